@@ -1,0 +1,37 @@
+// The ways in which fusewright fails. None of them aborts: the process belongs to the user.
+#pragma once
+
+#include <stdexcept>
+
+namespace fw {
+
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The caller's graph, option or tensor is wrong.
+class InvalidInput : public Error {
+ public:
+  using Error::Error;
+};
+
+// An index was out of range, in an op for which Python expects an IndexError.
+class IndexError : public InvalidInput {
+ public:
+  using InvalidInput::InvalidInput;
+};
+
+// The input is valid, but fusewright cannot compile it. The caller may fall back.
+class Unsupported : public Error {
+ public:
+  using Error::Error;
+};
+
+// fusewright has a bug.
+class InternalError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace fw

@@ -1,0 +1,24 @@
+// Lets fmt print every fusewright type that has a to_string. The runtime must not include this:
+// it links only the system's libraries.
+#pragma once
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <string_view>
+
+namespace fw {
+
+template <typename T>
+concept Printable = requires(const T& value) { std::string_view(to_string(value)); };
+
+}  // namespace fw
+
+template <fw::Printable T>
+struct fmt::formatter<T, char> : fmt::formatter<fmt::string_view> {
+  template <typename Context>
+  auto format(const T& value, Context& context) const {
+    const auto text = to_string(value);
+    return formatter<fmt::string_view>::format({text.data(), text.size()}, context);
+  }
+};

@@ -1,0 +1,94 @@
+// The graph IR: a list of nodes in dependency order, each of which is one tensor value.
+//
+// Values are logical arrays. They have strides only where they meet the outside (inputs, outputs
+// and host calls); everywhere else the layout is the compiler's choice.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/location.h"
+#include "graph/op.h"
+#include "sym/expr.h"
+
+namespace fw::graph {
+
+using Shape = std::vector<sym::Expr>;
+using Strides = std::vector<sym::Expr>;  // in elements
+
+Strides contiguous_strides(const Shape& shape);
+
+struct Type {
+  DType dtype = DType::Opaque;
+  Shape shape;  // empty for Opaque
+
+  [[nodiscard]] size_t rank() const { return shape.size(); }
+  [[nodiscard]] sym::Expr elements() const { return sym::product(shape); }
+  bool operator==(const Type&) const = default;
+};
+
+std::string to_string(const Type& type);  // "f32[seq, 768]"
+
+// A node's position in its graph.
+using Value = size_t;
+
+// In a gather's `axes`: this axis of the table is addressed by the next index operand.
+inline constexpr int64_t kIndexed = -1;
+
+// What a node needs beyond its operands. ops.inc says which fields each op uses.
+struct Attributes {
+  std::vector<int64_t> axes;
+  std::vector<int64_t> steps;  // nonzero, of either sign
+  std::vector<sym::Expr> sizes;
+  Strides strides;
+  std::vector<std::byte> data;  // row-major
+
+  bool causal = false;       // attention
+  bool wraps = false;        // gather: a negative index counts from the end
+  bool index_error = false;  // gather: a bad index raises IndexError, not plain InvalidInput
+
+  int64_t number = 0;                    // which callee, or which result
+  std::vector<Strides> operand_strides;  // host_call
+  std::vector<sym::Expr> binds;          // host_call
+
+  bool operator==(const Attributes&) const = default;
+};
+
+struct Node {
+  Op op = Op::Input;
+  Type type;
+  std::vector<Value> operands;
+  Attributes attributes;
+  Location location;
+};
+
+// Each output is a fresh tensor, even when it repeats an input or another output. Its strides
+// give every element a place of its own.
+struct Output {
+  Value value = 0;
+  Strides strides;
+};
+
+// Overwrites an input, after everything else has been computed.
+struct Write {
+  Value input = 0;
+  Value value = 0;
+};
+
+// A symbol gets its value from the first of these in which it stands alone: `size_inputs`, the
+// shape or strides of an input, a host call's `binds`.
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Value> inputs;
+  std::vector<sym::Expr> size_inputs;  // integers that the caller passes
+  std::vector<Output> outputs;
+  std::vector<sym::Expr> size_outputs;  // integers that the caller gets back
+  std::vector<Write> writes;
+
+  const Node& operator[](Value value) const { return nodes.at(value); }
+};
+
+}  // namespace fw::graph

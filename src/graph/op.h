@@ -1,0 +1,37 @@
+// The primitives of the graph IR, and what passes may ask about them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace fw::graph {
+
+enum class Op : std::uint8_t {
+#define FW_OP(name, ...) name,
+#include "graph/ops.inc"
+#undef FW_OP
+};
+
+enum class OpKind : std::uint8_t {
+  Source,
+  Elementwise,
+  Math,  // elementwise too, but costly and exact only to a few ULP
+  View,
+  Concat,
+  Gather,
+  Reduction,
+  Matmul,
+  Attention,
+  Host,
+};
+
+OpKind kind(Op op);
+std::string_view to_string(Op op);
+std::optional<Op> parse_op(std::string_view text);
+
+inline bool is_elementwise(Op op) {
+  return kind(op) == OpKind::Elementwise || kind(op) == OpKind::Math;
+}
+
+}  // namespace fw::graph

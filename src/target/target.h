@@ -1,0 +1,51 @@
+// What a schedule may know about the CPU that it is written for.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace fw::target {
+
+enum class Architecture : std::uint8_t { X86_64, AArch64 };
+
+// The instructions that the back end may use.
+struct InstructionSet {
+  Architecture architecture = Architecture::X86_64;
+  std::string cpu;  // as LLVM names it
+  bool fma = false;
+  bool float16_conversion = false;
+  bool rounding = false;  // floor, ceil and the like
+};
+
+// A matmul keeps `rows` x `vectors` sums in registers.
+struct Tile {
+  int rows = 0;
+  int vectors = 0;
+};
+
+struct Target {
+  std::string name;
+  InstructionSet instructions;
+  int vector_bytes = 0;
+  int vector_registers = 0;
+  int64_t cache_line_bytes = 64;
+  int64_t l1_bytes = 0;
+  int64_t l2_bytes = 0;
+
+  [[nodiscard]] int lanes(DType dtype) const;
+  [[nodiscard]] Tile tile() const;
+};
+
+// "avx512", "avx2", "x86-64" and "neon".
+std::vector<std::string> names();
+
+// One of names(), or "host" for the best that this CPU runs. Throws InvalidInput, listing them.
+Target find(std::string_view name);
+
+bool runs_on_host(const Target& target);
+
+}  // namespace fw::target
