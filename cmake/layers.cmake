@@ -1,0 +1,31 @@
+# fw_layer(NAME [SOURCES ...] [USES layers...] [LINKS libraries...])
+#
+# Makes the current folder the static library fw_NAME. Its include path holds links to this folder
+# and to the layers that it uses, and nothing else, so a wrong dependency fails to compile.
+function(fw_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES;LINKS")
+  list(TRANSFORM layer_USES PREPEND fw_)
+
+  file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
+  set(root "${PROJECT_BINARY_DIR}/layers/${name}")
+  file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.h *.inc)
+  file(REMOVE_RECURSE "${root}")
+  file(MAKE_DIRECTORY "${root}/${folder}")
+  foreach(header IN LISTS headers)
+    file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${header}" "${root}/${folder}/${header}" SYMBOLIC)
+  endforeach()
+
+  if(layer_SOURCES)
+    add_library(fw_${name} STATIC ${layer_SOURCES})
+    target_include_directories(fw_${name} PUBLIC "${root}")
+    target_link_libraries(fw_${name} PUBLIC ${layer_USES} PRIVATE ${layer_LINKS})
+    target_compile_options(fw_${name} PRIVATE ${FW_WARNINGS})
+  else()
+    add_library(fw_${name} INTERFACE)
+    target_include_directories(fw_${name} INTERFACE "${root}")
+    target_link_libraries(fw_${name} INTERFACE ${layer_USES})
+  endif()
+endfunction()
+
+# Designated initializers leave fields at their defaults on purpose.
+set(FW_WARNINGS -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)

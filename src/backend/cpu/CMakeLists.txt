@@ -1,0 +1,1 @@
+fw_layer(backend_cpu USES kernel target program)

@@ -1,0 +1,1 @@
+fw_layer(compiler USES passes lower_cpu backend_cpu)

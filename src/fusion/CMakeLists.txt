@@ -1,0 +1,1 @@
+fw_layer(fusion USES graph)

@@ -1,0 +1,1 @@
+fw_layer(graph USES sym)

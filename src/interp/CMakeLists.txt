@@ -1,0 +1,1 @@
+fw_layer(interp USES graph)

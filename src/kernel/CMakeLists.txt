@@ -1,0 +1,1 @@
+fw_layer(kernel USES sym abi)

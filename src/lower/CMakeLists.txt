@@ -1,0 +1,1 @@
+fw_layer(lower USES fusion kernel)

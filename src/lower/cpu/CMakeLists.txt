@@ -1,0 +1,1 @@
+fw_layer(lower_cpu USES lower target)

@@ -1,0 +1,1 @@
+fw_layer(passes USES graph interp)

@@ -1,0 +1,1 @@
+fw_layer(program USES base abi)

@@ -1,0 +1,1 @@
+fw_layer(target USES base format)
