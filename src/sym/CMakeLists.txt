@@ -1,1 +1,3 @@
-fw_layer(sym USES base format)
+fw_layer(sym
+  SOURCES division.cpp node.cpp polynomial.cpp prove.cpp traverse.cpp
+  USES base format)

@@ -55,7 +55,8 @@ Expr integer(const std::string& name);             // of any sign
 Expr index(const std::string& name, Expr extent);  // from 0 to extent - 1
 bool is_size(Expr symbol);                         // as opposed to an integer of any sign
 
-// Division and remainder follow base/arithmetic.h. Overflow throws InvalidInput.
+// Division rounds down, and overflow throws InvalidInput. Simplifications and proofs take every
+// divisor to be nonzero: where one is zero, the value is unspecified.
 Expr operator+(Expr a, Expr b);
 Expr operator-(Expr a, Expr b);
 Expr operator-(Expr a);

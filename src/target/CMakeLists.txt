@@ -1,1 +1,1 @@
-fw_layer(target USES base format)
+fw_layer(target SOURCES target.cpp USES base format)

@@ -1,0 +1,69 @@
+// Interning, and the order of expressions.
+#include "sym/node.h"
+
+#include <algorithm>
+#include <mutex>
+#include <tuple>
+#include <unordered_set>
+#include <utility>
+
+namespace fw::sym {
+namespace {
+
+struct NodeHash {
+  size_t operator()(const Node& node) const { return node.hash; }
+};
+
+size_t mix(size_t seed, size_t value) {
+  return (seed ^ value) * 0x9e3779b97f4a7c15U + (seed >> 29);
+}
+
+}  // namespace
+
+Expr intern(Node node) {
+  size_t hash = mix(static_cast<size_t>(node.kind), static_cast<size_t>(node.value));
+  hash = mix(hash, std::hash<std::string>()(node.name));
+  for (const Expr operand : node.operands) hash = mix(hash, operand.hash());
+  node.hash = hash;
+
+  // Never destroyed: other threads may still be compiling when the process exits.
+  static auto* const nodes = new std::unordered_set<Node, NodeHash>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return Expr(*nodes->insert(std::move(node)).first);
+}
+
+Expr::Expr(int64_t value) : Expr(intern({.kind = Kind::Constant, .value = value})) {}
+
+Kind Expr::kind() const { return node_->kind; }
+const std::string& Expr::name() const { return node_->name; }
+size_t Expr::hash() const { return node_->hash; }
+
+std::span<const Expr> Expr::operands() const {
+  return kind() == Kind::Symbol ? std::span<const Expr>() : node_->operands;
+}
+
+std::optional<int64_t> Expr::constant() const {
+  return kind() == Kind::Constant ? std::optional(node_->value) : std::nullopt;
+}
+
+bool Order::operator()(Expr a, Expr b) const {
+  if (a == b) return false;
+  const auto key = [](const Node& n) { return std::tie(n.kind, n.value, n.name, n.range); };
+  if (key(a.node()) != key(b.node())) return key(a.node()) < key(b.node());
+  return std::ranges::lexicographical_compare(a.node().operands, b.node().operands, Order());
+}
+
+Expr size(const std::string& name) {
+  return intern({.kind = Kind::Symbol, .name = name, .range = Range::Size});
+}
+
+Expr integer(const std::string& name) { return intern({.kind = Kind::Symbol, .name = name}); }
+
+Expr index(const std::string& name, Expr extent) {
+  return intern({.kind = Kind::Symbol, .name = name, .range = Range::Index, .operands = {extent}});
+}
+
+bool is_size(Expr symbol) { return symbol.node().range != Range::Any; }
+
+}  // namespace fw::sym

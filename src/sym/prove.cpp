@@ -1,0 +1,131 @@
+// Inequalities, and the minima and maxima that they settle.
+//
+// To show that a polynomial is never negative, replace one atom at a time by the bound that makes
+// the polynomial smallest, until only sizes with positive coefficients are left.
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "sym/node.h"
+
+namespace fw::sym {
+namespace {
+
+// Proofs branch at each minimum and maximum, so long polynomials are left undecided.
+constexpr size_t kMostTerms = 16;
+constexpr size_t kMostRemembered = size_t{1} << 16U;
+
+bool nonnegative(Expr e);
+
+bool atom_is_nonnegative(Expr atom) {
+  const auto operands = atom.operands();
+  switch (atom.kind()) {
+    case Kind::Symbol: return is_size(atom);
+    case Kind::Mod: return nonnegative(operands[1]);
+    case Kind::Max: return std::ranges::any_of(operands, nonnegative);
+    case Kind::FloorDiv:
+    case Kind::Min: return std::ranges::all_of(operands, nonnegative);
+    case Kind::Constant:
+    case Kind::Add:
+    case Kind::Mul: break;
+  }
+  return false;
+}
+
+// The largest value of `e` over its loop indices, if it grows with each of them.
+Expr at_last_index(Expr e) {
+  for (const Expr symbol : symbols(e)) {
+    if (symbol.node().range != Range::Index) continue;
+    if (const auto slope = coefficient(e, symbol); slope && nonnegative(*slope)) {
+      e = substitute(e, {{symbol, symbol.node().operands[0] - 1}});
+    }
+  }
+  return e;
+}
+
+// Whether `slope * atom + rest >= 0` follows from a bound on the atom.
+bool follows_from_bound(Expr atom, const Linear& e) {
+  const auto holds_at = [&](Expr value) { return nonnegative(e.slope * value + e.rest); };
+  const bool rising = nonnegative(e.slope);
+  if (!rising && !nonnegative(-e.slope)) return false;
+  if (rising && atom_is_nonnegative(atom) && holds_at(0)) return true;
+
+  const std::vector<Expr>& operands = atom.node().operands;
+  switch (atom.kind()) {
+    case Kind::Symbol:
+      return !rising && atom.node().range == Range::Index && holds_at(operands[0] - 1);
+    case Kind::Mod: return !rising && nonnegative(operands[1]) && holds_at(operands[1] - 1);
+    case Kind::Min:
+    case Kind::Max:
+      return rising == (atom.kind() == Kind::Max) ? std::ranges::any_of(operands, holds_at)
+                                                  : std::ranges::all_of(operands, holds_at);
+    case Kind::FloorDiv: {
+      const Expr x = operands[0];
+      const Expr divisor = operands[1];
+      if (!nonnegative(divisor)) return false;
+      if (const Expr last = at_last_index(x); !rising && last != x) return holds_at(last / divisor);
+      // x - divisor < atom * divisor <= x
+      return nonnegative(e.slope * (rising ? x - divisor + 1 : x) + e.rest * divisor);
+    }
+    case Kind::Constant:
+    case Kind::Add:
+    case Kind::Mul: break;
+  }
+  return false;
+}
+
+bool search_for_proof(Expr e) {
+  const Polynomial terms = to_polynomial(e);
+  const bool evident = std::ranges::all_of(terms, [](const auto& term) {
+    return term.second > 0 && std::ranges::all_of(term.first, atom_is_nonnegative);
+  });
+  if (evident || terms.size() > kMostTerms) return evident;
+
+  // The most compound atom goes first: its bounds are in terms of simpler ones.
+  std::optional<Expr> chosen;
+  for (const auto& [atoms, factor] : terms) {
+    for (const Expr atom : atoms) {
+      if (atom.node().operands.empty()) continue;
+      if (!chosen || Order()(*chosen, atom)) chosen = atom;
+    }
+  }
+  if (!chosen) return false;
+  const auto linear = linear_in(e, *chosen);
+  return linear && follows_from_bound(*chosen, *linear);
+}
+
+bool nonnegative(Expr e) {
+  if (const auto constant = e.constant()) return *constant >= 0;
+  thread_local std::unordered_map<Expr, bool> known;
+  if (const auto answer = known.find(e); answer != known.end()) return answer->second;
+  const bool proved = search_for_proof(e);
+  if (known.size() >= kMostRemembered) known.clear();
+  return known[e] = proved;
+}
+
+bool proves_gap(Expr low, Expr high, int64_t gap) {
+  try {
+    return nonnegative(high - low - gap);
+  } catch (const InvalidInput&) {
+    return false;  // the proof overflowed, which says nothing of the operands
+  }
+}
+
+Expr extremum(Kind kind, Expr a, Expr b) {
+  if (const auto x = a.constant(), y = b.constant(); x && y) {
+    return (*x < *y) == (kind == Kind::Min) ? a : b;
+  }
+  if (proves_le(a, b)) return kind == Kind::Min ? a : b;
+  if (proves_le(b, a)) return kind == Kind::Min ? b : a;
+  return intern({.kind = kind, .operands = {std::min(a, b, Order()), std::max(a, b, Order())}});
+}
+
+}  // namespace
+
+bool proves_le(Expr a, Expr b) { return proves_gap(a, b, 0); }
+bool proves_lt(Expr a, Expr b) { return proves_gap(a, b, 1); }
+
+Expr min(Expr a, Expr b) { return extremum(Kind::Min, a, b); }
+Expr max(Expr a, Expr b) { return extremum(Kind::Max, a, b); }
+
+}  // namespace fw::sym

@@ -1,0 +1,88 @@
+#include "target/target.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/format.h"
+
+namespace fw::target {
+namespace {
+
+constexpr int64_t kKiB = 1024;
+
+// Best first. The caches are the smallest that such CPUs commonly have.
+const std::vector<Target>& all_targets() {
+  using enum Architecture;
+  // clang-format off
+  static const std::vector<Target> targets = {
+      //                                 fma    f16    round   bytes registers line L1  L2
+      {"avx512", {X86_64,  "x86-64-v4", true,  true,  true},  64,   32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx2",   {X86_64,  "x86-64-v3", true,  true,  true},  32,   16, 64, 32 * kKiB, 256 * kKiB},
+      {"x86-64", {X86_64,  "x86-64",    false, false, false}, 16,   16, 64, 32 * kKiB, 256 * kKiB},
+      {"neon",   {AArch64, "generic",   true,  true,  true},  16,   32, 64, 32 * kKiB, 256 * kKiB},
+  };
+  // clang-format on
+  return targets;
+}
+
+int64_t cache_bytes(int name, int64_t otherwise) {
+  const int64_t bytes = sysconf(name);
+  return bytes > 0 ? bytes : otherwise;
+}
+
+Target host() {
+  const auto best = std::ranges::find_if(all_targets(), runs_on_host);
+  if (best == all_targets().end()) throw Unsupported("fusewright runs on x86-64 and AArch64 only");
+  Target target = *best;
+  target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, target.l1_bytes);
+  target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, target.l2_bytes);
+  return target;
+}
+
+}  // namespace
+
+int Target::lanes(DType dtype) const {
+  // Narrow integers share the lanes of the 32-bit values that they are usually mixed with.
+  return vector_bytes / static_cast<int>(std::max<int64_t>(size_of(dtype), 4));
+}
+
+Tile Target::tile() const {
+  // At least 16 float32 lanes a row, so that a short input wastes little of a panel. The sums
+  // leave room for one row's vectors, a broadcast and, without FMA, a product.
+  const int vectors = vector_registers == 32 && vector_bytes == 16 ? 4 : 2;
+  const int rows = (vector_registers - vectors - 2) / vectors;
+  return {std::min(rows, 12), vectors};
+}
+
+std::vector<std::string> names() {
+  std::vector<std::string> result;
+  for (const Target& target : all_targets()) result.push_back(target.name);
+  return result;
+}
+
+Target find(std::string_view name) {
+  if (name == "host") return host();
+  const auto found = std::ranges::find(all_targets(), name, &Target::name);
+  if (found == all_targets().end()) {
+    throw InvalidInput(fmt::format("unknown target '{}'; the known ones are host, {}", name,
+                                   fmt::join(names(), ", ")));
+  }
+  return *found;
+}
+
+bool runs_on_host(const Target& target) {
+  const InstructionSet& wanted = target.instructions;
+#if defined(__x86_64__)
+  if (wanted.cpu == "x86-64-v4") return __builtin_cpu_supports("x86-64-v4") != 0;
+  if (wanted.cpu == "x86-64-v3") return __builtin_cpu_supports("x86-64-v3") != 0;
+  return wanted.architecture == Architecture::X86_64;
+#elif defined(__aarch64__)
+  return wanted.architecture == Architecture::AArch64;
+#else
+  return false;
+#endif
+}
+
+}  // namespace fw::target
