@@ -10,7 +10,14 @@
 namespace fw {
 
 template <typename T>
-concept Printable = requires(const T& value) { std::string_view(to_string(value)); };
+inline constexpr bool kIsTemplate = false;
+template <template <typename...> typename T, typename... Arguments>
+inline constexpr bool kIsTemplate<T<Arguments...>> = true;
+
+// fmt's own types, all of them templates, would find fmt::to_string.
+template <typename T>
+concept Printable =
+    !kIsTemplate<T> && requires(const T& value) { std::string_view(to_string(value)); };
 
 }  // namespace fw
 
