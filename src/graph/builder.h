@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "graph/graph.h"
@@ -40,7 +41,8 @@ class Builder {
   // result[i] = table[j], where j[d] is i[axes[d]], or, if axes[d] is kIndexed, the element at i
   // of the next of `indices`. Those are i64, have the result's shape, and are checked as they
   // are read. An embedding of ids[b, s] is gather(table, {ids broadcast to [b, s, width]},
-  // {kIndexed, 2}).
+  // {kIndexed, 2}). An axis that is not indexed must be provably no longer in the result than in
+  // the table.
   Value gather(Value table, std::vector<Value> indices, std::vector<int64_t> axes, bool wraps,
                bool index_error);
 
@@ -61,6 +63,9 @@ class Builder {
   Value result(Value call, int64_t number, Type type, Strides strides);
 
  private:
+  // Completes the node's type from its operands.
+  Value append(Node node);
+
   Graph* graph_;
   Location location_;
 };

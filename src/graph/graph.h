@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ struct Type {
 
   [[nodiscard]] size_t rank() const { return shape.size(); }
   [[nodiscard]] sym::Expr elements() const { return sym::product(shape); }
+  [[nodiscard]] bool is_static() const;  // every size is a constant
   bool operator==(const Type&) const = default;
 };
 
@@ -64,6 +66,9 @@ struct Node {
   Attributes attributes;
   Location location;
 };
+
+// Visits every size and stride that a node reads, which leaves out those that it binds.
+void for_each_size(const Node& node, const std::function<void(sym::Expr)>& visit);
 
 // Each output is a fresh tensor, even when it repeats an input or another output. Its strides
 // give every element a place of its own.

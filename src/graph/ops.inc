@@ -6,10 +6,10 @@
 //
 // clang-format off
 //    enum       text          inputs  kind         type rule        dtypes
-FW_OP(Input,     "input",      0,      Source,      declared,        Any)       // strides
-FW_OP(Constant,  "constant",   0,      Source,      declared,        Known)     // data
-FW_OP(Size,      "size",       0,      Source,      declared,        Known)     // sizes[0], as i64[]
-FW_OP(Iota,      "iota",       0,      Source,      declared,        Known)     // 0, 1, ... as i64[n]
+FW_OP(Input,     "input",      0,      Source,      laid_out_type,   Any)       // strides
+FW_OP(Constant,  "constant",   0,      Source,      constant_type,   Known)     // data
+FW_OP(Size,      "size",       0,      Source,      size_type,       Known)     // sizes[0], as i64[]
+FW_OP(Iota,      "iota",       0,      Source,      iota_type,       Known)     // 0, 1, ... as i64[n]
 
 FW_OP(Neg,       "neg",        1,      Elementwise, same_as_inputs,  Numbers)
 FW_OP(Abs,       "abs",        1,      Elementwise, same_as_inputs,  Numbers)
@@ -79,6 +79,6 @@ FW_OP(ReduceMin, "reduce_min", 1,      Reduction,   drop_axes,       Known)     
 FW_OP(Matmul,    "matmul",     2,      Matmul,      matmul_type,     Numbers)   // [..., m, k] by [..., k, n], with equal batch axes
 FW_OP(Attention, "attention",  kMany,  Attention,   attention_type,  Floats)    // see Builder::attention
 
-FW_OP(HostCall,  "host_call",  kMany,  Host,        declared,        Any)       // see Builder::host_call
-FW_OP(Result,    "result",     1,      Host,        declared,        Any)       // tensor `number` of a host call; strides
+FW_OP(HostCall,  "host_call",  kMany,  Host,        host_call_type,  Any)       // see Builder::host_call
+FW_OP(Result,    "result",     1,      Host,        result_type,     Any)       // tensor `number` of a host call; strides
 // clang-format on

@@ -1,4 +1,18 @@
 // The graph IR's text form. What is printed parses back to the same graph.
+//
+//   integers [k]                    # symbols of any sign; the others are sizes
+//   @0 = "aten.mul.Tensor" "model.py":42 "forward" "return x * 0.5"
+//   graph(%x: f32[n, 4] strides=[1, n], %acc: f32[4]) sizes=[k] {
+//     %half = constant data=[0.5] : f32[1, 1]
+//     %0 = broadcast %half : f32[n, 4]
+//     %1 = mul %x, %0 : f32[n, 4] @0
+//     %2 = sum %1 axes=[0] : f32[4]
+//     write %acc, %2
+//     return %1 strides=[1, n], %2 sizes=[n + k]
+//   }
+//
+// Attributes have the names of their fields, and are left out at their defaults; strides default
+// to contiguous. The printer names each value by its position, as error messages do.
 #pragma once
 
 #include <string>
@@ -10,7 +24,7 @@ namespace fw::graph {
 
 std::string print(const Graph& graph);
 
-// Throws InvalidInput, naming the line and the column.
+// Gives a verified graph, or throws InvalidInput, naming the line and the column.
 Graph parse(std::string_view text);
 
 }  // namespace fw::graph

@@ -1,1 +1,1 @@
-fw_layer(program USES base abi)
+fw_layer(program USES base abi SOURCES validate.cpp)

@@ -39,6 +39,8 @@ class Host {
                        std::span<const int64_t> strides) = 0;
 };
 
+struct Plan;
+
 // A Program with its code mapped. Any number of threads may run it at once.
 class Executable {
  public:
@@ -52,8 +54,7 @@ class Executable {
                            Host& host, int threads) const;
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<const Plan> plan_;
 };
 
 }  // namespace fw::runtime

@@ -1,0 +1,120 @@
+#include "graph/builder.h"
+
+#include "base/error.h"
+#include "base/format.h"
+#include "graph/type_rules.h"
+
+namespace fw::graph {
+namespace {
+
+Value push(Graph& graph, Node node) {
+  const Value value = graph.nodes.size();
+  if (node.op == Op::Input) graph.inputs.push_back(value);
+  graph.nodes.push_back(std::move(node));
+  return value;
+}
+
+}  // namespace
+
+Value Builder::add(Node node) {
+  if (!node.location) node.location = location_;
+  check_type(*graph_, node);
+  return push(*graph_, std::move(node));
+}
+
+Value Builder::append(Node node) {
+  node.location = location_;
+  node.type = infer_type(*graph_, node);
+  return push(*graph_, std::move(node));
+}
+
+Value Builder::input(Type type, Strides strides) {
+  return append({Op::Input, std::move(type), {}, {.strides = std::move(strides)}});
+}
+
+Value Builder::constant(Type type, std::vector<std::byte> data) {
+  return append({Op::Constant, std::move(type), {}, {.data = std::move(data)}});
+}
+
+Value Builder::size(sym::Expr size) { return append({Op::Size, {}, {}, {.sizes = {size}}}); }
+
+Value Builder::iota(sym::Expr length) { return append({Op::Iota, {.shape = {length}}}); }
+
+Value Builder::elementwise(Op op, std::vector<Value> operands) {
+  if (!is_elementwise(op)) {
+    throw InvalidInput(fmt::format("{} is not elementwise{}", op, at_line(location_)));
+  }
+  return append({op, {}, std::move(operands)});
+}
+
+Value Builder::cast(Value x, DType dtype) { return append({Op::Cast, {dtype}, {x}}); }
+
+Value Builder::bitcast(Value x, DType dtype) { return append({Op::Bitcast, {dtype}, {x}}); }
+
+Value Builder::reshape(Value x, Shape shape) {
+  return append({Op::Reshape, {.shape = std::move(shape)}, {x}});
+}
+
+Value Builder::broadcast(Value x, Shape shape) {
+  return append({Op::Broadcast, {.shape = std::move(shape)}, {x}});
+}
+
+Value Builder::permute(Value x, std::vector<int64_t> axes) {
+  return append({Op::Permute, {}, {x}, {.axes = std::move(axes)}});
+}
+
+Value Builder::slice(Value x, std::vector<sym::Expr> starts, std::vector<int64_t> steps,
+                     Shape shape) {
+  return append({Op::Slice,
+                 {.shape = std::move(shape)},
+                 {x},
+                 {.steps = std::move(steps), .sizes = std::move(starts)}});
+}
+
+Value Builder::concat(std::vector<Value> pieces, int64_t axis) {
+  return append({Op::Concat, {}, std::move(pieces), {.axes = {axis}}});
+}
+
+Value Builder::gather(Value table, std::vector<Value> indices, std::vector<int64_t> axes,
+                      bool wraps, bool index_error) {
+  indices.insert(indices.begin(), table);
+  return append({Op::Gather,
+                 {},
+                 std::move(indices),
+                 {.axes = std::move(axes), .wraps = wraps, .index_error = index_error}});
+}
+
+Value Builder::reduce(Op op, Value x, std::vector<int64_t> axes) {
+  if (kind(op) != OpKind::Reduction) {
+    throw InvalidInput(fmt::format("{} is not a reduction{}", op, at_line(location_)));
+  }
+  return append({op, {}, {x}, {.axes = std::move(axes)}});
+}
+
+Value Builder::matmul(Value a, Value b) { return append({Op::Matmul, {}, {a, b}}); }
+
+Value Builder::attention(Value q, Value k, Value v, Value scale, std::optional<Value> bias,
+                         bool causal) {
+  std::vector<Value> operands{q, k, v, scale};
+  if (bias) operands.push_back(*bias);
+  return append({Op::Attention, {}, std::move(operands), {.causal = causal}});
+}
+
+Value Builder::host_call(int64_t callee, std::vector<Value> operands,
+                         std::vector<Strides> operand_strides, std::vector<sym::Expr> sizes,
+                         std::vector<sym::Expr> binds) {
+  return append({Op::HostCall,
+                 {},
+                 std::move(operands),
+                 {.sizes = std::move(sizes),
+                  .number = callee,
+                  .operand_strides = std::move(operand_strides),
+                  .binds = std::move(binds)}});
+}
+
+Value Builder::result(Value call, int64_t number, Type type, Strides strides) {
+  return append(
+      {Op::Result, std::move(type), {call}, {.strides = std::move(strides), .number = number}});
+}
+
+}  // namespace fw::graph

@@ -1,0 +1,289 @@
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "graph/builder.h"
+#include "graph/scalar.h"
+#include "graph/scanner.h"
+#include "graph/text.h"
+#include "graph/verify.h"
+
+namespace fw::graph {
+namespace {
+
+// Bounds the recursion, here and in whatever walks the expression later, and the terms that a
+// product of sums expands into.
+constexpr size_t kMaxFactors = 1024;
+
+size_t terms(sym::Expr e) { return e.kind() == sym::Kind::Add ? e.operands().size() : 1; }
+
+// Recursive descent, with one method for each rule of the grammar.
+class Parser {
+ public:
+  explicit Parser(Scanner& scanner) : in_(&scanner) {}
+
+  Graph file() {
+    if (in_->accept("integers")) {
+      for (const std::string_view name : list([&] { return in_->word(); })) integers_.insert(name);
+    }
+    while (in_->at("@")) source_line();
+
+    const size_t start = in_->position();
+    in_->expect("graph");
+    in_->expect("(");
+    separated(")", [&] { parameter(); });
+    if (key("sizes")) graph_.size_inputs = sizes();
+    in_->expect("{");
+    while (in_->at("%")) statement();
+    while (in_->accept("write")) write();
+    return_statement();
+    in_->expect("}");
+    if (!in_->at_end()) in_->fail_expecting("nothing after the graph");
+
+    in_->rewind(start);
+    verify(graph_);
+    return std::move(graph_);
+  }
+
+ private:
+  // A node as it is read. A constant's data wait for the dtype, which follows them.
+  struct Definition {
+    size_t start = 0;
+    std::string_view name;
+    Node node;
+    std::vector<std::string_view> data;
+  };
+
+  void source_line() {
+    const size_t start = in_->position();
+    in_->expect("@");
+    const std::string_view name = in_->word();
+    in_->expect("=");
+    SourceLine source{.op = in_->quoted(), .file = in_->quoted()};
+    in_->expect(":");
+    const int64_t line = in_->integer();
+    if (!std::in_range<int>(line)) fail(start, "the line number is too large");
+    source.line = static_cast<int>(line);
+    source.function = in_->quoted();
+    source.code = in_->quoted();
+    if (!locations_.emplace(name, std::make_shared<SourceLine>(std::move(source))).second) {
+      fail(start, fmt::format("@{} is defined twice", name));
+    }
+  }
+
+  void parameter() {
+    Definition definition = name_of_definition();
+    in_->expect(":");
+    definition.node.type = type();
+    while (attribute(definition)) {
+    }
+    define(std::move(definition));
+  }
+
+  void statement() {
+    Definition definition = name_of_definition();
+    in_->expect("=");
+    definition.node.op = keyword(parse_op, "an op");
+    if (in_->at("%")) {
+      definition.node.operands.push_back(value());
+      while (in_->accept(",")) definition.node.operands.push_back(value());
+    }
+    while (attribute(definition)) {
+    }
+    in_->expect(":");
+    definition.node.type = type();
+    define(std::move(definition));
+  }
+
+  Definition name_of_definition() {
+    const size_t start = in_->position();
+    in_->expect("%");
+    return {start, in_->word()};
+  }
+
+  bool attribute(Definition& definition) {
+    Attributes& a = definition.node.attributes;
+    const auto integers = [&] { return list([&] { return in_->integer(); }); };
+    // clang-format off
+    if      (key("number"))              a.number = in_->integer();
+    else if (key("axes"))                a.axes = integers();
+    else if (key("steps"))               a.steps = integers();
+    else if (key("sizes"))               a.sizes = sizes();
+    else if (key("strides"))             a.strides = sizes();
+    else if (key("binds"))               a.binds = sizes();
+    else if (key("operand_strides"))     a.operand_strides = list([&] { return sizes(); });
+    else if (key("data"))                definition.data = list([&] { return in_->literal(); });
+    else if (in_->accept("causal"))      a.causal = true;
+    else if (in_->accept("wraps"))       a.wraps = true;
+    else if (in_->accept("index_error")) a.index_error = true;
+    else return false;
+    // clang-format on
+    return true;
+  }
+
+  void define(Definition definition) {
+    auto& [start, name, node, data] = definition;
+    if (in_->at("@")) node.location = reference("@", locations_);
+
+    const size_t end = in_->position();
+    in_->rewind(start);
+    if ((node.op == Op::Input || node.op == Op::Result) && node.attributes.strides.empty()) {
+      node.attributes.strides = contiguous_strides(node.type.shape);
+    }
+    node.attributes.data.resize(data.size() * size_of(node.type.dtype));
+    for (size_t i = 0; i < data.size(); ++i) {
+      Scalar::parse(node.type.dtype, data[i]).store(node.attributes.data, i);
+    }
+    if (!values_.emplace(name, Builder(graph_).add(std::move(node))).second) {
+      fail(start, fmt::format("%{} is defined twice", name));
+    }
+    in_->rewind(end);
+  }
+
+  void write() {
+    const Value input = value();
+    in_->expect(",");
+    graph_.writes.push_back({input, value()});
+  }
+
+  void return_statement() {
+    in_->expect("return");
+    for (bool more = in_->at("%"); more; more = in_->accept(",")) {
+      const Value output = value();
+      graph_.outputs.push_back(
+          {output, key("strides") ? sizes() : contiguous_strides(graph_[output].type.shape)});
+    }
+    if (key("sizes")) graph_.size_outputs = sizes();
+  }
+
+  Value value() { return reference("%", values_); }
+
+  Type type() {
+    const DType dtype = keyword(parse_dtype, "a dtype");
+    return {dtype, dtype == DType::Opaque ? Shape{} : sizes()};
+  }
+
+  std::vector<sym::Expr> sizes() {
+    return list([&] {
+      factors_ = 0;
+      return sum();
+    });
+  }
+
+  sym::Expr sum() {
+    sym::Expr e = product();
+    while (true) {
+      if (in_->accept("+")) {
+        e = e + product();
+      } else if (in_->accept("-")) {
+        e = e - product();
+      } else {
+        return e;
+      }
+    }
+  }
+
+  sym::Expr product() {
+    sym::Expr e = factor();
+    while (true) {
+      if (in_->accept("*")) {
+        const sym::Expr right = factor();
+        if (terms(e) * terms(right) > kMaxFactors)
+          throw InvalidInput("the expression is too large");
+        e = e * right;
+      } else if (in_->accept("//")) {
+        e = e / factor();
+      } else if (in_->accept("%")) {
+        e = e % factor();
+      } else {
+        return e;
+      }
+    }
+  }
+
+  sym::Expr factor() {
+    if (++factors_ > kMaxFactors) throw InvalidInput("the expression is too large");
+    if (in_->at_integer()) return in_->integer();
+    if (in_->accept("-")) return -factor();
+    if (in_->accept("(")) return sum_before(")");
+    const std::string name(in_->word());
+    if ((name == "min" || name == "max") && in_->accept("(")) {
+      const sym::Expr a = sum_before(",");
+      const sym::Expr b = sum_before(")");
+      return name == "min" ? sym::min(a, b) : sym::max(a, b);
+    }
+    return integers_.contains(name) ? sym::integer(name) : sym::size(name);
+  }
+
+  sym::Expr sum_before(std::string_view token) {
+    const sym::Expr e = sum();
+    in_->expect(token);
+    return e;
+  }
+
+  bool key(std::string_view name) {
+    const bool found = in_->accept(name);
+    if (found) in_->expect("=");
+    return found;
+  }
+
+  template <typename Item>
+  void separated(std::string_view close, Item item) {
+    if (in_->accept(close)) return;
+    item();
+    while (in_->accept(",")) item();
+    in_->expect(close);
+  }
+
+  template <typename Item>
+  std::vector<std::invoke_result_t<Item>> list(Item item) {
+    std::vector<std::invoke_result_t<Item>> items;
+    in_->expect("[");
+    separated("]", [&] { items.push_back(item()); });
+    return items;
+  }
+
+  template <typename T>
+  T keyword(std::optional<T> (*look_up)(std::string_view), std::string_view what) {
+    const size_t start = in_->position();
+    if (const std::optional<T> found = look_up(in_->word())) return *found;
+    in_->rewind(start);
+    in_->fail_expecting(what);
+  }
+
+  template <typename T>
+  T reference(std::string_view sigil, const std::map<std::string_view, T>& defined) {
+    const size_t start = in_->position();
+    in_->expect(sigil);
+    const std::string_view name = in_->word();
+    if (!defined.contains(name)) fail(start, fmt::format("{}{} is not defined", sigil, name));
+    return defined.at(name);
+  }
+
+  [[noreturn]] void fail(size_t position, const std::string& message) {
+    in_->rewind(position);
+    throw InvalidInput(message);
+  }
+
+  Scanner* in_;
+  Graph graph_;
+  std::set<std::string_view> integers_;
+  std::map<std::string_view, Location> locations_;
+  std::map<std::string_view, Value> values_;
+  size_t factors_ = 0;  // in the expression being read
+};
+
+}  // namespace
+
+Graph parse(std::string_view text) {
+  Scanner scanner(text);
+  try {
+    return Parser(scanner).file();
+  } catch (const InvalidInput& error) {
+    throw InvalidInput(fmt::format("{}: {}", scanner.line_and_column(), error.what()));
+  }
+}
+
+}  // namespace fw::graph

@@ -1,0 +1,365 @@
+#include "graph/type_rules.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "base/format.h"
+
+namespace fw::graph {
+namespace {
+
+// A node under examination, with the wording of its errors.
+class Site {
+ public:
+  Site(const Graph& graph, const Node& node) : graph_(&graph), node_(&node) {}
+
+  [[nodiscard]] Op op() const { return node_->op; }
+  [[nodiscard]] const Type& claimed() const { return node_->type; }
+  [[nodiscard]] const Attributes& attributes() const { return node_->attributes; }
+  [[nodiscard]] size_t count() const { return node_->operands.size(); }
+  [[nodiscard]] const Node& operand(size_t i) const { return (*graph_)[node_->operands[i]]; }
+  [[nodiscard]] const Type& type(size_t i) const { return operand(i).type; }
+  [[nodiscard]] std::string describe(size_t i) const {
+    return fmt::format("%{}: {}", node_->operands[i], type(i));
+  }
+
+  template <typename... Args>
+  [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
+    throw InvalidInput(fmt::format("{}: {}{}", op(),
+                                   fmt::format(format, std::forward<Args>(args)...),
+                                   at_line(node_->location)));
+  }
+
+  // Blames operand i for not being what the format describes.
+  template <typename... Args>
+  [[noreturn]] void expected(size_t i, fmt::format_string<Args...> format, Args&&... args) const {
+    fail("%{} is {}, expected {}", node_->operands[i], type(i),
+         fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  void expect_type(size_t i, const Type& wanted, size_t because_of) const {
+    if (type(i) != wanted) expected(i, "{} to match {}", wanted, describe(because_of));
+  }
+
+  void expect_rank(size_t i, size_t rank, std::string_view because_of) const {
+    if (type(i).rank() != rank) expected(i, "rank {} to match the {}", rank, because_of);
+  }
+
+  void expect_count(size_t least, size_t most) const {
+    if (count() < least) fail("got {} operands, expected at least {}", count(), least);
+    if (count() > most) fail("got {} operands, expected at most {}", count(), most);
+  }
+
+ private:
+  const Graph* graph_;
+  const Node* node_;
+};
+
+constexpr size_t kMany = SIZE_MAX;
+
+bool is_axis(int64_t axis, const Type& type) {
+  return axis >= 0 && std::cmp_less(axis, type.rank());
+}
+sym::Expr rows(const Type& matrix) { return matrix.shape[matrix.rank() - 2]; }
+sym::Expr columns(const Type& matrix) { return matrix.shape.back(); }
+
+// A matrix with the dtype and batch axes of another.
+Type like(Type matrix, sym::Expr height, sym::Expr width) {
+  matrix.shape[matrix.rank() - 2] = height;
+  matrix.shape.back() = width;
+  return matrix;
+}
+
+const Shape& claimed_shape(const Site& site) {
+  for (const sym::Expr size : site.claimed().shape) {
+    if (sym::proves_lt(size, 0)) site.fail("{} has a negative size", site.claimed());
+  }
+  return site.claimed().shape;
+}
+
+Type laid_out_type(const Site& site) {
+  const Type& type = site.claimed();
+  const Strides& strides = site.attributes().strides;
+  if (type.dtype == DType::Opaque && type.rank() != 0) site.fail("an opaque value has no shape");
+  if (strides.size() != type.rank()) {
+    site.fail("got strides [{}], expected one for each axis of {}", fmt::join(strides, ", "), type);
+  }
+  return {type.dtype, claimed_shape(site)};
+}
+
+Type constant_type(const Site& site) {
+  Type type{site.claimed().dtype, claimed_shape(site)};
+  if (!type.is_static()) site.fail("{} has a symbolic size", type);
+  const size_t bytes = site.attributes().data.size();
+  const sym::Expr wanted = type.elements() * size_of(type.dtype);
+  if (wanted != static_cast<int64_t>(bytes)) {
+    site.fail("got {} bytes, expected {} for {}", bytes, wanted, type);
+  }
+  return type;
+}
+
+Type size_type(const Site& site) {
+  const size_t count = site.attributes().sizes.size();
+  if (count != 1) site.fail("got {} sizes, expected 1", count);
+  return {DType::I64, {}};
+}
+
+Type iota_type(const Site& site) {
+  if (site.claimed().rank() != 1) site.fail("got {}, expected rank 1", site.claimed());
+  return {DType::I64, claimed_shape(site)};
+}
+
+Type same_as_inputs(const Site& site) {
+  for (size_t i = 1; i < site.count(); ++i) site.expect_type(i, site.type(0), 0);
+  return site.type(0);
+}
+
+Type bool_of_inputs(const Site& site) { return {DType::Bool, same_as_inputs(site).shape}; }
+
+Type where_type(const Site& site) {
+  site.expect_type(0, {DType::Bool, site.type(1).shape}, 1);
+  site.expect_type(2, site.type(1), 1);
+  return site.type(1);
+}
+
+Type cast_type(const Site& site) {
+  const DType dtype = site.claimed().dtype;
+  if (!accepts(site.op(), dtype)) site.fail("cannot turn {} into {}", site.describe(0), dtype);
+  return {dtype, site.type(0).shape};
+}
+
+Type bitcast_type(const Site& site) {
+  Type type = cast_type(site);
+  if (size_of(type.dtype) != size_of(site.type(0).dtype)) {
+    site.expected(0, "a dtype as wide as {}", type.dtype);
+  }
+  return type;
+}
+
+Type reshape_type(const Site& site) {
+  Type type{site.type(0).dtype, claimed_shape(site)};
+  const sym::Expr before = site.type(0).elements();
+  const sym::Expr after = type.elements();
+  if (before != after && (sym::proves_lt(before, after) || sym::proves_lt(after, before))) {
+    site.expected(0, "{} elements to fill {}", after, type);
+  }
+  return type;
+}
+
+Type broadcast_type(const Site& site) {
+  Type type{site.type(0).dtype, claimed_shape(site)};
+  site.expect_rank(0, type.rank(), "result");
+  for (size_t axis = 0; axis < type.rank(); ++axis) {
+    const sym::Expr size = site.type(0).shape[axis];
+    if (size != 1 && size != type.shape[axis]) {
+      site.expected(0, "1 or {} along axis {} to grow into {}", type.shape[axis], axis, type);
+    }
+  }
+  return type;
+}
+
+Type permute_type(const Site& site) {
+  const Type& x = site.type(0);
+  const std::vector<int64_t>& axes = site.attributes().axes;
+  std::vector<int64_t> all(x.rank());
+  std::iota(all.begin(), all.end(), 0);
+  if (!std::ranges::is_permutation(axes, all)) {
+    site.fail("got axes [{}], expected each axis of {} once", fmt::join(axes, ", "),
+              site.describe(0));
+  }
+  Type type{x.dtype, {}};
+  for (const int64_t axis : axes) type.shape.push_back(x.shape[axis]);
+  return type;
+}
+
+Type slice_type(const Site& site) {
+  Type type{site.type(0).dtype, claimed_shape(site)};
+  const Attributes& attributes = site.attributes();
+  site.expect_rank(0, type.rank(), "result");
+  site.expect_rank(0, attributes.sizes.size(), "starts");
+  site.expect_rank(0, attributes.steps.size(), "steps");
+  for (size_t axis = 0; axis < type.rank(); ++axis) {
+    if (attributes.steps[axis] == 0) site.fail("the step along axis {} is 0", axis);
+    if (!sym::proves_lt(0, type.shape[axis])) continue;
+    const sym::Expr first = attributes.sizes[axis];
+    for (const sym::Expr end : {first, first + (type.shape[axis] - 1) * attributes.steps[axis]}) {
+      if (sym::proves_lt(end, 0) || sym::proves_le(site.type(0).shape[axis], end)) {
+        site.expected(0, "an element {} along axis {}", end, axis);
+      }
+    }
+  }
+  return type;
+}
+
+Type concat_type(const Site& site) {
+  site.expect_count(1, kMany);
+  const std::vector<int64_t>& axes = site.attributes().axes;
+  Type type = site.type(0);
+  if (axes.size() != 1 || !is_axis(axes[0], type)) {
+    site.fail("got axes [{}], expected one axis of {}", fmt::join(axes, ", "), site.describe(0));
+  }
+  sym::Expr& length = type.shape[axes[0]];
+  sym::Expr total = 0;
+  for (size_t i = 0; i < site.count(); ++i) {
+    site.expect_rank(i, type.rank(), "first piece");
+    length = site.type(i).shape[axes[0]];
+    site.expect_type(i, type, 0);
+    total = total + length;
+  }
+  length = total;
+  return type;
+}
+
+Type gather_type(const Site& site) {
+  site.expect_count(2, kMany);
+  const Type& table = site.type(0);
+  const Type index{DType::I64, site.type(1).shape};
+  if (site.type(1) != index) site.expected(1, "i64 indices");
+  for (size_t i = 2; i < site.count(); ++i) site.expect_type(i, index, 1);
+
+  const std::vector<int64_t>& axes = site.attributes().axes;
+  site.expect_rank(0, axes.size(), "axes");
+  if (std::cmp_not_equal(std::ranges::count(axes, kIndexed), site.count() - 1)) {
+    site.fail("got axes [{}], expected {} of them to be indexed", fmt::join(axes, ", "),
+              site.count() - 1);
+  }
+  for (size_t d = 0; d < axes.size(); ++d) {
+    if (axes[d] == kIndexed) continue;
+    if (!is_axis(axes[d], index)) site.expected(1, "an axis {}", axes[d]);
+    if (!sym::proves_le(index.shape[axes[d]], table.shape[d])) {
+      site.expected(0, "{} along axis {} to match {}", index.shape[axes[d]], d, site.describe(1));
+    }
+  }
+  return {table.dtype, index.shape};
+}
+
+Type drop_axes(const Site& site) {
+  const Type& x = site.type(0);
+  const std::vector<int64_t>& axes = site.attributes().axes;
+  Type type{x.dtype, {}};
+  auto next = axes.begin();
+  for (int64_t axis = 0; is_axis(axis, x); ++axis) {
+    if (next != axes.end() && *next == axis) {
+      ++next;
+    } else {
+      type.shape.push_back(x.shape[axis]);
+    }
+  }
+  if (next != axes.end()) {
+    site.fail("got axes [{}], expected ascending axes of {}", fmt::join(axes, ", "),
+              site.describe(0));
+  }
+  return type;
+}
+
+// Operand i is a matrix with the dtype and batch axes of the first.
+const Type& matrix(const Site& site, size_t i) {
+  const Type& type = site.type(i);
+  if (type.rank() < 2) site.expected(i, "rank 2 or more");
+  site.expect_type(i, like(site.type(0), rows(type), columns(type)), 0);
+  return type;
+}
+
+Type matmul_type(const Site& site) {
+  const Type& a = matrix(site, 0);
+  const Type& b = matrix(site, 1);
+  if (rows(b) != columns(a)) {
+    site.expected(1, "{} rows to match the columns of {}", columns(a), site.describe(0));
+  }
+  return like(a, rows(a), columns(b));
+}
+
+Type attention_type(const Site& site) {
+  site.expect_count(4, 5);
+  const Type& q = matrix(site, 0);
+  const Type& k = matrix(site, 1);
+  const Type& v = matrix(site, 2);
+  site.expect_type(1, like(q, rows(k), columns(q)), 0);
+  site.expect_type(2, like(q, rows(k), columns(v)), 1);
+  site.expect_type(3, {compute_type(q.dtype), {}}, 0);
+  if (site.count() == 5) {
+    site.expect_type(4, {compute_type(q.dtype), like(q, rows(q), rows(k)).shape}, 0);
+  }
+  return like(q, rows(q), columns(v));
+}
+
+Type host_call_type(const Site& site) {
+  const Attributes& attributes = site.attributes();
+  if (attributes.operand_strides.size() != site.count()) {
+    site.fail("got strides for {} operands, expected {}", attributes.operand_strides.size(),
+              site.count());
+  }
+  for (size_t i = 0; i < site.count(); ++i) {
+    if (site.operand(i).op == Op::HostCall) site.expected(i, "one of that call's results");
+    site.expect_rank(i, attributes.operand_strides[i].size(), "strides");
+  }
+  for (const sym::Expr bound : attributes.binds) {
+    if (bound.kind() != sym::Kind::Symbol) site.fail("binds {}, expected a symbol", bound);
+  }
+  return {};
+}
+
+Type result_type(const Site& site) {
+  if (site.operand(0).op != Op::HostCall) site.expected(0, "a host call");
+  const int64_t number = site.attributes().number;
+  if (number < 0) site.fail("got number {}, expected 0 or more", number);
+  return laid_out_type(site);
+}
+
+struct DTypeSet {
+  std::string_view description;
+  bool (*contains)(DType);
+};
+
+constexpr DTypeSet kAny{"any dtype", [](DType) { return true; }};
+constexpr DTypeSet kKnown{"a known dtype", [](DType t) { return t != DType::Opaque; }};
+constexpr DTypeSet kNumbers{"numbers", [](DType t) { return is_integer(t) || is_float(t); }};
+constexpr DTypeSet kBits{"integers or bool",
+                         [](DType t) { return is_integer(t) || t == DType::Bool; }};
+constexpr DTypeSet kIntegers{"integers", is_integer};
+constexpr DTypeSet kFloats{"floats", is_float};
+
+struct Signature {
+  size_t inputs;
+  Type (*rule)(const Site&);
+  DTypeSet dtypes;
+};
+
+constexpr auto kSignatures = std::to_array<Signature>({
+#define FW_OP(name, text, inputs, op_kind, rule, dtypes) {inputs, rule, k##dtypes},
+#include "graph/ops.inc"
+#undef FW_OP
+});
+
+const Signature& signature(Op op) { return kSignatures.at(static_cast<size_t>(op)); }
+
+}  // namespace
+
+bool accepts(Op op, DType dtype) { return signature(op).dtypes.contains(dtype); }
+
+Type infer_type(const Graph& graph, const Node& node) {
+  const Site site(graph, node);
+  const auto& [inputs, rule, dtypes] = signature(node.op);
+  if (inputs != kMany && site.count() != inputs) {
+    site.fail("got {} operands, expected {}", site.count(), inputs);
+  }
+  for (const Value operand : node.operands) {
+    if (operand >= graph.nodes.size()) site.fail("%{} is not defined", operand);
+  }
+  for (size_t i = 0; i < site.count(); ++i) {
+    if (!dtypes.contains(site.type(i).dtype)) site.expected(i, "{}", dtypes.description);
+  }
+  Type type = rule(site);
+  if (!dtypes.contains(type.dtype)) site.fail("got {}, expected {}", type, dtypes.description);
+  return type;
+}
+
+void check_type(const Graph& graph, const Node& node) {
+  const Type type = infer_type(graph, node);
+  if (type != node.type) Site(graph, node).fail("the result is {}, not {}", type, node.type);
+}
+
+}  // namespace fw::graph

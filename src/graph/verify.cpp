@@ -1,0 +1,128 @@
+#include "graph/verify.h"
+
+#include <unordered_set>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "graph/type_rules.h"
+
+namespace fw::graph {
+namespace {
+
+template <typename... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw InvalidInput(fmt::format(format, std::forward<Args>(args)...));
+}
+
+// The symbols that have a value at some point of a graph.
+class Scope {
+ public:
+  // Binds those of `sizes` that are a symbol alone.
+  void bind(const std::vector<sym::Expr>& sizes) {
+    for (const sym::Expr size : sizes) {
+      if (size.kind() != sym::Kind::Symbol || !known_.insert(size).second) continue;
+      if (!names_.insert(size.name()).second) fail("two different symbols are named {}", size);
+    }
+  }
+
+  void require(sym::Expr size, std::string_view reader, const Location& location = nullptr) {
+    if (known_.contains(size)) return;
+    for (const sym::Expr symbol : sym::symbols(size)) {
+      if (!known_.contains(symbol)) {
+        fail("{}: {} has no value yet: no input or earlier host call binds it{}", reader, symbol,
+             at_line(location));
+      }
+    }
+    known_.insert(size);
+  }
+
+ private:
+  std::unordered_set<sym::Expr> known_;  // with the expressions over them that have been seen
+  std::unordered_set<std::string> names_;
+};
+
+void verify_nodes(const Graph& graph) {
+  std::vector<Value> inputs;
+  for (Value value = 0; value < graph.nodes.size(); ++value) {
+    const Node& node = graph[value];
+    for (const Value operand : node.operands) {
+      if (operand >= value) {
+        fail("{}: %{} reads %{}, expected an earlier value{}", node.op, value, operand,
+             at_line(node.location));
+      }
+    }
+    check_type(graph, node);
+    if (node.op == Op::Input) inputs.push_back(value);
+  }
+  if (inputs != graph.inputs) {
+    fail("the inputs are [{}], expected the input nodes in order: [{}]",
+         fmt::join(graph.inputs, ", "), fmt::join(inputs, ", "));
+  }
+}
+
+const Type& tensor_type(const Graph& graph, Value value, std::string_view reader) {
+  if (value >= graph.nodes.size()) fail("{}: %{} is not defined", reader, value);
+  if (graph[value].op == Op::HostCall) {
+    fail("{}: %{} is a host call, expected one of its results", reader, value);
+  }
+  return graph[value].type;
+}
+
+void verify_outputs(const Graph& graph) {
+  for (const auto& [value, strides] : graph.outputs) {
+    const Type& type = tensor_type(graph, value, "return");
+    if (strides.size() != type.rank()) {
+      fail("return: got strides [{}], expected one for each axis of %{}: {}",
+           fmt::join(strides, ", "), value, type);
+    }
+  }
+}
+
+void verify_writes(const Graph& graph) {
+  std::unordered_set<Value> written;
+  for (const auto& [input, value] : graph.writes) {
+    const Type& place = tensor_type(graph, input, "write");
+    const Type& type = tensor_type(graph, value, "write");
+    if (graph[input].op != Op::Input) fail("write: %{} is not an input", input);
+    if (place.dtype == DType::Opaque) fail("write: %{} is opaque, expected a known dtype", input);
+    if (type != place)
+      fail("write: %{} is {}, expected {} to match %{}", value, type, place, input);
+    if (!written.insert(input).second) fail("write: %{} is written twice", input);
+  }
+}
+
+void verify_symbols(const Graph& graph) {
+  Scope scope;
+  scope.bind(graph.size_inputs);
+  for (const Value input : graph.inputs) {
+    scope.bind(graph[input].type.shape);
+    scope.bind(graph[input].attributes.strides);
+  }
+  const auto require_all = [&](const Node& node) {
+    for_each_size(node,
+                  [&](sym::Expr size) { scope.require(size, to_string(node.op), node.location); });
+  };
+  // Inputs are checked before anything runs, wherever their nodes stand.
+  for (const sym::Expr size : graph.size_inputs) scope.require(size, "size input");
+  for (const Value input : graph.inputs) require_all(graph[input]);
+
+  for (const Node& node : graph.nodes) {
+    require_all(node);
+    if (node.op == Op::HostCall) scope.bind(node.attributes.binds);
+  }
+  for (const Output& output : graph.outputs) {
+    for (const sym::Expr stride : output.strides) scope.require(stride, "return");
+  }
+  for (const sym::Expr size : graph.size_outputs) scope.require(size, "return");
+}
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  verify_nodes(graph);
+  verify_outputs(graph);
+  verify_writes(graph);
+  verify_symbols(graph);
+}
+
+}  // namespace fw::graph

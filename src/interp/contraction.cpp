@@ -1,0 +1,142 @@
+#include "interp/contraction.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "interp/elementwise.h"
+
+namespace fw::interp {
+namespace {
+
+using graph::Op;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Scalar identity(Op combine, DType dtype) {
+  if (combine == Op::Add) return Scalar::from_bits(dtype, 0);
+  if (combine == Op::Mul) return cast(Scalar::from_bits(DType::I64, 1), dtype);
+  if (is_float(dtype)) return Scalar::from_real(dtype, combine == Op::Max ? -kInfinity : kInfinity);
+  const uint64_t lowest = is_signed(dtype) ? uint64_t{1} << ((size_of(dtype) * 8) - 1) : 0;
+  return Scalar::from_bits(dtype, combine == Op::Max ? lowest : ~lowest);
+}
+
+// The elements as doubles, or as integers that wrap.
+template <typename T>
+std::vector<T> widen(const Tensor& x) {
+  std::vector<T> elements(x.size());
+  for (size_t i = 0; i < elements.size(); ++i) {
+    if constexpr (std::is_same_v<T, double>) {
+      elements[i] = x[i].real();
+    } else {
+      elements[i] = x[i].bits();
+    }
+  }
+  return elements;
+}
+
+void set_row(Tensor& result, int64_t row, const std::vector<double>& values) {
+  int64_t position = row * std::ssize(values);
+  for (const double value : values) result.set(position++, Scalar::from_real(result.dtype, value));
+}
+
+void set_row(Tensor& result, int64_t row, const std::vector<uint64_t>& values) {
+  int64_t position = row * std::ssize(values);
+  for (const uint64_t bits : values) result.set(position++, Scalar::from_bits(result.dtype, bits));
+}
+
+int64_t rows(const Tensor& matrix) { return matrix.shape[matrix.shape.size() - 2]; }
+int64_t columns(const Tensor& matrix) { return matrix.shape.back(); }
+
+// The rows of all of a batch's matrices that hold any element.
+int64_t all_rows(const Tensor& matrix) {
+  return matrix.size() == 0 ? 0 : matrix.size() / columns(matrix);
+}
+
+// A row vector times the matrix, of `width` columns, that starts at `start`.
+template <typename T>
+std::vector<T> times(std::span<const T> row, const std::vector<T>& matrices, int64_t start,
+                     int64_t width) {
+  std::vector<T> sums(width);
+  for (const T weight : row) {
+    for (T& sum : sums) sum += weight * matrices[start++];
+  }
+  return sums;
+}
+
+template <typename T>
+void matmul_in(Tensor& result, const Tensor& a, const Tensor& b) {
+  const std::vector<T> left = widen<T>(a);
+  const std::vector<T> right = widen<T>(b);
+  const int64_t k = rows(b);
+  const int64_t n = columns(b);
+  for (int64_t row = 0; row < all_rows(result); ++row) {
+    const int64_t batch = row / rows(a);
+    set_row(result, row, times(std::span(left).subspan(row * k, k), right, batch * k * n, n));
+  }
+}
+
+// Leaves no weights at all if every score is -inf, which makes the query's result zero.
+void softmax(std::vector<double>& scores) {
+  if (std::ranges::all_of(scores, [](double score) { return score == -kInfinity; })) {
+    scores.clear();
+    return;
+  }
+  const double largest = std::ranges::max(scores);
+  for (double& score : scores) score = std::exp(score - largest);
+  const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+  for (double& score : scores) score /= total;
+}
+
+}  // namespace
+
+void reduce(Tensor& result, const Tensor& x, std::span<const int64_t> axes, Op combine) {
+  const DType wide = is_float(x.dtype) ? DType::F64 : x.dtype;
+  std::vector<Scalar> totals(result.size(), identity(combine, wide));
+  std::vector<int64_t> kept;
+  for_each_index(x.shape, [&](Index index, int64_t position) {
+    kept.clear();
+    for (int64_t axis = 0; axis < std::ssize(index); ++axis) {
+      if (!std::ranges::binary_search(axes, axis)) kept.push_back(index[axis]);
+    }
+    Scalar& total = totals[result.position(kept)];
+    total = apply(combine, wide, std::array{total, cast(x[position], wide)});
+  });
+  for (int64_t i = 0; i < result.size(); ++i) result.set(i, cast(totals[i], result.dtype));
+}
+
+void matmul(Tensor& result, const Tensor& a, const Tensor& b) {
+  if (is_float(result.dtype)) {
+    matmul_in<double>(result, a, b);
+  } else {
+    matmul_in<uint64_t>(result, a, b);
+  }
+}
+
+void attention(Tensor& result, Operands operands, bool causal) {
+  const std::vector<double> q = widen<double>(*operands[0]);
+  const std::vector<double> k = widen<double>(*operands[1]);
+  const std::vector<double> v = widen<double>(*operands[2]);
+  const double scale = (*operands[3])[0].real();
+  const Tensor* bias = operands.size() > 4 ? operands[4] : nullptr;
+  const int64_t keys = rows(*operands[1]);
+  const int64_t depth = columns(*operands[1]);
+  const int64_t width = columns(result);
+
+  for (int64_t row = 0; row < all_rows(result); ++row) {
+    const int64_t first_key = row / rows(result) * keys;
+    const auto query = std::span(q).subspan(row * depth, depth);
+    std::vector<double> scores(causal ? std::min(keys, (row % rows(result)) + 1) : keys);
+    for (int64_t j = 0; j < std::ssize(scores); ++j) {
+      const auto key = k.begin() + ((first_key + j) * depth);
+      scores[j] = std::inner_product(query.begin(), query.end(), key, 0.0) * scale;
+      if (bias != nullptr) scores[j] += (*bias)[(row * keys) + j].real();
+    }
+    softmax(scores);
+    set_row(result, row, times<double>(scores, v, first_key * width, width));
+  }
+}
+
+}  // namespace fw::interp

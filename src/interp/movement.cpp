@@ -1,0 +1,85 @@
+#include "interp/movement.h"
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/format.h"
+
+namespace fw::interp {
+namespace {
+
+// result[i] = x[j], where `map` fills in j from i and from i's position.
+template <typename Map>
+void remap(Tensor& result, const Tensor& x, Map map) {
+  std::vector<int64_t> j(x.shape.size());
+  for_each_index(result.shape, [&](Index i, int64_t position) {
+    map(j, i, position);
+    result.set(position, x[x.position(j)]);
+  });
+}
+
+int64_t check_index(int64_t index, int64_t extent, const graph::Attributes& attributes) {
+  const int64_t wrapped = attributes.wraps && index < 0 ? index + extent : index;
+  if (wrapped >= 0 && wrapped < extent) return wrapped;
+  const std::string message =
+      fmt::format("index {} is out of range for an axis of size {}", index, extent);
+  if (attributes.index_error) throw IndexError(message);
+  throw InvalidInput(message);
+}
+
+}  // namespace
+
+void reshape(Tensor& result, const Tensor& x) {
+  if (result.size() != x.size()) {
+    throw InvalidInput(fmt::format("cannot reshape {} into {}", x.shape, result.shape));
+  }
+  result.data = x.data;
+}
+
+void broadcast(Tensor& result, const Tensor& x) {
+  remap(result, x, [&](std::span<int64_t> j, Index i, int64_t) {
+    for (size_t d = 0; d < j.size(); ++d) j[d] = x.shape[d] == 1 ? 0 : i[d];
+  });
+}
+
+void permute(Tensor& result, const Tensor& x, std::span<const int64_t> axes) {
+  remap(result, x, [&](std::span<int64_t> j, Index i, int64_t) {
+    for (size_t d = 0; d < j.size(); ++d) j[axes[d]] = i[d];
+  });
+}
+
+void slice(Tensor& result, const Tensor& x, Index starts, std::span<const int64_t> steps) {
+  const graph::Attributes plain;
+  remap(result, x, [&](std::span<int64_t> j, Index i, int64_t) {
+    for (size_t d = 0; d < j.size(); ++d) {
+      j[d] = check_index(checked_add(starts[d], checked_mul(i[d], steps[d])), x.shape[d], plain);
+    }
+  });
+}
+
+void concat(Tensor& result, Operands pieces, int64_t axis) {
+  std::vector<int64_t> i;
+  int64_t start = 0;
+  for (const Tensor* piece : pieces) {
+    for_each_index(piece->shape, [&](Index j, int64_t position) {
+      i.assign(j.begin(), j.end());
+      i[axis] += start;
+      result.set(result.position(i), (*piece)[position]);
+    });
+    start += piece->shape[axis];
+  }
+}
+
+void gather(Tensor& result, const Tensor& table, Operands indices,
+            const graph::Attributes& attributes) {
+  remap(result, table, [&](std::span<int64_t> j, Index i, int64_t position) {
+    auto next = indices.begin();
+    for (size_t d = 0; d < j.size(); ++d) {
+      const int64_t axis = attributes.axes[d];
+      j[d] = axis == graph::kIndexed
+                 ? check_index((**next++)[position].integer(), table.shape[d], attributes)
+                 : i[axis];
+    }
+  });
+}
+
+}  // namespace fw::interp

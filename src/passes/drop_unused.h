@@ -1,0 +1,16 @@
+// Removes the nodes that no output, write or host call needs. Inputs stay.
+//
+//   %1 = exp %x : f32[n]
+//   %2 = neg %x : f32[n]      =>    %1 = neg %x : f32[n]
+//   return %2                       return %1
+#pragma once
+
+#include <cstdint>
+
+#include "graph/graph.h"
+
+namespace fw::passes {
+
+int64_t drop_unused(graph::Graph& graph);
+
+}  // namespace fw::passes

@@ -1,0 +1,68 @@
+#include "passes/pipeline.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "graph/verify.h"
+#include "passes/cast_standard.h"
+#include "passes/drop_unused.h"
+#include "passes/fold_constants.h"
+#include "passes/fold_view.h"
+#include "passes/merge_duplicates.h"
+
+namespace fw::passes {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  int64_t (*run)(graph::Graph&);  // returns the number of rewrites
+};
+
+constexpr auto kPipeline = std::to_array<Pass>({
+    {"fold_constants", fold_constants},
+    {"cast_standard", cast_standard},
+    {"fold_view", fold_view},                // after the casts between views have gone
+    {"merge_duplicates", merge_duplicates},  // after those, which make equal values look equal
+    {"drop_unused", drop_unused},            // last: an unused reader would block a fusion
+});
+
+int64_t run_and_verify(const Pass& pass, graph::Graph& graph) {
+  try {
+    const int64_t rewrites = pass.run(graph);
+    graph::verify(graph);
+    return rewrites;
+  } catch (const InvalidInput& error) {
+    throw InternalError(fmt::format("the pass {} broke the graph: {}", pass.name, error.what()));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> names() {
+  std::vector<std::string> all;
+  all.reserve(kPipeline.size());
+  for (const Pass& pass : kPipeline) all.emplace_back(pass.name);
+  return all;
+}
+
+std::map<std::string, int64_t> run_pipeline(graph::Graph& graph,
+                                            const std::vector<std::string>& disable) {
+  for (const std::string& name : disable) {
+    if (std::ranges::count(kPipeline, name, &Pass::name) == 0) {
+      throw InvalidInput(fmt::format("there is no pass '{}' to disable; the passes are {}", name,
+                                     fmt::join(names(), ", ")));
+    }
+  }
+  graph::verify(graph);
+  std::map<std::string, int64_t> rewrites;
+  for (const Pass& pass : kPipeline) {
+    if (std::ranges::count(disable, pass.name) != 0) continue;
+    if (const int64_t count = run_and_verify(pass, graph)) rewrites.emplace(pass.name, count);
+  }
+  return rewrites;
+}
+
+}  // namespace fw::passes

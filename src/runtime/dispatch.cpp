@@ -1,0 +1,135 @@
+#include "runtime/dispatch.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <mutex>
+
+#include "runtime/spin.h"
+
+namespace fw::runtime {
+namespace {
+
+#define FW_UNARY(name) [](double x) { return std::name(x); },
+#define FW_BINARY(name) [](double x, double y) { return std::name(x, y); },
+constexpr fw_math_table kMath = {FW_MATH_FUNCTIONS(FW_UNARY, FW_BINARY)};
+#undef FW_UNARY
+#undef FW_BINARY
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  [[nodiscard]] int64_t size() const { return end - begin; }
+};
+
+std::optional<Fault> run_tasks(std::span<const Job> jobs, size_t number, Range tasks,
+                               void* scratch) {
+  const Job& job = jobs[number];
+  int64_t value = 0;
+  const fw_kernel_call call{job.buffers, job.sizes, scratch, &kMath, &value};
+  for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+    if (const int32_t status = job.kernel(&call, task)) {
+      return Fault{number, task, static_cast<size_t>(status - 1), value};
+    }
+  }
+  return std::nullopt;
+}
+
+Range share_of(int64_t tasks, int member, int members) {
+  const auto start = [&](int64_t i) {
+    return (tasks / members * i) + std::min(tasks % members, i);
+  };
+  return {start(member), start(member + 1)};
+}
+
+// Takes the next tasks from one end of a share: a single one, unless Claims could not count them.
+std::optional<Range> claim(Share& share, uint32_t job, Range tasks, bool from_front) {
+  const int64_t grain = (tasks.size() / std::numeric_limits<uint16_t>::max()) + 1;
+  const int64_t grains = (tasks.size() + grain - 1) / grain;
+  if (grains == 0) return std::nullopt;
+
+  // Relaxed, because only the count of finished tasks orders the kernels' loads and stores.
+  Claims seen = share.claims.load(std::memory_order_relaxed);
+  while (seen.job <= job) {
+    Claims next = seen.job == job ? seen : Claims{job};
+    if (next.front + next.back == grains) break;
+    const int64_t taken = from_front ? next.front++ : grains - ++next.back;
+    if (share.claims.compare_exchange_weak(seen, next, std::memory_order_relaxed)) {
+      const int64_t begin = tasks.begin + (taken * grain);
+      return Range{begin, std::min(begin + grain, tasks.end)};
+    }
+  }
+  return std::nullopt;
+}
+
+class Series : public Work {
+ public:
+  Series(std::span<const Job> jobs, Scratch scratch, std::span<Share> shares)
+      : jobs_(jobs), scratch_(scratch), shares_(shares) {
+    for (Share& share : shares) share.claims.store({}, std::memory_order_relaxed);
+  }
+
+  // A thread may leave as soon as it sees a failure: the one that failed goes on to the end of that
+  // job, so every task of it still runs and the lowest failure is found.
+  void join(int member, int members) noexcept override {
+    int64_t goal = 0;
+    for (uint32_t job = 0; job < jobs_.size() && !failed_; ++job) {
+      goal += jobs_[job].tasks;
+      const auto is_finished = [&] { return finished_.load(std::memory_order_acquire) >= goal; };
+      drain(job, member, member, members);
+      for (int i = 1; i < members && !is_finished(); ++i) {
+        drain(job, (member + i) % members, member, members);
+      }
+      spin_until(is_finished);
+    }
+  }
+
+  [[nodiscard]] std::optional<Fault> fault() const { return fault_; }
+
+ private:
+  void drain(uint32_t job, int owner, int member, int members) {
+    const Range tasks = share_of(jobs_[job].tasks, owner, members);
+    std::byte* scratch = scratch_.start + (member * scratch_.bytes_per_thread);
+    int64_t count = 0;
+    while (const auto taken = claim(shares_[owner], job, tasks, owner == member)) {
+      if (const auto fault = run_tasks(jobs_, job, *taken, scratch)) record(*fault);
+      count += taken->size();
+    }
+    if (count != 0) finished_.fetch_add(count, std::memory_order_release);
+  }
+
+  void record(const Fault& fault) {
+    const std::scoped_lock lock(mutex_);
+    if (!fault_ || fault.task < fault_->task) fault_ = fault;
+    failed_ = true;
+  }
+
+  std::span<const Job> jobs_;
+  Scratch scratch_;
+  std::span<Share> shares_;
+
+  std::atomic<bool> failed_ = false;
+  std::mutex mutex_;
+  std::optional<Fault> fault_;
+
+  alignas(kFalseSharingBytes) std::atomic<int64_t> finished_ = 0;  // tasks, of all jobs together
+};
+
+}  // namespace
+
+std::optional<Fault> dispatch_alone(std::span<const Job> jobs, Scratch scratch) {
+  for (size_t job = 0; job < jobs.size(); ++job) {
+    if (auto fault = run_tasks(jobs, job, {0, jobs[job].tasks}, scratch.start)) return fault;
+  }
+  return std::nullopt;
+}
+
+std::optional<Fault> dispatch(std::span<const Job> jobs, Scratch scratch, const Team& team,
+                              std::span<Share> shares) {
+  Series series(jobs, scratch, shares);
+  team.run(static_cast<int>(shares.size()), series);
+  return series.fault();
+}
+
+}  // namespace fw::runtime

@@ -1,0 +1,63 @@
+#include "runtime/pages.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <string>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace fw::runtime {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+[[noreturn]] void fail(const char* action, size_t bytes) {
+  const std::string reason = std::generic_category().message(errno);
+  throw Error(std::string("cannot ") + action + " " + std::to_string(bytes) + " bytes: " + reason);
+}
+
+std::byte* map(size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail("allocate", bytes);
+  return static_cast<std::byte*>(start);
+}
+
+// Only an aligned range can have huge pages, so this maps one too many and trims both ends.
+std::byte* map_huge(size_t bytes) {
+  std::byte* base = map(bytes + kHugePage);
+  const size_t lead = -reinterpret_cast<uintptr_t>(base) % kHugePage;
+  if (lead != 0) munmap(base, lead);
+  munmap(base + lead + bytes, kHugePage - lead);
+  madvise(base + lead, bytes, MADV_HUGEPAGE);  // a hint, which the system may turn down
+  return base + lead;
+}
+
+}  // namespace
+
+Pages::Pages(size_t bytes) {
+  if (bytes >= kHugePage / 2) {
+    const size_t whole = (bytes + kHugePage - 1) / kHugePage * kHugePage;
+    start_ = {map_huge(whole), Unmap{whole}};
+  } else if (bytes != 0) {
+    start_ = {map(bytes), Unmap{bytes}};
+  }
+}
+
+Pages Pages::executable(std::span<const std::byte> image) {
+  Pages pages(image.size());
+  std::ranges::copy(image, pages.data());
+  if (mprotect(pages.data(), pages.size(), PROT_READ | PROT_EXEC) != 0) {
+    fail("execute", image.size());
+  }
+  auto* start = reinterpret_cast<char*>(pages.data());
+  __builtin___clear_cache(start, start + image.size());
+  return pages;
+}
+
+void Pages::Unmap::operator()(std::byte* start) const { munmap(start, bytes); }
+
+}  // namespace fw::runtime

@@ -1,0 +1,31 @@
+// Memory straight from the operating system.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+namespace fw::runtime {
+
+class Pages {
+ public:
+  Pages() = default;
+  // Writable, and on huge pages if it is large. Throws Error if the system refuses.
+  explicit Pages(size_t bytes);
+
+  // A copy that can be executed, and no longer written.
+  static Pages executable(std::span<const std::byte> image);
+
+  [[nodiscard]] std::byte* data() const { return start_.get(); }
+  [[nodiscard]] size_t size() const { return start_ ? start_.get_deleter().bytes : 0; }
+
+ private:
+  struct Unmap {
+    size_t bytes;
+    void operator()(std::byte* start) const;
+  };
+
+  std::unique_ptr<std::byte, Unmap> start_;
+};
+
+}  // namespace fw::runtime

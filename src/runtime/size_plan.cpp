@@ -1,0 +1,89 @@
+#include "runtime/size_plan.h"
+
+#include <algorithm>
+#include <string>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace fw::runtime {
+namespace {
+
+using program::Formula;
+using program::SizeId;
+
+constexpr size_t kNever = SIZE_MAX;
+
+// The earliest stage at which each size stands in a place that would bind it.
+std::vector<size_t> binding_stages(const program::Program& program) {
+  std::vector<size_t> stages(program.sizes.size(), kNever);
+  const auto bind = [&](const std::vector<SizeId>& ids, size_t stage) {
+    for (const SizeId id : ids) stages[id] = std::min(stages[id], stage);
+  };
+  bind(program.size_inputs, 0);
+  for (const program::BufferId input : program.inputs) {
+    bind(program.buffers[input].shape, 0);
+    bind(program.buffers[input].strides, 0);
+  }
+  for (size_t step = 0; step < program.steps.size(); ++step) {
+    if (const auto* call = std::get_if<program::HostCall>(&program.steps[step].action)) {
+      bind(call->binds, step + 1);
+    }
+  }
+  return stages;
+}
+
+int64_t apply(Formula::Op op, int64_t a, int64_t b) {
+  switch (op) {
+    case Formula::Op::Add: return checked_add(a, b);
+    case Formula::Op::Mul: return checked_mul(a, b);
+    case Formula::Op::FloorDiv: return floor_div(a, b);
+    case Formula::Op::Mod: return floor_mod(a, b);
+    case Formula::Op::Min: return std::min(a, b);
+    case Formula::Op::Max: return std::max(a, b);
+    case Formula::Op::Constant:
+    case Formula::Op::Symbol: break;
+  }
+  throw InternalError("a size formula has no operator");
+}
+
+}  // namespace
+
+SizePlan::SizePlan(const program::Program& program)
+    : program_(&program),
+      constants_(program.sizes.size()),
+      stages_(binding_stages(program)),
+      formulas_(program.steps.size() + 1) {
+  for (SizeId id = 0; id < program.sizes.size(); ++id) {
+    const Formula& formula = program.sizes[id];
+    if (formula.op == Formula::Op::Constant) {
+      constants_[id] = formula.constant;
+      stages_[id] = 0;
+    } else if (formula.op != Formula::Op::Symbol) {
+      stages_[id] = std::max(stages_[formula.left], stages_[formula.right]);
+      formulas_[stages_[id]].push_back(id);
+    } else if (stages_[id] == kNever) {
+      throw InvalidInput("invalid program: nothing binds size " + std::to_string(id));
+    }
+  }
+}
+
+void SizePlan::after_inputs(std::span<int64_t> sizes) const { evaluate(0, sizes); }
+
+void SizePlan::after_host_call(program::StepId step, std::span<const int64_t> values,
+                               std::span<int64_t> sizes) const {
+  const auto& binds = std::get<program::HostCall>(program_->steps[step].action).binds;
+  for (size_t i = 0; i < binds.size(); ++i) {
+    if (stages_[binds[i]] == step + 1) sizes[binds[i]] = values[i];
+  }
+  evaluate(step + 1, sizes);
+}
+
+void SizePlan::evaluate(size_t stage, std::span<int64_t> sizes) const {
+  for (const SizeId id : formulas_[stage]) {
+    const Formula& formula = program_->sizes[id];
+    sizes[id] = apply(formula.op, sizes[formula.left], sizes[formula.right]);
+  }
+}
+
+}  // namespace fw::runtime

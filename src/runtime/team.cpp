@@ -1,0 +1,106 @@
+#include "runtime/team.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cfenv>
+#include <fstream>
+#include <memory>
+#include <mutex>
+#include <sstream>
+#include <string>
+#include <tuple>
+
+#include "runtime/thread_pool.h"
+
+namespace fw::runtime {
+namespace {
+
+// One for each calling thread, as with OpenMP, so that concurrent calls do not queue.
+thread_local std::unique_ptr<ThreadPool> own_pool;
+
+// Linux flags a process from its fork until its exec. That reveals a fork that happened before
+// this library was loaded, which no handler of ours has seen.
+bool was_forked() {
+  constexpr unsigned kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
+  std::string stat;
+  std::getline(std::ifstream("/proc/self/stat"), stat, '\0');
+  // The flags are the seventh field after the command's name, which may itself hold anything.
+  std::istringstream fields(stat.substr(stat.rfind(')') + 1));
+  std::string skipped;
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  unsigned flags = 0;
+  fields >> flags;
+  return (flags & kForkedWithoutExec) != 0;
+}
+
+constinit std::atomic<bool> in_forked_child = false;
+
+void watch_for_forks() {
+  in_forked_child = was_forked();
+  pthread_atfork(nullptr, nullptr, [] {
+    in_forked_child = true;
+    // Its threads stayed behind in the parent, so it can be neither used nor destroyed.
+    std::ignore = own_pool.release();
+  });
+}
+
+// Modes such as flush-to-zero belong to a thread, and results must not depend on which thread
+// ran a task.
+class WithCallersFloatModes : public Work {
+ public:
+  explicit WithCallersFloatModes(Work& work) : work_(&work) { std::fegetenv(&callers_); }
+
+  void join(int member, int members) noexcept override {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&callers_);
+    work_->join(member, members);
+    std::fesetenv(&own);
+  }
+
+ private:
+  Work* work_;
+  std::fenv_t callers_{};
+};
+
+template <typename Function>
+bool find(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr;
+}
+
+}  // namespace
+
+Team::Team() {
+  static std::once_flag once;
+  std::call_once(once, watch_for_forks);
+
+  const auto find_in = [&](void* library) {
+    return find(library, "omp_get_thread_num", thread_number_) &&
+           find(library, "omp_get_num_threads", team_size_) &&
+           find(library, "GOMP_parallel", parallel_);
+  };
+  // The global scope comes first, because it is where PyTorch's own calls go. The handle stays
+  // open so that the library stays loaded.
+  if (find_in(RTLD_DEFAULT)) return;
+  if (void* library = dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD)) find_in(library);
+}
+
+void Team::run(int threads, Work& work) const {
+  WithCallersFloatModes wrapped(work);
+  if (parallel_ != nullptr && !in_forked_child) {
+    run_on_openmp(threads, wrapped);
+    return;
+  }
+  if (!own_pool) own_pool = std::make_unique<ThreadPool>();
+  own_pool->run(threads, wrapped);
+}
+
+void Team::run_on_openmp(int threads, Work& work) const {
+  auto body = [&] { work.join(thread_number_(), team_size_()); };
+  parallel_([](void* data) { (*static_cast<decltype(body)*>(data))(); }, &body, threads, 0);
+}
+
+}  // namespace fw::runtime

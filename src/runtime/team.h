@@ -1,0 +1,34 @@
+// Where threads come from.
+//
+// Two pools that spin would fight over the cores, so if the process has loaded OpenMP, as PyTorch
+// does, we borrow its team. GNU OpenMP hangs in a forked child once the parent has used it. There,
+// and where there is no OpenMP, we run threads of our own.
+#pragma once
+
+namespace fw::runtime {
+
+// Something that threads do together, and that member 0 would finish even alone.
+class Work {
+ public:
+  virtual ~Work() = default;
+  virtual void join(int member, int members) noexcept = 0;
+};
+
+class Team {
+ public:
+  // Looks for OpenMP among the libraries loaded so far.
+  Team();
+
+  // Has up to `threads` threads join the work, the caller as member 0, all with the caller's
+  // floating-point modes. Returns once they have all left it.
+  void run(int threads, Work& work) const;
+
+ private:
+  void run_on_openmp(int threads, Work& work) const;
+
+  void (*parallel_)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
+  int (*thread_number_)() = nullptr;
+  int (*team_size_)() = nullptr;
+};
+
+}  // namespace fw::runtime

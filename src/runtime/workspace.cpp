@@ -1,0 +1,44 @@
+#include "runtime/workspace.h"
+
+#include <array>
+#include <atomic>
+
+namespace fw::runtime {
+namespace {
+
+// A block gives its pages back after this many uses in a row that needed under a quarter of them.
+// One huge call then does not hold memory for good, and a model of many graphs does not thrash.
+constexpr int kSmallUsesBeforeShrinking = 1024;
+
+// There is no lock for a fork to leave held, and no destructor to race with a call during exit.
+constinit std::array<std::atomic<Workspace*>, 64> idle_workspaces{};
+
+}  // namespace
+
+std::byte* Block::reserve(size_t bytes) {
+  small_uses_ = bytes < pages_.size() / 4 ? small_uses_ + 1 : 0;
+  if (bytes > pages_.size() || small_uses_ == kSmallUsesBeforeShrinking) {
+    pages_ = {};
+    // Spare pages cost nothing until they are touched, and sequences tend to grow.
+    pages_ = Pages(bytes + (bytes / 4));
+    small_uses_ = 0;
+  }
+  return pages_.data();
+}
+
+WorkspaceLoan borrow_workspace() {
+  for (std::atomic<Workspace*>& slot : idle_workspaces) {
+    if (Workspace* workspace = slot.exchange(nullptr)) return WorkspaceLoan(workspace);
+  }
+  return WorkspaceLoan(new Workspace);
+}
+
+void ReturnToPool::operator()(Workspace* workspace) const {
+  for (std::atomic<Workspace*>& slot : idle_workspaces) {
+    Workspace* empty = nullptr;
+    if (slot.compare_exchange_strong(empty, workspace)) return;
+  }
+  delete workspace;
+}
+
+}  // namespace fw::runtime

@@ -1,0 +1,47 @@
+// The memory that one call works in. Every executable draws on one pool of workspaces, so a
+// process holds as many as it has calls in progress, however many graphs it has compiled.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "runtime/dispatch.h"
+#include "runtime/pages.h"
+
+namespace fw::runtime {
+
+// Pages that are kept from one use to the next, so that they are faulted in only once.
+class Block {
+ public:
+  // Earlier contents and addresses are lost.
+  std::byte* reserve(size_t bytes);
+
+ private:
+  Pages pages_;
+  int small_uses_ = 0;  // in a row
+};
+
+struct Workspace {
+  Block arena;
+  Block scratch;
+
+  // A call's tables are here to keep their capacity.
+  std::vector<int64_t> sizes;    // by SizeId
+  std::vector<void*> addresses;  // by BufferId
+  std::vector<Job> jobs;
+  std::vector<void*> buffer_arguments;
+  std::vector<int64_t> size_arguments;
+  std::vector<Share> shares;
+};
+
+struct ReturnToPool {
+  void operator()(Workspace* workspace) const;
+};
+
+using WorkspaceLoan = std::unique_ptr<Workspace, ReturnToPool>;
+
+WorkspaceLoan borrow_workspace();
+
+}  // namespace fw::runtime
