@@ -36,50 +36,50 @@ Value Builder::constant(Type type, std::vector<std::byte> data) {
   return append({Op::Constant, std::move(type), {}, {.data = std::move(data)}});
 }
 
-Value Builder::size(sym::Expr size) { return append({Op::Size, {}, {}, {.sizes = {size}}}); }
+Value Builder::size(sym::Expr size) { return append({Op::Size, Type{}, {}, {.sizes = {size}}}); }
 
-Value Builder::iota(sym::Expr length) { return append({Op::Iota, {.shape = {length}}}); }
+Value Builder::iota(sym::Expr length) { return append({Op::Iota, Type{.shape = {length}}}); }
 
 Value Builder::elementwise(Op op, std::vector<Value> operands) {
   if (!is_elementwise(op)) {
     throw InvalidInput(fmt::format("{} is not elementwise{}", op, at_line(location_)));
   }
-  return append({op, {}, std::move(operands)});
+  return append({op, Type{}, std::move(operands)});
 }
 
-Value Builder::cast(Value x, DType dtype) { return append({Op::Cast, {dtype}, {x}}); }
+Value Builder::cast(Value x, DType dtype) { return append({Op::Cast, Type{dtype}, {x}}); }
 
-Value Builder::bitcast(Value x, DType dtype) { return append({Op::Bitcast, {dtype}, {x}}); }
+Value Builder::bitcast(Value x, DType dtype) { return append({Op::Bitcast, Type{dtype}, {x}}); }
 
 Value Builder::reshape(Value x, Shape shape) {
-  return append({Op::Reshape, {.shape = std::move(shape)}, {x}});
+  return append({Op::Reshape, Type{.shape = std::move(shape)}, {x}});
 }
 
 Value Builder::broadcast(Value x, Shape shape) {
-  return append({Op::Broadcast, {.shape = std::move(shape)}, {x}});
+  return append({Op::Broadcast, Type{.shape = std::move(shape)}, {x}});
 }
 
 Value Builder::permute(Value x, std::vector<int64_t> axes) {
-  return append({Op::Permute, {}, {x}, {.axes = std::move(axes)}});
+  return append({Op::Permute, Type{}, {x}, {.axes = std::move(axes)}});
 }
 
 Value Builder::slice(Value x, std::vector<sym::Expr> starts, std::vector<int64_t> steps,
                      Shape shape) {
   return append({Op::Slice,
-                 {.shape = std::move(shape)},
+                 Type{.shape = std::move(shape)},
                  {x},
                  {.steps = std::move(steps), .sizes = std::move(starts)}});
 }
 
 Value Builder::concat(std::vector<Value> pieces, int64_t axis) {
-  return append({Op::Concat, {}, std::move(pieces), {.axes = {axis}}});
+  return append({Op::Concat, Type{}, std::move(pieces), {.axes = {axis}}});
 }
 
 Value Builder::gather(Value table, std::vector<Value> indices, std::vector<int64_t> axes,
                       bool wraps, bool index_error) {
   indices.insert(indices.begin(), table);
   return append({Op::Gather,
-                 {},
+                 Type{},
                  std::move(indices),
                  {.axes = std::move(axes), .wraps = wraps, .index_error = index_error}});
 }
@@ -88,23 +88,23 @@ Value Builder::reduce(Op op, Value x, std::vector<int64_t> axes) {
   if (kind(op) != OpKind::Reduction) {
     throw InvalidInput(fmt::format("{} is not a reduction{}", op, at_line(location_)));
   }
-  return append({op, {}, {x}, {.axes = std::move(axes)}});
+  return append({op, Type{}, {x}, {.axes = std::move(axes)}});
 }
 
-Value Builder::matmul(Value a, Value b) { return append({Op::Matmul, {}, {a, b}}); }
+Value Builder::matmul(Value a, Value b) { return append({Op::Matmul, Type{}, {a, b}}); }
 
 Value Builder::attention(Value q, Value k, Value v, Value scale, std::optional<Value> bias,
                          bool causal) {
   std::vector<Value> operands{q, k, v, scale};
   if (bias) operands.push_back(*bias);
-  return append({Op::Attention, {}, std::move(operands), {.causal = causal}});
+  return append({Op::Attention, Type{}, std::move(operands), {.causal = causal}});
 }
 
 Value Builder::host_call(int64_t callee, std::vector<Value> operands,
                          std::vector<Strides> operand_strides, std::vector<sym::Expr> sizes,
                          std::vector<sym::Expr> binds) {
   return append({Op::HostCall,
-                 {},
+                 Type{},
                  std::move(operands),
                  {.sizes = std::move(sizes),
                   .number = callee,

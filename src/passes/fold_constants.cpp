@@ -64,7 +64,7 @@ std::optional<Tensor> value_of(const Node& node, const Graph& graph, const Known
 
   if (std::ranges::all_of(operands, is_splat)) {
     if (kind(node.op) == OpKind::View) return operands[0];
-    if (is_elementwise(node.op)) return evaluate({node.op, {node.type.dtype}}, operands);
+    if (is_elementwise(node.op)) return evaluate({node.op, graph::Type{node.type.dtype}}, operands);
   }
   const auto is_constant = [](sym::Expr size) { return size.constant().has_value(); };
   if (!is_small(node.type) || !std::ranges::all_of(node.attributes.sizes, is_constant)) {

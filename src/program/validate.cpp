@@ -88,7 +88,7 @@ void validate_interface(const Program& program) {
 
 void validate(const Program& program) {
   const auto part = [&](const char* table, size_t i) {
-    return Validator(program, table + (" " + std::to_string(i)));
+    return Validator(program, std::string(table) + ' ' + std::to_string(i));
   };
   for (size_t i = 0; i < program.sizes.size(); ++i) {
     const Formula& formula = program.sizes[i];
