@@ -1,0 +1,65 @@
+# Everyday commands. Each one first sets up whatever it needs.
+
+BIN := .venv/bin
+# The editable install and the C++ tests share this tree, so nothing compiles twice.
+BUILD := build/dev
+JOBS ?= $(shell nproc)
+
+CXX_FILES := $(shell find include src python tests -name '*.cpp' -o -name '*.h')
+# Folders count too: their times change when a file is added or removed.
+BUILD_INPUTS := CMakeLists.txt pyproject.toml python/CMakeLists.txt \
+                $(shell find cmake include src python/bindings)
+
+.PHONY: setup test test-cpp test-python demo bench wheel lint format clean
+.NOTPARALLEL:
+
+setup: $(BUILD)/installed
+
+test: test-cpp test-python
+
+test-cpp: setup
+	cmake --build $(BUILD) --parallel $(JOBS) --target fusewright_tests
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+
+test-python: setup
+	$(BIN)/pytest -n 2
+
+demo: setup
+	$(BIN)/python examples/demo.py
+
+bench: setup
+	$(BIN)/python -m bench
+
+# auditwheel copies in the shared libraries that a user may not have. It runs patchelf from .venv.
+wheel: .venv/installed
+	rm -rf build/wheel
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/python -m build --wheel --no-isolation \
+	    --outdir build/wheel --config-setting build-dir=build/release
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+lint: setup
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy-19 --quiet -p $(BUILD)
+
+format: .venv/installed
+	@clang-format-19 -i $(CXX_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+clean:
+	rm -rf build dist
+
+.venv/installed: requirements-dev.txt scripts/install-system-packages scripts/create-venv
+	scripts/install-system-packages
+	scripts/create-venv
+	touch $@
+
+$(BUILD)/installed: .venv/installed $(BUILD_INPUTS)
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pip install --no-build-isolation --no-deps --editable . \
+	    --config-settings build.targets=_native \
+	    --config-settings cmake.define.FUSEWRIGHT_TESTS=ON \
+	    --config-settings cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
+	touch $@
