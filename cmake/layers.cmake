@@ -29,3 +29,7 @@ endfunction()
 
 # Designated initializers leave fields at their defaults on purpose.
 set(FW_WARNINGS -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 reports both falsely inside the standard library once it has inlined enough.
+  list(APPEND FW_WARNINGS -Wno-restrict -Wno-maybe-uninitialized)
+endif()

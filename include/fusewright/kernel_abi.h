@@ -16,7 +16,7 @@
  * returns doubles. Append only. */
 /* clang-format off */
 #define FW_MATH_FUNCTIONS(UNARY, BINARY)                                             \
-  UNARY(log) UNARY(tanh) UNARY(erf) UNARY(erfc) UNARY(exp2) UNARY(expm1) UNARY(log2) \
+  UNARY(erf) UNARY(erfc) UNARY(exp2) UNARY(expm1) UNARY(log2)                        \
   UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) \
   UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(asinh) UNARY(acosh) UNARY(atanh)         \
   BINARY(pow) BINARY(atan2) BINARY(fmod)

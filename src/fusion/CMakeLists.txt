@@ -1,1 +1,3 @@
-fw_layer(fusion USES graph)
+fw_layer(fusion
+  SOURCES grouping.cpp index_map.cpp materialize.cpp plan.cpp
+  USES graph)

@@ -1,1 +1,3 @@
-fw_layer(kernel USES sym abi)
+fw_layer(kernel
+  SOURCES builder.cpp index.cpp ir.cpp value.cpp
+  USES sym abi)

@@ -1,1 +1,3 @@
-fw_layer(lower USES fusion kernel)
+fw_layer(lower
+  SOURCES convert.cpp elementwise.cpp emitter.cpp math.cpp scalars.cpp
+  USES fusion kernel)

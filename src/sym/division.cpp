@@ -92,6 +92,10 @@ Expr operator%(Expr a, Expr b) {
     return floor_mod(*dividend, *divisor);
   }
   if (rest == 0 || proves_digit(rest, b)) return rest;
+  if (rest.kind() == Kind::Min || rest.kind() == Kind::Max) {
+    const Expr either = rest.operands()[0] % b;
+    if (either == rest.operands()[1] % b) return either;
+  }
   if (rest.kind() == Kind::Mod && split(rest.operands()[1], b).rest == 0) {
     return rest.operands()[0] % b;
   }

@@ -53,7 +53,8 @@ using Map = std::map<Expr, T, Order>;
 Expr size(const std::string& name);                // 0 or more
 Expr integer(const std::string& name);             // of any sign
 Expr index(const std::string& name, Expr extent);  // from 0 to extent - 1
-bool is_size(Expr symbol);                         // as opposed to an integer of any sign
+Expr extent(Expr index);
+bool is_size(Expr symbol);  // as opposed to an integer of any sign
 
 // Division rounds down, and overflow throws InvalidInput. Simplifications and proofs take every
 // divisor to be nonzero: where one is zero, the value is unspecified.

@@ -64,6 +64,8 @@ Expr index(const std::string& name, Expr extent) {
   return intern({.kind = Kind::Symbol, .name = name, .range = Range::Index, .operands = {extent}});
 }
 
+Expr extent(Expr index) { return index.node().operands.at(0); }
+
 bool is_size(Expr symbol) { return symbol.node().range != Range::Any; }
 
 }  // namespace fw::sym

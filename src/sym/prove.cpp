@@ -37,7 +37,7 @@ Expr at_last_index(Expr e) {
   for (const Expr symbol : symbols(e)) {
     if (symbol.node().range != Range::Index) continue;
     if (const auto slope = coefficient(e, symbol); slope && nonnegative(*slope)) {
-      e = substitute(e, {{symbol, symbol.node().operands[0] - 1}});
+      e = substitute(e, {{symbol, extent(symbol) - 1}});
     }
   }
   return e;

@@ -12,16 +12,19 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
+// Each row of a tile may need a general register for its address.
+constexpr int kMostRows = 8;
+
 // Best first. The caches are the smallest that such CPUs commonly have.
 const std::vector<Target>& all_targets() {
   using enum Architecture;
   // clang-format off
   static const std::vector<Target> targets = {
-      //                                 fma    f16    round   bytes registers line L1  L2
-      {"avx512", {X86_64,  "x86-64-v4", true,  true,  true},  64,   32, 64, 32 * kKiB, 1024 * kKiB},
-      {"avx2",   {X86_64,  "x86-64-v3", true,  true,  true},  32,   16, 64, 32 * kKiB, 256 * kKiB},
-      {"x86-64", {X86_64,  "x86-64",    false, false, false}, 16,   16, 64, 32 * kKiB, 256 * kKiB},
-      {"neon",   {AArch64, "generic",   true,  true,  true},  16,   32, 64, 32 * kKiB, 256 * kKiB},
+      //                                 f16    round   bytes registers line L1  L2
+      {"avx512", {X86_64,  "x86-64-v4", true,  true},  64,   32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx2",   {X86_64,  "x86-64-v3", true,  true},  32,   16, 64, 32 * kKiB, 256 * kKiB},
+      {"x86-64", {X86_64,  "x86-64",    false, false}, 16,   16, 64, 32 * kKiB, 256 * kKiB},
+      {"neon",   {AArch64, "generic",   true,  true},  16,   32, 64, 32 * kKiB, 256 * kKiB},
   };
   // clang-format on
   return targets;
@@ -53,7 +56,7 @@ Tile Target::tile() const {
   // leave room for one row's vectors, a broadcast and, without FMA, a product.
   const int vectors = vector_registers == 32 && vector_bytes == 16 ? 4 : 2;
   const int rows = (vector_registers - vectors - 2) / vectors;
-  return {std::min(rows, 12), vectors};
+  return {std::min(rows, kMostRows), vectors};
 }
 
 std::vector<std::string> names() {

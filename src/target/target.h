@@ -16,7 +16,6 @@ enum class Architecture : std::uint8_t { X86_64, AArch64 };
 struct InstructionSet {
   Architecture architecture = Architecture::X86_64;
   std::string cpu;  // as LLVM names it
-  bool fma = false;
   bool float16_conversion = false;
   bool rounding = false;  // floor, ceil and the like
 };

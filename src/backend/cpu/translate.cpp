@@ -1,0 +1,285 @@
+#include "backend/cpu/translate.h"
+
+#include <fusewright/kernel_abi.h>
+#include <llvm/IR/Dominators.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Transforms/Utils/PromoteMemToReg.h>
+
+#include <cstddef>
+#include <vector>
+
+#include "base/error.h"
+
+namespace fw::backend {
+namespace {
+
+using kernel::Id;
+using kernel::Instruction;
+using kernel::Op;
+using Binary = llvm::Instruction::BinaryOps;
+using Predicate = llvm::CmpInst::Predicate;
+
+// LLVM tells floats, signed and unsigned integers apart by opcode, not by type.
+template <typename T>
+T by_dtype(DType dtype, T for_float, T for_signed, T for_unsigned) {
+  if (is_float(dtype)) return for_float;
+  return is_signed(dtype) ? for_signed : for_unsigned;
+}
+
+class Translator {
+ public:
+  Translator(const kernel::Function& source, llvm::Module& module)
+      : source_(source), ir_(module.getContext()), values_(source.instructions.size()) {
+    auto* signature =
+        llvm::FunctionType::get(ir_.getInt32Ty(), {ir_.getPtrTy(), ir_.getInt64Ty()}, false);
+    function_ = llvm::Function::Create(signature, llvm::Function::ExternalLinkage,
+                                       llvm::StringRef(kEntryName), module);
+    function_->setDoesNotThrow();
+    function_->addFnAttr("no-builtins");
+    function_->addFnAttr("prefer-vector-width", "512");
+  }
+
+  void run() {
+    ir_.SetInsertPoint(new_block());
+    emit_block(source_.body);
+    ir_.CreateRet(ir_.getInt32(0));
+    llvm::DominatorTree dominators(*function_);
+    llvm::PromoteMemToReg(variables_, dominators);
+  }
+
+ private:
+  llvm::BasicBlock* new_block() {
+    return llvm::BasicBlock::Create(ir_.getContext(), "", function_);
+  }
+
+  llvm::Type* element_type(DType dtype) {
+    if (dtype == kernel::kAddress) return ir_.getPtrTy();
+    if (dtype == DType::Bool) return ir_.getInt1Ty();
+    if (dtype == DType::F16) return ir_.getHalfTy();
+    if (dtype == DType::F32) return ir_.getFloatTy();
+    if (dtype == DType::F64) return ir_.getDoubleTy();
+    return ir_.getIntNTy(8 * size_of(dtype));
+  }
+
+  llvm::Type* type_of(kernel::Type type) {
+    llvm::Type* element = element_type(type.dtype);
+    return type.lanes == 1 ? element : llvm::FixedVectorType::get(element, type.lanes);
+  }
+
+  kernel::Type operand_type(const Instruction& instruction, size_t number) const {
+    return source_.instructions[instruction.operands[number]].type;
+  }
+
+  llvm::Value* load_at(llvm::Type* type, llvm::Value* base, size_t bytes) {
+    return ir_.CreateLoad(type, ir_.CreatePtrAdd(base, ir_.getInt64(bytes)));
+  }
+
+  llvm::Value* call_field(size_t offset) {
+    return load_at(ir_.getPtrTy(), function_->getArg(0), offset);
+  }
+
+  void emit_block(const std::vector<Id>& block) {
+    for (const Id id : block) values_[id] = emit(id);
+  }
+
+  llvm::Value* emit(Id id) {
+    const Instruction& instruction = source_.instructions[id];
+    std::vector<llvm::Value*> x;
+    for (const Id operand : instruction.operands) x.push_back(values_[operand]);
+    llvm::Type* type = type_of(instruction.type);
+    const int64_t immediate = instruction.immediate;
+    const DType dtype = x.empty() ? instruction.type.dtype : operand_type(instruction, 0).dtype;
+
+    const auto intrinsic = [&](llvm::Intrinsic::ID name) {
+      return ir_.CreateIntrinsic(name, {type}, x);
+    };
+    const auto binary = [&](Binary for_float, Binary for_signed, Binary for_unsigned) {
+      return ir_.CreateBinOp(by_dtype(dtype, for_float, for_signed, for_unsigned), x[0], x[1]);
+    };
+    const auto compare = [&](Predicate for_float, Predicate for_signed, Predicate for_unsigned) {
+      return ir_.CreateCmp(by_dtype(dtype, for_float, for_signed, for_unsigned), x[0], x[1]);
+    };
+
+    using enum llvm::Instruction::BinaryOps;
+    using enum llvm::CmpInst::Predicate;
+    switch (instruction.op) {
+      case Op::Constant: return emit_constant(type, immediate);
+      case Op::Buffer:
+        return load_at(type, call_field(offsetof(fw_kernel_call, buffers)), 8 * immediate);
+      case Op::Size:
+        return load_at(type, call_field(offsetof(fw_kernel_call, sizes)), 8 * immediate);
+      case Op::Scratch: return call_field(offsetof(fw_kernel_call, scratch));
+      case Op::Task: return function_->getArg(1);
+
+      case Op::Ramp: return ir_.CreateStepVector(type);
+      case Op::Splat: return ir_.CreateVectorSplat(instruction.type.lanes, x[0]);
+      case Op::Shuffle: return emit_shuffle(x[0], x[1], instruction.picks);
+
+      case Op::Neg: return ir_.CreateFNeg(x[0]);
+      case Op::Abs: return intrinsic(llvm::Intrinsic::fabs);
+      case Op::Sqrt: return intrinsic(llvm::Intrinsic::sqrt);
+      case Op::Floor: return intrinsic(llvm::Intrinsic::floor);
+      case Op::Ceil: return intrinsic(llvm::Intrinsic::ceil);
+      case Op::Trunc: return intrinsic(llvm::Intrinsic::trunc);
+      case Op::Round: return intrinsic(llvm::Intrinsic::roundeven);
+      case Op::MulAdd: return intrinsic(llvm::Intrinsic::fmuladd);
+      case Op::Add: return binary(FAdd, Add, Add);
+      case Op::Sub: return binary(FSub, Sub, Sub);
+      case Op::Mul: return binary(FMul, Mul, Mul);
+      case Op::Div: return binary(FDiv, SDiv, UDiv);
+      case Op::Rem: return binary(FRem, SRem, URem);
+      case Op::And: return ir_.CreateAnd(x[0], x[1]);
+      case Op::Or: return ir_.CreateOr(x[0], x[1]);
+      case Op::Xor: return ir_.CreateXor(x[0], x[1]);
+      case Op::Shl: return ir_.CreateShl(x[0], x[1]);
+      case Op::Shr: return ir_.CreateBinOp(is_signed(dtype) ? AShr : LShr, x[0], x[1]);
+      case Op::Equal: return compare(FCMP_OEQ, ICMP_EQ, ICMP_EQ);
+      case Op::NotEqual: return compare(FCMP_UNE, ICMP_NE, ICMP_NE);
+      case Op::Less: return compare(FCMP_OLT, ICMP_SLT, ICMP_ULT);
+      case Op::LessEqual: return compare(FCMP_OLE, ICMP_SLE, ICMP_ULE);
+      case Op::Select: return ir_.CreateSelect(x[0], x[1], x[2]);
+      case Op::Convert: return emit_convert(x[0], dtype, instruction.type);
+      case Op::Bitcast: return ir_.CreateBitCast(x[0], type);
+      case Op::Any: return ir_.CreateOrReduce(x[0]);
+      case Op::Library: return emit_library_call(immediate, x, instruction.type);
+      case Op::Advance:
+        return ir_.CreateGEP(llvm::ArrayType::get(ir_.getInt8Ty(), immediate), x[0], x[1]);
+
+      case Op::Load: return emit_load(type, x[0], x.size() > 1 ? x[1] : nullptr);
+      case Op::Store: return emit_store(x[0], x[1], x.size() > 2 ? x[2] : nullptr);
+      case Op::Prefetch: return emit_prefetch(x[0]);
+      case Op::Variable: return emit_variable(type);
+      case Op::Get: return ir_.CreateLoad(type, x[0]);
+      case Op::Set: return ir_.CreateStore(x[1], x[0]);
+      case Op::Loop: return emit_loop(id, x[0]);
+      case Op::If: return emit_if(x[0], instruction.body);
+      case Op::Fail: return emit_fail(immediate, x[0]);
+    }
+    throw InternalError("a kernel instruction of no known kind");
+  }
+
+  llvm::Value* emit_constant(llvm::Type* type, int64_t bits) {
+    const unsigned width = type->getScalarSizeInBits();
+    return ir_.CreateBitCast(ir_.getInt(llvm::APInt(64, bits).trunc(width)), type);
+  }
+
+  llvm::Value* emit_shuffle(llvm::Value* a, llvm::Value* b, const std::vector<int>& picks) {
+    if (picks.size() == 1) return ir_.CreateExtractElement(a, picks.front());
+    return ir_.CreateShuffleVector(a, b, picks);
+  }
+
+  llvm::Value* emit_convert(llvm::Value* x, DType from, kernel::Type to) {
+    llvm::Type* type = type_of(to);
+    const auto cast = llvm::CastInst::getCastOpcode(x, is_signed(from), type, is_signed(to.dtype));
+    llvm::Value* result = ir_.CreateCast(cast, x, type);
+    // Out of range, LLVM's result is poison, which would spread to the branches that test it.
+    return is_float(from) && !is_float(to.dtype) ? ir_.CreateFreeze(result) : result;
+  }
+
+  llvm::Value* emit_library_call(int64_t entry, const std::vector<llvm::Value*>& operands,
+                                 kernel::Type type) {
+    const std::vector<llvm::Type*> parameters(operands.size(), ir_.getDoubleTy());
+    auto* signature = llvm::FunctionType::get(ir_.getDoubleTy(), parameters, false);
+    llvm::Value* callee =
+        load_at(ir_.getPtrTy(), call_field(offsetof(fw_kernel_call, math)), 8 * entry);
+    if (type.lanes == 1) return ir_.CreateCall(signature, callee, operands);
+
+    llvm::Value* result = llvm::PoisonValue::get(type_of(type));
+    for (int lane = 0; lane < type.lanes; ++lane) {
+      std::vector<llvm::Value*> arguments = operands;
+      for (llvm::Value*& argument : arguments) argument = ir_.CreateExtractElement(argument, lane);
+      result = ir_.CreateInsertElement(result, ir_.CreateCall(signature, callee, arguments), lane);
+    }
+    return result;
+  }
+
+  // A vector is aligned only as its elements are.
+  llvm::Value* emit_load(llvm::Type* type, llvm::Value* address, llvm::Value* mask) {
+    llvm::Value* zero = llvm::Constant::getNullValue(type);
+    const llvm::Align alignment(type->getScalarSizeInBits() / 8);
+    if (address->getType()->isVectorTy()) {
+      return ir_.CreateMaskedGather(type, address, alignment, mask, zero);
+    }
+    if (mask != nullptr) return ir_.CreateMaskedLoad(type, address, alignment, mask, zero);
+    return ir_.CreateAlignedLoad(type, address, alignment);
+  }
+
+  llvm::Value* emit_store(llvm::Value* value, llvm::Value* address, llvm::Value* mask) {
+    const llvm::Align alignment(value->getType()->getScalarSizeInBits() / 8);
+    if (address->getType()->isVectorTy()) {
+      return ir_.CreateMaskedScatter(value, address, alignment, mask);
+    }
+    if (mask != nullptr) return ir_.CreateMaskedStore(value, address, alignment, mask);
+    return ir_.CreateAlignedStore(value, address, alignment);
+  }
+
+  llvm::Value* emit_prefetch(llvm::Value* address) {
+    llvm::Value* read = ir_.getInt32(0);
+    llvm::Value* into_l2 = ir_.getInt32(2);
+    llvm::Value* data = ir_.getInt32(1);
+    return ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+                               {address, read, into_l2, data});
+  }
+
+  llvm::Value* emit_variable(llvm::Type* type) {
+    llvm::BasicBlock& entry = function_->getEntryBlock();
+    llvm::IRBuilder<> at_entry(&entry, entry.begin());
+    return variables_.emplace_back(at_entry.CreateAlloca(type));
+  }
+
+  llvm::Value* emit_loop(Id id, llvm::Value* count) {
+    llvm::BasicBlock* before = ir_.GetInsertBlock();
+    llvm::BasicBlock* body = new_block();
+    llvm::BasicBlock* after = new_block();
+    llvm::Value* runs = ir_.CreateICmpSGT(count, ir_.getInt64(0));
+    if (runs == ir_.getTrue()) {
+      ir_.CreateBr(body);
+    } else {
+      ir_.CreateCondBr(runs, body, after);
+    }
+
+    ir_.SetInsertPoint(body);
+    llvm::PHINode* counter = ir_.CreatePHI(ir_.getInt64Ty(), 2);
+    values_[id] = counter;
+    emit_block(source_.instructions[id].body);
+    llvm::Value* next = ir_.CreateAdd(counter, ir_.getInt64(1), "", true, true);
+    counter->addIncoming(ir_.getInt64(0), before);
+    counter->addIncoming(next, ir_.GetInsertBlock());
+    ir_.CreateCondBr(ir_.CreateICmpNE(next, count), body, after);
+    ir_.SetInsertPoint(after);
+    return counter;
+  }
+
+  llvm::Value* emit_if(llvm::Value* condition, const std::vector<Id>& block) {
+    llvm::BasicBlock* body = new_block();
+    llvm::BasicBlock* after = new_block();
+    llvm::Value* branch = ir_.CreateCondBr(condition, body, after);
+    ir_.SetInsertPoint(body);
+    emit_block(block);
+    ir_.CreateBr(after);
+    ir_.SetInsertPoint(after);
+    return branch;
+  }
+
+  llvm::Value* emit_fail(int64_t check, llvm::Value* offender) {
+    ir_.CreateStore(offender, call_field(offsetof(fw_kernel_call, fault)));
+    llvm::Value* exit = ir_.CreateRet(ir_.getInt32(1 + check));
+    ir_.SetInsertPoint(new_block());  // unreachable
+    return exit;
+  }
+
+  const kernel::Function& source_;
+  llvm::IRBuilder<> ir_;
+  llvm::Function* function_;
+  std::vector<llvm::Value*> values_;
+  std::vector<llvm::AllocaInst*> variables_;
+};
+
+}  // namespace
+
+void translate(const kernel::Function& function, llvm::Module& module) {
+  Translator(function, module).run();
+}
+
+}  // namespace fw::backend

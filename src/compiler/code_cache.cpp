@@ -1,0 +1,77 @@
+#include "compiler/code_cache.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "backend/cpu/codegen.h"
+
+namespace fw::compiler {
+namespace {
+
+using SharedCode = std::shared_ptr<const program::Code>;
+
+// A kernel's IR is far larger than its code. Past this many, the cache starts again.
+constexpr size_t kMostEntries = 1024;
+constexpr size_t kMostThreads = 8;
+
+class Cache {
+ public:
+  using Key = std::pair<std::string, kernel::Function>;  // the CPU first
+
+  SharedCode find(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto entry = entries_.find(key);
+    return entry == entries_.end() ? nullptr : entry->second;
+  }
+
+  void insert(Key key, SharedCode code) {
+    const std::scoped_lock lock(mutex_);
+    if (entries_.size() >= kMostEntries) entries_.clear();
+    entries_.emplace(std::move(key), std::move(code));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, SharedCode> entries_;
+};
+
+}  // namespace
+
+GeneratedCode code_for(std::span<const kernel::Function* const> functions,
+                       const target::InstructionSet& instructions) {
+  static auto* const cache = new Cache;  // never destroyed: a thread may outlive main
+  GeneratedCode result{std::vector<SharedCode>(functions.size())};
+  std::atomic<size_t> next = 0;
+  std::atomic<int64_t> hits = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < functions.size(); i = next++) {
+      Cache::Key key(instructions.cpu, *functions[i]);
+      SharedCode& code = result.code[i] = cache->find(key);
+      if (code) {
+        ++hits;
+        continue;
+      }
+      code = std::make_shared<program::Code>(backend::generate_code(key.second, instructions));
+      cache->insert(std::move(key), code);
+    }
+  };
+
+  const size_t threads =
+      std::min({functions.size(), kMostThreads, size_t{std::thread::hardware_concurrency()}});
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < threads; ++i) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (auto& helper : helpers) helper.get();
+  result.cache_hits = hits;
+  return result;
+}
+
+}  // namespace fw::compiler

@@ -1,0 +1,22 @@
+// What it costs to compute one element, in rough vector instructions.
+#pragma once
+
+#include "graph/op.h"
+
+namespace fw::fusion {
+
+inline constexpr int kLoadCost = 1;
+// Up to here, computing a value again is no slower than storing and loading it.
+inline constexpr int kCheap = 8;
+// Sums of costs stop here: they count a shared operand once for each path to it.
+inline constexpr int kHighestCost = 1000;
+
+inline int cost_of(graph::Op op) {
+  using enum graph::Op;
+  if (op == Div || op == Rem || op == Sqrt) return 4;
+  if (op == Gather) return kCheap + 1;  // its checks should stay out of other kernels' inner loops
+  if (kind(op) == graph::OpKind::Math) return 16;
+  return kind(op) == graph::OpKind::Elementwise ? 1 : 0;
+}
+
+}  // namespace fw::fusion

@@ -1,0 +1,47 @@
+// A plan in the making, shared by fusion's two stages. Private to this folder.
+//
+// Grouping gives each anchor a group, and lets elementwise nodes join the latest group that they
+// depend on. A node that joins none *floats*: each group that needs it computes it again.
+// Materializing then weighs that recomputation, and decides what else goes through memory.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "fusion/plan.h"
+
+namespace fw::fusion {
+
+// The group that has a value in registers.
+struct Home {
+  size_t step = 0;
+  Element element;
+};
+
+// A value that is in memory for step `ready` and all later ones.
+struct Stored {
+  size_t ready = 0;
+  Window window;
+};
+
+struct Draft {
+  explicit Draft(const graph::Graph& source);
+
+  Group& group(size_t step) { return std::get<Group>(plan.steps[step]); }
+  Window add_buffer(Buffer::Kind kind, graph::Value value, graph::Strides strides);
+  // Has the value's home store it.
+  void store_at_home(graph::Value value, const Window& destination);
+
+  const graph::Graph* graph;
+  Plan plan;
+  std::vector<std::optional<Home>> homes;
+  std::vector<std::optional<Stored>> stored;
+};
+
+// A group with one axis for each of the shape's, and nothing in it yet.
+Group group_over(Group::Kind kind, const graph::Shape& shape);
+
+void form_groups(Draft& draft);
+void materialize(Draft& draft);
+
+}  // namespace fw::fusion

@@ -1,0 +1,370 @@
+// Fusion's first stage: one walk over the graph that forms the groups. See draft.h.
+//
+// A node joins a group if it needs exactly one element of that group's values at each point, and
+// everything else that it reads is ready before the group runs. Since that group is always the
+// latest one that the node depends on, joining can never make a cycle.
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+#include "fusion/draft.h"
+
+namespace fw::fusion {
+namespace {
+
+using graph::Node;
+using graph::Op;
+using graph::OpKind;
+using graph::Value;
+using sym::Expr;
+
+// Bounds the size of a kernel, and the depth of every recursion over one.
+constexpr int kLongestChain = 200;
+
+class Grouper {
+ public:
+  explicit Grouper(Draft& draft)
+      : draft_(draft),
+        graph_(*draft.graph),
+        ready_(graph_.nodes.size()),
+        chain_(graph_.nodes.size()) {}
+
+  void run() {
+    std::multimap<Value, size_t> output_numbers;
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      output_numbers.emplace(graph_.outputs[i].value, i);
+    }
+    draft_.plan.outputs.resize(graph_.outputs.size());
+
+    for (Value value = 0; value < graph_.nodes.size(); ++value) {
+      visit(value);
+      for (auto [it, end] = output_numbers.equal_range(value); it != end; ++it) {
+        draft_.plan.outputs[it->second] = output_buffer(graph_.outputs[it->second]);
+      }
+    }
+    for (const Value input : graph_.inputs) {
+      draft_.plan.inputs.push_back(draft_.stored[input].value().window.buffer);
+    }
+    add_writes();
+  }
+
+ private:
+  void visit(Value value) {
+    const Node& node = graph_[value];
+    for (const Value operand : node.operands) {
+      ready_[value] = std::max(ready_[value], ready_[operand]);
+    }
+    if (reads_late_size(node)) ready_[value] = std::max(ready_[value], after_binding_);
+
+    switch (kind(node.op)) {
+      case OpKind::Source: add_source(value); break;
+      case OpKind::Elementwise:
+      case OpKind::Math: join(value, elementwise_place(value)); break;
+      case OpKind::View: join(value, view_place(value)); break;
+      case OpKind::Gather: break;
+      case OpKind::Concat: add_concat(value); break;
+      case OpKind::Reduction: add_reduction(value); break;
+      case OpKind::Matmul: start_group(value, Group::Kind::Matmul).anchor = value; break;
+      case OpKind::Attention: start_group(value, Group::Kind::Attention).anchor = value; break;
+      case OpKind::Host: node.op == Op::HostCall ? add_call(value) : add_result(value); break;
+    }
+    if (!draft_.stored[value] && node.op != Op::HostCall) limit_chain(value);
+  }
+
+  // Whether the node uses a size that a host call binds.
+  [[nodiscard]] bool reads_late_size(const Node& node) const {
+    const auto is_late = [&](Expr size) {
+      return std::ranges::any_of(late_sizes_, [&](Expr s) { return sym::depends_on(size, s); });
+    };
+    return std::ranges::any_of(node.type.shape, is_late) ||
+           std::ranges::any_of(node.attributes.sizes, is_late);
+  }
+
+  // The home of `operand`, if `user` may be computed there. Work never moves ahead of a host call,
+  // which may be checking that it is safe.
+  [[nodiscard]] const Home* open_home(Value operand, Value user) const {
+    const auto& home = draft_.homes[operand];
+    const bool open = home && home->step >= after_call_ && home->step + 1 == ready_[user];
+    return open && chain_[operand] < kLongestChain ? &*home : nullptr;
+  }
+
+  [[nodiscard]] std::optional<Element> elementwise_place(Value value) const {
+    std::optional<Element> place;
+    for (const Value operand : graph_[value].operands) {
+      if (ready_[operand] < ready_[value]) continue;
+      const Home* home = open_home(operand, value);
+      if (home == nullptr) return std::nullopt;
+      const Element& element = home->element;
+      if (place && (place->index != element.index || place->per_row != element.per_row)) {
+        return std::nullopt;
+      }
+      place = element;
+    }
+    return place;
+  }
+
+  [[nodiscard]] std::optional<Element> view_place(Value value) const {
+    const Node& node = graph_[value];
+    const Home* home = open_home(node.operands.front(), value);
+    if (home == nullptr || node.op == Op::Slice) return std::nullopt;
+    const graph::Shape& from = graph_[node.operands.front()].type.shape;
+    Element place = home->element;
+    if (node.op == Op::Reshape) {
+      place.index = reshape_index(place.index, from, node.type.shape);
+    } else if (node.op == Op::Permute) {
+      for (size_t axis = 0; axis < from.size(); ++axis) {
+        place.index[axis] = home->element.index[node.attributes.axes[axis]];
+      }
+    } else if (!spread_over_row(place, from, node.type.shape, draft_.group(home->step))) {
+      return std::nullopt;
+    }
+    return place;
+  }
+
+  // A broadcast stays in a group if it takes one value per row back to the whole row.
+  static bool spread_over_row(Element& place, const graph::Shape& from, const graph::Shape& to,
+                              const Group& group) {
+    if (!place.per_row) return false;
+    std::vector<Axis> row = group.axes;
+    std::erase_if(row, [](const Axis& axis) { return !axis.reduced || axis.extent == 1; });
+    size_t used = 0;
+    for (size_t axis = 0; axis < to.size(); ++axis) {
+      if (from[axis] == to[axis]) continue;
+      if (used == row.size() || row[used].extent != to[axis]) return false;
+      place.index[axis] = row[used++].index;
+    }
+    place.per_row = false;
+    return used == row.size();
+  }
+
+  void join(Value value, std::optional<Element> place) {
+    if (!place) return;
+    place->value = value;
+    draft_.homes[value] = {ready_[value] - 1, std::move(*place)};
+  }
+
+  size_t add_step(Step step) {
+    draft_.plan.steps.push_back(std::move(step));
+    return draft_.plan.steps.size() - 1;
+  }
+
+  Group& start_group(Value value, Group::Kind kind) {
+    const size_t step = add_step(group_over(kind, graph_[value].type.shape));
+    draft_.homes[value] = {step, {value, draft_.group(step).index()}};
+    ready_[value] = step + 1;
+    return draft_.group(step);
+  }
+
+  void add_reduction(Value value) {
+    const Node& node = graph_[value];
+    const Value operand = node.operands.front();
+    const auto is_reduced = [&](size_t axis) {
+      return std::ranges::count(node.attributes.axes, static_cast<int64_t>(axis)) > 0;
+    };
+
+    const Home* home = open_home(operand, value);
+    Home place;
+    if (home != nullptr && reduces_same_rows(*home, is_reduced)) {
+      place = *home;
+    } else {
+      Group group = group_over(Group::Kind::Rows, graph_[operand].type.shape);
+      for (const int64_t axis : node.attributes.axes) group.axes[axis].reduced = true;
+      place.element.index = group.index();
+      place.step = add_step(std::move(group));
+    }
+
+    const Index operand_index = std::exchange(place.element.index, {});
+    for (size_t axis = 0; axis < operand_index.size(); ++axis) {
+      if (!is_reduced(axis)) place.element.index.push_back(operand_index[axis]);
+    }
+    draft_.group(place.step).reductions.push_back({value, operand_index});
+    draft_.homes[value] = {place.step, {value, place.element.index, true}};
+    ready_[value] = place.step + 1;
+  }
+
+  bool reduces_same_rows(const Home& operand, const auto& is_reduced) const {
+    const Group& group = draft_.group(operand.step);
+    if (group.kind != Group::Kind::Rows || operand.element.per_row) return false;
+    const graph::Shape& shape = graph_[operand.element.value].type.shape;
+    for (const bool reduced : {false, true}) {
+      Expr ours = 1;
+      Expr theirs = 1;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (is_reduced(axis) != reduced) continue;
+        ours = ours * shape[axis];
+        const auto crosses = [&](const Axis& other) {
+          return other.reduced != reduced && other.extent != 1 &&
+                 sym::depends_on(operand.element.index[axis], other.index);
+        };
+        if (std::ranges::any_of(group.axes, crosses)) return false;
+      }
+      for (const Axis& axis : group.axes) {
+        if (axis.reduced == reduced) theirs = theirs * axis.extent;
+      }
+      if (ours != theirs) return false;
+    }
+    return true;
+  }
+
+  // Has some group store the value. Returns the first step that can read it there.
+  size_t place(Value value, const Window& destination) {
+    const auto& home = draft_.homes[value];
+    const bool sizes_known = home && home->step >= after_binding_;
+    if (!home && !draft_.stored[value]) {
+      start_group(value, Group::Kind::Map);
+    } else if (!sizes_known) {
+      return add_copy(value, destination);
+    }
+    draft_.store_at_home(value, destination);
+    return draft_.homes[value].value().step + 1;
+  }
+
+  size_t add_copy(Value value, const Window& destination) {
+    Group copy = group_over(Group::Kind::Map, graph_[value].type.shape);
+    copy.stores.push_back({{value, copy.index()}, destination});
+    return add_step(std::move(copy)) + 1;
+  }
+
+  Window temporary(Value value) {
+    return draft_.add_buffer(Buffer::Kind::Temporary, value,
+                             graph::contiguous_strides(graph_[value].type.shape));
+  }
+
+  void put_in_memory(Value value, const Window& window, size_t ready) {
+    draft_.stored[value] = {ready, window};
+    ready_[value] = ready;
+  }
+
+  // Ends a chain that has grown too long by storing it, so that its users start afresh.
+  void limit_chain(Value value) {
+    const auto& home = draft_.homes[value];
+    for (const Value operand : graph_[value].operands) {
+      const auto& other = draft_.homes[operand];
+      const bool loaded = draft_.stored[operand] || other;
+      if (!loaded || (home && other && home->step == other->step)) {
+        chain_[value] = std::max(chain_[value], chain_[operand] + 1);
+      }
+    }
+    if (chain_[value] < kLongestChain) return;
+    const Window window = temporary(value);
+    put_in_memory(value, window, place(value, window));
+  }
+
+  void add_source(Value value) {
+    const Node& node = graph_[value];
+    if (node.op == Op::Input) {
+      put_in_memory(value, draft_.add_buffer(Buffer::Kind::Input, value, node.attributes.strides),
+                    0);
+    } else if (node.op == Op::Constant && node.type.elements() != 1) {
+      const graph::Strides strides = graph::contiguous_strides(node.type.shape);
+      put_in_memory(value, draft_.add_buffer(Buffer::Kind::Constant, value, strides), 0);
+    }
+  }
+
+  // Each piece is stored straight into its part of the result, by the group that computes it.
+  void add_concat(Value value) {
+    const Node& node = graph_[value];
+    const auto output = std::ranges::find(graph_.outputs, value, &graph::Output::value);
+    const Window whole = output == graph_.outputs.end()
+                             ? temporary(value)
+                             : draft_.add_buffer(Buffer::Kind::Shared, value, output->strides);
+    const auto axis = static_cast<size_t>(node.attributes.axes.front());
+    Window part = whole;
+    size_t ready = 0;
+    for (const Value piece : node.operands) {
+      ready = std::max(ready, place(piece, part));
+      part.offset = part.offset + graph_[piece].type.shape[axis] * whole.strides[axis];
+    }
+    put_in_memory(value, whole, ready);
+  }
+
+  // The buffer that the value fills, if the host can take it as it is.
+  [[nodiscard]] std::optional<BufferId> host_buffer(Value value,
+                                                    const graph::Strides& strides) const {
+    const auto& stored = draft_.stored[value];
+    if (!stored) return std::nullopt;
+    const Buffer& buffer = draft_.plan.buffers[stored->window.buffer];
+    const bool visible =
+        buffer.kind != Buffer::Kind::Temporary && buffer.kind != Buffer::Kind::Constant;
+    const bool fits = buffer.strides == strides || graph_[value].type.dtype == DType::Opaque;
+    if (!visible || !fits || buffer.value != value) return std::nullopt;
+    return stored->window.buffer;
+  }
+
+  BufferId fresh_host_buffer(Value value, const graph::Strides& strides) {
+    if (graph_[value].type.dtype == DType::Opaque) {
+      throw Unsupported("an opaque tensor cannot be copied" + at_line(graph_[value].location));
+    }
+    const Window window = draft_.add_buffer(Buffer::Kind::Shared, value, strides);
+    place(value, window);
+    return window.buffer;
+  }
+
+  BufferId output_buffer(const graph::Output& output) {
+    const auto existing = host_buffer(output.value, output.strides);
+    const bool fresh = existing && draft_.plan.buffers[*existing].kind != Buffer::Kind::Input &&
+                       returned_.insert(*existing).second;
+    if (fresh) return *existing;
+    const BufferId buffer = fresh_host_buffer(output.value, output.strides);
+    returned_.insert(buffer);
+    return buffer;
+  }
+
+  void add_call(Value value) {
+    const Node& node = graph_[value];
+    Call call{.node = value};
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const graph::Strides& strides = node.attributes.operand_strides[i];
+      const auto existing = host_buffer(node.operands[i], strides);
+      call.operands.push_back(existing ? *existing : fresh_host_buffer(node.operands[i], strides));
+    }
+    after_call_ = ready_[value] = add_step(std::move(call)) + 1;
+    for (const Expr symbol : node.attributes.binds) {
+      late_sizes_.push_back(symbol);
+      after_binding_ = after_call_;
+    }
+  }
+
+  void add_result(Value value) {
+    const Node& node = graph_[value];
+    const size_t ready = ready_[node.operands.front()];
+    const auto number = static_cast<size_t>(node.attributes.number);
+    auto& results = std::get<Call>(draft_.plan.steps[ready - 1]).results;
+    // A result that nothing reads stays with the call's own opaque value.
+    while (results.size() <= number) {
+      results.push_back(draft_.add_buffer(Buffer::Kind::Result, node.operands.front(), {}).buffer);
+    }
+    draft_.plan.buffers[results[number]] = {Buffer::Kind::Result, value, node.attributes.strides};
+    put_in_memory(value, {results[number], node.attributes.strides}, ready);
+  }
+
+  // Every new value is in a buffer of its own before any input changes.
+  void add_writes() {
+    std::vector<Window> sources;
+    for (const graph::Write& write : graph_.writes) {
+      place(write.value, sources.emplace_back(temporary(write.value)));
+    }
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const graph::Write& write = graph_.writes[i];
+      const size_t ready = add_copy(write.value, draft_.stored[write.input].value().window);
+      draft_.group(ready - 1).loads.emplace(write.value, sources[i]);
+    }
+  }
+
+  Draft& draft_;
+  const graph::Graph& graph_;
+  std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
+  std::vector<int> chain_;     // nodes on its longest path from memory
+  size_t after_call_ = 0;      // the step after the last host call so far
+  size_t after_binding_ = 0;   // and after the last one that binds a size
+  std::vector<Expr> late_sizes_;
+  std::set<BufferId> returned_;
+};
+
+}  // namespace
+
+void form_groups(Draft& draft) { Grouper(draft).run(); }
+
+}  // namespace fw::fusion

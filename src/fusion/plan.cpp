@@ -1,0 +1,60 @@
+#include "fusion/plan.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "fusion/draft.h"
+
+namespace fw::fusion {
+
+Axis make_axis(std::string_view name, sym::Expr extent) {
+  return {extent == 1 ? 0 : sym::index(fmt::format(".{}", name), extent), extent};
+}
+
+Index Group::index() const {
+  Index result;
+  for (const Axis& axis : axes) result.push_back(axis.index);
+  return result;
+}
+
+std::string_view to_string(Group::Kind kind) {
+  switch (kind) {
+    case Group::Kind::Map: return "map";
+    case Group::Kind::Rows: return "rows";
+    case Group::Kind::Matmul: return "matmul";
+    case Group::Kind::Attention: return "attention";
+  }
+  throw InternalError("a group of no known kind");
+}
+
+Group group_over(Group::Kind kind, const graph::Shape& shape) {
+  Group group{.kind = kind};
+  for (const sym::Expr extent : shape) {
+    group.axes.push_back(make_axis(fmt::format("axis{}", group.axes.size()), extent));
+  }
+  return group;
+}
+
+Draft::Draft(const graph::Graph& source)
+    : graph(&source), homes(source.nodes.size()), stored(source.nodes.size()) {}
+
+Window Draft::add_buffer(Buffer::Kind kind, graph::Value value, graph::Strides strides) {
+  plan.buffers.push_back({kind, value, strides});
+  return {plan.buffers.size() - 1, std::move(strides)};
+}
+
+void Draft::store_at_home(graph::Value value, const Window& destination) {
+  const Home& home = homes[value].value();
+  group(home.step).stores.push_back({home.element, destination});
+  if (!stored[value]) stored[value] = {home.step + 1, destination};
+}
+
+Plan fuse(const graph::Graph& graph) {
+  Draft draft(graph);
+  form_groups(draft);
+  materialize(draft);
+  return std::move(draft.plan);
+}
+
+}  // namespace fw::fusion

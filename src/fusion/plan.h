@@ -1,0 +1,106 @@
+// What fusion decides: which values reach memory, in what layout, and which kernel puts them there.
+//
+// A group is an anchor with a prologue and an epilogue. It names only what it loads and what it
+// stores; every node in between is computed on the way, and every view is an index map.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "fusion/index_map.h"
+#include "graph/graph.h"
+
+namespace fw::fusion {
+
+using BufferId = size_t;
+
+struct Buffer {
+  enum class Kind : std::uint8_t {
+    Input,
+    Constant,
+    Temporary,  // seen only by kernels
+    Shared,     // filled by kernels for the host: an output, or an operand of a host call
+    Result,     // filled by a host call
+  };
+
+  Kind kind = Kind::Temporary;
+  graph::Value value = 0;  // whose type it has
+  graph::Strides strides;
+};
+
+// Where the elements of a value lie: a whole buffer, or one piece of a concatenation.
+struct Window {
+  BufferId buffer = 0;
+  graph::Strides strides;
+  sym::Expr offset;
+};
+
+// One loop of a group. Its index is a symbol, or 0 if the extent is 1.
+struct Axis {
+  sym::Expr index;
+  sym::Expr extent;
+  bool reduced = false;
+};
+
+Axis make_axis(std::string_view name, sym::Expr extent);
+
+// A value, and which of its elements belongs to each point of a group's axes.
+struct Element {
+  graph::Value value = 0;
+  Index index;
+  bool per_row = false;  // one element for all points that differ only along reduced axes
+};
+
+struct Store {
+  Element element;
+  Window destination;
+};
+
+struct Reduction {
+  graph::Value value = 0;
+  Index operand_index;
+};
+
+struct Group {
+  enum class Kind : std::uint8_t {
+    Map,        // no anchor
+    Rows,       // reductions over the same axes, with elementwise work between them
+    Matmul,     // the axes are those of the anchor's result
+    Attention,  // likewise
+  };
+
+  Kind kind = Kind::Map;
+  std::vector<Axis> axes;
+  std::optional<graph::Value> anchor;
+  std::vector<Reduction> reductions;  // each after those that it depends on
+  std::map<graph::Value, Window> loads;
+  std::vector<graph::Value> computed;  // in graph order
+  std::vector<Store> stores;
+
+  [[nodiscard]] Index index() const;
+};
+
+std::string_view to_string(Group::Kind kind);
+
+struct Call {
+  graph::Value node = 0;
+  std::vector<BufferId> operands;
+  std::vector<BufferId> results;  // by number
+};
+
+using Step = std::variant<Group, Call>;
+
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;  // in an order in which they can run
+  std::vector<BufferId> inputs;
+  std::vector<BufferId> outputs;
+};
+
+Plan fuse(const graph::Graph& graph);
+
+}  // namespace fw::fusion

@@ -1,0 +1,54 @@
+// Every instruction of the kernel IR. A pure one cannot trap and touches no memory, so the builder
+// may share it and move it out of loops.
+//
+// clang-format off
+//           enum       text          pure
+FW_KERNEL_OP(Constant,  "constant",   true)   // `immediate` holds the bits of each lane
+FW_KERNEL_OP(Buffer,    "buffer",     true)   // address of buffer number `immediate`
+FW_KERNEL_OP(Size,      "size",       true)   // size number `immediate`
+FW_KERNEL_OP(Scratch,   "scratch",    true)
+FW_KERNEL_OP(Task,      "task",       true)
+
+FW_KERNEL_OP(Ramp,      "ramp",       true)   // 0, 1, 2, ...
+FW_KERNEL_OP(Splat,     "splat",      true)
+FW_KERNEL_OP(Shuffle,   "shuffle",    true)   // lanes `picks` of two vectors laid end to end
+
+FW_KERNEL_OP(Neg,       "neg",        true)   // these eight are for floats
+FW_KERNEL_OP(Abs,       "abs",        true)
+FW_KERNEL_OP(Sqrt,      "sqrt",       true)
+FW_KERNEL_OP(Floor,     "floor",      true)
+FW_KERNEL_OP(Ceil,      "ceil",       true)
+FW_KERNEL_OP(Trunc,     "trunc",      true)
+FW_KERNEL_OP(Round,     "round",      true)
+FW_KERNEL_OP(MulAdd,    "mul_add",    true)   // rounds once where the CPU can
+FW_KERNEL_OP(Add,       "add",        true)
+FW_KERNEL_OP(Sub,       "sub",        true)
+FW_KERNEL_OP(Mul,       "mul",        true)
+FW_KERNEL_OP(Div,       "div",        true)   // integers: as in C, and the caller rules out a trap
+FW_KERNEL_OP(Rem,       "rem",        true)   // likewise, and integers only
+FW_KERNEL_OP(And,       "and",        true)
+FW_KERNEL_OP(Or,        "or",         true)
+FW_KERNEL_OP(Xor,       "xor",        true)
+FW_KERNEL_OP(Shl,       "shl",        true)   // by less than the width
+FW_KERNEL_OP(Shr,       "shr",        true)
+FW_KERNEL_OP(Equal,     "equal",      true)
+FW_KERNEL_OP(NotEqual,  "not_equal",  true)   // the one comparison that NaN satisfies
+FW_KERNEL_OP(Less,      "less",       true)
+FW_KERNEL_OP(LessEqual, "less_equal", true)
+FW_KERNEL_OP(Select,    "select",     true)
+FW_KERNEL_OP(Convert,   "convert",    true)   // a float out of an integer's range gives any value
+FW_KERNEL_OP(Bitcast,   "bitcast",    true)
+FW_KERNEL_OP(Any,       "any",        true)   // of a vector of bools
+FW_KERNEL_OP(Library,   "library",    true)   // entry `immediate` of the math table, lane by lane
+FW_KERNEL_OP(Advance,   "advance",    true)   // address + operand * `immediate` bytes
+
+FW_KERNEL_OP(Load,      "load",       false)  // address [, mask]; a vector of addresses gathers
+FW_KERNEL_OP(Store,     "store",      false)  // value, address [, mask]; or scatters
+FW_KERNEL_OP(Prefetch,  "prefetch",   false)  // any address will do
+FW_KERNEL_OP(Variable,  "variable",   false)
+FW_KERNEL_OP(Get,       "get",        false)
+FW_KERNEL_OP(Set,       "set",        false)
+FW_KERNEL_OP(Loop,      "loop",       false)  // runs `body` with itself from 0 to operand - 1
+FW_KERNEL_OP(If,        "if",         false)
+FW_KERNEL_OP(Fail,      "fail",       false)  // ends the task: check `immediate` met this value
+// clang-format on

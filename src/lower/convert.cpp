@@ -1,0 +1,82 @@
+// Where a CPU has no instruction for a conversion, LLVM would call its runtime library, which a
+// kernel cannot import. So these are spelled out.
+#include "lower/convert.h"
+
+#include "kernel/builder.h"
+
+namespace fw::lower {
+namespace {
+
+using kernel::Value;
+using enum DType;
+
+// Drops the low `bits` bits, rounding to nearest, ties to even.
+Value round_off(Value x, int bits) {
+  return (x + ((1 << (bits - 1)) - 1) + ((x >> bits) & 1)) >> bits;
+}
+
+Value widen_bfloat16(Value stored) { return bitcast(convert(stored, U32) << 16, F32); }
+
+Value narrow_bfloat16(Value x) {
+  return convert(select(is_nan(x), 0x7fc0, round_off(bitcast(x, U32), 16)), U16);
+}
+
+// float16 has 13 fewer fraction bits than float32, and an exponent bias that is less by 112.
+constexpr int kFractionGap = 13;
+constexpr int kBiasGap = 112 << 23;
+constexpr int kFloat16Infinity = 0x7c00;
+
+Value widen_float16(Value stored) {
+  if (stored.builder->features().float16_conversion) return convert(bitcast(stored, F16), F32);
+  const Value bits = convert(stored, I32);
+  const Value magnitude = bits & 0x7fff;
+  const Value normal = (magnitude << kFractionGap) + kBiasGap;
+  const Value subnormal = bitcast(convert(magnitude, F32) * 0x1p-24, I32);
+  const Value finite = select(magnitude < 0x400, subnormal, normal);
+  const Value positive = select(magnitude >= kFloat16Infinity, normal + kBiasGap, finite);
+  return bitcast(positive | ((bits & 0x8000) << 16), F32);
+}
+
+Value narrow_float16(Value x) {
+  if (x.builder->features().float16_conversion) return bitcast(convert(x, F16), U16);
+  const Value magnitude = abs(x);
+  const Value normal = round_off(bitcast(magnitude, I32) - kBiasGap, kFractionGap);
+  // The last place of 0.5 is the smallest subnormal, so adding it does the rounding.
+  const Value subnormal = bitcast(magnitude + 0.5, I32) & 0x7ff;
+  Value positive = select(magnitude < 0x1p-14, subnormal, normal);
+  positive = select(magnitude >= 65536.0, kFloat16Infinity, positive);
+  positive = select(is_nan(x), kFloat16Infinity | 0x200, positive);
+  return convert(positive | ((bitcast(x, I32) >> 16) & 0x8000), U16);
+}
+
+}  // namespace
+
+DType storage_type(DType dtype) {
+  if (dtype == Bool) return U8;
+  return dtype == F16 || dtype == BF16 ? U16 : dtype;
+}
+
+Value from_storage(Value stored, DType dtype) {
+  if (dtype == F16) return widen_float16(stored);
+  return dtype == BF16 ? widen_bfloat16(stored) : convert(stored, dtype);
+}
+
+Value to_storage(Value x, DType dtype) {
+  if (dtype == F16) return narrow_float16(x);
+  return dtype == BF16 ? narrow_bfloat16(x) : convert(x, storage_type(dtype));
+}
+
+Value cast(Value x, DType to) {
+  if (to != compute_type(to)) return from_storage(to_storage(convert(x, F32), to), to);
+  // As in PyTorch, a float goes through a wide signed integer, and wraps from there.
+  if (is_float(x.dtype()) && is_integer(to) && to != U64) {
+    x = convert(x, is_signed(to) && to != I64 ? I32 : I64);
+  }
+  return convert(x, to);
+}
+
+Value reinterpret(Value x, DType from, DType to) {
+  return from_storage(bitcast(to_storage(x, from), storage_type(to)), to);
+}
+
+}  // namespace fw::lower

@@ -1,0 +1,94 @@
+#include "lower/cpu/block.h"
+
+#include "lower/cpu/traffic.h"
+
+namespace fw::lower::cpu {
+namespace {
+
+bool prefers(const Traffic& traffic, const Span& span, const Span& over, int width) {
+  if (span.axis.constant()) return false;
+  return over.axis.constant() ||
+         traffic.scatter(span.axis, width) < traffic.scatter(over.axis, width);
+}
+
+// Stores lane i of square[j] as the block's element (row + i, column + j).
+void store_transposed(Emitter& kb, const Values& square, const Block& block, Expr row,
+                      Expr column) {
+  const Values lines = transpose(square);
+  for (int i = 0; i < std::ssize(lines); ++i) kb.store_vector(block.at(row + i, column), lines[i]);
+}
+
+void finish_rows(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
+                 const Span& columns, const Block& block, int width) {
+  kb.loop(rows.count, [&](Expr i) {
+    const Point row = point.with(rows.axis, rows.first + i);
+    for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
+      Point place = row.along(columns.axis, columns.first + j, lanes);
+      place.values.emplace(anchor, kb.load_vector(block.at(i, j), width));
+      for (const Store& store : kb.scalars().stores()) kb.write(store, place);
+    });
+  });
+}
+
+}  // namespace
+
+Block scratch_block(Emitter& kb, DType dtype, Expr rows, Expr columns, int width) {
+  const Expr pitch = sym::round_up(columns, width);
+  return {kb.scratch(dtype, sym::round_up(rows, width) * pitch), pitch};
+}
+
+void stage(Emitter& kb, ScalarId source, const Point& point, const Span& rows, const Span& columns,
+           const Block& block, int width) {
+  const auto read = [&](const Span& across, Expr i, const Span& along, Expr j, const Lanes& lanes) {
+    Point place =
+        point.with(across.axis, across.first + i).along(along.axis, along.first + j, lanes);
+    return splat(kb.value(source, place), width);
+  };
+
+  if (columns.axis.constant() || !prefers(Traffic(kb.scalars(), {source}), rows, columns, width)) {
+    kb.loop(rows.count, [&](Expr i) {
+      for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
+        kb.store_vector(block.at(i, j), read(rows, i, columns, j, lanes));
+      });
+    });
+    return;
+  }
+  kb.loop(columns.pieces(width), [&](Expr strip) {
+    for_vectors(kb, rows.count, width, [&](Expr i, const Lanes& lanes) {
+      Values square;
+      for (int j = 0; j < width; ++j) {
+        // The last column repeats to fill the square.
+        square.push_back(
+            read(columns, sym::min(strip * width + j, columns.count - 1), rows, i, lanes));
+      }
+      store_transposed(kb, square, block, i, strip * width);
+    });
+  });
+}
+
+void finish(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows, const Span& columns,
+            const Block& block, int width) {
+  if (!prefers(Traffic(kb.scalars(), {}, kb.scalars().stores()), rows, columns, width)) {
+    finish_rows(kb, anchor, point, rows, columns, block, width);
+    return;
+  }
+  const Block turned = scratch_block(kb, block.data.dtype, width, rows.capacity, width);
+  kb.loop(columns.pieces(width), [&](Expr strip) {
+    kb.loop(rows.pieces(width), [&](Expr group) {
+      Values square;
+      for (int i = 0; i < width; ++i) {
+        square.push_back(kb.load_vector(block.at(group * width + i, strip * width), width));
+      }
+      store_transposed(kb, square, turned, 0, group * width);
+    });
+    finish_rows(kb, anchor, point, columns.piece(strip, width), rows, turned, width);
+  });
+}
+
+void clear(Emitter& kb, const Block& block, Expr rows, int width) {
+  kb.loop(rows * block.pitch / width, [&](Expr i) {
+    kb.store_vector(block.data + i * width, splat(kb.constant(block.data.dtype, 0), width));
+  });
+}
+
+}  // namespace fw::lower::cpu

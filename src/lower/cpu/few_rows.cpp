@@ -1,0 +1,98 @@
+// A matmul with a few rows. Nothing is packed: vectors run through the large operand in the order
+// in which it lies in memory.
+#include <vector>
+
+#include "lower/cpu/block.h"
+#include "lower/cpu/contraction.h"
+#include "lower/cpu/traffic.h"
+
+namespace fw::lower::cpu {
+namespace {
+
+constexpr int64_t kDotsPerTask = 32;
+constexpr int64_t kColumnsPerTask = 128;
+constexpr int kStepsPerPass = 8;
+
+Value read(Emitter& kb, const Side& side, const Point& point, Expr place) {
+  Point element = point.with(side.axis.index, place);
+  return kb.value(side.element, element);
+}
+
+// Vectors along the contraction, for several dot products at a time.
+void dot_products(Emitter& kb, const Contraction& matmul, const Point& point, int rows,
+                  const Span& columns, const Block& block) {
+  const int streams = rows <= 2 ? 4 : 2;
+  const int width = matmul.width * (rows == 1 ? 2 : 1);
+  const Value zero = splat(kb.constant(matmul.dtype, 0), width);
+  kb.loop(columns.pieces(streams), [&](Expr group) {
+    std::vector<kernel::Variable> sums;
+    for (int i = 0; i < rows * streams; ++i) sums.push_back(kb.variable(zero));
+
+    for_vectors(kb, matmul.depth.extent, width, [&](Expr k, const Lanes& lanes) {
+      const Point at = point.along(matmul.depth.index, k, lanes);
+      const auto active = kb.mask(lanes);
+      Values small;
+      for (int i = 0; i < rows; ++i) small.push_back(read(kb, matmul.small, at, i));
+      for (int j = 0; j < streams; ++j) {
+        const Expr column = columns.first + sym::min(group * streams + j, columns.count - 1);
+        const Value large = read(kb, matmul.large, at, column);
+        for (int i = 0; i < rows; ++i) {
+          const Value before = kb.get(sums[i * streams + j]);
+          const Value after = mul_add(small[i], large, before);
+          kb.set(sums[i * streams + j], active ? select(*active, after, before) : after);
+        }
+      }
+    });
+    for (int i = 0; i < rows * streams; ++i) {
+      const Value total = fold_lanes(kb.get(sums[i]), [](Value a, Value b) { return a + b; });
+      kb.store(block.at(i / streams, group * streams + i % streams), total);
+    }
+  });
+}
+
+// Vectors along the result: each step of the contraction adds a multiple of one line to each row.
+void scaled_lines(Emitter& kb, const Contraction& matmul, const Point& point, int rows,
+                  const Span& columns, const Block& block) {
+  const auto add_lines = [&](Expr first, int steps) {
+    for_vectors(kb, columns.count, matmul.width, [&](Expr j, const Lanes& lanes) {
+      Values sums;
+      for (int i = 0; i < rows; ++i) sums.push_back(kb.load_vector(block.at(i, j), matmul.width));
+      for (int step = 0; step < steps; ++step) {
+        const Point at = point.with(matmul.depth.index, first + step);
+        Point line = at.along(columns.axis, columns.first + j, lanes);
+        const Value large = kb.value(matmul.large.element, line);
+        for (int i = 0; i < rows; ++i)
+          sums[i] = mul_add(read(kb, matmul.small, at, i), large, sums[i]);
+      }
+      for (int i = 0; i < rows; ++i) kb.store_vector(block.at(i, j), sums[i]);
+    });
+  };
+  clear(kb, block, rows, matmul.width);
+  const Expr passes = matmul.depth.extent / kStepsPerPass;
+  kb.loop(passes, [&](Expr pass) { add_lines(pass * kStepsPerPass, kStepsPerPass); });
+  kb.loop(matmul.depth.extent % kStepsPerPass,
+          [&](Expr k) { add_lines(passes * kStepsPerPass + k, 1); });
+}
+
+}  // namespace
+
+void schedule_few_rows(Job& job, const Contraction& matmul) {
+  const Traffic large(job.scalars, {matmul.large.element});
+  const bool dots = large.scatter(matmul.depth.index, matmul.width) <=
+                        large.scatter(matmul.large.axis.index, matmul.width) ||
+                    matmul.large.axis.extent == 1;
+  const Expr length = dots ? kDotsPerTask : kColumnsPerTask;
+  const Span all_columns = Span::whole(matmul.large.axis);
+  const auto rows = static_cast<int>(matmul.small.axis.extent.constant().value_or(0));
+
+  job.add_launch([&](Emitter& kb) {
+    const Task task = batched_task(kb, matmul.batch, {all_columns.pieces(length)});
+    const Span columns = all_columns.piece(task.place[0], length);
+    const Block sums = scratch_block(kb, matmul.dtype, rows, length, matmul.width);
+    (dots ? dot_products : scaled_lines)(kb, matmul, task.point, rows, columns, sums);
+    finish(kb, matmul.anchor, task.point, Span::whole(matmul.small.axis), columns, sums,
+           matmul.width);
+  });
+}
+
+}  // namespace fw::lower::cpu

@@ -1,0 +1,57 @@
+// The loops that every schedule is made of.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "lower/emitter.h"
+
+namespace fw::lower::cpu {
+
+using fusion::Axis;
+using kernel::Lanes;
+using kernel::Pointer;
+using kernel::Value;
+using kernel::Values;
+
+// A run of `count` places along an axis. `capacity` bounds the count in every task.
+struct Span {
+  Expr axis;
+  Expr first;
+  Expr count;
+  Expr capacity;
+
+  static Span whole(const Axis& of) { return {of.index, 0, of.extent, of.extent}; }
+
+  [[nodiscard]] Expr pieces(Expr length) const { return sym::ceil_div(count, length); }
+  // Piece number `number`, when the span is cut into pieces of `length`. The last may be short.
+  [[nodiscard]] Span piece(Expr number, Expr length) const;
+};
+
+// The length that cuts `extent` into the fewest pieces of at most about `longest`, all nearly
+// equal. It is a multiple of `unit`.
+Expr balanced_length(Expr extent, int64_t longest, int64_t unit);
+
+// Enough elements of this cost to keep a thread busy for a microsecond or two: a power of two.
+int64_t elements_per_task(int cost);
+
+// The lanes that suit an axis: `width`, or fewer if the axis is known to be shorter.
+int fit_width(int width, Expr extent);
+
+// Covers `count` places with vectors: whole ones in a loop, then at most one partial one.
+void for_vectors(Emitter& kb, Expr count, int width,
+                 const std::function<void(Expr, const Lanes&)>& body);
+
+std::vector<Expr> extents_of(std::span<const Axis> axes);
+Point place_at(Point point, std::span<const Axis> axes, std::span<const Expr> coordinates);
+
+// Gives each task one place in `batch`, and one in a grid of `extents`, which it returns.
+struct Task {
+  Point point;
+  Expr batch;  // in row-major order
+  std::vector<Expr> place;
+};
+Task batched_task(Emitter& kb, std::span<const Axis> batch, std::vector<Expr> extents);
+
+}  // namespace fw::lower::cpu

@@ -1,0 +1,318 @@
+// Reductions over the same axes, with elementwise work between them: a sum, a softmax, a norm.
+//
+// Each row is swept once for each round of reductions that depend on the round before, and once
+// more to store its elements. Vectors run along the row if it is consecutive in memory; otherwise
+// each lane has a row of its own.
+//
+// A few long rows would leave threads idle. They are cut into parts, and each sweep becomes a
+// launch that leaves one partial result per part for the later ones to add up.
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <set>
+
+#include "fusion/cost.h"
+#include "lower/convert.h"
+#include "lower/cpu/job.h"
+#include "lower/cpu/loops.h"
+#include "lower/cpu/traffic.h"
+#include "lower/elementwise.h"
+
+namespace fw::lower::cpu {
+namespace {
+
+// Rounding error grows with the number of terms in one accumulator, so long sums go in blocks.
+constexpr int64_t kStepsPerBlock = 256;
+
+constexpr int64_t kFewRows = 8;
+constexpr int64_t kElementsPerPart = 32768;
+constexpr int64_t kMostParts = 64;
+
+struct Reduction {
+  ScalarId result = 0;
+  ScalarId operand = 0;
+  graph::Op op = graph::Op::Sum;
+  DType dtype = DType::F32;
+  fusion::BufferId partials = 0;  // if rows are cut into parts
+};
+
+struct Sweep {
+  std::vector<Reduction> reductions;
+  std::vector<Store> stores;
+  std::vector<ScalarId> saves;  // costly values that a later sweep reads from scratch memory
+
+  [[nodiscard]] std::vector<ScalarId> roots() const {
+    std::vector<ScalarId> result;
+    for (const Reduction& reduction : reductions) result.push_back(reduction.operand);
+    for (const Store& store : stores) result.push_back(store.value);
+    return result;
+  }
+};
+
+class Rows {
+ public:
+  explicit Rows(Job& job) : job_(job) {
+    plan_sweeps();
+    plan_loops();
+  }
+
+  void schedule() {
+    if (parts_ == 1) {
+      if (along_row_ && reduced_.size() == 1) plan_saves();
+      job_.add_launch([&](Emitter& kb) { emit(kb, 0, sweeps_.size()); });
+      return;
+    }
+    for (Sweep& sweep : sweeps_) {
+      for (Reduction& reduction : sweep.reductions) {
+        reduction.partials =
+            job_.add_workspace(storage_type(reduction.dtype), units_ * parts_ * row_lanes());
+      }
+    }
+    for (size_t i = 0; i < sweeps_.size(); ++i) {
+      job_.add_launch([&](Emitter& kb) { emit(kb, i, i + 1); });
+    }
+  }
+
+ private:
+  using Add = std::function<void(const Values&)>;
+
+  void plan_sweeps() {
+    Scalars& scalars = job_.scalars;
+    std::map<ScalarId, size_t> sweep_of;
+    for (const auto& [value, operand_index] : job_.group.reductions) {
+      const graph::Node& node = job_.graph[value];
+      const Reduction reduction{scalars.element(value, {}),
+                                scalars.element(node.operands.front(), operand_index), node.op,
+                                compute_type(node.type.dtype)};
+      size_t sweep = 0;
+      for (const ScalarId id : scalars.closure({reduction.operand})) {
+        if (sweep_of.contains(id)) sweep = std::max(sweep, sweep_of[id] + 1);
+      }
+      sweep_of[reduction.result] = sweep;
+      sweeps_.resize(std::max(sweeps_.size(), sweep + 1));
+      sweeps_[sweep].reductions.push_back(reduction);
+    }
+    Sweep& last = sweeps_.emplace_back();
+    for (const Store& store : scalars.stores()) {
+      (store.per_row ? row_stores_ : last.stores).push_back(store);
+    }
+  }
+
+  void plan_loops() {
+    std::vector<ScalarId> roots;
+    for (const Sweep& sweep : sweeps_) std::ranges::copy(sweep.roots(), std::back_inserter(roots));
+    const Traffic traffic(job_.scalars, roots, job_.scalars.stores());
+    // Several vectors at a time hide the latency of each accumulator.
+    const int widest = job_.target.lanes(DType::F32) * (traffic.cost() <= 16 ? 4 : 2);
+    const auto loops = traffic.arrange(job_.group.axes, widest);
+    origin_ = loops.origin;
+    vector_ = loops.axes[loops.vector];
+    along_row_ = vector_.reduced;
+    width_ = fit_width(widest, vector_.extent);
+    for (const Axis& axis : loops.axes) {
+      if (axis.index != vector_.index) (axis.reduced ? reduced_ : kept_).push_back(axis);
+    }
+    if (along_row_) reduced_.push_back(vector_);
+
+    // A unit is a row, or one vector of neighbouring rows.
+    grid_ = extents_of(kept_);
+    grid_.push_back(along_row_ ? 1 : sym::ceil_div(vector_.extent, width_));
+    units_ = sym::product(grid_);
+    const Expr elements = sym::product(extents_of(reduced_)) * row_lanes();
+    units_per_task_ = sym::max(elements_per_task(traffic.cost()) / sym::max(elements, 1), 1);
+    if (sym::proves_le(units_, kFewRows) && !reduced_.empty()) {
+      parts_ = sym::max(sym::min(elements / kElementsPerPart, kMostParts), 1);
+    }
+  }
+
+  void plan_saves() {
+    std::map<ScalarId, size_t> first_sweep;
+    for (size_t i = 0; i < sweeps_.size(); ++i) {
+      std::vector<ScalarId> pending = sweeps_[i].roots();
+      std::set<ScalarId> seen;
+      while (!pending.empty()) {
+        const ScalarId id = pending.back();
+        pending.pop_back();
+        if (!seen.insert(id).second) continue;
+        const Scalar& scalar = job_.scalars[id];
+        const size_t first = first_sweep.try_emplace(id, i).first->second;
+        if (first < i && is_worth_saving(id)) {
+          if (!std::ranges::count(sweeps_[first].saves, id)) sweeps_[first].saves.push_back(id);
+        } else {
+          pending.insert(pending.end(), scalar.operands.begin(), scalar.operands.end());
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_worth_saving(ScalarId id) const {
+    const Scalars& scalars = job_.scalars;
+    return scalars[id].cost > fusion::kCheap && is_float(scalars.node(id).type.dtype) &&
+           scalars.varies(id, vector_.index);
+  }
+
+  [[nodiscard]] int row_lanes() const { return along_row_ ? 1 : width_; }
+
+  // One launch, which runs the sweeps from `begin` up to `end`.
+  void emit(Emitter& kb, size_t begin, size_t end) {
+    for (const Sweep& sweep : sweeps_) {
+      for (const ScalarId id : sweep.saves) {
+        const DType dtype = compute_type(job_.scalars.node(id).type.dtype);
+        saved_.insert_or_assign(id, kb.scratch(dtype, sym::round_up(vector_.extent, width_)));
+      }
+    }
+    const bool only_row_stores = begin + 1 == sweeps_.size() && sweeps_.back().stores.empty();
+    const Span units = Span::whole({0, units_});
+    const auto task = kb.task_grid({{units.pieces(units_per_task_), only_row_stores ? 1 : parts_}});
+    const Span own = units.piece(task[0], units_per_task_);
+    kb.loop(own.count, [&](Expr i) {
+      const Expr unit = own.first + i;
+      const std::vector<Expr> place = kb.unflatten(unit, grid_);
+      const Point row = place_at(origin_, kept_, place);
+      if (along_row_) {
+        emit_unit(kb, row, unit, task[1], begin, end);
+        return;
+      }
+      const Span rows = Span::whole(vector_).piece(place.back(), width_);
+      for_vectors(kb, rows.count, width_, [&](Expr /*always 0*/, const Lanes& lanes) {
+        emit_unit(kb, row.along(vector_.index, rows.first, lanes), unit, task[1], begin, end);
+      });
+    });
+  }
+
+  void emit_unit(Emitter& kb, Point row, Expr unit, Expr part, size_t begin, size_t end) {
+    const auto partial = [&](const Reduction& reduction, Expr of_part) {
+      return kb.buffer(reduction.partials, storage_type(reduction.dtype)) +
+             (unit * parts_ + of_part) * row_lanes();
+    };
+    for (size_t i = 0; i < end; ++i) {
+      const std::vector<Reduction>& reductions = sweeps_[i].reductions;
+      const Values results =
+          i >= begin ? sweep_part(kb, i, row, part)
+                     : accumulate(kb, i, row_lanes(), [&](const Add& add) {
+                         kb.loop(parts_, [&](Expr other) {
+                           Values partials;
+                           for (const Reduction& r : reductions) {
+                             partials.push_back(from_storage(
+                                 kb.load_vector(partial(r, other), row_lanes()), r.dtype));
+                           }
+                           add(partials);
+                         });
+                       });
+      for (size_t r = 0; r < reductions.size(); ++r) {
+        row.values.emplace(reductions[r].result, results[r]);
+        if (i >= begin && parts_ != 1) {
+          kb.store_vector(partial(reductions[r], part),
+                          to_storage(results[r], reductions[r].dtype));
+        }
+      }
+    }
+    if (end < sweeps_.size() || row_stores_.empty()) return;
+    kb.when_less(part, 1, [&] {
+      for (const Store& store : row_stores_) kb.write(store, row);
+    });
+  }
+
+  // Returns the sweep's reductions over one part of the row.
+  Values sweep_part(Emitter& kb, size_t sweep, const Point& row, Expr part) {
+    if (sweeps_[sweep].roots().empty()) return {};
+    Values totals = sweep_axes(kb, sweep, row, 0, part);
+    for (size_t r = 0; along_row_ && r < totals.size(); ++r) {
+      const graph::Op op = sweeps_[sweep].reductions[r].op;
+      totals[r] = fold_lanes(totals[r], [&](Value a, Value b) { return combine(op, a, b); });
+    }
+    return totals;
+  }
+
+  Values sweep_axes(Emitter& kb, size_t sweep, const Point& point, size_t level, Expr part) {
+    if (level == reduced_.size()) return visit(kb, sweep, point);
+    const bool vectors = along_row_ && level + 1 == reduced_.size();
+    const int step = vectors ? width_ : 1;
+    Span span = Span::whole(reduced_[level]);
+    if (level == 0 && parts_ != 1) {
+      span = span.piece(part, sym::ceil_div(span.count, parts_ * step) * step);
+      span.count = sym::max(span.count, 0);
+    }
+
+    const auto sweep_span = [&](const Span& run) {
+      return accumulate(kb, sweep, width_, [&](const Add& add) {
+        for_vectors(kb, run.count, step, [&](Expr i, const Lanes& lanes) {
+          const Point next = vectors ? point.along(run.axis, run.first + i, lanes)
+                                     : point.with(run.axis, run.first + i);
+          add(sweep_axes(kb, sweep, next, level + 1, part));
+        });
+      });
+    };
+    const Expr block = kStepsPerBlock * step;
+    if (sweeps_[sweep].reductions.empty() || sym::proves_le(span.capacity, block)) {
+      return sweep_span(span);
+    }
+    return accumulate(kb, sweep, width_, [&](const Add& add) {
+      kb.loop(span.pieces(block), [&](Expr b) { add(sweep_span(span.piece(b, block))); });
+    });
+  }
+
+  // Does the sweep's work at one point, and returns what each reduction takes in there.
+  Values visit(Emitter& kb, size_t sweep, Point point) {
+    const auto saved = [&](ScalarId id) {
+      return saved_.at(id) + (point.coordinates.at(vector_.index) - point.lanes.index());
+    };
+    for (size_t earlier = 0; earlier < sweep; ++earlier) {
+      for (const ScalarId id : sweeps_[earlier].saves) {
+        point.values.emplace(id, kb.load_vector(saved(id), width_));
+      }
+    }
+    const auto active = along_row_ ? kb.mask(point.lanes) : std::nullopt;
+    Values terms;
+    for (const Reduction& reduction : sweeps_[sweep].reductions) {
+      const Value term = kb.value(reduction.operand, point);
+      terms.push_back(active ? select(*active, term, identity(kb, reduction.op, reduction.dtype))
+                             : term);
+    }
+    for (const Store& store : sweeps_[sweep].stores) kb.write(store, point);
+    for (const ScalarId id : sweeps_[sweep].saves) {
+      kb.store_vector(saved(id), splat(kb.value(id, point), width_));
+    }
+    return terms;
+  }
+
+  // Runs `loops`, and returns the totals of all that it adds, for each of the sweep's reductions.
+  Values accumulate(Emitter& kb, size_t sweep, int width, const std::function<void(Add)>& loops) {
+    const std::vector<Reduction>& reductions = sweeps_[sweep].reductions;
+    std::vector<kernel::Variable> totals;
+    totals.reserve(reductions.size());
+    for (const Reduction& r : reductions) {
+      totals.push_back(kb.variable(splat(identity(kb, r.op, r.dtype), width)));
+    }
+    loops([&](const Values& terms) {
+      for (size_t r = 0; r < totals.size(); ++r) {
+        kb.set(totals[r], combine(reductions[r].op, kb.get(totals[r]), terms[r]));
+      }
+    });
+    return kb.get(totals);
+  }
+
+  Job& job_;
+  std::vector<Sweep> sweeps_;
+  std::vector<Store> row_stores_;
+
+  Point origin_;
+  std::vector<Axis> kept_;     // but for `vector_`
+  std::vector<Axis> reduced_;  // outermost first
+  Axis vector_;
+  bool along_row_ = false;
+  int width_ = 1;
+
+  std::vector<Expr> grid_;  // of units
+  Expr units_;
+  Expr units_per_task_;
+  Expr parts_ = 1;
+
+  std::map<ScalarId, Pointer> saved_;
+};
+
+}  // namespace
+
+void schedule_rows(Job& job) { Rows(job).schedule(); }
+
+}  // namespace fw::lower::cpu

@@ -1,0 +1,80 @@
+#include "lower/cpu/tile.h"
+
+#include <vector>
+
+#include "lower/cpu/traffic.h"
+
+namespace fw::lower::cpu {
+namespace {
+
+constexpr int kUnroll = 4;
+
+void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, int width, Expr number) {
+  const Value zero = splat(kb.constant(product.panel.data.dtype, 0), width);
+  std::vector<kernel::Variable> sums;
+  for (int i = 0; i < tile.rows * tile.vectors; ++i) sums.push_back(kb.variable(zero));
+
+  const auto step = [&](Expr k) {
+    Values panel_row;
+    for (int j = 0; j < tile.vectors; ++j) {
+      panel_row.push_back(kb.load_vector(product.panel.at(k, j * width), width));
+    }
+    for (int i = 0; i < tile.rows; ++i) {
+      // A tile that hangs over the edge repeats the last row, which costs less than a second body.
+      const Value x = product.broadcast(sym::min(number * tile.rows + i, product.rows - 1), k);
+      for (int j = 0; j < tile.vectors; ++j) {
+        const kernel::Variable sum = sums[i * tile.vectors + j];
+        kb.set(sum, mul_add(x, panel_row[j], kb.get(sum)));
+      }
+    }
+  };
+  const Expr chunks = product.depth / kStepsPerChunk;
+  kb.loop(chunks, [&](Expr chunk) {
+    if (product.prefetch) product.prefetch(number, chunk);
+    kb.loop(kStepsPerChunk / kUnroll, [&](Expr group) {
+      for (int u = 0; u < kUnroll; ++u) step(chunk * kStepsPerChunk + group * kUnroll + u);
+    });
+  });
+  kb.loop(product.depth % kStepsPerChunk, [&](Expr k) { step(chunks * kStepsPerChunk + k); });
+
+  for (int i = 0; i < tile.rows; ++i) {
+    for (int j = 0; j < tile.vectors; ++j) {
+      product.deliver(number * tile.rows + i, j * width, kb.get(sums[i * tile.vectors + j]));
+    }
+  }
+}
+
+}  // namespace
+
+bool is_plain_load(const Scalars& scalars, ScalarId id, Expr axis) {
+  const Access& access = scalars[id].access;
+  return scalars[id].kind == Scalar::Kind::Load && access.dtype == compute_type(access.dtype) &&
+         (axis.constant() || sym::coefficient(access.offset, axis));
+}
+
+Reader read_block(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
+                  const Span& depth, bool in_place, int width) {
+  if (in_place) {
+    return [=, &kb](Expr row, Expr k) {
+      Point place = point.with(rows.axis, rows.first + row).with(depth.axis, depth.first + k);
+      return kb.value(source, place);
+    };
+  }
+  // The copy keeps the source's own direction, so that staging it transposes nothing.
+  const Traffic traffic(kb.scalars(), {source});
+  const bool by_rows = traffic.scatter(depth.axis, width) <= traffic.scatter(rows.axis, width);
+  const Span& outer = by_rows ? rows : depth;
+  const Span& inner = by_rows ? depth : rows;
+  const DType dtype = compute_type(kb.scalars().node(source).type.dtype);
+  const Block block = scratch_block(kb, dtype, outer.capacity, inner.capacity, width);
+  stage(kb, source, point, outer, inner, block, width);
+  return
+      [=, &kb](Expr row, Expr k) { return kb.load(by_rows ? block.at(row, k) : block.at(k, row)); };
+}
+
+void multiply(Emitter& kb, const Product& product, target::Tile tile, int width) {
+  kb.loop(sym::ceil_div(product.rows, tile.rows),
+          [&](Expr number) { multiply_tile(kb, product, tile, width, number); });
+}
+
+}  // namespace fw::lower::cpu

@@ -1,0 +1,42 @@
+// The register tile at the heart of matmul and attention.
+//
+// One operand is a *panel*: a packed block with one row of a few vectors for each step of the
+// contraction. The other is read one element at a time and broadcast, so it needs no packing and
+// can stay where it lies.
+#pragma once
+
+#include <functional>
+
+#include "lower/cpu/block.h"
+#include "target/target.h"
+
+namespace fw::lower::cpu {
+
+// Element (row, k) of the broadcast operand, counted from the corner of the block in hand.
+using Reader = std::function<Value(Expr row, Expr k)>;
+
+// Whether the scalar is no more than a load, in its compute type, with a fixed stride along `axis`.
+bool is_plain_load(const Scalars& scalars, ScalarId id, Expr axis);
+
+// Reads a block of the scalar in place, or else stages it in scratch memory first.
+Reader read_block(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
+                  const Span& depth, bool in_place, int width);
+
+struct Product {
+  Reader broadcast;
+  Expr rows;
+  Block panel;
+  Expr depth;
+
+  // Takes each vector of sums. It also gets the rows that round `rows` up to whole tiles.
+  std::function<void(Expr row, int column, Value sums)> deliver;
+  // Runs once for every kStepsPerChunk steps of each tile, if set.
+  std::function<void(Expr tile, Expr chunk)> prefetch;
+};
+
+inline constexpr int kStepsPerChunk = 16;
+
+// Multiplies by the first `tile.vectors` vectors of the panel's rows.
+void multiply(Emitter& kb, const Product& product, target::Tile tile, int width);
+
+}  // namespace fw::lower::cpu

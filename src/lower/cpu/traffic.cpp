@@ -1,0 +1,100 @@
+#include "lower/cpu/traffic.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "fusion/cost.h"
+
+namespace fw::lower::cpu {
+namespace {
+
+// Stands in for every unknown size when strides are compared.
+constexpr int64_t kTypicalSize = 16;
+
+}  // namespace
+
+Traffic::Traffic(const Scalars& scalars, const std::vector<ScalarId>& roots,
+                 const std::vector<Store>& stores)
+    : scalars_(&scalars) {
+  std::vector<ScalarId> all = roots;
+  for (const Store& store : stores) {
+    all.push_back(store.value);
+    stores_.push_back(store.destination);
+    indices_.push_back(store.destination.offset);
+  }
+  for (const ScalarId id : scalars.closure(all)) {
+    const Scalar& scalar = scalars[id];
+    const bool is_load = scalar.kind == Scalar::Kind::Load;
+    if (is_load) loads_.push_back(scalar.access);
+    indices_.push_back(is_load ? scalar.access.offset : scalar.index);
+    cost_ += is_load ? fusion::kLoadCost : fusion::cost_of(scalars.node(id).op);
+  }
+  std::erase(indices_, Expr(0));
+}
+
+bool Traffic::is_consecutive(const Access& access, Expr axis, int width) const {
+  if (axis.constant()) return false;
+  // Vectors start at multiples of their width, so one never straddles an axis that it divides.
+  const Expr lane = kernel::Lanes{std::max(width, 2)}.index();
+  const Expr place = sym::size(".vector") * std::max(width, 2) + lane;
+  const Expr first = sym::substitute(access.offset, {{axis, place}}) - lane;
+  return !sym::depends_on(first, lane) && !scalars_->varies(first, axis);
+}
+
+int Traffic::scatter(Expr axis, int width) const {
+  const auto is_scattered = [&](const Access& access) {
+    return scalars_->varies(access.offset, axis) && !is_consecutive(access, axis, width);
+  };
+  return static_cast<int>(std::ranges::count_if(loads_, is_scattered) +
+                          2 * std::ranges::count_if(stores_, is_scattered));
+}
+
+int64_t Traffic::typical_stride(Expr axis) const {
+  int64_t widest = 0;
+  for (const Expr offset : indices_) {
+    if (!sym::depends_on(offset, axis)) continue;
+    const Expr step = sym::substitute(offset, {{axis, 1}}) - sym::substitute(offset, {{axis, 0}});
+    sym::Map<int64_t> sizes;
+    for (const Expr symbol : sym::symbols(step)) sizes.emplace(symbol, kTypicalSize);
+    widest = std::max(widest, std::abs(sym::evaluate(step, sizes)));
+  }
+  return widest;
+}
+
+bool Traffic::walks_as_one(const Axis& outer, const Axis& inner) const {
+  return outer.reduced == inner.reduced && std::ranges::all_of(indices_, [&](Expr offset) {
+           const auto outer_stride = sym::coefficient(offset, outer.index);
+           const auto inner_stride = sym::coefficient(offset, inner.index);
+           return outer_stride && inner_stride && *outer_stride == *inner_stride * inner.extent;
+         });
+}
+
+Traffic::Loops Traffic::arrange(std::vector<Axis> axes, int width) const {
+  std::erase_if(axes, [](const Axis& axis) { return axis.extent == 1; });
+  sym::Map<int64_t> strides;
+  for (const Axis& axis : axes) strides.emplace(axis.index, typical_stride(axis.index));
+  std::ranges::stable_sort(axes, {}, [&](const Axis& axis) { return strides.at(axis.index); });
+
+  Loops loops;
+  for (const Axis& axis : axes) {  // innermost first
+    const auto inner = std::ranges::find_if(
+        loops.axes, [&](const Axis& candidate) { return walks_as_one(axis, candidate); });
+    if (inner == loops.axes.end()) {
+      loops.axes.push_back(axis);
+    } else {
+      inner->extent = inner->extent * axis.extent;
+      loops.origin = loops.origin.with(axis.index, 0);
+    }
+  }
+  if (loops.axes.empty()) loops.axes.push_back({0, 1});
+
+  // A very short axis leaves most lanes idle, which is about as bad as one gather and one scatter.
+  const auto best = std::ranges::min_element(loops.axes, {}, [&](const Axis& axis) {
+    return scatter(axis.index, width) + (sym::proves_lt(axis.extent, 4) ? 3 : 0);
+  });
+  loops.vector = static_cast<size_t>(loops.axes.end() - best) - 1;
+  std::ranges::reverse(loops.axes);
+  return loops;
+}
+
+}  // namespace fw::lower::cpu

@@ -1,0 +1,46 @@
+// How a piece of work walks through memory, and the loop order that follows from it.
+#pragma once
+
+#include <vector>
+
+#include "lower/emitter.h"
+
+namespace fw::lower::cpu {
+
+using fusion::Axis;
+
+// The loads and stores behind some scalars.
+class Traffic {
+ public:
+  Traffic(const Scalars& scalars, const std::vector<ScalarId>& roots,
+          const std::vector<Store>& stores = {});
+
+  // Of one element. See fusion/cost.h.
+  [[nodiscard]] int cost() const { return cost_; }
+  [[nodiscard]] const std::vector<Access>& loads() const { return loads_; }
+
+  // The price of vectors along this axis: 0 unless some access would gather or scatter.
+  [[nodiscard]] int scatter(Expr axis, int width) const;
+  // Whether a vector along this axis is consecutive in memory for the access.
+  [[nodiscard]] bool is_consecutive(const Access& access, Expr axis, int width) const;
+
+  struct Loops {
+    std::vector<Axis> axes;  // outermost first; never empty
+    size_t vector = 0;       // the one that suits vectors best
+    Point origin;            // pins the axes that were merged into others
+  };
+  // Orders the axes by stride, and merges neighbours that every access walks as one.
+  [[nodiscard]] Loops arrange(std::vector<Axis> axes, int width) const;
+
+ private:
+  [[nodiscard]] int64_t typical_stride(Expr axis) const;
+  [[nodiscard]] bool walks_as_one(const Axis& outer, const Axis& inner) const;
+
+  const Scalars* scalars_;
+  std::vector<Access> loads_;
+  std::vector<Access> stores_;
+  std::vector<Expr> indices_;  // every offset, and every index that is used as a value
+  int cost_ = 0;
+};
+
+}  // namespace fw::lower::cpu

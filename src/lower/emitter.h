@@ -1,0 +1,68 @@
+// Turns scalar expressions into kernel instructions, at a point that a schedule chooses.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "kernel/builder.h"
+#include "lower/scalars.h"
+
+namespace fw::lower {
+
+// A reason for which a kernel may stop.
+struct Check {
+  enum class Kind : std::uint8_t { IndexInRange, NonzeroDivisor };
+
+  Kind kind = Kind::IndexInRange;
+  graph::Value node = 0;
+  Expr extent;
+
+  bool operator==(const Check&) const = default;
+};
+
+// One launch of one kernel.
+struct Launch {
+  kernel::Kernel kernel;
+  std::vector<Check> checks;  // by the number that the kernel reports
+};
+
+// A place among a group's axes, and the scalars that are already known there. If a coordinate
+// depends on `lanes.index()`, it is a vector's worth of places.
+struct Point {
+  sym::Map<Expr> coordinates;
+  kernel::Lanes lanes;
+  std::map<ScalarId, kernel::Value> values;
+
+  [[nodiscard]] Point with(Expr axis, Expr coordinate) const;
+  // Lanes that run along the axis, from `first` on.
+  [[nodiscard]] Point along(Expr axis, Expr first, const kernel::Lanes& vector) const;
+};
+
+// A kernel builder that knows one group's scalars.
+class Emitter : public kernel::Builder {
+ public:
+  Emitter(const Scalars& scalars, kernel::Features features)
+      : Builder(features), scalars_(&scalars) {}
+
+  [[nodiscard]] const Scalars& scalars() const { return *scalars_; }
+
+  // In the scalar's compute type; a vector only if it differs between the point's lanes.
+  kernel::Value value(ScalarId id, Point& point);
+  void write(const Store& store, Point& point);
+  kernel::Pointer locate(const Access& access, const Point& point);
+
+  Launch finish_launch() { return {finish(), std::move(checks_)}; }
+
+ private:
+  kernel::Value compute(ScalarId id, Point& point);
+  kernel::Value constant_of(const graph::Node& node);
+  kernel::Value apply_op(ScalarId id, Point& point);
+  kernel::Value gather(ScalarId id, Point& point);
+  void fail_if(kernel::Value bad, kernel::Value offender, const Check& check, const Point& point);
+
+  const Scalars* scalars_;
+  std::vector<Check> checks_;
+};
+
+}  // namespace fw::lower

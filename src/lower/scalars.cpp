@@ -1,0 +1,131 @@
+#include "lower/scalars.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "fusion/cost.h"
+
+namespace fw::lower {
+namespace {
+
+using graph::Op;
+using graph::OpKind;
+
+Access access_to(const fusion::Window& window, DType dtype, const fusion::Index& index) {
+  return {window.buffer, dtype, window.offset + fusion::offset_of(index, window.strides)};
+}
+
+}  // namespace
+
+Scalars::Scalars(const graph::Graph& graph, const fusion::Group& group)
+    : graph_(&graph), group_(&group) {
+  for (const auto& [source, destination] : group.stores) {
+    const DType dtype = graph[source.value].type.dtype;
+    stores_.push_back({element(source.value, source.index),
+                       access_to(destination, dtype, source.index), source.per_row});
+  }
+}
+
+ScalarId Scalars::element(graph::Value value, const fusion::Index& index) {
+  for (const auto& [known_index, id] : known_[value]) {
+    if (known_index == index || scalars_[id].kind == Scalar::Kind::Anchor) return id;
+  }
+  const ScalarId id = compute(value, index);
+  known_[value].emplace_back(index, id);
+  return id;
+}
+
+ScalarId Scalars::compute(graph::Value value, const fusion::Index& index) {
+  using enum Scalar::Kind;
+  const graph::Node& node = (*graph_)[value];
+  if (const auto window = group_->loads.find(value); window != group_->loads.end()) {
+    return add(
+        {.kind = Load, .node = value, .access = access_to(window->second, node.type.dtype, index)});
+  }
+  switch (kind(node.op)) {
+    case OpKind::Source:
+      if (node.op == Op::Constant) return add({.kind = Constant, .node = value});
+      return add({.kind = Index,
+                  .node = value,
+                  .index = node.op == Op::Iota ? index[0] : node.attributes.sizes.at(0)});
+    case OpKind::Elementwise:
+    case OpKind::Math: {
+      Scalar scalar{.kind = Apply, .node = value};
+      for (const graph::Value x : node.operands) scalar.operands.push_back(element(x, index));
+      return add(std::move(scalar));
+    }
+    case OpKind::View:
+      return element(node.operands.front(), fusion::operand_index(*graph_, node, index));
+    case OpKind::Gather: return gather(value, index);
+    case OpKind::Reduction:
+    case OpKind::Matmul:
+    case OpKind::Attention: return add({.kind = Anchor, .node = value});
+    case OpKind::Concat:
+    case OpKind::Host: break;
+  }
+  throw InternalError(fmt::format("fusion left a {} out of memory", node.op));
+}
+
+ScalarId Scalars::gather(graph::Value value, const fusion::Index& index) {
+  const graph::Node& node = (*graph_)[value];
+  const graph::Value table = node.operands.front();
+  const graph::Shape& shape = (*graph_)[table].type.shape;
+  Scalar scalar{.kind = Scalar::Kind::Gather, .node = value};
+  fusion::Index place;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (const int64_t from = node.attributes.axes[axis]; from != graph::kIndexed) {
+      place.push_back(index[from]);
+      continue;
+    }
+    const ScalarId source = element(node.operands[1 + scalar.operands.size()], index);
+    const Expr lookup = sym::index(fmt::format(".lookup{}", lookup_sources_.size()), shape[axis]);
+    lookup_sources_.emplace(lookup, source);
+    scalar.operands.push_back(source);
+    scalar.lookups.push_back(lookup);
+    place.push_back(lookup);
+  }
+  scalar.operands.push_back(element(table, place));
+  return add(std::move(scalar));
+}
+
+ScalarId Scalars::add(Scalar scalar) {
+  const bool is_load = scalar.kind == Scalar::Kind::Load;
+  scalar.cost = is_load ? fusion::kLoadCost : fusion::cost_of((*graph_)[scalar.node].op);
+  scalar.symbols = sym::symbols(is_load ? scalar.access.offset : scalar.index);
+  for (const ScalarId operand : scalar.operands) {
+    scalar.cost = std::min(scalar.cost + scalars_[operand].cost, fusion::kHighestCost);
+    for (const Expr symbol : scalars_[operand].symbols) {
+      if (std::ranges::count(scalar.symbols, symbol) == 0) scalar.symbols.push_back(symbol);
+    }
+  }
+  scalars_.push_back(std::move(scalar));
+  return scalars_.size() - 1;
+}
+
+std::vector<ScalarId> Scalars::closure(const std::vector<ScalarId>& roots) const {
+  std::vector<bool> needed(scalars_.size());
+  for (const ScalarId root : roots) needed[root] = true;
+  std::vector<ScalarId> result;
+  for (ScalarId id = scalars_.size(); id-- > 0;) {
+    if (!needed[id]) continue;
+    result.push_back(id);
+    for (const ScalarId operand : scalars_[id].operands) needed[operand] = true;
+  }
+  std::ranges::reverse(result);
+  return result;
+}
+
+bool Scalars::varies(Expr e, Expr axis) const {
+  return std::ranges::any_of(sym::symbols(e), [&](Expr symbol) {
+    const auto source = lookup_sources_.find(symbol);
+    return symbol == axis || (source != lookup_sources_.end() && varies(source->second, axis));
+  });
+}
+
+bool Scalars::varies(ScalarId id, Expr axis) const {
+  return std::ranges::any_of(scalars_[id].symbols, [&](Expr s) { return varies(s, axis); });
+}
+
+}  // namespace fw::lower

@@ -1,0 +1,81 @@
+// A group's work on one element, as a DAG of scalar expressions. Views are gone here: they have
+// become the offsets of loads. Every device's schedules start from this.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "fusion/plan.h"
+
+namespace fw::lower {
+
+using sym::Expr;
+using ScalarId = size_t;
+
+// Elements of a buffer, at an offset that depends on a group's axes.
+struct Access {
+  fusion::BufferId buffer = 0;
+  DType dtype = DType::Opaque;
+  Expr offset;
+};
+
+struct Scalar {
+  enum class Kind : std::uint8_t {
+    Constant,  // the node's data
+    Index,     // `index` itself
+    Load,      // `access`
+    Apply,     // the node's elementwise op
+    Gather,    // the last operand, once the others are checked and have become `lookups`
+    Anchor,    // a product or a reduction, which the schedule supplies
+  };
+
+  Kind kind = Kind::Constant;
+  graph::Value node = 0;
+  std::vector<ScalarId> operands;
+  Expr index;
+  Access access;
+  std::vector<Expr> lookups;  // index symbols
+
+  int cost = 0;               // see fusion/cost.h; operands included
+  std::vector<Expr> symbols;  // all that it depends on
+};
+
+struct Store {
+  ScalarId value = 0;
+  Access destination;
+  bool per_row = false;
+};
+
+class Scalars {
+ public:
+  Scalars(const graph::Graph& graph, const fusion::Group& group);
+
+  // The element of a value that the group computes or loads.
+  ScalarId element(graph::Value value, const fusion::Index& index);
+
+  const Scalar& operator[](ScalarId id) const { return scalars_[id]; }
+  [[nodiscard]] const graph::Node& node(ScalarId id) const { return (*graph_)[scalars_[id].node]; }
+  [[nodiscard]] const std::vector<Store>& stores() const { return stores_; }
+
+  // The roots and all that they are computed from, operands first.
+  [[nodiscard]] std::vector<ScalarId> closure(const std::vector<ScalarId>& roots) const;
+  [[nodiscard]] bool is_lookup(Expr symbol) const { return lookup_sources_.contains(symbol); }
+  // Whether the expression changes along an axis, directly or through a lookup.
+  [[nodiscard]] bool varies(Expr e, Expr axis) const;
+  [[nodiscard]] bool varies(ScalarId id, Expr axis) const;
+
+ private:
+  ScalarId compute(graph::Value value, const fusion::Index& index);
+  ScalarId gather(graph::Value value, const fusion::Index& index);
+  ScalarId add(Scalar scalar);
+
+  const graph::Graph* graph_;
+  const fusion::Group* group_;
+  std::vector<Scalar> scalars_;
+  std::vector<Store> stores_;
+  std::map<graph::Value, std::vector<std::pair<fusion::Index, ScalarId>>> known_;
+  sym::Map<ScalarId> lookup_sources_;
+};
+
+}  // namespace fw::lower
