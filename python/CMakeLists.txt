@@ -1,0 +1,22 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT
+  OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(
+  _native NB_STATIC NB_SUPPRESS_WARNINGS
+  bindings/compiler.cpp
+  bindings/dlpack.cpp
+  bindings/executable.cpp
+  bindings/graph.cpp
+  bindings/module.cpp
+  bindings/sizes.cpp)
+target_link_libraries(_native PRIVATE fw_compiler fw_runtime)
+target_compile_options(_native PRIVATE ${FW_WARNINGS})
+
+# Another LLVM in the process, such as Triton's, must not meet the symbols of ours.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+
+install(TARGETS _native LIBRARY DESTINATION fusewright)

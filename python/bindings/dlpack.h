@@ -1,0 +1,24 @@
+// Reads tensors through DLPack's C exchange API, which costs neither a Python call nor an
+// allocation, and needs no link to the library that owns them.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "runtime/executable.h"
+
+namespace fw::python {
+
+class TensorReader {
+ public:
+  // `api` is a tensor class's `__dlpack_c_exchange_api__`.
+  explicit TensorReader(const nanobind::capsule& api);
+
+  // The result borrows from `tensor`. Needs the GIL.
+  [[nodiscard]] runtime::Tensor read(nanobind::handle tensor) const;
+
+ private:
+  int (*describe_)(void* object, nanobind::dlpack::dltensor* out) = nullptr;
+};
+
+}  // namespace fw::python

@@ -1,0 +1,54 @@
+"""What `torch.compile` calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fusewright._fallback import Warner
+from fusewright._options import check_mode, check_runs_here, parse_options
+from fusewright._stats import count_compile
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule
+
+
+class Backend:
+    """The back end that `torch.compile` finds under the name "fusewright"."""
+
+    __name__ = "fusewright"
+
+    def __init__(self) -> None:
+        self._warner = Warner()
+
+    def __call__(
+        self,
+        module: GraphModule,
+        example_inputs: Sequence[Any],
+        *,
+        mode: str = "default",
+        options: Mapping[str, Any] | None = None,
+    ) -> Callable[..., Any]:
+        from fusewright import _aot
+        from fusewright._compiled_graph import CompiledGraph
+
+        check_mode(mode)
+        checked = parse_options(options or {})
+        check_runs_here(checked.target)
+
+        def compile_graph(aten_module: GraphModule, training: bool) -> _aot.Boxed:
+            imported, compilation = _aot.compile_aten(aten_module, checked, training=training)
+            for fallback in imported.fallbacks:
+                self._warner.warn(fallback)
+            report = compilation.report
+            count_compile(report.kernels_compiled, report.cache_hits, len(imported.fallbacks))
+            return CompiledGraph(imported, compilation)
+
+        return _aot.trace(module, example_inputs, compile_graph)
+
+    def reset(self) -> None:
+        """Called by `torch.compiler.reset`."""
+        self._warner = Warner()
+
+
+backend = Backend()

@@ -1,0 +1,42 @@
+"""The ops that PyTorch breaks down for us while it traces.
+
+An allow-list, for the long tail only: tracing through a decomposition is far slower than a
+lowering, and the whole table changes output strides and expands attention.
+"""
+
+from torch._decomp import get_decompositions
+
+from fusewright._importer.registry import aten
+
+DECOMPOSITIONS = get_decompositions(
+    [
+        aten._log_softmax_backward_data,
+        aten._softmax_backward_data,
+        aten.elu_backward,
+        aten.gelu_backward,
+        aten.hardsigmoid_backward,
+        aten.hardswish_backward,
+        aten.hardtanh_backward,
+        aten.huber_loss,
+        aten.huber_loss_backward,
+        aten.leaky_relu_backward,
+        aten.logaddexp,
+        aten.logit,
+        aten.mish_backward,
+        aten.mse_loss,
+        aten.mse_loss_backward,
+        aten.native_dropout_backward,
+        aten.native_layer_norm_backward,
+        aten.select_backward,
+        aten.sigmoid_backward,
+        aten.silu_backward,
+        aten.sinc,
+        aten.slice_backward,
+        aten.smooth_l1_loss,
+        aten.smooth_l1_loss_backward,
+        aten.softplus_backward,
+        aten.tanh_backward,
+        aten.threshold_backward,
+        aten.xlogy,
+    ]
+)

@@ -1,0 +1,64 @@
+"""PyTorch's dtypes as the graph IR knows them, and numbers in them."""
+
+import ctypes
+import math
+import sys
+
+import torch
+
+from fusewright._importer.declined import Declined
+
+DTYPE_NAMES = {
+    torch.bool: "bool",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.uint8: "u8",
+    torch.uint16: "u16",
+    torch.uint32: "u32",
+    torch.uint64: "u64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+
+
+def why_opaque(tensor: torch.Tensor) -> str | None:
+    """Why kernels cannot read this tensor, or None if they can."""
+    if tensor.device.type != "cpu":
+        return f"there are no kernels for the device {tensor.device.type}"
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return "there are no kernels for sparse or nested tensors"
+    if tensor.dtype not in DTYPE_NAMES:
+        return f"there are no kernels for {tensor.dtype}"
+    return None
+
+
+def compute_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def encode(number: float, dtype: torch.dtype) -> bytes:
+    """The bytes of a number converted to a compute type. Integers wrap."""
+    if isinstance(number, complex):
+        raise Declined("there are no kernels for complex numbers")
+    if dtype == torch.float32:
+        return bytes(ctypes.c_float(number))
+    if dtype == torch.float64:
+        return bytes(ctypes.c_double(number))
+    if dtype == torch.bool:
+        return bytes([bool(number)])
+    if not math.isfinite(number):
+        raise Declined(f"{number} is not a value of {dtype}")
+    return (int(number) & ((1 << 8 * dtype.itemsize) - 1)).to_bytes(dtype.itemsize, sys.byteorder)
+
+
+def require_in_range(number: object, dtype: torch.dtype) -> None:
+    """Some ops reject a number that overflows their dtype. PyTorch is left to say so."""
+    if dtype == torch.bool or not isinstance(number, int | float) or not math.isfinite(number):
+        return
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    if not limits.min <= number <= limits.max:
+        raise Declined(f"{number} overflows {dtype}")

@@ -1,0 +1,144 @@
+"""Ops that run in PyTorch, in the middle of the native call."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch.fx import Node
+
+from fusewright._importer.dtypes import DTYPE_NAMES, why_opaque
+from fusewright._importer.nodes import (
+    is_symbolic_int,
+    is_view,
+    kernels_may_touch,
+    traced,
+    used_items,
+)
+from fusewright._importer.replay import Replay
+from fusewright._importer.scope import Opaque, Scope
+from fusewright._importer.sizes import Traced, contiguous_strides
+from fusewright._importer.source import source_line
+from fusewright._importer.tensor import Emitter, Tensor
+from fusewright._native import Expr
+
+# From what an op returned to something that the Program wants of it.
+Reader: TypeAlias = Callable[[Any], Any]
+
+# From operands and sizes to results and the values of new symbols.
+Callee: TypeAlias = Callable[[list[Any]], tuple[list[Any], list[int]]]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One of an op's results, with the indices that lead to it if the op returns a sequence."""
+
+    node: Node
+    path: tuple[int, ...]
+
+    def pick(self, returned: Any) -> Any:
+        return functools.reduce(operator.getitem, self.path, returned)
+
+    def pick_for_kernels(self, returned: Any) -> Any:
+        # The compiler takes a result for memory of its own, which writing to an input leaves alone.
+        if is_view(self.node):
+            return self.pick(returned).clone(memory_format=torch.contiguous_format)
+        return self.pick(returned).resolve_neg()
+
+    def sizes(self) -> Iterator[tuple[Traced, Reader]]:
+        """Each size that tracing gave it, with the way to read its real value."""
+        x = traced(self.node)
+        if isinstance(x, torch.SymInt):
+            yield x, self.pick
+        elif isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_nested:
+            for method in ("size", "stride"):
+                for axis in range(x.dim()):
+                    measure = operator.methodcaller(method, axis)
+                    yield measure(x), functools.partial(self._measure, measure)
+
+    def _measure(self, measure: Reader, returned: Any) -> Any:
+        return measure(self.pick(returned))
+
+
+def _used_parts(node: Node, path: tuple[int, ...] = ()) -> Iterator[_Part]:
+    if isinstance(traced(node), list | tuple):
+        for item, number in used_items(node).items():
+            yield from _used_parts(item, (*path, number))
+    elif node.users:
+        yield _Part(node, path)
+
+
+def _as_traced(node: Node, operand: Any) -> Any:
+    """For the clone of an input the Program may pass the input, and `as_strided` would notice."""
+    is_fresh = node.op != "placeholder" and isinstance(operand, torch.Tensor)
+    if is_fresh and operand.layout == torch.strided and operand.storage_offset():
+        offset = traced(node).storage_offset()
+        return operand.clone() if isinstance(offset, int) and offset == 0 else operand
+    return operand
+
+
+class HostCalls:
+    def __init__(self, emitter: Emitter, scope: Scope, *, training: bool) -> None:
+        self.callees: list[Callee] = []
+        self._emitter = emitter
+        self._scope = scope
+        self._training = training
+
+    def run(self, node: Node) -> None:
+        """Have PyTorch compute the node. Sizes that only its results reveal become symbols."""
+        replay = Replay(node, lambda other: other is not node and self._scope.supplies(other))
+        parts = list(_used_parts(node))
+        sizes = [size for part in parts for size in part.sizes()]
+        symbols = self._emitter.sizes.declare([size for size, _ in sizes])
+        typed = {
+            part: self._needs_type(part.node) for part in parts if not is_symbolic_int(part.node)
+        }
+
+        readers = [part.pick_for_kernels if typed[part] else part.pick for part in typed]
+        binds = {symbol: sizes[i][1] for i, symbol in symbols.items()}
+        call = self._call(node, replay, readers, binds)
+        for number, part in enumerate(typed):
+            self._scope.values[part.node] = (
+                self._typed_result(call, number, part.node)
+                if typed[part]
+                else Opaque(self._emitter.builder.result(call, number, "opaque", (), ()))
+            )
+
+    def number(self, node: Node, dtype: torch.dtype) -> Tensor:
+        """Have PyTorch compute a float or a bool, and put it in a tensor."""
+        as_tensor = functools.partial(torch.tensor, dtype=dtype, device="cpu")
+        call = self._call(node, Replay(node, self._scope.supplies), [as_tensor], {})
+        value = self._emitter.builder.result(call, 0, DTYPE_NAMES[dtype], (), ())
+        return Tensor(self._emitter, value, dtype)
+
+    def _call(
+        self, node: Node, replay: Replay, results: Sequence[Reader], binds: dict[Expr, Reader]
+    ) -> int:
+        given = self._scope.hand_over(replay.leaves)
+
+        def callee(arguments: list[Any]) -> tuple[list[Any], list[int]]:
+            operands = map(_as_traced, given.leaves, arguments)
+            returned = replay(zip(given.leaves, operands, strict=True))
+            return [read(returned) for read in results], [read(returned) for read in binds.values()]
+
+        self.callees.append(callee)
+        builder = self._emitter.builder
+        builder.locate(source_line(node))
+        return builder.host_call(
+            len(self.callees) - 1, given.values, given.strides, given.integers, list(binds)
+        )
+
+    def _needs_type(self, node: Node) -> bool:
+        """A typed result is given its traced layout, which a backward graph counts on too."""
+        x = traced(node)
+        if not isinstance(x, torch.Tensor) or why_opaque(x):
+            return False
+        return self._training or kernels_may_touch(node)
+
+    def _typed_result(self, call: int, number: int, node: Node) -> Tensor:
+        dtype, shape = traced(node).dtype, self._emitter.sizes.shape(traced(node).shape)
+        strides = contiguous_strides(shape) if is_view(node) else self._scope.own_strides(node)
+        value = self._emitter.builder.result(call, number, DTYPE_NAMES[dtype], shape, strides)
+        return Tensor(self._emitter, value, dtype)

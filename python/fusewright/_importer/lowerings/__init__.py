@@ -1,0 +1,17 @@
+"""The lowerings, by family. Importing a family registers it."""
+
+from fusewright._importer.lowerings import (  # noqa: F401
+    activations,
+    arithmetic,
+    creation,
+    indexing,
+    joining,
+    logic,
+    matmul,
+    norms,
+    reductions,
+    views,
+)
+from fusewright._importer.registry import LOWERINGS
+
+__all__ = ["LOWERINGS"]

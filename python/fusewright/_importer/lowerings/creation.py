@@ -1,0 +1,78 @@
+"""Tensors made from nothing, and copies.
+
+Where a tensor goes and how it is laid out is in its traced type, so those arguments are ignored.
+"""
+
+import torch
+
+from fusewright._importer.dtypes import require_in_range
+from fusewright._importer.registry import Result, aten, lowers
+from fusewright._importer.tensor import Operand, Tensor
+
+
+@lowers(
+    aten._efficientzerotensor.default,
+    aten.empty.memory_format,
+    aten.empty_like.default,
+    aten.empty_permuted.default,
+    aten.empty_strided.default,
+    aten.new_empty.default,
+    aten.new_empty_strided.default,
+    aten.new_zeros.default,
+    aten.zero.default,
+    aten.zeros.default,
+    aten.zeros_like.default,
+)
+def zeros(out: Result, *model: object, **placement: object) -> Tensor:
+    return out.promote(0)
+
+
+@lowers(aten.new_ones.default, aten.ones.default, aten.ones_like.default)
+def ones(out: Result, *model: object, **placement: object) -> Tensor:
+    return out.promote(1)
+
+
+@lowers(aten.fill.Scalar, aten.fill.Tensor, aten.full.default, aten.full_like.default)
+def full(out: Result, model: object, value: Operand, **placement: object) -> Tensor:
+    require_in_range(value, out.dtype)
+    return out.promote(value)
+
+
+@lowers(aten.new_full.default)
+def new_full(out: Result, x: Tensor, shape: object, value: Operand, **placement: object) -> Tensor:
+    return full(out, shape, value)
+
+
+@lowers(aten.scalar_tensor.default)
+def scalar_tensor(out: Result, value: Operand, **placement: object) -> Tensor:
+    if not out.dtype.is_floating_point:
+        require_in_range(value, out.dtype)
+    return out.promote(value)
+
+
+@lowers(aten.arange.start, aten.arange.start_step)
+def arange(
+    out: Result, start: Operand, end: Operand, step: Operand = 1, **placement: object
+) -> Tensor:
+    exact = torch.float64 if out.dtype.is_floating_point else torch.int64
+    return out.emitter.iota(out.shape[0]).cast(exact) * step + start
+
+
+@lowers(aten.arange.default)
+def arange_from_zero(out: Result, end: Operand, **placement: object) -> Tensor:
+    return out.emitter.iota(out.shape[0])
+
+
+@lowers(
+    aten._to_copy.default,
+    aten.clone.default,
+    aten.lift_fresh_copy.default,
+    torch.ops.prims.convert_element_type.default,
+)
+def convert(out: Result, x: Tensor, *dtype: object, **placement: object) -> Tensor:
+    return out.promote(x)
+
+
+@lowers(aten.copy.default)
+def copy(out: Result, destination: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
+    return out.promote(source)

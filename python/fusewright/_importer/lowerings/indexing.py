@@ -1,0 +1,75 @@
+"""Reading at computed positions. Which error a bad index raises follows eager."""
+
+from collections.abc import Sequence
+
+import torch
+
+from fusewright._importer.declined import Declined
+from fusewright._importer.registry import Result, aten, lowers
+from fusewright._importer.sizes import Size
+from fusewright._importer.tensor import Tensor
+from fusewright._native import INDEXED
+
+
+def _as_index(index: Tensor) -> Tensor:
+    if index.dtype not in (torch.int32, torch.int64):
+        raise Declined(f"there is no kernel for an index of {index.dtype}")
+    return index.cast(torch.int64)
+
+
+def _at_least_1d(x: Tensor) -> Tensor:
+    return x if x.rank else x.unsqueeze(0)
+
+
+@lowers(aten.embedding.default)
+def embedding(out: Result, table: Tensor, ids: Tensor, *for_gradients: object) -> Tensor:
+    return table.take(0, _as_index(ids), index_error=True)
+
+
+@lowers(aten.index_select.default)
+def index_select(out: Result, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    axis = x.axis(dim)
+    return _at_least_1d(x).take(axis, _as_index(index), index_error=axis != 1)
+
+
+@lowers(aten.gather.default)
+def gather(out: Result, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    x, index = _at_least_1d(x), _at_least_1d(_as_index(index))
+    axes = [INDEXED if axis == x.axis(dim) else axis for axis in range(x.rank)]
+    for axis, size in enumerate(index.shape):
+        if axes[axis] != INDEXED:
+            x = x.narrow(axis, 0, size)
+    return x.gather([index], axes)
+
+
+@lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index(out: Result, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    given = {axis: _as_index(index) for axis, index in enumerate(indices) if index is not None}
+    index_rank = len(out.shape) - x.rank + len(given)
+    # The indices' axes replace the indexed ones if those are adjacent, and otherwise come first.
+    first = min(given) if max(given) - min(given) == len(given) - 1 else 0
+    others = iter([*range(first), *range(first + index_rank, len(out.shape))])
+    axes = [INDEXED if axis in given else next(others) for axis in range(x.rank)]
+    everywhere = [
+        index.along(first + index_rank - index.rank, len(out.shape)).broadcast_to(out.shape)
+        for index in given.values()
+    ]
+    return x.gather(everywhere, axes, wraps=True, index_error=True)
+
+
+@lowers(aten.diagonal.default)
+def diagonal(out: Result, x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    step = out.emitter.positions(out.shape, len(out.shape) - 1)
+    indices = {x.axis(dim1): step + max(-offset, 0), x.axis(dim2): step + max(offset, 0)}
+    others = iter(range(x.rank))
+    axes = [INDEXED if axis in indices else next(others) for axis in range(x.rank)]
+    return x.gather([indices[axis] for axis in sorted(indices)], axes)
+
+
+@lowers(aten.unfold.default)
+def unfold(out: Result, x: Tensor, dim: int, size: Size, step: Size) -> Tensor:
+    if not x.rank:
+        return x.broadcast_to(out.shape)
+    window, within = (out.emitter.positions(out.shape, axis) for axis in (x.axis(dim), x.rank))
+    axes = [INDEXED if axis == x.axis(dim) else axis for axis in range(x.rank)]
+    return x.gather([window * step + within], axes)

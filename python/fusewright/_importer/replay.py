@@ -1,0 +1,49 @@
+"""A piece of the FX graph that runs in PyTorch, in a host call or after the native call.
+
+The Program deals only in tensors that own their storage. Views are replayed on these, which gives
+them eager's strides, offsets and aliasing, whatever those are.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from torch.fx import Node
+from torch.fx.node import Argument, map_arg
+
+
+class Replay:
+    def __init__(self, results: Argument, is_leaf: Callable[[Node], bool]) -> None:
+        """Collect what `results` need, back to the leaves, whose values each call supplies."""
+        self.leaves: list[Node] = []
+        self._results = results
+        self._attributes: dict[Node, Any] = {}
+        self._steps: list[tuple[Node, Any]] = []
+        seen: set[Node] = set()
+
+        def collect(node: Node) -> None:
+            if node in seen:
+                return
+            seen.add(node)
+            if node.op == "get_attr":
+                self._attributes[node] = attribute(node)
+            elif is_leaf(node):
+                self.leaves.append(node)
+            else:
+                for operand in node.all_input_nodes:
+                    collect(operand)
+                self._steps.append((node, node.target))
+
+        map_arg(results, collect)
+
+    def __call__(self, leaves: Iterable[tuple[Node, Any]]) -> Any:
+        values = self._attributes | dict(leaves)
+        for node, function in self._steps:
+            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+            values[node] = function(*args, **kwargs)
+        return map_arg(self._results, values.__getitem__)
+
+
+def attribute(node: Node) -> Any:
+    """The constant tensor or subgraph that a `get_attr` node names."""
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)

@@ -1,0 +1,65 @@
+"""The `options=` and `mode=` of `torch.compile`, checked."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from fusewright import _native
+from fusewright._errors import InvalidInputError
+
+# They tune Inductor, and have no counterpart here.
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+@dataclass(frozen=True)
+class Options:
+    fallback: bool = True
+    disable: Sequence[str] = ()
+    target: str = "host"
+
+
+_NAMES = [field.name for field in fields(Options)]
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    for name in given:
+        _require_known("option", name, _NAMES)
+    options = Options(**given)
+    _require_type(options, "fallback", bool, "True or False")
+    _require_type(options, "disable", (list, tuple), "a list of pass names")
+    _require_type(options, "target", str, "the name of a target")
+    for name in options.disable:
+        _require_known("pass", name, _native.pass_names())
+    _require_known("target", options.target, ["host", *_native.target_names()])
+    return options
+
+
+def check_mode(mode: str) -> None:
+    _require_known("mode", mode, _MODES)
+
+
+def check_runs_here(target: str) -> None:
+    if not _native.runs_on_host(target):
+        runnable = filter(_native.runs_on_host, ["host", *_native.target_names()])
+        raise InvalidInputError(
+            f"this CPU cannot run code for the target {target!r}, expected one of "
+            f"{_listed(runnable)}. fusewright.explain accepts every target."
+        )
+
+
+def _require_known(kind: str, name: object, known: Sequence[str]) -> None:
+    if name not in known:
+        raise InvalidInputError(f"unknown {kind} {name!r}, expected one of {_listed(known)}")
+
+
+def _require_type(options: Options, name: str, kind: type | tuple[type, ...], wanted: str) -> None:
+    value = getattr(options, name)
+    if not isinstance(value, kind):
+        raise InvalidInputError(
+            f"the option {name!r} is {value!r}, expected {wanted}. "
+            f"The options are {_listed(_NAMES)}."
+        )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,0 +1,36 @@
+"""Counters of the compiler's work in this process."""
+
+import threading
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stats:
+    compiles: int = 0
+    """Graphs compiled for `torch.compile`. A forward and its backward are two."""
+    kernels_compiled: int = 0
+    """Functions turned into machine code."""
+    cache_hits: int = 0
+    """Functions whose code an earlier compilation had made."""
+    fallbacks: int = 0
+    """Ops in those graphs that run in PyTorch."""
+
+
+_totals = Stats()
+_lock = threading.Lock()
+
+
+def stats() -> Stats:
+    """Return the totals so far. The result is a snapshot: it does not change afterwards."""
+    return _totals
+
+
+def count_compile(kernels_compiled: int, cache_hits: int, fallbacks: int) -> None:
+    global _totals
+    with _lock:
+        _totals = Stats(
+            _totals.compiles + 1,
+            _totals.kernels_compiled + kernels_compiled,
+            _totals.cache_hits + cache_hits,
+            _totals.fallbacks + fallbacks,
+        )
