@@ -16,8 +16,6 @@ from fusewright._importer.dtypes import DTYPE_NAMES, compute_type, encode
 from fusewright._importer.sizes import Shape, Size, Sizes
 from fusewright._native import INDEXED, Expr
 
-Operand: TypeAlias = "Tensor | Expr | float"
-
 
 class Emitter:
     """Makes the tensors that have no operands."""
@@ -231,6 +229,9 @@ class Tensor:
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no value at compile time")
+
+
+Operand: TypeAlias = Tensor | Expr | float
 
 
 def _same_dtype(operands: Sequence[Operand]) -> list[Tensor]:
