@@ -73,9 +73,15 @@ Type like(Type matrix, sym::Expr height, sym::Expr width) {
   return matrix;
 }
 
+// Nearly every size is a constant or a symbol, and a proof is costly beside the other checks.
+bool is_negative(sym::Expr size) {
+  if (const auto constant = size.constant()) return *constant < 0;
+  return size.kind() != sym::Kind::Symbol && sym::proves_lt(size, 0);
+}
+
 const Shape& claimed_shape(const Site& site) {
   for (const sym::Expr size : site.claimed().shape) {
-    if (sym::proves_lt(size, 0)) site.fail("{} has a negative size", site.claimed());
+    if (is_negative(size)) site.fail("{} has a negative size", site.claimed());
   }
   return site.claimed().shape;
 }
@@ -154,7 +160,7 @@ Type broadcast_type(const Site& site) {
   site.expect_rank(0, type.rank(), "result");
   for (size_t axis = 0; axis < type.rank(); ++axis) {
     const sym::Expr size = site.type(0).shape[axis];
-    if (size != 1 && size != type.shape[axis]) {
+    if (size != type.shape[axis] && size != 1) {
       site.expected(0, "1 or {} along axis {} to grow into {}", type.shape[axis], axis, type);
     }
   }

@@ -32,7 +32,7 @@ constexpr auto kPipeline = std::to_array<Pass>({
 int64_t run_and_verify(const Pass& pass, graph::Graph& graph) {
   try {
     const int64_t rewrites = pass.run(graph);
-    graph::verify(graph);
+    if (rewrites != 0) graph::verify(graph);
     return rewrites;
   } catch (const InvalidInput& error) {
     throw InternalError(fmt::format("the pass {} broke the graph: {}", pass.name, error.what()));

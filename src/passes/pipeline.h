@@ -13,8 +13,8 @@ namespace fw::passes {
 // The names that `disable` accepts.
 std::vector<std::string> names();
 
-// Runs every pass that is not disabled, and verifies the graph before the first and after each.
-// Returns how many rewrites each pass made, leaving out those that made none.
+// Runs every pass that is not disabled, and verifies the graph before the first and after each
+// that changed it. Returns how many rewrites each pass made, leaving out those that made none.
 std::map<std::string, int64_t> run_pipeline(graph::Graph& graph,
                                             const std::vector<std::string>& disable);
 

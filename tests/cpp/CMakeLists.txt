@@ -2,9 +2,13 @@ find_package(GTest REQUIRED)
 
 add_executable(
   fusewright_tests
+  closeness.cpp
   graph_test.cpp
+  guarded.cpp
   hand_made.cpp
   interp_test.cpp
+  kernel_cases.cpp
+  kernels_test.cpp
   main.cpp
   passes_test.cpp
   runtime_test.cpp
@@ -12,9 +16,14 @@ add_executable(
   sym_test.cpp
   text_test.cpp
   threads_test.cpp)
-target_link_libraries(fusewright_tests PRIVATE fw_passes fw_runtime GTest::gtest ${CMAKE_DL_LIBS})
+target_link_libraries(fusewright_tests PRIVATE fw_compiler fw_runtime GTest::gtest ${CMAKE_DL_LIBS})
 target_compile_definitions(fusewright_tests PRIVATE FW_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # The time goes into the libraries, so optimizing the tests themselves would only slow the build.
 target_compile_options(fusewright_tests PRIVATE ${FW_WARNINGS} -Og)
 
-add_test(NAME fusewright_tests COMMAND fusewright_tests)
+# Shards let ctest use several cores without starting a process for each of the many small tests.
+foreach(shard RANGE 3)
+  add_test(NAME shard_${shard} COMMAND fusewright_tests --gtest_brief=1)
+  set_tests_properties(shard_${shard}
+    PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+endforeach()

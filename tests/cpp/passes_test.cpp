@@ -15,14 +15,6 @@ namespace {
 
 using graph::Graph;
 
-// Returns its operands as its results.
-interp::HostResults echo(int64_t /*callee*/, interp::Operands operands,
-                         std::span<const int64_t> /*sizes*/) {
-  interp::HostResults results;
-  for (const interp::Tensor* operand : operands) results.tensors.push_back(*operand);
-  return results;
-}
-
 struct Behaviour {
   std::vector<interp::Tensor> outputs;
   std::vector<interp::Tensor> inputs;
@@ -42,7 +34,7 @@ Behaviour behaviour(const Graph& graph, int64_t size) {
                                           std::ssize(inputs) + 1));
   }
   try {
-    const interp::Results results = interp::run(graph, inputs, symbols, echo);
+    const interp::Results results = interp::run(graph, inputs, symbols, test::echo);
     return {results.outputs, results.inputs};
   } catch (const InvalidInput& error) {
     return {.error = error.what()};

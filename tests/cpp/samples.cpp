@@ -68,4 +68,11 @@ Tensor special_tensor(DType dtype, interp::Shape shape, int64_t period) {
   return tensor;
 }
 
+interp::HostResults echo(int64_t /*callee*/, interp::Operands operands,
+                         std::span<const int64_t> sizes) {
+  interp::HostResults results{.binds = {sizes.begin(), sizes.end()}};
+  for (const Tensor* operand : operands) results.tensors.push_back(*operand);
+  return results;
+}
+
 }  // namespace fw::test

@@ -1,11 +1,12 @@
-// Tensors to test with. They are the same on every run.
+// Inputs to test with. They are the same on every run.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
-#include "interp/tensor.h"
+#include "interp/interpreter.h"
 
 namespace fw::test {
 
@@ -22,5 +23,8 @@ interp::Tensor random_tensor(DType dtype, interp::Shape shape, double low, doubl
 
 // Runs through the special values, holding each for `period` elements.
 interp::Tensor special_tensor(DType dtype, interp::Shape shape, int64_t period = 1);
+
+// A host that returns its operands, and binds its sizes.
+interp::HostResults echo(int64_t callee, interp::Operands operands, std::span<const int64_t> sizes);
 
 }  // namespace fw::test

@@ -13,7 +13,7 @@
 
 namespace fw::sym {
 
-// NOLINTNEXTLINE(readability-identifier-naming,misc-use-internal-linkage): GoogleTest looks it up
+// GoogleTest finds this by its name.
 void PrintTo(Expr e, std::ostream* out) { *out << to_string(e); }
 
 namespace {

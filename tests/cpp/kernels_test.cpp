@@ -1,0 +1,177 @@
+// Compiles every case of kernel_cases.h for every target, and compares it with the interpreter.
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "closeness.h"
+#include "compiler/compiler.h"
+#include "graph/text.h"
+#include "guarded.h"
+#include "kernel_cases.h"
+#include "runtime/executable.h"
+#include "samples.h"
+
+namespace fw::test {
+namespace {
+
+using interp::Tensor;
+using program::BufferId;
+using Sizes = std::span<const int64_t>;
+
+// Keeps every buffer between guard pages.
+class GuardedHost : public runtime::Host {
+ public:
+  explicit GuardedHost(Flush flush) : flush_(flush) {}
+  ~GuardedHost() override {
+    for (const auto& [id, buffer] : buffers_) EXPECT_TRUE(buffer.gaps_are_untouched()) << id;
+  }
+
+  GuardedTensor& operator[](BufferId id) { return buffers_.at(id); }
+
+  void* allocate(BufferId id, DType dtype, Sizes shape, Sizes strides) override {
+    const auto [entry, is_new] = buffers_.try_emplace(id, dtype, shape, strides, flush_);
+    EXPECT_TRUE(is_new);
+    return entry->second.view().data;
+  }
+
+  void release(BufferId id) override {
+    // A result that nothing reads was never laid out.
+    if (const auto entry = buffers_.extract(id)) {
+      EXPECT_TRUE(entry.mapped().gaps_are_untouched());
+    }
+  }
+
+  void call(const program::HostCall& call, Sizes sizes, std::span<int64_t> binds) override {
+    for (size_t i = 0; i < call.results.size(); ++i) {
+      returned_[call.results[i]] = buffers_.at(call.operands.at(i)).read();
+    }
+    std::ranges::copy(sizes.first(binds.size()), binds.begin());
+  }
+
+  void* result(BufferId id, DType dtype, Sizes shape, Sizes strides) override {
+    void* data = allocate(id, dtype, shape, strides);
+    buffers_.at(id).write(returned_.at(id));
+    return data;
+  }
+
+ private:
+  Flush flush_;
+  std::map<BufferId, GuardedTensor> buffers_;
+  std::map<BufferId, Tensor> returned_;
+};
+
+struct Outcome {
+  std::vector<Tensor> tensors;  // the outputs, then the inputs as they are left
+  std::vector<int64_t> sizes;
+  std::string error;
+
+  bool operator==(const Outcome&) const = default;
+};
+
+template <typename Action>
+Outcome outcome_of(Action action) {
+  try {
+    interp::Results results = action();
+    results.outputs.insert(results.outputs.end(), results.inputs.begin(), results.inputs.end());
+    return {results.outputs, results.size_outputs};
+  } catch (const IndexError& error) {
+    return {.error = fmt::format("IndexError: {}", error.what())};
+  } catch (const InvalidInput& error) {
+    return {.error = error.what()};
+  }
+}
+
+// A graph with one set of inputs, and what the interpreter makes of them.
+class Experiment {
+ public:
+  Experiment(const graph::Graph& graph, const Trial& trial)
+      : graph_(&graph), symbols_(trial.symbols) {
+    for (const graph::Value input : graph.inputs) {
+      const graph::Node& node = graph[input];
+      const interp::Shape shape = values(node.type.shape);
+      // Going through memory makes elements that share an address equal.
+      GuardedTensor memory(node.type.dtype, shape, values(node.attributes.strides), Flush::End);
+      memory.write(trial.fill(inputs_.size(), node.type.dtype, shape));
+      inputs_.push_back(memory.read());
+    }
+    expected_ = outcome_of([&] { return interp::run(graph, inputs_, symbols_, echo); });
+  }
+
+  void check(const runtime::Executable& executable, Tolerance tolerance) const {
+    SCOPED_TRACE(fmt::format("with sizes {}", symbols_));
+    const Outcome alone = outcome_of([&] { return run(executable, 1, Flush::End); });
+    ASSERT_EQ(alone.error, expected_.error);
+    EXPECT_EQ(alone.sizes, expected_.sizes);
+    ASSERT_EQ(alone.tensors.size(), expected_.tensors.size());
+    for (size_t i = 0; i < alone.tensors.size(); ++i) {
+      EXPECT_TRUE(is_close(alone.tensors[i], expected_.tensors[i], tolerance)) << "tensor " << i;
+    }
+    EXPECT_TRUE(outcome_of([&] { return run(executable, 3, Flush::Start); }) == alone)
+        << "three threads give other bits than one";
+  }
+
+ private:
+  [[nodiscard]] std::vector<int64_t> values(const std::vector<sym::Expr>& sizes) const {
+    return interp::evaluate(sizes, symbols_);
+  }
+
+  [[nodiscard]] interp::Results run(const runtime::Executable& executable, int threads,
+                                    Flush flush) const {
+    const program::Program& program = executable.program();
+    GuardedHost host(flush);
+    std::vector<runtime::Tensor> arguments;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const BufferId id = program.inputs.at(i);
+      const graph::Strides& strides = (*graph_)[graph_->inputs[i]].attributes.strides;
+      host.allocate(id, inputs_[i].dtype, inputs_[i].shape, values(strides));
+      host[id].write(inputs_[i]);
+      arguments.push_back(host[id].view());
+    }
+
+    interp::Results results;
+    results.size_outputs = executable.run(arguments, values(graph_->size_inputs), host, threads);
+    for (const BufferId id : program.outputs) results.outputs.push_back(host[id].read());
+    for (const BufferId id : program.inputs) results.inputs.push_back(host[id].read());
+    return results;
+  }
+
+  const graph::Graph* graph_;
+  interp::Symbols symbols_;
+  std::vector<Tensor> inputs_;
+  Outcome expected_;
+};
+
+// For a target that this machine cannot run, generates its real code, which throws if a kernel
+// imports a symbol. What comes back is then its schedules in this machine's instructions.
+program::Program compile_to_run(const graph::Graph& graph, target::Target target) {
+  program::Program program = compiler::compile(graph, {target}).program;
+  if (runs_on_host(target)) return program;
+  target.instructions = target::find("host").instructions;
+  return compiler::compile(graph, {target}).program;
+}
+
+class Kernels : public testing::TestWithParam<KernelCase> {};
+
+TEST_P(Kernels, MatchTheInterpreter) {
+  const KernelCase& c = GetParam();
+  const graph::Graph graph = graph::parse(c.graph);
+  std::vector<Experiment> experiments;
+  experiments.reserve(c.trials.size());
+  for (const Trial& trial : c.trials) experiments.emplace_back(graph, trial);
+
+  for (const std::string& name : c.host_only ? std::vector<std::string>{"host"} : target::names()) {
+    SCOPED_TRACE("on " + name);
+    const runtime::Executable executable(compile_to_run(graph, target::find(name)));
+    for (const Experiment& experiment : experiments) {
+      experiment.check(executable, {c.ulps, fraction_for(graph)});
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(kernel_cases()),
+                         [](const auto& instance) { return instance.param.name; });
+
+}  // namespace
+}  // namespace fw::test
