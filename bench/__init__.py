@@ -1,0 +1,1 @@
+"""fusewright beside eager PyTorch and Inductor: `python -m bench [--only NAME]`."""

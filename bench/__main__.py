@@ -1,0 +1,30 @@
+import argparse
+
+import torch
+
+from bench import cold, steady
+from bench.workloads import COLD, MATMULS, MODELS
+
+SECTIONS = [(MODELS, steady.models), (MATMULS, steady.matmuls), (COLD, cold.first_calls)]
+
+
+def main() -> None:
+    names = [workload.name for workloads, _ in SECTIONS for workload in workloads]
+    parser = argparse.ArgumentParser(prog="python -m bench", epilog="rows: " + ", ".join(names))
+    parser.add_argument("--only", metavar="NAME", default="", help="the rows whose names start so")
+    parser.add_argument("--rounds", type=int, default=15, help="turns that each engine takes")
+    parser.add_argument("--cold-runs", type=int, default=5, help="processes for each first call")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    settings = parser.parse_args()
+    if not any(name.startswith(settings.only) for name in names):
+        parser.error(f"no row starts with {settings.only!r}")
+
+    print(f"torch {torch.__version__}, {settings.threads} threads, float32, random weights")
+    for workloads, measure in SECTIONS:
+        if chosen := [w for w in workloads if w.name.startswith(settings.only)]:
+            print()
+            measure(chosen, settings)
+
+
+if __name__ == "__main__":
+    main()

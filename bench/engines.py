@@ -1,0 +1,78 @@
+"""The contenders. Each lives in a process of its own, so that no thread pools meet."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from bench.workloads import Workload
+
+MAX_RELATIVE_ERROR = 1e-4
+
+_loaded: Callable[[], Any]
+
+
+class Engine:
+    """Eager PyTorch, or a back end of `torch.compile`, by name."""
+
+    def __init__(self, name: str, threads: int) -> None:
+        self.name = name
+        spawn = multiprocessing.get_context("spawn")
+        self._process = ProcessPoolExecutor(1, spawn, torch.set_num_threads, (threads,))
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.shutdown()
+
+    def load(self, workload: Workload) -> tuple[np.ndarray, float]:
+        """Compile it and call it once. Returns the answer, and the seconds that both took."""
+        return self._process.submit(_load, self.name, workload).result()
+
+    def time(self, duration: float) -> float:
+        """The median seconds for a call, over a turn of this duration."""
+        return self._process.submit(_time, duration).result()
+
+
+def check_answer(engine: str, actual: np.ndarray, expected: np.ndarray) -> None:
+    error = np.abs(actual - expected).max() / np.abs(expected).max()
+    if not error <= MAX_RELATIVE_ERROR:
+        raise SystemExit(f"{engine} differs from eager, with a relative error of {error:.1e}")
+
+
+def median_seconds(call: Callable[[], Any], duration: float) -> float:
+    call()  # wakes the threads and fills the caches
+    times: list[float] = []
+    deadline = time.perf_counter() + duration
+    while (start := time.perf_counter()) < deadline or len(times) < 3:
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
+    global _loaded
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    fn, args = workload.build()
+    torch.set_grad_enabled(False)
+
+    start = time.perf_counter()
+    if engine != "eager":
+        options = {"fallback": False} if engine == "fusewright" else None
+        fn = torch.compile(fn, backend=engine, dynamic=workload.dynamic, options=options)
+    result = fn(*args)
+    elapsed = time.perf_counter() - start
+
+    _loaded = lambda: fn(*args)  # noqa: E731
+    return getattr(result, "last_hidden_state", result).numpy(), elapsed
+
+
+def _time(duration: float) -> float:
+    return median_seconds(_loaded, duration)
