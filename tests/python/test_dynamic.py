@@ -80,4 +80,5 @@ def test_kernels_use_sizes_that_depend_on_data(dynamic):
 
 def test_indexing_what_turns_out_empty_raises():
     calls = [(torch.tensor(values),) for values in ([0, 3], [0, 0], [1, 1])]
-    assert_matches_eager(lambda x: x.nonzero()[0] + 1, *calls, raises=IndexError, fallback=True)
+    either = IndexError, RuntimeError  # tracing turns the check into a runtime assert
+    assert_matches_eager(lambda x: x.nonzero()[0] + 1, *calls, raises=either, fallback=True)

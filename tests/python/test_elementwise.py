@@ -92,7 +92,9 @@ def test_division_with_rounding(dtype):
         "scalar_first": lambda a, b: 7 % b,
     }
     a, b = edge_pairs(dtype)
-    assert_matches_eager(each(ops), (a, b if dtype.is_floating_point else b | 1), tol=EXACT)
+    if not dtype.is_floating_point:
+        b = b.masked_fill(b == 0, 5)
+    assert_matches_eager(each(ops), (a, b), tol=EXACT)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)

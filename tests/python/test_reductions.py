@@ -10,7 +10,7 @@ DIMS = [0, -1, (0, 2), None]
 
 
 def over(dims, op):
-    return lambda x: {str(dim): op(x, dim) for dim in dims}
+    return lambda x: [op(x, dim) for dim in dims]
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, torch.bool], ids=str)

@@ -103,11 +103,17 @@ def mutates_input(node: Node) -> bool:
 def kernels_may_touch(node: Node) -> bool:
     """False if only PyTorch will look at it, so that its type and layout do not matter."""
     return any(
-        kernels_may_touch(user)
-        if is_view(user) or user.target is operator.getitem
-        else user.target in LOWERINGS or mutates_input(user)
+        _may_be_kernel(user) and (not is_view(user) or kernels_may_touch(user))
         for user in node.users
     )
+
+
+def _may_be_kernel(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return _may_be_kernel(first_operand(node))
+    if node.target is aten.copy_.default and isinstance(source := node.args[1], Node):
+        return _may_be_kernel(source)
+    return node.target in LOWERINGS
 
 
 def used_items(node: Node) -> dict[Node, int]:
