@@ -2,6 +2,8 @@
 // kernel cannot import. So these are spelled out.
 #include "lower/convert.h"
 
+#include <limits>
+
 #include "kernel/builder.h"
 
 namespace fw::lower {
@@ -49,6 +51,15 @@ Value narrow_float16(Value x) {
   return convert(positive | ((bitcast(x, I32) >> 16) & 0x8000), U16);
 }
 
+// As in PyTorch, a float goes through a wide signed integer, and wraps from there.
+Value float_to_integer(Value x, DType to) {
+  if (to == U64) {
+    const Value upper_half = convert(x - 0x1p63, I64) ^ std::numeric_limits<int64_t>::min();
+    return bitcast(select(x >= 0x1p63, upper_half, convert(x, I64)), U64);
+  }
+  return convert(convert(x, to == I64 || to == U32 || to == U8 ? I64 : I32), to);
+}
+
 }  // namespace
 
 DType storage_type(DType dtype) {
@@ -68,11 +79,7 @@ Value to_storage(Value x, DType dtype) {
 
 Value cast(Value x, DType to) {
   if (to != compute_type(to)) return from_storage(to_storage(convert(x, F32), to), to);
-  // As in PyTorch, a float goes through a wide signed integer, and wraps from there.
-  if (is_float(x.dtype()) && is_integer(to) && to != U64) {
-    x = convert(x, is_signed(to) && to != I64 ? I32 : I64);
-  }
-  return convert(x, to);
+  return is_float(x.dtype()) && is_integer(to) ? float_to_integer(x, to) : convert(x, to);
 }
 
 Value reinterpret(Value x, DType from, DType to) {
