@@ -11,6 +11,7 @@ add_executable(
   kernels_test.cpp
   main.cpp
   passes_test.cpp
+  random_graphs.cpp
   runtime_test.cpp
   samples.cpp
   sym_test.cpp

@@ -10,6 +10,7 @@
 #include "graph/text.h"
 #include "guarded.h"
 #include "kernel_cases.h"
+#include "random_graphs.h"
 #include "runtime/executable.h"
 #include "samples.h"
 
@@ -170,8 +171,12 @@ TEST_P(Kernels, MatchTheInterpreter) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(kernel_cases()),
-                         [](const auto& instance) { return instance.param.name; });
+std::string name_of(const testing::TestParamInfo<KernelCase>& instance) {
+  return instance.param.name;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(kernel_cases()), name_of);
+INSTANTIATE_TEST_SUITE_P(Random, Kernels, testing::ValuesIn(random_cases()), name_of);
 
 }  // namespace
 }  // namespace fw::test
