@@ -2,6 +2,7 @@
 #include "sym/node.h"
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 #include <tuple>
 #include <unordered_set>
@@ -33,7 +34,15 @@ Expr intern(Node node) {
   return Expr(*nodes->insert(std::move(node)).first);
 }
 
-Expr::Expr(int64_t value) : Expr(intern({.kind = Kind::Constant, .value = value})) {}
+Expr::Expr(int64_t value) : node_(nullptr) {
+  // Most of the expressions that a schedule makes are constants, and mostly the same few.
+  thread_local std::array<const Node*, 509> recent{};
+  const Node*& slot = recent[static_cast<uint64_t>(value) % recent.size()];
+  if (slot == nullptr || slot->value != value) {
+    slot = &intern({.kind = Kind::Constant, .value = value}).node();
+  }
+  node_ = slot;
+}
 
 Kind Expr::kind() const { return node_->kind; }
 const std::string& Expr::name() const { return node_->name; }

@@ -72,16 +72,20 @@ std::optional<Linear> linear_in(Expr e, Expr atom) {
 }
 
 Expr operator+(Expr a, Expr b) {
-  if (a.constant() == 0) return b;
-  if (b.constant() == 0) return a;
+  const auto x = a.constant();
+  const auto y = b.constant();
+  if (x && y) return checked_add(*x, *y);
+  if (x == 0 || y == 0) return x == 0 ? b : a;
   Polynomial sum = to_polynomial(a);
   for (const auto& [atoms, factor] : to_polynomial(b)) add_term(sum, atoms, factor);
   return to_expr(sum);
 }
 
 Expr operator*(Expr a, Expr b) {
-  if (a.constant() == 1) return b;
-  if (b.constant() == 1) return a;
+  const auto x = a.constant();
+  const auto y = b.constant();
+  if (x && y) return checked_mul(*x, *y);
+  if (x == 1 || y == 1) return x == 1 ? b : a;
   Polynomial sum;
   const Polynomial right = to_polynomial(b);
   for (const auto& [a_atoms, a_factor] : to_polynomial(a)) {
