@@ -20,11 +20,11 @@ const std::vector<Target>& all_targets() {
   using enum Architecture;
   // clang-format off
   static const std::vector<Target> targets = {
-      //                                 f16    round   bytes registers line L1  L2
-      {"avx512", {X86_64,  "x86-64-v4", true,  true},  64,   32, 64, 32 * kKiB, 1024 * kKiB},
-      {"avx2",   {X86_64,  "x86-64-v3", true,  true},  32,   16, 64, 32 * kKiB, 256 * kKiB},
-      {"x86-64", {X86_64,  "x86-64",    false, false}, 16,   16, 64, 32 * kKiB, 256 * kKiB},
-      {"neon",   {AArch64, "generic",   true,  true},  16,   32, 64, 32 * kKiB, 256 * kKiB},
+      //                                f16    round  FMA     vector: bytes, count; line, L1, L2
+      {"avx512", {X86_64,  "x86-64-v4", true,  true,  true},  64, 32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx2",   {X86_64,  "x86-64-v3", true,  true,  true},  32, 16, 64, 32 * kKiB, 256 * kKiB},
+      {"x86-64", {X86_64,  "x86-64",    false, false, false}, 16, 16, 64, 32 * kKiB, 256 * kKiB},
+      {"neon",   {AArch64, "generic",   true,  true,  true},  16, 32, 64, 32 * kKiB, 256 * kKiB},
   };
   // clang-format on
   return targets;
@@ -33,6 +33,12 @@ const std::vector<Target>& all_targets() {
 int64_t cache_bytes(int name, int64_t otherwise) {
   const int64_t bytes = sysconf(name);
   return bytes > 0 ? bytes : otherwise;
+}
+
+// The sums leave room for one row's vectors, a broadcast and, without FMA, a product.
+Tile tile_of(const Target& target, int vectors) {
+  const int spare = vectors + (target.instructions.fused_multiply_add ? 1 : 2);
+  return {std::min((target.vector_registers - spare) / vectors, kMostRows), vectors};
 }
 
 Target host() {
@@ -51,13 +57,12 @@ int Target::lanes(DType dtype) const {
   return vector_bytes / static_cast<int>(std::max<int64_t>(size_of(dtype), 4));
 }
 
+// At least 16 float32 lanes a row.
 Tile Target::tile() const {
-  // At least 16 float32 lanes a row, so that a short input wastes little of a panel. The sums
-  // leave room for one row's vectors, a broadcast and, without FMA, a product.
-  const int vectors = vector_registers == 32 && vector_bytes == 16 ? 4 : 2;
-  const int rows = (vector_registers - vectors - 2) / vectors;
-  return {std::min(rows, kMostRows), vectors};
+  return tile_of(*this, vector_registers == 32 && vector_bytes == 16 ? 4 : 2);
 }
+
+Tile Target::wide_tile() const { return tile_of(*this, std::max(tile().vectors, 3)); }
 
 std::vector<std::string> names() {
   std::vector<std::string> result;

@@ -18,6 +18,7 @@ struct InstructionSet {
   std::string cpu;  // as LLVM names it
   bool float16_conversion = false;
   bool rounding = false;  // floor, ceil and the like
+  bool fused_multiply_add = false;
 };
 
 // A matmul keeps `rows` x `vectors` sums in registers.
@@ -36,7 +37,10 @@ struct Target {
   int64_t l2_bytes = 0;
 
   [[nodiscard]] int lanes(DType dtype) const;
+  // For panels that may be narrow, such as a short input's tokens.
   [[nodiscard]] Tile tile() const;
+  // For panels that are plentiful. It takes the fewest loads for each product.
+  [[nodiscard]] Tile wide_tile() const;
 };
 
 // "avx512", "avx2", "x86-64" and "neon".

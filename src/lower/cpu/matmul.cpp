@@ -1,36 +1,39 @@
 // Matmul and batch matmul.
 //
-// The small operand, usually the activations, is packed into panels by a launch of its own. The
-// large one, usually a weight, is never copied as a whole: a cached copy could go stale, and a
-// fresh one would cost as much as a short input's whole product. A task takes a few dozen of its
-// rows:
+// The large operand, usually a weight, is never copied as a whole: a cached copy could go stale,
+// and a fresh one would cost as much as a short input's whole product. A task takes a strip of it,
+// a few dozen wide, and multiplies that by a few hundred lines of the small operand:
 //
-//   for each block of the depth:      the rows' block sits in L2; the next one is being prefetched
+//   for each block of the depth:      the strip's block sits in L2; the next is being prefetched
 //     for each panel:                 the panel's block sits in L1
 //       for each tile of the rows:    the sums sit in registers
 //   for each panel: the epilogue
+//
+// The strides decide which operand makes the panels. As a rule it is the small one, packed by a
+// launch of its own, and the large one is broadcast from where it lies. But a large operand that is
+// consecutive across the depth, a [K, N] weight, makes panels by a plain copy, and then nothing is
+// transposed or packed ahead.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <optional>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "lower/cpu/contraction.h"
+#include "lower/cpu/prefetch.h"
 #include "lower/cpu/tile.h"
 #include "lower/cpu/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {
 
-static int64_t knob(const char* n, int64_t d) {
-  const char* e = getenv(n);
-  return e ? atoi(e) : d;
-}
-
 // Stands in for a dynamic extent when the sides are compared.
 constexpr int64_t kTypicalExtent = 128;
-// Each task reads its rows of the large operand from memory again, so it should cover many columns.
-constexpr int64_t kMostColumnsPerTask = 256;
+// On Zen 3 at BERT's shapes, strips of 24 and of 96 are up to 4% slower.
+constexpr int64_t kStripWidth = 48;
+// Each task reads its strip from memory again, so it should cover much of the small operand.
+constexpr int64_t kMostLinesPerTask = 256;
 constexpr int64_t kStepsPerPackingTask = 256;
 
 Contraction describe(Job& job) {
@@ -58,32 +61,73 @@ Contraction describe(Job& job) {
   return matmul;
 }
 
-// Here "rows" are the large side's, and "columns" the small side's.
+// The tile's roles, and the sizes of the blocks. "Rows" are those of the operand that is broadcast,
+// and "columns" those of the panels.
+struct Blocking {
+  bool large_makes_panels = false;
+  bool broadcasts_in_place = false;
+  Side rows;
+  Side columns;
+  target::Tile tile;
+  int panel_width = 0;
+  Expr rows_per_task;
+  Expr columns_per_task;
+  Expr steps_per_block;
+};
+
+Blocking choose_blocking(const Job& job, const Contraction& matmul) {
+  const auto runs_along = [&](const Side& side, const Axis& axis) {
+    return Traffic(job.scalars, {side.element}).scatter(axis.index, matmul.width) == 0;
+  };
+  // Across its lines, a stride would put a tile's elements in too few sets of the cache.
+  const auto suits_broadcasts = [&](const Side& side) {
+    return is_plain_load(job.scalars, side.element, matmul.depth.index) &&
+           runs_along(side, matmul.depth);
+  };
+  const bool flips = !runs_along(matmul.large, matmul.depth) &&
+                     runs_along(matmul.large, matmul.large.axis) && suits_broadcasts(matmul.small);
+
+  Blocking b{.large_makes_panels = flips,
+             .rows = flips ? matmul.small : matmul.large,
+             .columns = flips ? matmul.large : matmul.small,
+             .tile = job.target.tile()};
+  b.broadcasts_in_place = suits_broadcasts(b.rows);
+  if (flips && !sym::proves_le(b.columns.axis.extent, 2 * b.tile.vectors * matmul.width)) {
+    b.tile = job.target.wide_tile();
+  }
+  b.panel_width = b.tile.vectors * matmul.width;
+
+  const auto per_task = [&](const Side& side, int64_t unit) -> Expr {
+    if (side.element == matmul.large.element) return round_up(kStripWidth, unit);
+    return balanced_length(side.axis.extent, kMostLinesPerTask, unit);
+  };
+  b.rows_per_task = per_task(b.rows, std::lcm(b.tile.rows, matmul.width));
+  b.columns_per_task = per_task(b.columns, b.panel_width);
+
+  // A strip that runs across the depth has its lines far apart, where they fall into few sets of
+  // L2. On Zen 3, blocks twice as long then cost 8%; for a strip read in place they cost nothing.
+  const int64_t panel_bytes = job.target.l1_bytes / (b.broadcasts_in_place && !flips ? 1 : 4);
+  const auto steps = static_cast<uint64_t>(panel_bytes / (b.panel_width * size_of(matmul.dtype)));
+  b.steps_per_block = balanced_length(matmul.depth.extent, std::bit_ceil(steps), kStepsPerChunk);
+  return b;
+}
+
 class Blocked {
  public:
   Blocked(Job& job, Contraction matmul)
       : job_(job),
         matmul_(std::move(matmul)),
+        b_(choose_blocking(job, matmul_)),
         large_(job.scalars, {matmul_.large.element}),
-        tile_(job.target.tile()),
+        epilogue_(job.scalars, {}, job.scalars.stores()),
         width_(matmul_.width),
-        panel_width_(tile_.vectors * width_),
-        rows_(Span::whole(matmul_.large.axis)),
-        columns_(Span::whole(matmul_.small.axis)),
-        depth_(Span::whole(matmul_.depth)) {
-    // Across its lines, a stride would put a tile's elements in too few sets of the cache.
-    in_place_ = is_plain_load(job.scalars, matmul_.large.element, depth_.axis) &&
-                large_.scatter(depth_.axis, width_) == 0;
-    rows_per_task_ = round_up(knob("NC", 48), std::lcm(tile_.rows, width_));
-    columns_per_task_ = balanced_length(columns_.count, kMostColumnsPerTask, panel_width_);
-    const int64_t panel_steps = job.target.l1_bytes / (panel_width_ * size_of(matmul_.dtype));
-    steps_per_block_ = balanced_length(depth_.count, knob("KC", panel_steps / (in_place_ ? 2 : 4)),
-                                       kStepsPerChunk);
-  }
+        rows_(Span::whole(b_.rows.axis)),
+        columns_(Span::whole(b_.columns.axis)),
+        depth_(Span::whole(matmul_.depth)) {}
 
   void schedule() {
     // Panels that only one task would read are packed by that task.
-    if (!sym::proves_le(rows_.count, rows_per_task_)) {
+    if (!b_.large_makes_panels && !sym::proves_le(rows_.count, b_.rows_per_task)) {
       const Expr batches = sym::product(extents_of(matmul_.batch));
       packed_ = job_.add_workspace(matmul_.dtype, batches * panels() * panel_elements());
       job_.add_launch([&](Emitter& kb) { emit_packing(kb); });
@@ -92,129 +136,136 @@ class Blocked {
   }
 
  private:
-  [[nodiscard]] Expr panels() const { return columns_.pieces(panel_width_); }
-  [[nodiscard]] Expr panel_elements() const {
-    return sym::round_up(depth_.count, width_) * panel_width_;
-  }
-  [[nodiscard]] Expr depth_blocks() const { return sym::max(depth_.pieces(steps_per_block_), 1); }
+  // What one task covers.
+  struct Part {
+    Task task;
+    Span rows;
+    Span columns;
+    Expr panels;
+  };
 
-  Block packed_block(Emitter& kb, Expr batch, Expr panel, const Span& steps) const {
-    const Expr start = (batch * panels() + panel) * panel_elements() + steps.first * panel_width_;
-    return {kb.buffer(packed_.value(), matmul_.dtype) + start, panel_width_};
+  [[nodiscard]] Expr panels() const { return columns_.pieces(b_.panel_width); }
+  [[nodiscard]] Expr panel_elements() const {
+    return sym::round_up(depth_.count, width_) * b_.panel_width;
+  }
+  [[nodiscard]] Expr blocks() const { return sym::max(depth_.pieces(b_.steps_per_block), 1); }
+
+  Block packed_block(Emitter& kb, Expr batch, Expr panel, Expr step) const {
+    const Expr start = (batch * panels() + panel) * panel_elements() + step * b_.panel_width;
+    return {kb.buffer(packed_.value(), matmul_.dtype) + start, b_.panel_width};
   }
 
   void emit_packing(Emitter& kb) const {
     const Task task =
         batched_task(kb, matmul_.batch, {panels(), depth_.pieces(kStepsPerPackingTask)});
     const Span steps = depth_.piece(task.place[1], kStepsPerPackingTask);
-    stage(kb, matmul_.small.element, task.point, steps, columns_.piece(task.place[0], panel_width_),
-          packed_block(kb, task.batch, task.place[0], steps), width_);
+    stage(kb, b_.columns.element, task.point, steps, columns_.piece(task.place[0], b_.panel_width),
+          packed_block(kb, task.batch, task.place[0], steps.first), width_);
   }
 
   Block panel_block(Emitter& kb, const Task& task, const Span& columns, const Span& steps) const {
-    if (packed_) return packed_block(kb, task.batch, columns.first / panel_width_, steps);
-    const Block block = scratch_block(kb, matmul_.dtype, steps.capacity, panel_width_, width_);
-    stage(kb, matmul_.small.element, task.point, steps, columns, block, width_);
+    if (packed_) return packed_block(kb, task.batch, columns.first / b_.panel_width, steps.first);
+    const Block block = scratch_block(kb, matmul_.dtype, steps.capacity, b_.panel_width, width_);
+    stage(kb, b_.columns.element, task.point, steps, columns, block, width_);
     return block;
   }
 
-  void emit_product(Emitter& kb) const {
-    const Task task = batched_task(
-        kb, matmul_.batch, {columns_.pieces(columns_per_task_), rows_.pieces(rows_per_task_)});
-    const Span columns = columns_.piece(task.place[0], columns_per_task_);
-    const Span rows = rows_.piece(task.place[1], rows_per_task_);
-    const Expr own_panels = columns.pieces(panel_width_);
-    const Block all_sums = scratch_block(
-        kb, matmul_.dtype, columns_per_task_ / panel_width_ * rows_per_task_, panel_width_, width_);
-    const auto sums = [&](Expr panel) {
-      return Block{all_sums.at(panel * rows_per_task_, 0), panel_width_};
-    };
+  // Consecutive tasks take neighbouring strips.
+  Part own_part(Emitter& kb) const {
+    const size_t row_axis = b_.large_makes_panels ? 0 : 1;
+    std::vector<Expr> grid(2, columns_.pieces(b_.columns_per_task));
+    grid[row_axis] = rows_.pieces(b_.rows_per_task);
+    const Task task = batched_task(kb, matmul_.batch, grid);
+    const Span columns = columns_.piece(task.place[1 - row_axis], b_.columns_per_task);
+    return {task, rows_.piece(task.place[row_axis], b_.rows_per_task), columns,
+            columns.pieces(b_.panel_width)};
+  }
 
-    kb.loop(depth_blocks(), [&](Expr block) {
-      const Span steps = depth_.piece(block, steps_per_block_);
-      const Reader large =
-          read_block(kb, matmul_.large.element, task.point, rows, steps, in_place_, width_);
-      const Value first = equal(kb.index(block), 0);
-      kb.loop(own_panels, [&](Expr panel) {
-        const Span own = columns.piece(panel, panel_width_);
-        Product product{large, rows.count, panel_block(kb, task, own, steps), steps.count};
-        product.prefetch = prefetcher(kb, task.point, rows, block, panel, own_panels);
-        multiply_panel(kb, product, own.pieces(width_), sums(panel), first);
+  void emit_product(Emitter& kb) const {
+    const Part part = own_part(kb);
+    const Point& point = part.task.point;
+    const Block all_sums =
+        scratch_block(kb, matmul_.dtype, b_.columns_per_task / b_.panel_width * b_.rows_per_task,
+                      b_.panel_width, width_);
+    const auto sums = [&](Expr panel) {
+      return Block{all_sums.at(panel * b_.rows_per_task, 0), b_.panel_width};
+    };
+    if (blocks() != 1) clear(kb, all_sums, part.panels * b_.rows_per_task, width_);
+
+    kb.loop(blocks(), [&](Expr block) {
+      const Span steps = depth_.piece(block, b_.steps_per_block);
+      const Reader rows =
+          read_block(kb, b_.rows.element, point, part.rows, steps, b_.broadcasts_in_place, width_);
+      kb.loop(part.panels, [&](Expr panel) {
+        const Span columns = part.columns.piece(panel, b_.panel_width);
+        Product product{rows, part.rows.count, panel_block(kb, part.task, columns, steps),
+                        steps.count};
+        if (packed_ || b_.large_makes_panels) add_prefetches(kb, product, part, block, panel);
+        multiply_panel(kb, product, columns.pieces(width_), sums(panel));
       });
     });
-    kb.loop(own_panels, [&](Expr panel) {
-      finish(kb, matmul_.anchor, task.point, rows, columns.piece(panel, panel_width_), sums(panel),
-             width_);
+    kb.loop(part.panels, [&](Expr panel) {
+      finish(kb, matmul_.anchor, point, part.rows, part.columns.piece(panel, b_.panel_width),
+             sums(panel), width_);
     });
   }
 
   // The last panel may have fewer vectors than a tile. It goes one vector at a time.
-  void multiply_panel(Emitter& kb, Product product, Expr vectors, const Block& sums,
-                      Value first) const {
+  void multiply_panel(Emitter& kb, Product product, Expr vectors, const Block& sums) const {
     const Block panel = product.panel;
     const auto run = [&](Expr start, int count) {
       product.panel.data = panel.at(0, start);
       product.deliver = [&](Expr row, int column, Value sum) {
         const Pointer place = sums.at(row, start + column);
-        kb.store_vector(place, depth_blocks() == 1
-                                   ? sum
-                                   : select(first, sum, sum + kb.load_vector(place, width_)));
+        kb.store_vector(place, blocks() == 1 ? sum : sum + kb.load_vector(place, width_));
       };
-      multiply(kb, product, {tile_.rows, count}, width_);
+      multiply(kb, product, {b_.tile.rows, count}, width_);
     };
-    kb.when_less(tile_.vectors - 1, vectors, [&] { run(0, tile_.vectors); });
-    kb.when_less(vectors, tile_.vectors,
+    kb.when_less(b_.tile.vectors - 1, vectors, [&] { run(0, b_.tile.vectors); });
+    kb.when_less(vectors, b_.tile.vectors,
                  [&] { kb.loop(vectors, [&](Expr vector) { run(vector * width_, 1); }); });
   }
 
-  // Spreads prefetches of the large operand's next block evenly over the tiles of this one. The
-  // runtime hands a thread consecutive tasks, so after the last block comes the next task's first.
-  std::function<void(Expr, Expr)> prefetcher(Emitter& kb, const Point& point, const Span& rows,
-                                             Expr block, Expr panel, Expr panels) const {
-    const auto direct = [&](const Access& access) {
-      return std::ranges::none_of(sym::symbols(access.offset),
-                                  [&](Expr s) { return job_.scalars.is_lookup(s); }) &&
-             (large_.is_consecutive(access, depth_.axis, width_) ||
-              large_.is_consecutive(access, rows.axis, width_));
+  // While a panel's tiles run, they fetch the strip's next block, the next packed panel and, in the
+  // last block, what the epilogue will touch. The runtime hands a thread consecutive tasks, so
+  // after the last block comes the next strip's first.
+  void add_prefetches(Emitter& kb, Product& product, const Part& part, Expr block,
+                      Expr panel) const {
+    const int64_t line = job_.target.cache_line_bytes;
+    const Expr tiles = sym::ceil_div(part.rows.capacity, b_.tile.rows);
+    const auto first_step = [this](Expr of_block, Expr chunk) {
+      return of_block % blocks() * b_.steps_per_block + chunk * kStepsPerChunk;
     };
-    const auto found = std::ranges::find_if(large_.loads(), direct);
-    if (found == large_.loads().end() || !packed_ || knob("NOPF", 0)) return {};
 
-    const Access access = *found;
-    const bool along_depth = large_.is_consecutive(access, depth_.axis, width_);
-    const int64_t per_line = job_.target.cache_line_bytes / size_of(access.dtype);
-    const int64_t lines_per_step = ceil_div(rows_per_task_, per_line) + 1;
-    const int64_t lines = along_depth ? rows_per_task_ : kStepsPerChunk * lines_per_step;
-    const int64_t tiles = rows_per_task_ / tile_.rows;
-    const Expr share = sym::ceil_div(lines, panels * tiles);
-    const Expr next_row = rows.first + (block + 1) / depth_blocks() * rows_per_task_;
-    const Expr next_step = (block + 1) % depth_blocks() * steps_per_block_;
-
-    return [=, this, &kb](Expr tile, Expr chunk) {
-      kb.loop(share, [&](Expr i) {
-        const Expr line = sym::min((panel * tiles + tile) * share + i, lines - 1);
-        const Expr row = along_depth ? line : line % lines_per_step * per_line;
-        const Expr step = chunk * kStepsPerChunk + (along_depth ? 0 : line / lines_per_step);
-        kb.prefetch(kb.locate(
-            access, point.with(rows_.axis, next_row + row).with(depth_.axis, next_step + step)));
+    product.before_chunk = [=, this, &kb, &part](Expr tile, Expr chunk) {
+      const Point& point = part.task.point;
+      Span strip = b_.large_makes_panels ? part.columns : part.rows;
+      strip.first = strip.first + (block + 1) / blocks() * strip.capacity;
+      const Span steps{depth_.axis, first_step(block + 1, chunk), kStepsPerChunk, kStepsPerChunk};
+      prefetch(kb, large_, point, steps, strip, {panel * tiles + tile, part.panels * tiles}, line);
+      if (!packed_) return;
+      const Expr next = part.columns.first / b_.panel_width + (panel + 1) % part.panels;
+      const Expr step = first_step(block + (panel + 1) / part.panels, chunk);
+      prefetch(kb, packed_block(kb, part.task.batch, next, step).data,
+               kStepsPerChunk * b_.panel_width, {tile, tiles}, line);
+    };
+    product.before_tile = [=, this, &kb, &part](Expr tile) {
+      kb.when_less(blocks() - 2, block, [&] {
+        prefetch(kb, epilogue_, part.task.point, part.rows,
+                 part.columns.piece(panel, b_.panel_width), {tile, tiles}, line);
       });
     };
   }
 
   Job& job_;
   Contraction matmul_;
+  Blocking b_;
   Traffic large_;
-  target::Tile tile_;
+  Traffic epilogue_;
   int width_;
-  int panel_width_;
   Span rows_;
   Span columns_;
   Span depth_;
-
-  bool in_place_ = false;
-  int64_t rows_per_task_ = 0;
-  Expr columns_per_task_;
-  Expr steps_per_block_;
   std::optional<fusion::BufferId> packed_;
 };
 

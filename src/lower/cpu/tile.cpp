@@ -10,6 +10,7 @@ namespace {
 constexpr int kUnroll = 4;
 
 void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, int width, Expr number) {
+  if (product.before_tile) product.before_tile(number);
   const Value zero = splat(kb.constant(product.panel.data.dtype, 0), width);
   std::vector<kernel::Variable> sums;
   for (int i = 0; i < tile.rows * tile.vectors; ++i) sums.push_back(kb.variable(zero));
@@ -30,7 +31,7 @@ void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, int w
   };
   const Expr chunks = product.depth / kStepsPerChunk;
   kb.loop(chunks, [&](Expr chunk) {
-    if (product.prefetch) product.prefetch(number, chunk);
+    if (product.before_chunk) product.before_chunk(number, chunk);
     kb.loop(kStepsPerChunk / kUnroll, [&](Expr group) {
       for (int u = 0; u < kUnroll; ++u) step(chunk * kStepsPerChunk + group * kUnroll + u);
     });

@@ -30,8 +30,9 @@ struct Product {
 
   // Takes each vector of sums. It also gets the rows that round `rows` up to whole tiles.
   std::function<void(Expr row, int column, Value sums)> deliver;
-  // Runs once for every kStepsPerChunk steps of each tile, if set.
-  std::function<void(Expr tile, Expr chunk)> prefetch;
+  // Places for prefetches, if set. A chunk is kStepsPerChunk steps of one tile.
+  std::function<void(Expr tile)> before_tile;
+  std::function<void(Expr tile, Expr chunk)> before_chunk;
 };
 
 inline constexpr int kStepsPerChunk = 16;

@@ -32,6 +32,12 @@ Traffic::Traffic(const Scalars& scalars, const std::vector<ScalarId>& roots,
   std::erase(indices_, Expr(0));
 }
 
+std::vector<Access> Traffic::accesses() const {
+  std::vector<Access> all = stores_;
+  all.insert(all.end(), loads_.begin(), loads_.end());
+  return all;
+}
+
 bool Traffic::is_consecutive(const Access& access, Expr axis, int width) const {
   if (axis.constant()) return false;
   // Vectors start at multiples of their width, so one never straddles an axis that it divides.

@@ -17,7 +17,7 @@ class Traffic {
 
   // Of one element. See fusion/cost.h.
   [[nodiscard]] int cost() const { return cost_; }
-  [[nodiscard]] const std::vector<Access>& loads() const { return loads_; }
+  [[nodiscard]] std::vector<Access> accesses() const;  // stores first
 
   // The price of vectors along this axis: 0 unless some access would gather or scatter.
   [[nodiscard]] int scatter(Expr axis, int width) const;

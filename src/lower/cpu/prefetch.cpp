@@ -1,0 +1,55 @@
+#include "lower/cpu/prefetch.h"
+
+#include <algorithm>
+
+namespace fw::lower::cpu {
+namespace {
+
+// Beyond a few streams, prefetches crowd out each other and the work.
+constexpr int kMostAccesses = 4;
+constexpr int64_t kMostUnrolled = 4;
+
+// The last turns repeat the last line, which costs less than a branch.
+void for_share(Emitter& kb, Expr lines, Turn turn, const std::function<void(Expr)>& body) {
+  const Expr share = sym::ceil_div(lines, turn.count);
+  const auto one = [&](Expr i) { body(sym::min(turn.number * share + i, lines - 1)); };
+  if (const auto count = share.constant(); count && *count <= kMostUnrolled) {
+    for (int64_t i = 0; i < *count; ++i) one(i);
+  } else {
+    kb.loop(share, one);
+  }
+}
+
+}  // namespace
+
+void prefetch(Emitter& kb, const Traffic& traffic, const Point& point, const Span& a, const Span& b,
+              Turn turn, int64_t line_bytes) {
+  const Scalars& scalars = kb.scalars();
+  int streams = 0;
+  for (const Access& access : traffic.accesses()) {
+    const bool along_a = traffic.is_consecutive(access, a.axis, 2);
+    const bool is_indirect = std::ranges::any_of(sym::symbols(access.offset),
+                                                 [&](Expr s) { return scalars.is_lookup(s); });
+    if (is_indirect || (!along_a && !traffic.is_consecutive(access, b.axis, 2))) continue;
+    if (++streams > kMostAccesses) return;
+
+    const Span& along = along_a ? a : b;
+    const Span& across = along_a ? b : a;
+    const int64_t per_line = line_bytes / size_of(access.dtype);
+    const Expr per_run = sym::ceil_div(along.capacity, per_line);
+    const Expr runs = sym::depends_on(access.offset, across.axis) ? across.capacity : 1;
+    for_share(kb, runs * per_run, turn, [&](Expr line) {
+      kb.prefetch(
+          kb.locate(access, point.with(across.axis, across.first + line / per_run)
+                                .with(along.axis, along.first + line % per_run * per_line)));
+    });
+  }
+}
+
+void prefetch(Emitter& kb, const Pointer& start, Expr elements, Turn turn, int64_t line_bytes) {
+  const int64_t per_line = line_bytes / size_of(start.dtype);
+  for_share(kb, sym::ceil_div(elements, per_line), turn,
+            [&](Expr line) { kb.prefetch(start + line * per_line); });
+}
+
+}  // namespace fw::lower::cpu
