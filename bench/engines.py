@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,13 @@ from bench.workloads import Workload
 MAX_RELATIVE_ERROR = 1e-4
 
 _loaded: Callable[[], Any]
+
+
+class Timing(NamedTuple):
+    """Seconds for a call, over one turn."""
+
+    median: float
+    least: float
 
 
 class Engine:
@@ -35,8 +42,7 @@ class Engine:
         """Compile it and call it once. Returns the answer, and the seconds that both took."""
         return self._process.submit(_load, self.name, workload).result()
 
-    def time(self, duration: float) -> float:
-        """The median seconds for a call, over a turn of this duration."""
+    def time(self, duration: float) -> Timing:
         return self._process.submit(_time, duration).result()
 
 
@@ -46,14 +52,14 @@ def check_answer(engine: str, actual: np.ndarray, expected: np.ndarray) -> None:
         raise SystemExit(f"{engine} differs from eager, with a relative error of {error:.1e}")
 
 
-def median_seconds(call: Callable[[], Any], duration: float) -> float:
+def time_calls(call: Callable[[], Any], duration: float) -> Timing:
     call()  # wakes the threads and fills the caches
     times: list[float] = []
     deadline = time.perf_counter() + duration
     while (start := time.perf_counter()) < deadline or len(times) < 3:
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return Timing(statistics.median(times), min(times))
 
 
 def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
@@ -74,5 +80,5 @@ def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
     return getattr(result, "last_hidden_state", result).numpy(), elapsed
 
 
-def _time(duration: float) -> float:
-    return median_seconds(_loaded, duration)
+def _time(duration: float) -> Timing:
+    return time_calls(_loaded, duration)

@@ -6,7 +6,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.engines import median_seconds
+from bench.engines import Timing, time_calls
 
 STEPS = 2_000_000  # a few milliseconds, like the calls that it is compared with
 
@@ -23,12 +23,13 @@ class Peak:
         self._code.run.argtypes = ctypes.c_int64, ctypes.c_float, ctypes.c_float
         self._code.flop_per_step.restype = ctypes.c_int64
 
-    def flop_per_second(self, duration: float) -> float:
-        """Each thread times itself, so that starting and joining them does not lower the peak."""
+    def time(self, duration: float) -> Timing:
+        """For one FLOP. Each thread times itself, so starting and joining them costs nothing."""
+        flop = STEPS * self._code.flop_per_step()
 
-        def one_thread(_: int) -> float:
-            seconds = median_seconds(lambda: self._code.run(STEPS, 0.5, 1.0), duration)
-            return STEPS * self._code.flop_per_step() / seconds
+        def one_thread(_: int) -> Timing:
+            return time_calls(lambda: self._code.run(STEPS, 0.5, 1.0), duration)
 
         with ThreadPoolExecutor(self._threads) as pool:
-            return sum(pool.map(one_thread, range(self._threads)))
+            timings = list(pool.map(one_thread, range(self._threads)))
+        return Timing(*(1 / sum(flop / s for s in each) for each in zip(*timings, strict=True)))

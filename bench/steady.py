@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from statistics import median
 
-from bench.engines import Engine, check_answer
+from bench.engines import Engine, Timing, check_answer
 from bench.peak import Peak
 from bench.table import print_row, verdict
 from bench.workloads import Encoder, Matmul, Workload
@@ -19,18 +19,18 @@ ENGINES = "eager", "inductor", "fusewright"
 TURN_SECONDS = 0.15
 PAUSE_SECONDS = 0.05  # for the last engine's threads to stop spinning
 
-Turn = Callable[[float], float]
-Round = dict[str, float]
+Turn = Callable[[float], Timing]
+Round = dict[str, Timing]
 
 
 def models(workloads: Sequence[Encoder], settings: Namespace) -> None:
     print_row("milliseconds for a call", *ENGINES, "speed-up", "range", "goal")
     for workload, rounds in _race(workloads, settings, {}):
-        ratios = [min(r["eager"], r["inductor"]) / r["fusewright"] for r in rounds]
+        ratios = [min(r["eager"], r["inductor"]).median / r["fusewright"].median for r in rounds]
         goal = workload.goal
         print_row(
             workload.name,
-            *(f"{median(r[engine] for r in rounds) * 1e3:.2f}" for engine in ENGINES),
+            *(f"{median(r[engine].median for r in rounds) * 1e3:.2f}" for engine in ENGINES),
             f"{median(ratios):.2f}x",
             f"{min(ratios):.2f}-{max(ratios):.2f}",
             verdict(f"{goal}x", median(ratios) >= goal) if goal else "",
@@ -38,17 +38,22 @@ def models(workloads: Sequence[Encoder], settings: Namespace) -> None:
 
 
 def matmuls(workloads: Sequence[Matmul], settings: Namespace) -> None:
-    print_row("share of the FMA peak", *ENGINES, "peak GFLOP/s", "range", "goal")
-    peak = {"peak": Peak(settings.threads).flop_per_second}
-    for workload, rounds in _race(workloads, settings, peak):
-        shares = {e: [workload.flop / r[e] / r["peak"] for r in rounds] for e in ENGINES}
-        ours = shares["fusewright"]
+    """Other work on the same core slows a matmul more than it slows the peak's loop, which loads
+    nothing. "at best" shows how much: it compares our fastest call with that loop's fastest.
+    """
+    print_row("share of the FMA peak", *ENGINES, "at best", "peak GFLOP/s", "goal")
+    for workload, rounds in _race(workloads, settings, {"peak": Peak(settings.threads).time}):
+        shares = {
+            engine: median(workload.flop * r["peak"].median / r[engine].median for r in rounds)
+            for engine in ENGINES
+        }
+        least = {name: min(r[name].least for r in rounds) for name in ("peak", "fusewright")}
         print_row(
             workload.name,
-            *(f"{median(shares[engine]):.1%}" for engine in ENGINES),
-            f"{median(r['peak'] for r in rounds) / 1e9:.0f}",
-            f"{min(ours):.0%}-{max(ours):.0%}",
-            verdict(f"{workload.goal:.0%}", median(ours) >= workload.goal),
+            *(f"{share:.1%}" for share in shares.values()),
+            f"{workload.flop * least['peak'] / least['fusewright']:.1%}",
+            f"{1e-9 / median(r['peak'].median for r in rounds):.0f}",
+            verdict(f"{workload.goal:.0%}", shares["fusewright"] >= workload.goal),
         )
 
 
