@@ -3,9 +3,14 @@ import argparse
 import torch
 
 from bench import cold, steady
-from bench.workloads import COLD, MATMULS, MODELS
+from bench.workloads import COLD, DYNAMIC, MATMULS, MODELS
 
-SECTIONS = [(MODELS, steady.models), (MATMULS, steady.matmuls), (COLD, cold.first_calls)]
+SECTIONS = [
+    (MODELS, steady.models),
+    (DYNAMIC, steady.dynamic),
+    (MATMULS, steady.matmuls),
+    (COLD, cold.first_calls),
+]
 
 
 def main() -> None:

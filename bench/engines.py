@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+import fusewright as fw
 from bench.workloads import Workload
 
 MAX_RELATIVE_ERROR = 1e-4
@@ -25,7 +26,9 @@ class Timing(NamedTuple):
 
 
 class Engine:
-    """Eager PyTorch, or a back end of `torch.compile`, by name."""
+    """Eager PyTorch or a back end of `torch.compile`, by name; or else fusewright for all sizes,
+    as "dynamic" through `torch.compile` and as "exported" through `torch.export`.
+    """
 
     def __init__(self, name: str, threads: int) -> None:
         self.name = name
@@ -62,6 +65,22 @@ def time_calls(call: Callable[[], Any], duration: float) -> Timing:
     return Timing(statistics.median(times), min(times))
 
 
+def _compile(
+    engine: str, fn: Any, args: tuple[torch.Tensor, ...], dynamic: bool
+) -> Callable[..., Any]:
+    if engine == "eager":
+        return fn
+    if engine == "exported":
+        # Export takes an example's size of 1 for fixed.
+        examples = tuple(torch.cat([x, x]) for x in args)
+        shapes = [dict.fromkeys(range(x.dim()), torch.export.Dim.DYNAMIC) for x in args]
+        return fw.compile(torch.export.export(fn, examples, dynamic_shapes=shapes), fallback=False)
+    if engine == "dynamic":
+        engine, dynamic = "fusewright", True
+    options = {"fallback": False} if engine == "fusewright" else None
+    return torch.compile(fn, backend=engine, fullgraph=True, dynamic=dynamic, options=options)
+
+
 def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
     global _loaded
     torch.compiler.reset()
@@ -70,9 +89,7 @@ def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
     torch.set_grad_enabled(False)
 
     start = time.perf_counter()
-    if engine != "eager":
-        options = {"fallback": False} if engine == "fusewright" else None
-        fn = torch.compile(fn, backend=engine, dynamic=workload.dynamic, options=options)
+    fn = _compile(engine, fn, args, workload.dynamic)
     result = fn(*args)
     elapsed = time.perf_counter() - start
 

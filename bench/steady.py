@@ -13,7 +13,7 @@ from statistics import median
 from bench.engines import Engine, Timing, check_answer
 from bench.peak import Peak
 from bench.table import print_row, verdict
-from bench.workloads import Encoder, Matmul, Workload
+from bench.workloads import Encoder, Matmul, Model, Workload
 
 ENGINES = "eager", "inductor", "fusewright"
 TURN_SECONDS = 0.15
@@ -23,9 +23,9 @@ Turn = Callable[[float], Timing]
 Round = dict[str, Timing]
 
 
-def models(workloads: Sequence[Encoder], settings: Namespace) -> None:
+def models(workloads: Sequence[Model], settings: Namespace) -> None:
     print_row("milliseconds for a call", *ENGINES, "speed-up", "range", "goal")
-    for workload, rounds in _race(workloads, settings, {}):
+    for workload, rounds in _race(workloads, settings, ENGINES, {}):
         ratios = [min(r["eager"], r["inductor"]).median / r["fusewright"].median for r in rounds]
         goal = workload.goal
         print_row(
@@ -37,12 +37,27 @@ def models(workloads: Sequence[Encoder], settings: Namespace) -> None:
         )
 
 
+def dynamic(workloads: Sequence[Encoder], settings: Namespace) -> None:
+    kinds = "dynamic", "exported"
+    print_row("time beside a static program", "static, ms", *kinds, "goal")
+    for workload, rounds in _race(workloads, settings, ["eager", "fusewright", *kinds], {}):
+        ratios = [median(r[k].median / r["fusewright"].median for r in rounds) for k in kinds]
+        print_row(
+            workload.name,
+            f"{median(r['fusewright'].median for r in rounds) * 1e3:.2f}",
+            *(f"{ratio:.3f}x" for ratio in ratios),
+            verdict(f"{workload.goal}x", max(ratios) <= workload.goal) if workload.goal else "",
+        )
+
+
 def matmuls(workloads: Sequence[Matmul], settings: Namespace) -> None:
     """Other work on the same core slows a matmul more than it slows the peak's loop, which loads
     nothing. "at best" shows how much: it compares our fastest call with that loop's fastest.
     """
     print_row("share of the FMA peak", *ENGINES, "at best", "peak GFLOP/s", "goal")
-    for workload, rounds in _race(workloads, settings, {"peak": Peak(settings.threads).time}):
+    for workload, rounds in _race(
+        workloads, settings, ENGINES, {"peak": Peak(settings.threads).time}
+    ):
         shares = {
             engine: median(workload.flop * r["peak"].median / r[engine].median for r in rounds)
             for engine in ENGINES
@@ -58,10 +73,13 @@ def matmuls(workloads: Sequence[Matmul], settings: Namespace) -> None:
 
 
 def _race(
-    workloads: Sequence[Workload], settings: Namespace, others: dict[str, Turn]
+    workloads: Sequence[Workload],
+    settings: Namespace,
+    names: Sequence[str],
+    others: dict[str, Turn],
 ) -> Iterator[tuple[Workload, list[Round]]]:
     with ExitStack() as stack:
-        engines = [stack.enter_context(Engine(name, settings.threads)) for name in ENGINES]
+        engines = [stack.enter_context(Engine(name, settings.threads)) for name in names]
         turns = {engine.name: engine.time for engine in engines} | others
         for workload in workloads:
             answers = {engine.name: engine.load(workload)[0] for engine in engines}

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 Program = tuple[Callable[..., Any], tuple[torch.Tensor, ...]]
 
@@ -55,19 +56,55 @@ class Matmul:
         return lambda x, w: x @ w, (x, torch.randn(self.k, self.n))
 
 
-Workload = Encoder | Matmul
+class MixtureOfExperts(torch.nn.Module):
+    """Each token goes to its two best experts, as in Mixtral."""
+
+    def __init__(self, width: int, hidden: int, experts: int) -> None:
+        super().__init__()
+        self.router = nn.Linear(width, experts, bias=False)
+        self.experts = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
+            for _ in range(experts)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        weights, chosen = self.router(x).softmax(-1).topk(2)
+        result = torch.zeros_like(x)
+        for number, expert in enumerate(self.experts):
+            tokens, ranks = (chosen == number).nonzero(as_tuple=True)
+            result.index_add_(0, tokens, expert(x[tokens]) * weights[tokens, ranks, None])
+        return result
+
+
+@dataclass(frozen=True)
+class Experts:
+    name: str
+    tokens: int
+    dynamic: bool = True
+    goal: float | None = None
+
+    def build(self) -> Program:
+        return MixtureOfExperts(width=256, hidden=512, experts=8), (torch.randn(self.tokens, 256),)
+
+
+Model = Encoder | Experts
+Workload = Model | Matmul
 
 _BERT = Encoder("bert-1x128", BERT_BASE, (128,))
 _MINILM = Encoder("minilm-1x16", MINILM, (16,))
 _PADDED = Encoder("minilm-8x64-padded", MINILM, (64, 9, 23, 41, 17, 56, 30, 12))
 
 # The goal is a speed-up over the faster of eager and Inductor.
-MODELS = [
+MODELS: list[Model] = [
     replace(_BERT, goal=1.15),
     replace(_MINILM, goal=2),
     _PADDED,
-    *(replace(w, name=f"{w.name}-dynamic", dynamic=True) for w in (_BERT, _MINILM, _PADDED)),
+    Experts("experts-8", 8, goal=1),
+    Experts("experts-256", 256, goal=1),
 ]
+
+# The goal is the most time that a dynamic program may take, as a multiple of a static one's.
+DYNAMIC = [replace(w, name=f"dynamic-{w.name}", goal=1.05) for w in (_BERT, _MINILM, _PADDED)]
 
 # The goal is a share of the FMA peak.
 MATMULS = [

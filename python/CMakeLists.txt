@@ -12,7 +12,8 @@ nanobind_add_module(
   bindings/executable.cpp
   bindings/graph.cpp
   bindings/module.cpp
-  bindings/sizes.cpp)
+  bindings/sizes.cpp
+  bindings/walk.cpp)
 target_link_libraries(_native PRIVATE fw_compiler fw_runtime)
 target_compile_options(_native PRIVATE ${FW_WARNINGS})
 

@@ -3,12 +3,20 @@
 
 #include <nanobind/nanobind.h>
 
+#include <string_view>
+
+#include "base/dtype.h"
+
 namespace fw::python {
 
 namespace nb = nanobind;
 
+// Python names dtypes as the text form does.
+DType dtype_named(std::string_view name);
+
 void bind_sizes(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_walks(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_executable(nb::module_& module);
 

@@ -63,10 +63,10 @@ runtime::Tensor TensorReader::read(nb::handle tensor) const {
   }
   const auto rank = static_cast<size_t>(view.ndim);
   runtime::Tensor result{
-      .dtype = to_dtype(view.dtype), .shape = {view.shape, rank}, .strides = {view.strides, rank}};
+      .layout = {to_dtype(view.dtype), {view.shape, rank}, {view.strides, rank}}};
   if (view.data != nullptr) {
-    result.data = static_cast<std::byte*>(view.data) + view.byte_offset;
-  } else if (std::ranges::count(result.shape, 0) == 0) {
+    result.memory.data = static_cast<std::byte*>(view.data) + view.byte_offset;
+  } else if (std::ranges::count(result.layout.shape, 0) == 0) {
     throw InvalidInput("a tensor has elements but no memory");
   }
   return result;

@@ -5,7 +5,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
-#include "runtime/executable.h"
+#include "runtime/host.h"
 
 namespace fw::python {
 

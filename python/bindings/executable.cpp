@@ -19,7 +19,9 @@
 namespace fw::python {
 namespace {
 
-using program::BufferId;
+using runtime::Handle;
+using runtime::Layout;
+using runtime::Memory;
 using Integers = std::span<const int64_t>;
 
 nb::list to_list(Integers integers) {
@@ -28,60 +30,66 @@ nb::list to_list(Integers integers) {
   return list;
 }
 
-bool same_addresses(const runtime::Tensor& tensor, Integers strides) {
+bool same_addresses(const Layout& layout, Integers strides) {
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] != strides[axis]) return false;
+    if (layout.shape[axis] > 1 && layout.strides[axis] != strides[axis]) return false;
   }
   return true;
 }
 
-// The Python objects behind one run's buffers. The runtime enters it without the GIL.
+// A handle is the address of a Python object.
+nb::handle object_of(const Handle& handle) { return static_cast<PyObject*>(handle.get()); }
+
+Handle borrow(nb::handle object) { return {Handle(), object.ptr()}; }
+
+Handle own(nb::object object) {
+  return {object.release().ptr(), [](PyObject* owned) {
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(owned);
+          }};
+}
+
+// The runtime enters it without the GIL.
 class PythonHost final : public runtime::Host {
  public:
-  PythonHost(size_t buffers, TensorReader reader, nb::handle allocator, nb::handle callees)
-      : objects_(buffers), reader_(reader), allocator_(allocator), callees_(callees) {}
+  PythonHost(TensorReader reader, nb::handle allocator, nb::handle callees)
+      : reader_(reader), allocator_(allocator), callees_(callees) {}
 
-  nb::object& operator[](BufferId buffer) { return objects_.at(buffer); }
-
-  void* allocate(BufferId buffer, DType dtype, Integers shape, Integers strides) override {
+  Memory allocate(const Layout& layout) override {
     const nb::gil_scoped_acquire gil;
-    objects_.at(buffer) = allocator_(to_string(dtype), to_list(shape), to_list(strides));
-    return reader_.read(objects_.at(buffer)).data;
+    nb::object tensor =
+        allocator_(to_string(layout.dtype), to_list(layout.shape), to_list(layout.strides));
+    void* data = reader_.read(tensor).memory.data;
+    return {data, own(std::move(tensor))};
   }
 
-  void release(BufferId buffer) override {
-    const nb::gil_scoped_acquire gil;
-    objects_.at(buffer).reset();
-  }
-
-  void call(const program::HostCall& call, Integers sizes, std::span<int64_t> binds) override {
+  void call(int64_t callee, std::span<const Handle> operands, Integers sizes,
+            std::span<Handle> results, std::span<int64_t> binds) override {
     const nb::gil_scoped_acquire gil;
     nb::list arguments;
-    for (const BufferId operand : call.operands) arguments.append(objects_.at(operand));
+    for (const Handle& operand : operands) arguments.append(object_of(operand));
     for (const int64_t size : sizes) arguments.append(size);
 
-    const auto [results, bound] = nb::cast<std::pair<nb::list, std::vector<int64_t>>>(
-        callees_[static_cast<size_t>(call.callee)](arguments));
-    for (size_t i = 0; i < call.results.size(); ++i) objects_.at(call.results[i]) = results[i];
+    const auto [returned, bound] = nb::cast<std::pair<nb::list, std::vector<int64_t>>>(
+        callees_[static_cast<size_t>(callee)](arguments));
+    for (size_t i = 0; i < results.size(); ++i) results[i] = own(returned[i]);
     for (size_t i = 0; i < binds.size(); ++i) binds[i] = bound.at(i);
   }
 
-  void* result(BufferId buffer, DType dtype, Integers shape, Integers strides) override {
+  Memory lay_out(Handle result, const Layout& wanted) override {
     const nb::gil_scoped_acquire gil;
-    const nb::object returned = objects_.at(buffer);
-    const runtime::Tensor tensor = reader_.read(returned);
-    if (tensor.dtype != dtype || !std::ranges::equal(tensor.shape, shape)) {
-      throw InvalidInput(fmt::format("an op that ran in PyTorch returned {}{}, expected {}{}",
-                                     tensor.dtype, tensor.shape, dtype, shape));
+    const auto [memory, layout] = reader_.read(object_of(result));
+    if (layout.dtype != wanted.dtype || !std::ranges::equal(layout.shape, wanted.shape)) {
+      throw BrokenAssumption(fmt::format("an op returned {}{}, but was traced to return {}{}",
+                                         layout.dtype, layout.shape, wanted.dtype, wanted.shape));
     }
-    if (same_addresses(tensor, strides)) return tensor.data;
-    void* data = allocate(buffer, dtype, shape, strides);
-    objects_.at(buffer).attr("copy_")(returned);
-    return data;
+    if (same_addresses(layout, wanted.strides)) return {memory.data, std::move(result)};
+    Memory copy = allocate(wanted);
+    object_of(copy.handle).attr("copy_")(object_of(result));
+    return copy;
   }
 
  private:
-  std::vector<nb::object> objects_;
   TensorReader reader_;
   nb::handle allocator_;
   nb::handle callees_;
@@ -101,22 +109,23 @@ class Executable {
       throw InvalidInput(
           fmt::format("got {} inputs, expected {}", inputs.size(), program.inputs.size()));
     }
-    PythonHost host(program.buffers.size(), reader_, allocator, callees);
+    PythonHost host(reader_, allocator, callees);
     std::vector<runtime::Tensor> tensors(inputs.size());
     for (size_t i = 0; i < tensors.size(); ++i) {
-      const BufferId buffer = program.inputs[i];
-      host[buffer] = inputs[i];
-      if (program.buffers[buffer].dtype != DType::Opaque) tensors[i] = reader_.read(host[buffer]);
+      const nb::object input = inputs[i];
+      if (program.buffers[program.inputs[i]].dtype != DType::Opaque)
+        tensors[i] = reader_.read(input);
+      tensors[i].memory.handle = borrow(input);
     }
 
-    const std::vector<int64_t> size_outputs = [&] {
+    const runtime::Results results = [&] {
       const nb::gil_scoped_release released;
       return executable_.run(tensors, size_inputs, host, threads);
     }();
 
     nb::list outputs;
-    for (const BufferId buffer : program.outputs) outputs.append(host[buffer]);
-    for (const int64_t size : size_outputs) outputs.append(size);
+    for (const Memory& tensor : results.tensors) outputs.append(object_of(tensor.handle));
+    for (const int64_t size : results.sizes) outputs.append(size);
     return outputs;
   }
 

@@ -27,11 +27,9 @@ using graph::Shape;
 using graph::Strides;
 using graph::Value;
 
-// Python names dtypes and ops as the text form does.
-DType dtype_named(std::string_view name) {
-  if (const auto dtype = parse_dtype(name)) return *dtype;
-  throw InternalError("no dtype is named " + std::string(name));
-}
+Failure failure_if(bool index_error) { return index_error ? Failure::Index : Failure::Invalid; }
+
+graph::Region region_of(const Graph& graph) { return std::make_shared<const Graph>(graph); }
 
 graph::Op op_named(std::string_view name) {
   if (const auto op = graph::parse_op(name)) return *op;
@@ -49,20 +47,38 @@ void bind_boundary(nb::module_& module) {
            })
       .def("add_write", [](Graph& g, Value input,
                            Value value) { g.writes.push_back({.input = input, .value = value}); })
-      .def("__str__", &graph::print);
+      .def("__str__", &graph::print)
+      .def_static("parse", &graph::parse)
+      .def("backed", &graph::backed_symbols)
+      .def("unbacked", &graph::unbacked_symbols)
+      .def("outputs",
+           [](const Graph& g) {
+             std::vector<Value> values;
+             for (const graph::Output& output : g.outputs) values.push_back(output.value);
+             return values;
+           })
+      .def("nodes", [](const Graph& g) {
+        nb::list nodes;
+        for (const graph::Node& node : g.nodes) {
+          const bool located = node.location && !node.location->file.empty();
+          nodes.append(nb::make_tuple(to_string(node.op), node.operands, to_string(node.type.dtype),
+                                      node.type.shape, located ? to_string(*node.location) : ""));
+        }
+        return nodes;
+      });
 }
 
-void bind_builder(nb::module_& module) {
-  nb::class_<Builder>(module, "Builder")
-      .def(nb::init<Graph&>(), nb::keep_alive<1, 2>())
+void bind_ops(nb::class_<Builder>& builder) {
+  builder.def(nb::init<Graph&>(), nb::keep_alive<1, 2>())
       .def("locate",
            [](Builder& b, SourceLine source) {
              b.locate(std::make_shared<const SourceLine>(std::move(source)));
            })
       .def("shape", [](const Builder& b, Value value) { return b.type(value).shape; })
       .def("input",
-           [](Builder& b, std::string_view dtype, Shape shape, Strides strides) {
-             return b.input({dtype_named(dtype), std::move(shape)}, std::move(strides));
+           [](Builder& b, std::string_view dtype, Shape shape, Strides strides, std::string name) {
+             return b.input({dtype_named(dtype), std::move(shape)}, std::move(strides),
+                            std::move(name));
            })
       .def("constant",
            [](Builder& b, std::string_view dtype, Shape shape, const nb::bytes& data) {
@@ -85,15 +101,51 @@ void bind_builder(nb::module_& module) {
       .def("permute", &Builder::permute)
       .def("slice", &Builder::slice)
       .def("concat", &Builder::concat)
-      .def("gather", &Builder::gather)
+      .def("gather",
+           [](Builder& b, Value table, std::vector<Value> indices, std::vector<int64_t> axes,
+              bool wraps, bool index_error) {
+             return b.gather(table, std::move(indices), std::move(axes), wraps,
+                             failure_if(index_error));
+           })
+      .def("scatter",
+           [](Builder& b, Value table, Value updates, std::vector<Value> indices,
+              std::vector<int64_t> axes, bool accumulates, bool wraps) {
+             return b.scatter(table, updates, std::move(indices), std::move(axes), accumulates,
+                              wraps, Failure::Index);
+           })
+      .def("repeat", &Builder::repeat)
+      .def("argsort", &Builder::argsort)
       .def("reduce",
            [](Builder& b, std::string_view op, Value x, std::vector<int64_t> axes) {
              return b.reduce(op_named(op), x, std::move(axes));
            })
       .def("matmul", &Builder::matmul)
       .def("attention", &Builder::attention, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg())
+           nb::arg().none(), nb::arg());
+}
+
+void bind_statements(nb::class_<Builder>& builder) {
+  using Values = std::vector<Value>;
+  builder.def("bind", &Builder::bind)
+      .def("check",
+           [](Builder& b, sym::Condition condition, std::string reason, bool assumed) {
+             b.check(condition, std::move(reason),
+                     assumed ? Failure::Assumption : Failure::Invalid);
+           })
       .def("host_call", &Builder::host_call)
+      .def("branch",
+           [](Builder& b, sym::Condition condition, const Graph& if_true, const Graph& if_false,
+              Values operands, std::vector<Strides> strides, Shape sizes, Shape binds) {
+             return b.branch(condition, region_of(if_true), region_of(if_false),
+                             std::move(operands), std::move(strides), std::move(sizes),
+                             std::move(binds));
+           })
+      .def("loop",
+           [](Builder& b, const Graph& test, const Graph& body, Values operands,
+              std::vector<Strides> strides, Shape sizes) {
+             return b.loop(region_of(test), region_of(body), std::move(operands),
+                           std::move(strides), std::move(sizes));
+           })
       .def("result", [](Builder& b, Value call, int64_t number, std::string_view dtype, Shape shape,
                         Strides strides) {
         return b.result(call, number, {dtype_named(dtype), std::move(shape)}, std::move(strides));
@@ -101,6 +153,11 @@ void bind_builder(nb::module_& module) {
 }
 
 }  // namespace
+
+DType dtype_named(std::string_view name) {
+  if (const auto dtype = parse_dtype(name)) return *dtype;
+  throw InternalError("no dtype is named " + std::string(name));
+}
 
 void bind_graph(nb::module_& module) {
   nb::class_<SourceLine>(module, "SourceLine")
@@ -111,7 +168,9 @@ void bind_graph(nb::module_& module) {
       .def("__str__", [](const SourceLine& source) { return to_string(source); });
   module.attr("INDEXED") = graph::kIndexed;
   bind_boundary(module);
-  bind_builder(module);
+  nb::class_<Builder> builder(module, "Builder");
+  bind_ops(builder);
+  bind_statements(builder);
 }
 
 }  // namespace fw::python

@@ -15,7 +15,9 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const IndexError& error) {
-    PyErr_SetString(PyExc_IndexError, error.what());
+    set_error("BadIndexError", error);
+  } catch (const BrokenAssumption& error) {
+    set_error("BrokenAssumptionError", error);
   } catch (const InvalidInput& error) {
     set_error("InvalidInputError", error);
   } catch (const Unsupported& error) {
@@ -35,6 +37,7 @@ NB_MODULE(_native, module) {
 
   fw::python::bind_sizes(module);
   fw::python::bind_graph(module);
+  fw::python::bind_walks(module);
   fw::python::bind_compiler(module);
   fw::python::bind_executable(module);
 }

@@ -5,6 +5,7 @@ Importing this package does not import PyTorch.
 
 from importlib.metadata import version as _version
 
+from fusewright import sym
 from fusewright._backend import backend
 from fusewright._errors import (
     Error,
@@ -14,6 +15,7 @@ from fusewright._errors import (
     UnsupportedError,
 )
 from fusewright._explain import explain
+from fusewright._program import Program, compile
 from fusewright._stats import stats
 
 __version__ = _version("fusewright")
@@ -23,9 +25,12 @@ __all__ = [
     "FallbackWarning",
     "InternalError",
     "InvalidInputError",
+    "Program",
     "UnsupportedError",
     "__version__",
     "backend",
+    "compile",
     "explain",
     "stats",
+    "sym",
 ]

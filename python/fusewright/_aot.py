@@ -1,4 +1,4 @@
-"""From Dynamo's graph to compiled ATen graphs, by way of AOTAutograd."""
+"""From Dynamo's graph to functional ATen graphs, by way of AOTAutograd."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -7,11 +7,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
-from fusewright import _native
-from fusewright._fallback import forbid
 from fusewright._importer.decompositions import DECOMPOSITIONS
-from fusewright._importer.importer import ImportedGraph, import_graph
-from fusewright._options import Options
 
 # AOTAutograd's calling convention: one list of arguments, and a true attribute `_boxed_call`.
 Boxed: TypeAlias = Callable[[list[Any]], Sequence[Any]]
@@ -30,12 +26,3 @@ def trace(
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,  # or a KV cache would be copied on every step
     )(module, example_inputs)
-
-
-def compile_aten(
-    module: GraphModule, options: Options, *, training: bool, describe: bool = False
-) -> tuple[ImportedGraph, _native.Compilation]:
-    imported = import_graph(module, training=training)
-    if not options.fallback:
-        forbid(imported.fallbacks)
-    return imported, _native.compile(imported.graph, options.target, options.disable, describe)

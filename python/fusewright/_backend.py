@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from fusewright._fallback import Warner
 from fusewright._options import check_mode, check_runs_here, parse_options
-from fusewright._stats import count_compile
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -31,18 +30,15 @@ class Backend:
     ) -> Callable[..., Any]:
         from fusewright import _aot
         from fusewright._compiled_graph import CompiledGraph
+        from fusewright._importer.importer import import_guarded
 
         check_mode(mode)
         checked = parse_options(options or {})
         check_runs_here(checked.target)
 
         def compile_graph(aten_module: GraphModule, training: bool) -> _aot.Boxed:
-            imported, compilation = _aot.compile_aten(aten_module, checked, training=training)
-            for fallback in imported.fallbacks:
-                self._warner.warn(fallback)
-            report = compilation.report
-            count_compile(report.kernels_compiled, report.cache_hits, len(imported.fallbacks))
-            return CompiledGraph(imported, compilation)
+            imported = import_guarded(aten_module, training=training)
+            return CompiledGraph(imported, checked, self._warner)
 
         return _aot.trace(module, example_inputs, compile_graph)
 

@@ -1,4 +1,4 @@
-"""The call path: everything here runs on every call."""
+"""An imported graph, compiled, and the path that every call of it takes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,19 +6,35 @@ from typing import Any
 import torch
 
 from fusewright import _native
-from fusewright._importer.dtypes import DTYPE_NAMES
+from fusewright._fallback import Warner, forbid
+from fusewright._importer.dtypes import DTYPES
 from fusewright._importer.importer import ImportedGraph
+from fusewright._options import Options
+from fusewright._stats import count_compile
 
 _CPU = torch.device("cpu")
-_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 
 def _allocate(dtype: str, shape: list[int], strides: list[int]) -> torch.Tensor:
-    return torch.empty_strided(shape, strides, dtype=_DTYPES[dtype], device=_CPU)
+    return torch.empty_strided(shape, strides, dtype=DTYPES[dtype], device=_CPU)
+
+
+def compile_graph(
+    imported: ImportedGraph, options: Options, *, describe: bool = False
+) -> _native.Compilation:
+    if not options.fallback:
+        forbid(imported.fallbacks)
+    return _native.compile(imported.graph, options.target, options.disable, describe)
 
 
 class CompiledGraph:
-    def __init__(self, imported: ImportedGraph, compilation: _native.Compilation) -> None:
+    def __init__(self, imported: ImportedGraph, options: Options, warner: Warner) -> None:
+        compilation = compile_graph(imported, options)
+        for fallback in imported.fallbacks:
+            warner.warn(fallback)
+        report = compilation.report
+        count_compile(report.kernels_compiled, report.cache_hits, len(imported.fallbacks))
+
         # On the instance, because AOTAutograd's wrappers copy only its __dict__.
         self._boxed_call = True
         self._executable = _native.Executable(compilation, torch.Tensor.__dlpack_c_exchange_api__)

@@ -1,4 +1,4 @@
-"""What fusewright raises, besides the IndexError that PyTorch raises for some bad indices."""
+"""What fusewright raises."""
 
 
 class Error(RuntimeError):
@@ -7,6 +7,14 @@ class Error(RuntimeError):
 
 class InvalidInputError(Error):
     """An option or a tensor is wrong."""
+
+
+class BadIndexError(InvalidInputError, IndexError):
+    """An index is out of range, in an op for which PyTorch may raise an IndexError."""
+
+
+class BrokenAssumptionError(InvalidInputError):
+    """A size is not one of those for which PyTorch worked out the graph's shapes."""
 
 
 class UnsupportedError(Error):

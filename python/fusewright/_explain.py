@@ -30,13 +30,15 @@ def explain(
     from torch._functorch._aot_autograd.utils import make_boxed_func
 
     from fusewright import _aot
+    from fusewright._compiled_graph import compile_graph
+    from fusewright._importer.importer import import_guarded
 
     checked = parse_options(options)
     report = Report()
 
     def describe(module: GraphModule, training: bool) -> _aot.Boxed:
-        imported, compilation = _aot.compile_aten(module, checked, training=training, describe=True)
-        report._add(compilation.report, imported.fallbacks)
+        imported = import_guarded(module, training=training)
+        report._add(compile_graph(imported, checked, describe=True).report, imported.fallbacks)
         in_pytorch: _aot.Boxed = make_boxed_func(module.forward)
         return in_pytorch
 

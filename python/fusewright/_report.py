@@ -12,7 +12,7 @@ from fusewright._fallback import Fallback
 @dataclass(frozen=True)
 class Kernel:
     kind: str
-    """One of "map", "rows", "matmul" and "attention"."""
+    """One of "map", "rows", "matmul", "attention", "scatter", "repeat" and "sort"."""
     ops: list[str]
     """The primitives that it computes."""
     source: str

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Stats:
     compiles: int = 0
-    """Graphs compiled for `torch.compile`. A forward and its backward are two."""
+    """Graphs compiled. A forward and its backward are two."""
     kernels_compiled: int = 0
     """Functions turned into machine code."""
     cache_hits: int = 0

@@ -1,7 +1,9 @@
 // The ways in which fusewright fails. None of them aborts: the process belongs to the user.
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
+#include <string>
 
 namespace fw {
 
@@ -21,6 +23,21 @@ class IndexError : public InvalidInput {
  public:
   using InvalidInput::InvalidInput;
 };
+
+// A size is outside what the graph's shapes were worked out for, though its ops might accept it.
+class BrokenAssumption : public InvalidInput {
+ public:
+  using InvalidInput::InvalidInput;
+};
+
+// Which of those three a failed check throws.
+enum class Failure : std::uint8_t { Invalid, Index, Assumption };
+
+[[noreturn]] inline void raise(Failure failure, const std::string& message) {
+  if (failure == Failure::Index) throw IndexError(message);
+  if (failure == Failure::Assumption) throw BrokenAssumption(message);
+  throw InvalidInput(message);
+}
 
 // The input is valid, but fusewright cannot compile it. The caller may fall back.
 class Unsupported : public Error {

@@ -22,23 +22,25 @@ std::vector<BufferId> ids_of(const std::vector<fusion::BufferId>& buffers) {
 class Assembler {
  public:
   Assembler(const graph::Graph& graph, const fusion::Plan& plan)
-      : graph_(graph), plan_(plan), formulas_(result_.program.sizes) {
-    for (const graph::Node& node : graph.nodes) {
-      late_sizes_.insert(late_sizes_.end(), node.attributes.binds.begin(),
-                         node.attributes.binds.end());
-    }
-  }
+      : graph_(graph),
+        plan_(plan),
+        formulas_(result_.program.sizes),
+        unbacked_(unbacked_symbols(graph)) {}
 
   Assembly run(const std::vector<lower::cpu::Schedule>& schedules) {
     program::Program& program = result_.program;
+    for (const Expr symbol : backed_symbols(graph_)) {
+      const sym::Interval range = bounds(symbol);
+      program.dimensions.push_back({formulas_(symbol), symbol.name(), range.low, range.high});
+    }
     program.inputs = ids_of(plan_.inputs);
     program.outputs = ids_of(plan_.outputs);
     program.size_inputs = formulas_(graph_.size_inputs);
     program.size_outputs = formulas_(graph_.size_outputs);
     for (const fusion::Buffer& buffer : plan_.buffers) add_buffer(buffer);
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
-      if (const auto* call = std::get_if<fusion::Call>(&plan_.steps[i])) {
-        add_call(*call);
+      if (const auto* statement = std::get_if<fusion::Statement>(&plan_.steps[i])) {
+        add_statement(*statement);
       } else {
         add_launches(schedules[i]);
       }
@@ -48,18 +50,13 @@ class Assembler {
   }
 
  private:
-  // The arena is laid out before the first step, so it cannot wait for a host call's size.
-  [[nodiscard]] Storage temporary_storage(const graph::Type& type) const {
-    const Expr elements = type.elements();
-    const bool late =
-        std::ranges::any_of(late_sizes_, [&](Expr s) { return sym::depends_on(elements, s); });
-    return late ? Storage::Host : Storage::Arena;
-  }
-
-  void add_buffer(Storage storage, const graph::Type& type, const graph::Strides& strides) {
-    result_.program.buffers.push_back(
-        {storage, type.dtype, formulas_(type.shape), formulas_(strides)});
-    facts_.push_back({type.elements() * size_of(type.dtype)});
+  program::Buffer& add_buffer(Storage storage, const graph::Type& type,
+                              const graph::Strides& strides) {
+    const Expr bytes = type.elements() * size_of(type.dtype);
+    facts_.push_back(
+        {bytes, std::ranges::any_of(unbacked_, [&](Expr s) { return depends_on(bytes, s); })});
+    return result_.program.buffers.emplace_back(
+        program::Buffer{storage, type.dtype, formulas_(type.shape), formulas_(strides)});
   }
 
   void add_buffer(const fusion::Buffer& buffer) {
@@ -68,17 +65,61 @@ class Assembler {
     Storage storage = Storage::Host;
     if (buffer.kind == Input) storage = Storage::Input;
     if (buffer.kind == Constant) storage = Storage::Constant;
-    if (buffer.kind == Temporary) storage = temporary_storage(node.type);
-    add_buffer(storage, node.type, buffer.strides);
-    if (buffer.kind == Constant) result_.program.buffers.back().data = node.attributes.data;
+    if (buffer.kind == Temporary) storage = Storage::Arena;
+    program::Buffer& added = add_buffer(storage, node.type, buffer.strides);
+    if (buffer.kind == Input) added.name = node.attributes.text;
+    if (buffer.kind == Constant) added.data = node.attributes.data;
     facts_.back().from_call = buffer.kind == Result;
   }
 
-  void add_call(const fusion::Call& call) {
-    const graph::Attributes& attributes = graph_[call.node].attributes;
-    program::HostCall step{attributes.number, ids_of(call.operands), formulas_(attributes.sizes),
-                           ids_of(call.results), formulas_(attributes.binds)};
-    work_.push_back({{std::move(step)}, ids_of(call.results)});
+  void add_statement(const fusion::Statement& statement) {
+    const graph::Node& node = graph_[statement.node];
+    const graph::Attributes& a = node.attributes;
+    const std::vector<BufferId> operands = ids_of(statement.operands);
+    if (node.op == graph::Op::Check) {
+      require(node, formulas_(indicator(a.condition)), to_string(a.condition),
+              symbols(a.condition));
+    } else if (node.op == graph::Op::Bind) {
+      work_.push_back({{program::Bind{operands[0], formulas_(a.binds[0])}}, operands});
+    } else {
+      work_.push_back({{call(node, statement)}, operands, ids_of(statement.results)});
+    }
+    for (const Expr symbol : a.binds) check_bounds(node, symbol);
+  }
+
+  program::Call call(const graph::Node& node, const fusion::Statement& statement) {
+    using enum program::Call::Kind;
+    const graph::Attributes& a = node.attributes;
+    program::Call step{Host,
+                       a.number,
+                       formulas_(indicator(a.condition)),
+                       ids_of(statement.operands),
+                       formulas_(a.sizes),
+                       ids_of(statement.results),
+                       formulas_(a.binds)};
+    if (node.op != graph::Op::HostCall) {
+      step.kind = node.op == graph::Op::Branch ? Branch : Loop;
+      step.callee = std::exchange(regions_, regions_ + std::ssize(a.regions));
+    }
+    return step;
+  }
+
+  // Asked of the symbol itself, the question would be settled by those very bounds.
+  void check_bounds(const graph::Node& node, Expr symbol) {
+    const sym::Interval range = bounds(symbol);
+    if (range == sym::Interval{}) return;
+    const Expr unchecked = sym::integer("." + symbol.name());
+    formulas_.alias(unchecked, symbol);
+    require(node, formulas_(indicator(within(unchecked, range))), to_string(range, symbol.name()),
+            {symbol});
+  }
+
+  void require(const graph::Node& node, program::SizeId holds, const std::string& wanted,
+               const std::vector<Expr>& shown) {
+    program::Require step{
+        holds, node.attributes.failure, expectation(node, wanted), {}, at_line(node.location)};
+    for (const Expr symbol : shown) step.shown.emplace_back(symbol.name(), formulas_(symbol));
+    work_.push_back({{std::move(step)}});
   }
 
   void add_launches(const lower::cpu::Schedule& schedule) {
@@ -89,7 +130,7 @@ class Assembler {
     };
     for (const auto& [dtype, elements] : schedule.workspaces) {
       const graph::Type type{dtype, {elements}};
-      add_buffer(temporary_storage(type), type, {1});
+      add_buffer(Storage::Arena, type, {1});
     }
 
     for (const auto& [kernel, checks] : schedule.launches) {
@@ -104,17 +145,16 @@ class Assembler {
         if (written) writes.push_back(id_of(name));
       }
       for (const lower::Check& check : checks) launch.checks.push_back(describe(check));
-      work_.push_back({{std::move(launch)}, std::move(writes)});
+      std::vector<BufferId> reads = launch.buffers;
+      work_.push_back({{std::move(launch)}, std::move(reads), std::move(writes)});
     }
   }
 
   program::Check describe(const lower::Check& check) {
     const graph::Node& node = graph_[check.node];
     const bool is_index = check.kind == lower::Check::Kind::IndexInRange;
-    const bool named = node.location && !node.location->op.empty();
     return {is_index ? program::Check::Kind::IndexInRange : program::Check::Kind::NonzeroDivisor,
-            node.attributes.index_error, formulas_(check.extent),
-            named ? node.location->op : std::string(to_string(node.op)), at_line(node.location)};
+            node.attributes.failure, formulas_(check.extent), blame(node), at_line(node.location)};
   }
 
   program::CodeId code_id(const kernel::Function& function) {
@@ -131,7 +171,8 @@ class Assembler {
   const fusion::Plan& plan_;
   Assembly result_;
   Formulas formulas_;
-  std::vector<Expr> late_sizes_;
+  std::vector<Expr> unbacked_;
+  int64_t regions_ = 0;
   std::vector<BufferFacts> facts_;
   std::vector<Work> work_;
   std::map<const kernel::Function*, program::CodeId, ByContent> code_ids_;

@@ -1,4 +1,5 @@
-// A fusion plan and its kernels to a Program that lacks only its machine code.
+// A fusion plan and its kernels to a Program that lacks only its machine code and its regions.
+// Those are numbered in the order of the graph's nodes.
 #pragma once
 
 #include <vector>

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <iterator>
 #include <variant>
 
 #include "compiler/assemble.h"
@@ -16,12 +17,14 @@ namespace {
 
 using lower::cpu::Schedule;
 
-// Runs one stage, and notes its time in the report.
-auto timed(Report& report, std::string stage, const auto& run) {
+// Runs one stage, and adds its time to the report.
+auto timed(Report& report, const std::string& stage, const auto& run) {
   const auto start = std::chrono::steady_clock::now();
   auto result = run();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  report.seconds.emplace_back(std::move(stage), elapsed.count());
+  auto entry = std::ranges::find(report.seconds, stage, &std::pair<std::string, double>::first);
+  if (entry == report.seconds.end()) entry = report.seconds.emplace(entry, stage, 0);
+  entry->second += elapsed.count();
   return result;
 }
 
@@ -29,6 +32,9 @@ std::vector<std::string> op_names(const graph::Graph& graph) {
   std::vector<std::string> names;
   for (const graph::Node& node : graph.nodes) {
     if (node.op != graph::Op::Input) names.emplace_back(to_string(node.op));
+    for (const graph::Region& region : node.attributes.regions) {
+      std::ranges::move(op_names(*region), std::back_inserter(names));
+    }
   }
   return names;
 }
@@ -64,6 +70,27 @@ std::vector<Schedule> lower_groups(const graph::Graph& graph, const fusion::Plan
   return schedules;
 }
 
+program::Program build(const graph::Graph& graph, const Options& options, Report& report) {
+  const auto plan = timed(report, "fusion", [&] { return fusion::fuse(graph); });
+  const auto schedules =
+      timed(report, "lowering", [&] { return lower_groups(graph, plan, options, report); });
+  auto assembly = timed(report, "memory plan", [&] { return assemble(graph, plan, schedules); });
+  auto generated = timed(report, "machine code",
+                         [&] { return code_for(assembly.functions, options.target.instructions); });
+  report.cache_hits += generated.cache_hits;
+  report.kernels_compiled += std::ssize(generated.code) - generated.cache_hits;
+
+  program::Program& program = assembly.program;
+  program.code = std::move(generated.code);
+  program.target = options.target.name;
+  for (const graph::Node& node : graph.nodes) {
+    for (const graph::Region& region : node.attributes.regions) {
+      program.regions.push_back(build(*region, options, report));
+    }
+  }
+  return std::move(program);
+}
+
 }  // namespace
 
 Compilation compile(graph::Graph graph, const Options& options) {
@@ -72,19 +99,8 @@ Compilation compile(graph::Graph graph, const Options& options) {
       timed(report, "passes", [&] { return passes::run_pipeline(graph, options.disable); });
   report.ops_after = op_names(graph);
   if (options.describe) report.graph = graph::print(graph);
-
-  const auto plan = timed(report, "fusion", [&] { return fusion::fuse(graph); });
-  const auto schedules =
-      timed(report, "lowering", [&] { return lower_groups(graph, plan, options, report); });
-  auto assembly = timed(report, "memory plan", [&] { return assemble(graph, plan, schedules); });
-  auto generated = timed(report, "machine code",
-                         [&] { return code_for(assembly.functions, options.target.instructions); });
-
-  report.cache_hits = generated.cache_hits;
-  report.kernels_compiled = std::ssize(generated.code) - generated.cache_hits;
-  assembly.program.code = std::move(generated.code);
-  assembly.program.target = options.target.name;
-  return {std::move(assembly.program), std::move(report)};
+  program::Program program = build(graph, options, report);
+  return {std::move(program), std::move(report)};
 }
 
 }  // namespace fw::compiler

@@ -21,7 +21,7 @@ struct Options {
 };
 
 struct KernelReport {
-  std::string kind;  // "map", "rows", "matmul" or "attention"
+  std::string kind;  // see fusion::Group::Kind
   std::vector<std::string> ops;
   std::vector<SourceLine> source;
   std::string code;  // kernel IR, with `describe`
@@ -35,7 +35,7 @@ struct Report {
   std::vector<KernelReport> kernels;
   int64_t kernels_compiled = 0;  // functions turned into machine code
   int64_t cache_hits = 0;        // functions whose code an earlier compilation had made
-  std::vector<std::pair<std::string, double>> seconds;  // by stage
+  std::vector<std::pair<std::string, double>> seconds;  // by stage, in order
 };
 
 struct Compilation {

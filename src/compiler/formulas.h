@@ -16,6 +16,8 @@ class Formulas {
 
   program::SizeId operator()(sym::Expr size);
   std::vector<program::SizeId> operator()(std::span<const sym::Expr> sizes);
+  // Makes one symbol another name for a size.
+  void alias(sym::Expr symbol, sym::Expr size) { known_.emplace(symbol, (*this)(size)); }
 
  private:
   program::SizeId translate(sym::Expr size);

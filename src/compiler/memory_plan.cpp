@@ -1,14 +1,16 @@
-// The arena is a row of slots, each as large as the largest buffer that ever lies in it. Buffers
-// whose lives do not overlap share a slot, so offsets are formulas that hold for every size.
+// Temporaries whose sizes follow from the inputs share one arena. Those that must wait for an
+// unbacked size get an arena for each run of launches, reserved when that size is known. It takes
+// over the memory of an earlier one that has fallen idle.
 #include "compiler/memory_plan.h"
 
-#include <fusewright/kernel_abi.h>
-
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <set>
 #include <utility>
 #include <variant>
+
+#include "compiler/arena.h"
 
 namespace fw::compiler {
 namespace {
@@ -16,55 +18,16 @@ namespace {
 using program::BufferId;
 using program::StepId;
 using program::Storage;
-using sym::Expr;
 
-bool is_launch(const Work& work) {
-  return std::holds_alternative<program::Launch>(work.step.action);
+bool is_launch(const program::Step& step) {
+  return std::holds_alternative<program::Launch>(step.action);
 }
 
 std::set<BufferId> buffers_of(const Work& work) {
   std::set<BufferId> buffers(work.writes.begin(), work.writes.end());
-  const auto* launch = std::get_if<program::Launch>(&work.step.action);
-  const auto& reads =
-      launch ? launch->buffers : std::get<program::HostCall>(work.step.action).operands;
-  buffers.insert(reads.begin(), reads.end());
+  buffers.insert(work.reads.begin(), work.reads.end());
   return buffers;
 }
-
-class Slots {
- public:
-  // Prefers a free slot that is known to be just large enough, then any large enough, then the
-  // most recently freed, which is the likeliest to be in the cache.
-  size_t take(Expr bytes) {
-    const auto rank = [&](size_t slot) {
-      if (sizes_[slot] == bytes) return 0;
-      return sym::proves_le(bytes, sizes_[slot]) ? 1 : 2;
-    };
-    const auto best = std::ranges::min_element(free_.rbegin(), free_.rend(), {}, rank);
-    if (best == free_.rend()) {
-      sizes_.push_back(bytes);
-      return sizes_.size() - 1;
-    }
-    const size_t slot = *best;
-    std::erase(free_, slot);
-    sizes_[slot] = sym::max(sizes_[slot], bytes);
-    return slot;
-  }
-
-  void give_back(size_t slot) { free_.push_back(slot); }
-
-  // One more than there are slots: the last is the arena's size.
-  [[nodiscard]] std::vector<Expr> offsets() const {
-    std::vector<Expr> result = {0};
-    for (const Expr size : sizes_)
-      result.push_back(result.back() + sym::round_up(size, FW_KERNEL_ALIGNMENT));
-    return result;
-  }
-
- private:
-  std::vector<Expr> sizes_;
-  std::vector<size_t> free_;
-};
 
 // Who last wrote a piece of memory, and who has read it since.
 struct History {
@@ -79,82 +42,121 @@ class Planner {
         facts_(facts),
         work_(std::move(work)),
         last_use_(facts.size()),
-        slot_of_(facts.size()),
-        allocated_(facts.size()),
-        histories_(2 * facts.size()) {
+        places_(facts.size()),
+        allocated_(facts.size()) {
     for (size_t i = 0; i < work_.size(); ++i) {
       for (const BufferId buffer : buffers_of(work_[i])) last_use_[buffer] = i;
     }
   }
 
-  // The host is entered only between runs of launches, so that a run's threads stay together.
+  // Memory is managed only between runs of launches, so that a run's threads stay together.
   void run(Formulas& formulas) {
     for (size_t begin = 0, end = 0; begin < work_.size(); begin = end) {
-      for (end = begin + 1; end < work_.size() && is_launch(work_[begin]) && is_launch(work_[end]);)
+      end = begin + 1;
+      while (end < work_.size() && is_launch(work_[begin].step) && is_launch(work_[end].step))
         ++end;
       std::set<BufferId> touched;
       for (size_t i = begin; i < end; ++i) touched.merge(buffers_of(work_[i]));
-      for (const BufferId buffer : touched) allocate(buffer);
+
+      late_arena_.reset();
+      for (const BufferId buffer : touched) prepare(buffer);
       for (size_t i = begin; i < end; ++i) add_work(i);
       for (const BufferId buffer : touched) {
         if (last_use_[buffer] < end) release(buffer);
       }
     }
-    for (const BufferId output : program_.outputs)
-      allocate(output);  // no kernel fills an empty one
-
-    const std::vector<Expr> offsets = slots_.offsets();
-    program_.arena_bytes = formulas(offsets.back());
-    for (size_t buffer = 0; buffer < facts_.size(); ++buffer) {
-      const auto slot = slot_of_[buffer];
-      program_.buffers[buffer].offset = formulas(slot ? offsets[*slot] : 0);
-    }
+    for (const BufferId output : program_.outputs) prepare(output);  // no kernel fills an empty one
+    place_buffers(formulas);
   }
 
  private:
+  struct Reserved {
+    Arena arena;
+    StepId step = 0;
+  };
+
+  struct Place {
+    size_t arena = 0;
+    std::optional<size_t> slot;
+
+    auto operator<=>(const Place&) const = default;
+  };
+
   [[nodiscard]] Storage storage(BufferId buffer) const { return program_.buffers[buffer].storage; }
 
-  void allocate(BufferId buffer) {
-    if (storage(buffer) != Storage::Host || facts_[buffer].from_call || allocated_[buffer]) return;
+  program::Reserve& reserve_step(size_t arena) {
+    return std::get<program::Reserve>(program_.steps[arenas_[arena].step].action);
+  }
+
+  void prepare(BufferId buffer) {
+    if (facts_[buffer].from_call || allocated_[buffer]) return;
     allocated_[buffer] = true;
-    add_step({program::Allocate{buffer}}, {buffer}, {buffer});
+    if (storage(buffer) == Storage::Host) add_barrier({program::Allocate{buffer}});
+    if (storage(buffer) != Storage::Arena) return;
+    std::optional<size_t>& arena = facts_[buffer].is_late ? late_arena_ : main_arena_;
+    if (!arena) arena = add_arena(facts_[buffer].is_late);
+    places_[buffer].arena = *arena;
+    reserve_step(*arena).buffers.push_back(buffer);
+  }
+
+  // The main arena's memory is number 0.
+  size_t add_arena(bool is_late) {
+    size_t memory = 0;
+    if (is_late) {
+      const auto idle =
+          std::ranges::find_if(tenants_, [&](size_t a) { return arenas_[a].arena.is_idle(); });
+      memory = idle - tenants_.begin() + 1;
+      (idle == tenants_.end() ? tenants_.emplace_back() : *idle) = arenas_.size();
+    }
+    arenas_.push_back({.step = static_cast<StepId>(program_.steps.size())});
+    add_barrier({program::Reserve{static_cast<uint32_t>(memory)}});
+    return arenas_.size() - 1;
   }
 
   void release(BufferId buffer) {
-    if (storage(buffer) != Storage::Host || std::ranges::count(program_.outputs, buffer) > 0)
-      return;
-    add_step({program::Release{buffer}}, {buffer}, {buffer});
+    const bool returned = std::ranges::count(program_.outputs, buffer) > 0;
+    if (storage(buffer) == Storage::Host && !returned) add_barrier({program::Release{buffer}});
   }
 
   void add_work(size_t i) {
     const std::set<BufferId> buffers = buffers_of(work_[i]);
     for (const BufferId buffer : buffers) {
-      if (storage(buffer) == Storage::Arena && !slot_of_[buffer]) {
-        slot_of_[buffer] = slots_.take(facts_[buffer].bytes);
-      }
+      Place& place = places_[buffer];
+      if (storage(buffer) != Storage::Arena || place.slot) continue;
+      place.slot = arenas_[place.arena].arena.take(facts_[buffer].bytes);
     }
-    const bool is_call = !is_launch(work_[i]);
-    add_step(std::move(work_[i].step), buffers, work_[i].writes);
-    if (is_call) last_call_ = static_cast<StepId>(program_.steps.size() - 1);
+    if (is_launch(work_[i].step)) {
+      add_launch(std::move(work_[i].step), buffers, work_[i].writes);
+    } else {
+      add_barrier(std::move(work_[i].step));
+    }
     for (const BufferId buffer : buffers) {
-      if (const auto slot = slot_of_[buffer]; slot && last_use_[buffer] == i)
-        slots_.give_back(*slot);
+      const Place& place = places_[buffer];
+      if (place.slot && last_use_[buffer] == i) arenas_[place.arena].arena.give_back(*place.slot);
     }
+  }
+
+  // Any step but a launch follows all that came before it, and all that comes later follows it.
+  void add_barrier(program::Step step) {
+    const auto id = static_cast<StepId>(program_.steps.size());
+    for (StepId earlier = barrier_.value_or(0); earlier < id; ++earlier)
+      step.after.push_back(earlier);
+    program_.steps.push_back(std::move(step));
+    barrier_ = id;
+    histories_.clear();
   }
 
   // Arena buffers share the history of their slot. Inputs share one, since they may overlap.
   History& history_of(BufferId buffer) {
-    if (storage(buffer) == Storage::Input) return inputs_;
-    const auto slot = slot_of_[buffer];
-    return histories_[slot ? facts_.size() + *slot : buffer];
+    if (storage(buffer) == Storage::Arena) return histories_[places_[buffer]];
+    return histories_[storage(buffer) == Storage::Input ? program_.inputs[0] : buffer];
   }
 
-  // Everything follows the last host call, which may bind a size, check one, or have an effect.
-  void add_step(program::Step step, const std::set<BufferId>& buffers,
-                const std::vector<BufferId>& writes) {
+  void add_launch(program::Step step, const std::set<BufferId>& buffers,
+                  const std::vector<BufferId>& writes) {
     const auto id = static_cast<StepId>(program_.steps.size());
     std::set<StepId> after;
-    if (last_call_) after.insert(*last_call_);
+    if (barrier_) after.insert(*barrier_);
     for (const BufferId buffer : buffers) {
       History& history = history_of(buffer);
       if (history.writer) after.insert(*history.writer);
@@ -170,16 +172,31 @@ class Planner {
     program_.steps.push_back(std::move(step));
   }
 
+  void place_buffers(Formulas& formulas) {
+    for (size_t arena = 0; arena < arenas_.size(); ++arena) {
+      const std::vector<sym::Expr> offsets = arenas_[arena].arena.offsets();
+      program::Reserve& step = reserve_step(arena);
+      step.bytes = formulas(offsets.back());
+      for (const BufferId buffer : step.buffers) {
+        program_.buffers[buffer].offset = formulas(offsets[places_[buffer].slot.value()]);
+      }
+    }
+  }
+
   program::Program& program_;
   const std::vector<BufferFacts>& facts_;
   std::vector<Work> work_;
   std::vector<size_t> last_use_;
-  std::vector<std::optional<size_t>> slot_of_;
+  std::vector<Place> places_;
   std::vector<bool> allocated_;
-  Slots slots_;
-  std::vector<History> histories_;  // of buffers, then of slots
-  History inputs_;
-  std::optional<StepId> last_call_;
+
+  std::vector<Reserved> arenas_;
+  std::optional<size_t> main_arena_;
+  std::optional<size_t> late_arena_;  // of the run in hand
+  std::vector<size_t> tenants_;       // the late arena that has each memory, from number 1 on
+
+  std::optional<StepId> barrier_;
+  std::map<std::variant<BufferId, Place>, History> histories_;  // since the barrier
 };
 
 }  // namespace

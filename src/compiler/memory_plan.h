@@ -11,17 +11,19 @@ namespace fw::compiler {
 
 struct BufferFacts {
   sym::Expr bytes;
-  bool from_call = false;  // a host call makes it, so nobody allocates it
+  bool is_late = false;    // its size is known only once some step has bound a symbol
+  bool from_call = false;  // a call makes it, so nobody allocates it
 };
 
-// A launch or a host call, with the buffers that it writes; it reads its others.
+// A step, with the buffers that it uses.
 struct Work {
   program::Step step;
+  std::vector<program::BufferId> reads;
   std::vector<program::BufferId> writes;
 };
 
-// Fills in the program's steps from `work`, adding allocations, releases and dependencies, and
-// places its Arena buffers. `facts` go with the program's buffers.
+// Fills in the program's steps from `work`, adding those that manage memory and the dependencies of
+// all, and places its Arena buffers. `facts` go with the program's buffers.
 void plan_memory(program::Program& program, const std::vector<BufferFacts>& facts,
                  std::vector<Work> work, Formulas& formulas);
 

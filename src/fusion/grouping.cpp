@@ -29,7 +29,8 @@ class Grouper {
       : draft_(draft),
         graph_(*draft.graph),
         ready_(graph_.nodes.size()),
-        chain_(graph_.nodes.size()) {}
+        chain_(graph_.nodes.size()),
+        uses_(count_uses(graph_)) {}
 
   void run() {
     std::multimap<Value, size_t> output_numbers;
@@ -68,25 +69,34 @@ class Grouper {
       case OpKind::Reduction: add_reduction(value); break;
       case OpKind::Matmul: start_group(value, Group::Kind::Matmul).anchor = value; break;
       case OpKind::Attention: start_group(value, Group::Kind::Attention).anchor = value; break;
-      case OpKind::Host: node.op == Op::HostCall ? add_call(value) : add_result(value); break;
+      case OpKind::Irregular: add_irregular(value); break;
+      case OpKind::Effect:
+      case OpKind::Call: add_statement(value); break;
+      case OpKind::Result: add_result(value); break;
     }
-    if (!draft_.stored[value] && node.op != Op::HostCall) limit_chain(value);
+    if (!draft_.stored[value] && !is_statement(node.op)) limit_chain(value);
   }
 
-  // Whether the node uses a size that a host call binds.
+  [[nodiscard]] bool any_is_unbacked(const std::vector<Expr>& sizes) const {
+    return std::ranges::any_of(sizes, [&](Expr size) {
+      return std::ranges::any_of(unbacked_, [&](Expr s) { return sym::depends_on(size, s); });
+    });
+  }
+
   [[nodiscard]] bool reads_late_size(const Node& node) const {
-    const auto is_late = [&](Expr size) {
-      return std::ranges::any_of(late_sizes_, [&](Expr s) { return sym::depends_on(size, s); });
-    };
-    return std::ranges::any_of(node.type.shape, is_late) ||
-           std::ranges::any_of(node.attributes.sizes, is_late);
+    return any_is_unbacked(node.type.shape) || any_is_unbacked(node.attributes.sizes);
   }
 
-  // The home of `operand`, if `user` may be computed there. Work never moves ahead of a host call,
+  [[nodiscard]] bool is_late(const Window& window) const {
+    return any_is_unbacked(graph_[draft_.plan.buffers[window.buffer].value].type.shape) ||
+           any_is_unbacked(window.strides) || any_is_unbacked({window.offset});
+  }
+
+  // The home of `operand`, if `user` may be computed there. Work never moves ahead of a statement,
   // which may be checking that it is safe.
   [[nodiscard]] const Home* open_home(Value operand, Value user) const {
     const auto& home = draft_.homes[operand];
-    const bool open = home && home->step >= after_call_ && home->step + 1 == ready_[user];
+    const bool open = home && home->step >= after_statement_ && home->step + 1 == ready_[user];
     return open && chain_[operand] < kLongestChain ? &*home : nullptr;
   }
 
@@ -211,7 +221,7 @@ class Grouper {
   // Has some group store the value. Returns the first step that can read it there.
   size_t place(Value value, const Window& destination) {
     const auto& home = draft_.homes[value];
-    const bool sizes_known = home && home->step >= after_binding_;
+    const bool sizes_known = home && (home->step >= after_binding_ || !is_late(destination));
     if (!home && !draft_.stored[value]) {
       start_group(value, Group::Kind::Map);
     } else if (!sizes_known) {
@@ -230,6 +240,13 @@ class Grouper {
   Window temporary(Value value) {
     return draft_.add_buffer(Buffer::Kind::Temporary, value,
                              graph::contiguous_strides(graph_[value].type.shape));
+  }
+
+  // For a value that must be in memory: its output's buffer, if it has one.
+  Window final_place(Value value) {
+    const auto output = std::ranges::find(graph_.outputs, value, &graph::Output::value);
+    if (output == graph_.outputs.end()) return temporary(value);
+    return draft_.add_buffer(Buffer::Kind::Shared, value, output->strides);
   }
 
   void put_in_memory(Value value, const Window& window, size_t ready) {
@@ -266,10 +283,7 @@ class Grouper {
   // Each piece is stored straight into its part of the result, by the group that computes it.
   void add_concat(Value value) {
     const Node& node = graph_[value];
-    const auto output = std::ranges::find(graph_.outputs, value, &graph::Output::value);
-    const Window whole = output == graph_.outputs.end()
-                             ? temporary(value)
-                             : draft_.add_buffer(Buffer::Kind::Shared, value, output->strides);
+    const Window whole = final_place(value);
     const auto axis = static_cast<size_t>(node.attributes.axes.front());
     Window part = whole;
     size_t ready = 0;
@@ -278,6 +292,37 @@ class Grouper {
       part.offset = part.offset + graph_[piece].type.shape[axis] * whole.strides[axis];
     }
     put_in_memory(value, whole, ready);
+  }
+
+  void add_irregular(Value value) {
+    const Node& node = graph_[value];
+    Group group;
+    if (node.op == Op::Scatter) {
+      group = group_over(Group::Kind::Scatter, graph_[node.operands[1]].type.shape);
+      group.result = table_to_update(value);
+    } else {
+      group = node.op == Op::Repeat
+                  ? group_over(Group::Kind::Repeat, graph_[node.operands[0]].type.shape)
+                  : group_over(Group::Kind::Sort, node.type.shape);
+      group.result = final_place(value);
+    }
+    group.anchor = value;
+    const Window result = *group.result;
+    put_in_memory(value, result, add_step(std::move(group)) + 1);
+  }
+
+  // A scatter works on a copy of its table, unless that is a temporary which nothing else reads.
+  Window table_to_update(Value scatter) {
+    const Value table = graph_[scatter].operands[0];
+    const std::optional<Stored> before = draft_.stored[table];
+    if (before && uses_[table] == 1) {
+      const Buffer& buffer = draft_.plan.buffers[before->window.buffer];
+      if (buffer.kind == Buffer::Kind::Temporary) return before->window;
+    }
+    Window copy = final_place(scatter);
+    place(table, copy);
+    draft_.stored[table] = before;  // other readers must not find it there
+    return copy;
   }
 
   // The buffer that the value fills, if the host can take it as it is.
@@ -312,18 +357,30 @@ class Grouper {
     return buffer;
   }
 
-  void add_call(Value value) {
-    const Node& node = graph_[value];
-    Call call{.node = value};
-    for (size_t i = 0; i < node.operands.size(); ++i) {
-      const graph::Strides& strides = node.attributes.operand_strides[i];
-      const auto existing = host_buffer(node.operands[i], strides);
-      call.operands.push_back(existing ? *existing : fresh_host_buffer(node.operands[i], strides));
+  BufferId operand_buffer(const Node& statement, size_t i) {
+    const Value operand = statement.operands[i];
+    if (statement.op == Op::Bind) {
+      if (!draft_.stored[operand]) place(operand, temporary(operand));
+      return draft_.stored[operand].value().window.buffer;
     }
-    after_call_ = ready_[value] = add_step(std::move(call)) + 1;
+    // A loop that runs no step returns the very tensors that it was to replace.
+    const bool carried =
+        statement.op == Op::Loop && i < statement.attributes.regions[1]->outputs.size();
+    const graph::Strides& strides = statement.attributes.operand_strides[i];
+    const auto existing = carried ? std::nullopt : host_buffer(operand, strides);
+    return existing ? *existing : fresh_host_buffer(operand, strides);
+  }
+
+  void add_statement(Value value) {
+    const Node& node = graph_[value];
+    Statement statement{.node = value};
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      statement.operands.push_back(operand_buffer(node, i));
+    }
+    after_statement_ = ready_[value] = add_step(std::move(statement)) + 1;
     for (const Expr symbol : node.attributes.binds) {
-      late_sizes_.push_back(symbol);
-      after_binding_ = after_call_;
+      unbacked_.push_back(symbol);
+      after_binding_ = after_statement_;
     }
   }
 
@@ -331,7 +388,7 @@ class Grouper {
     const Node& node = graph_[value];
     const size_t ready = ready_[node.operands.front()];
     const auto number = static_cast<size_t>(node.attributes.number);
-    auto& results = std::get<Call>(draft_.plan.steps[ready - 1]).results;
+    auto& results = std::get<Statement>(draft_.plan.steps[ready - 1]).results;
     // A result that nothing reads stays with the call's own opaque value.
     while (results.size() <= number) {
       results.push_back(draft_.add_buffer(Buffer::Kind::Result, node.operands.front(), {}).buffer);
@@ -357,9 +414,10 @@ class Grouper {
   const graph::Graph& graph_;
   std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
   std::vector<int> chain_;     // nodes on its longest path from memory
-  size_t after_call_ = 0;      // the step after the last host call so far
-  size_t after_binding_ = 0;   // and after the last one that binds a size
-  std::vector<Expr> late_sizes_;
+  std::vector<int> uses_;
+  size_t after_statement_ = 0;  // the step after the last statement so far
+  size_t after_binding_ = 0;    // and after the last one that binds a size
+  std::vector<Expr> unbacked_;  // so far
   std::set<BufferId> returned_;
 };
 

@@ -97,8 +97,13 @@ class Materializer {
   std::vector<Group> settle(Group& group) {
     costs_.clear();
     adopted_.clear();
-    const bool contraction = group.anchor.has_value();
+    const bool contraction = group.anchor && !group.result;
     std::vector<Value> roots = members_[step_];
+    if (group.result) {
+      const Node& anchor = graph_[group.computed.emplace_back(*group.anchor)];
+      roots.assign(anchor.operands.begin() + (anchor.op == Op::Scatter ? 1 : 0),
+                   anchor.operands.end());
+    }
     for (const Store& store : group.stores) {
       if (!group.loads.contains(store.element.value)) roots.push_back(store.element.value);
     }
@@ -179,7 +184,10 @@ class Materializer {
         break;
       case OpKind::Source:
       case OpKind::Concat:
-      case OpKind::Host: break;
+      case OpKind::Irregular:
+      case OpKind::Effect:
+      case OpKind::Call:
+      case OpKind::Result: break;
     }
     return cost;
   }

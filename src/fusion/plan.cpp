@@ -13,9 +13,9 @@ Axis make_axis(std::string_view name, sym::Expr extent) {
 }
 
 Index Group::index() const {
-  Index result;
-  for (const Axis& axis : axes) result.push_back(axis.index);
-  return result;
+  Index indices;
+  for (const Axis& axis : axes) indices.push_back(axis.index);
+  return indices;
 }
 
 std::string_view to_string(Group::Kind kind) {
@@ -24,6 +24,9 @@ std::string_view to_string(Group::Kind kind) {
     case Group::Kind::Rows: return "rows";
     case Group::Kind::Matmul: return "matmul";
     case Group::Kind::Attention: return "attention";
+    case Group::Kind::Scatter: return "scatter";
+    case Group::Kind::Repeat: return "repeat";
+    case Group::Kind::Sort: return "sort";
   }
   throw InternalError("a group of no known kind");
 }

@@ -23,8 +23,8 @@ struct Buffer {
     Input,
     Constant,
     Temporary,  // seen only by kernels
-    Shared,     // filled by kernels for the host: an output, or an operand of a host call
-    Result,     // filled by a host call
+    Shared,     // filled by kernels for the host: an output, or an operand of a call
+    Result,     // filled by a call
   };
 
   Kind kind = Kind::Temporary;
@@ -71,6 +71,9 @@ struct Group {
     Rows,       // reductions over the same axes, with elementwise work between them
     Matmul,     // the axes are those of the anchor's result
     Attention,  // likewise
+    Scatter,    // the axes are those of the updates; `result` already holds the table
+    Repeat,     // the axis is that of the counts
+    Sort,       // the axes are those of the anchor's result
   };
 
   Kind kind = Kind::Map;
@@ -80,19 +83,21 @@ struct Group {
   std::map<graph::Value, Window> loads;
   std::vector<graph::Value> computed;  // in graph order
   std::vector<Store> stores;
+  std::optional<Window> result;  // of an irregular anchor, which has no epilogue and no stores
 
   [[nodiscard]] Index index() const;
 };
 
 std::string_view to_string(Group::Kind kind);
 
-struct Call {
+// A bind, a check or a call.
+struct Statement {
   graph::Value node = 0;
   std::vector<BufferId> operands;
   std::vector<BufferId> results;  // by number
 };
 
-using Step = std::variant<Group, Call>;
+using Step = std::variant<Group, Statement>;
 
 struct Plan {
   std::vector<Buffer> buffers;

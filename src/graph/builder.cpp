@@ -28,8 +28,9 @@ Value Builder::append(Node node) {
   return push(*graph_, std::move(node));
 }
 
-Value Builder::input(Type type, Strides strides) {
-  return append({Op::Input, std::move(type), {}, {.strides = std::move(strides)}});
+Value Builder::input(Type type, Strides strides, std::string name) {
+  return append(
+      {Op::Input, std::move(type), {}, {.strides = std::move(strides), .text = std::move(name)}});
 }
 
 Value Builder::constant(Type type, std::vector<std::byte> data) {
@@ -76,12 +77,30 @@ Value Builder::concat(std::vector<Value> pieces, int64_t axis) {
 }
 
 Value Builder::gather(Value table, std::vector<Value> indices, std::vector<int64_t> axes,
-                      bool wraps, bool index_error) {
+                      bool wraps, Failure failure) {
   indices.insert(indices.begin(), table);
   return append({Op::Gather,
                  Type{},
                  std::move(indices),
-                 {.axes = std::move(axes), .wraps = wraps, .index_error = index_error}});
+                 {.axes = std::move(axes), .wraps = wraps, .failure = failure}});
+}
+
+Value Builder::scatter(Value table, Value updates, std::vector<Value> indices,
+                       std::vector<int64_t> axes, bool accumulates, bool wraps, Failure failure) {
+  indices.insert(indices.begin(), {table, updates});
+  return append(
+      {Op::Scatter,
+       Type{},
+       std::move(indices),
+       {.axes = std::move(axes), .wraps = wraps, .accumulates = accumulates, .failure = failure}});
+}
+
+Value Builder::repeat(Value counts, sym::Expr total) {
+  return append({Op::Repeat, Type{.shape = {total}}, {counts}});
+}
+
+Value Builder::argsort(Value keys, sym::Expr count) {
+  return append({Op::Argsort, Type{.shape = {count}}, {keys}});
 }
 
 Value Builder::reduce(Op op, Value x, std::vector<int64_t> axes) {
@@ -100,6 +119,17 @@ Value Builder::attention(Value q, Value k, Value v, Value scale, std::optional<V
   return append({Op::Attention, Type{}, std::move(operands), {.causal = causal}});
 }
 
+Value Builder::bind(Value x, sym::Expr symbol) {
+  return append({Op::Bind, Type{}, {x}, {.binds = {symbol}}});
+}
+
+Value Builder::check(sym::Condition condition, std::string reason, Failure failure) {
+  return append({Op::Check,
+                 Type{},
+                 {},
+                 {.failure = failure, .condition = condition, .text = std::move(reason)}});
+}
+
 Value Builder::host_call(int64_t callee, std::vector<Value> operands,
                          std::vector<Strides> operand_strides, std::vector<sym::Expr> sizes,
                          std::vector<sym::Expr> binds) {
@@ -110,6 +140,29 @@ Value Builder::host_call(int64_t callee, std::vector<Value> operands,
                   .number = callee,
                   .operand_strides = std::move(operand_strides),
                   .binds = std::move(binds)}});
+}
+
+Value Builder::branch(sym::Condition condition, Region if_true, Region if_false,
+                      std::vector<Value> operands, std::vector<Strides> operand_strides,
+                      std::vector<sym::Expr> sizes, std::vector<sym::Expr> binds) {
+  return append({Op::Branch,
+                 Type{},
+                 std::move(operands),
+                 {.sizes = std::move(sizes),
+                  .condition = condition,
+                  .operand_strides = std::move(operand_strides),
+                  .binds = std::move(binds),
+                  .regions = {std::move(if_true), std::move(if_false)}}});
+}
+
+Value Builder::loop(Region test, Region body, std::vector<Value> operands,
+                    std::vector<Strides> operand_strides, std::vector<sym::Expr> sizes) {
+  return append({Op::Loop,
+                 Type{},
+                 std::move(operands),
+                 {.sizes = std::move(sizes),
+                  .operand_strides = std::move(operand_strides),
+                  .regions = {std::move(test), std::move(body)}}});
 }
 
 Value Builder::result(Value call, int64_t number, Type type, Strides strides) {

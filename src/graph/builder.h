@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -21,7 +22,7 @@ class Builder {
   // Any node, with the type that it claims. One without a location gets the current one.
   Value add(Node node);
 
-  Value input(Type type, Strides strides);
+  Value input(Type type, Strides strides, std::string name = {});
   Value constant(Type type, std::vector<std::byte> data);
   Value size(sym::Expr size);
   Value iota(sym::Expr length);
@@ -30,8 +31,8 @@ class Builder {
   Value cast(Value x, DType dtype);
   Value bitcast(Value x, DType dtype);
 
-  // The caller answers for what cannot be proved of symbolic sizes: that a reshape keeps the
-  // number of elements, and that a slice stays inside its operand.
+  // What cannot be proved of symbolic sizes, such as that a slice stays inside its operand, is
+  // checked at run time: see passes/add_checks.h.
   Value reshape(Value x, Shape shape);
   Value broadcast(Value x, Shape shape);
   Value permute(Value x, std::vector<int64_t> axes);
@@ -41,10 +42,19 @@ class Builder {
   // result[i] = table[j], where j[d] is i[axes[d]], or, if axes[d] is kIndexed, the element at i
   // of the next of `indices`. Those are i64, have the result's shape, and are checked as they
   // are read. An embedding of ids[b, s] is gather(table, {ids broadcast to [b, s, width]},
-  // {kIndexed, 2}). An axis that is not indexed must be provably no longer in the result than in
-  // the table.
+  // {kIndexed, 2}). An axis that is not indexed is no longer in the result than in the table.
   Value gather(Value table, std::vector<Value> indices, std::vector<int64_t> axes, bool wraps,
-               bool index_error);
+               Failure failure);
+  // The table, after table[j] = updates[i] for each i in row-major order, with j as for a gather.
+  // If it accumulates, += takes the place of =; for bools, |=.
+  Value scatter(Value table, Value updates, std::vector<Value> indices, std::vector<int64_t> axes,
+                bool accumulates, bool wraps, Failure failure);
+  // Each position i of a vector, counts[i] times: for bools, where they are true. The result is
+  // i64[total]. Counts that add up to more are cut short; to less, leave the rest unspecified.
+  Value repeat(Value counts, sym::Expr total);
+  // For keys[..., n, width], the positions of the `count` lowest of the n rows, as i64[..., count].
+  // Rows compare lexicographically, and equal ones keep their order.
+  Value argsort(Value keys, sym::Expr count);
 
   // `axes` ascend, and are dropped from the shape.
   Value reduce(Op op, Value x, std::vector<int64_t> axes);
@@ -55,11 +65,25 @@ class Builder {
   // keys 0 to i. A query whose scores are all -inf gets zeros.
   Value attention(Value q, Value k, Value v, Value scale, std::optional<Value> bias, bool causal);
 
+  // Gives an unbacked symbol the value of an i64 of rank 0.
+  Value bind(Value x, sym::Expr symbol);
+  // Stops the program unless the condition holds.
+  Value check(sym::Condition condition, std::string reason, Failure failure);
+
   // Calls the host's function `callee` with tensors laid out as `operand_strides` say, and with
   // integers. It returns tensors, which `result` picks, and the values of the symbols in `binds`.
   // Host calls run in graph order, and are never merged or dropped.
   Value host_call(int64_t callee, std::vector<Value> operands, std::vector<Strides> operand_strides,
                   std::vector<sym::Expr> sizes, std::vector<sym::Expr> binds);
+  // Calls the first region if the condition holds, and otherwise the second. The operands are their
+  // inputs and `sizes` their size inputs; their size outputs are the values of `binds`.
+  Value branch(sym::Condition condition, Region if_true, Region if_false,
+               std::vector<Value> operands, std::vector<Strides> operand_strides,
+               std::vector<sym::Expr> sizes, std::vector<sym::Expr> binds);
+  // While the one size output of `test` is not 0, replaces the first operands with the outputs of
+  // `body`. Both regions take all the operands. The results are the last values of those replaced.
+  Value loop(Region test, Region body, std::vector<Value> operands,
+             std::vector<Strides> operand_strides, std::vector<sym::Expr> sizes);
   Value result(Value call, int64_t number, Type type, Strides strides);
 
  private:

@@ -7,12 +7,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/error.h"
 #include "base/location.h"
 #include "graph/op.h"
+#include "sym/condition.h"
 #include "sym/expr.h"
 
 namespace fw::graph {
@@ -37,7 +40,13 @@ std::string to_string(const Type& type);  // "f32[seq, 768]"
 // A node's position in its graph.
 using Value = size_t;
 
-// In a gather's `axes`: this axis of the table is addressed by the next index operand.
+struct Graph;
+
+// A graph that a branch or a loop calls. It sees nothing but its own inputs.
+using Region = std::shared_ptr<const Graph>;
+
+// In a gather's or a scatter's `axes`: this axis of the table is addressed by the next index
+// operand.
 inline constexpr int64_t kIndexed = -1;
 
 // What a node needs beyond its operands. ops.inc says which fields each op uses.
@@ -48,13 +57,18 @@ struct Attributes {
   Strides strides;
   std::vector<std::byte> data;  // row-major
 
-  bool causal = false;       // attention
-  bool wraps = false;        // gather: a negative index counts from the end
-  bool index_error = false;  // gather: a bad index raises IndexError, not plain InvalidInput
+  bool causal = false;                 // attention
+  bool wraps = false;                  // gather, scatter: a negative index counts from the end
+  bool accumulates = false;            // scatter
+  Failure failure = Failure::Invalid;  // what a bad index or a failed check raises
+
+  sym::Condition condition;  // check, branch
+  std::string text;          // an input's name, or a check's reason
 
   int64_t number = 0;                    // which callee, or which result
-  std::vector<Strides> operand_strides;  // host_call
-  std::vector<sym::Expr> binds;          // host_call
+  std::vector<Strides> operand_strides;  // calls
+  std::vector<sym::Expr> binds;          // calls, bind
+  std::vector<Region> regions;           // branch, loop
 
   bool operator==(const Attributes&) const = default;
 };
@@ -67,8 +81,14 @@ struct Node {
   Location location;
 };
 
-// Visits every size and stride that a node reads, which leaves out those that it binds.
+// Visit or replace every size and stride that a node reads, which leaves out those that it binds.
 void for_each_size(const Node& node, const std::function<void(sym::Expr)>& visit);
+void replace_sizes(Node& node, const std::function<sym::Expr(sym::Expr)>& replace);
+
+// How an error names the node: by the user's op, if that is known.
+std::string blame(const Node& node);
+// What a failed check says ahead of the values of its symbols: "aten.view: expected n%4 == 0".
+std::string expectation(const Node& node, const std::string& wanted);
 
 // Each output is a fresh tensor, even when it repeats an input or another output. Its strides
 // give every element a place of its own.
@@ -83,8 +103,9 @@ struct Write {
   Value value = 0;
 };
 
-// A symbol gets its value from the first of these in which it stands alone: `size_inputs`, the
-// shape or strides of an input, a host call's `binds`.
+// A *backed* symbol gets its value from the caller: it stands alone among `size_inputs` or an
+// input's strides, or as `a*symbol + b` in an input's shape. An *unbacked* one is among the `binds`
+// of a node, and has a value from there on. A value outside the symbol's bounds is an error.
 struct Graph {
   std::vector<Node> nodes;
   std::vector<Value> inputs;
@@ -95,5 +116,14 @@ struct Graph {
 
   const Node& operator[](Value value) const { return nodes.at(value); }
 };
+
+// For each value, how often it is an operand, an output or written to an input.
+std::vector<int> count_uses(const Graph& graph);
+
+std::vector<sym::Expr> backed_symbols(const Graph& graph);
+std::vector<sym::Expr> unbacked_symbols(const Graph& graph);
+
+// Replaces the sizes in a graph's outputs.
+void replace_output_sizes(Graph& graph, const std::function<sym::Expr(sym::Expr)>& replace);
 
 }  // namespace fw::graph

@@ -23,7 +23,10 @@ enum class OpKind : std::uint8_t {
   Reduction,
   Matmul,
   Attention,
-  Host,
+  Irregular,  // where an element goes depends on data, so the result is always in memory
+  Effect,     // about sizes
+  Call,       // of the host, or of a region
+  Result,
 };
 
 OpKind kind(Op op);
@@ -33,5 +36,8 @@ std::optional<Op> parse_op(std::string_view text);
 inline bool is_elementwise(Op op) {
   return kind(op) == OpKind::Elementwise || kind(op) == OpKind::Math;
 }
+
+// Whether it is there for what it does, and has no tensor for other ops to read.
+inline bool is_statement(Op op) { return kind(op) == OpKind::Effect || kind(op) == OpKind::Call; }
 
 }  // namespace fw::graph

@@ -6,7 +6,7 @@
 //
 // clang-format off
 //    enum       text          inputs  kind         type rule        dtypes
-FW_OP(Input,     "input",      0,      Source,      laid_out_type,   Any)       // strides
+FW_OP(Input,     "input",      0,      Source,      laid_out_type,   Any)       // strides, name
 FW_OP(Constant,  "constant",   0,      Source,      constant_type,   Known)     // data
 FW_OP(Size,      "size",       0,      Source,      size_type,       Known)     // sizes[0], as i64[]
 FW_OP(Iota,      "iota",       0,      Source,      iota_type,       Known)     // 0, 1, ... as i64[n]
@@ -79,6 +79,14 @@ FW_OP(ReduceMin, "reduce_min", 1,      Reduction,   drop_axes,       Known)     
 FW_OP(Matmul,    "matmul",     2,      Matmul,      matmul_type,     Numbers)   // [..., m, k] by [..., k, n], with equal batch axes
 FW_OP(Attention, "attention",  kMany,  Attention,   attention_type,  Floats)    // see Builder::attention
 
-FW_OP(HostCall,  "host_call",  kMany,  Host,        host_call_type,  Any)       // see Builder::host_call
-FW_OP(Result,    "result",     1,      Host,        result_type,     Any)       // tensor `number` of a host call; strides
+FW_OP(Scatter,   "scatter",    kMany,  Irregular,   scatter_type,    Known)     // see Builder for each of these
+FW_OP(Repeat,    "repeat",     1,      Irregular,   repeat_type,     Bits)
+FW_OP(Argsort,   "argsort",    1,      Irregular,   argsort_type,    Integers)
+
+FW_OP(Bind,      "bind",       1,      Effect,      bind_type,       Any)       // likewise
+FW_OP(Check,     "check",      0,      Effect,      no_type,         Any)
+FW_OP(HostCall,  "host_call",  kMany,  Call,        call_type,       Any)
+FW_OP(Branch,    "branch",     kMany,  Call,        branch_type,     Any)
+FW_OP(Loop,      "loop",       kMany,  Call,        loop_type,       Any)
+FW_OP(Result,    "result",     1,      Result,      result_type,     Any)       // tensor `number` of a call; strides
 // clang-format on

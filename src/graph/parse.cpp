@@ -1,5 +1,4 @@
 #include <map>
-#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -7,29 +6,38 @@
 #include "graph/builder.h"
 #include "graph/scalar.h"
 #include "graph/scanner.h"
+#include "graph/size_parser.h"
 #include "graph/text.h"
 #include "graph/verify.h"
 
 namespace fw::graph {
 namespace {
 
-// Bounds the recursion, here and in whatever walks the expression later, and the terms that a
-// product of sums expands into.
-constexpr size_t kMaxFactors = 1024;
+constexpr int kDeepestRegion = 64;
 
-size_t terms(sym::Expr e) { return e.kind() == sym::Kind::Add ? e.operands().size() : 1; }
+// What all the graphs of a file share.
+struct Declarations {
+  SizeParser sizes;
+  std::map<std::string_view, Location> locations;
+};
 
-// Recursive descent, with one method for each rule of the grammar.
+// Recursive descent, with one method for each rule of the grammar. Each graph has a Parser.
 class Parser {
  public:
-  explicit Parser(Scanner& scanner) : in_(&scanner) {}
+  Parser(Scanner& scanner, Declarations& declared, int depth = 0)
+      : in_(&scanner), declared_(&declared), depth_(depth) {}
 
   Graph file() {
-    if (in_->accept("integers")) {
-      for (const std::string_view name : list([&] { return in_->word(); })) integers_.insert(name);
-    }
+    if (in_->accept("symbols")) list([&] { return declared_->sizes.declaration(); });
     while (in_->at("@")) source_line();
+    Graph whole = graph();
+    if (!in_->at_end()) in_->fail_expecting("nothing after the graph");
+    return whole;
+  }
 
+ private:
+  Graph graph() {
+    if (depth_ > kDeepestRegion) throw InvalidInput("the regions nest too deeply");
     const size_t start = in_->position();
     in_->expect("graph");
     in_->expect("(");
@@ -40,14 +48,14 @@ class Parser {
     while (in_->accept("write")) write();
     return_statement();
     in_->expect("}");
-    if (!in_->at_end()) in_->fail_expecting("nothing after the graph");
 
+    const size_t end = in_->position();
     in_->rewind(start);
     verify(graph_);
+    in_->rewind(end);
     return std::move(graph_);
   }
 
- private:
   // A node as it is read. A constant's data wait for the dtype, which follows them.
   struct Definition {
     size_t start = 0;
@@ -68,7 +76,8 @@ class Parser {
     source.line = static_cast<int>(line);
     source.function = in_->quoted();
     source.code = in_->quoted();
-    if (!locations_.emplace(name, std::make_shared<SourceLine>(std::move(source))).second) {
+    if (!declared_->locations.emplace(name, std::make_shared<SourceLine>(std::move(source)))
+             .second) {
       fail(start, fmt::format("@{} is defined twice", name));
     }
   }
@@ -91,6 +100,10 @@ class Parser {
       while (in_->accept(",")) definition.node.operands.push_back(value());
     }
     while (attribute(definition)) {
+    }
+    while (in_->at("graph")) {
+      definition.node.attributes.regions.push_back(
+          std::make_shared<const Graph>(Parser(*in_, *declared_, depth_ + 1).graph()));
     }
     in_->expect(":");
     definition.node.type = type();
@@ -117,7 +130,11 @@ class Parser {
     else if (key("data"))                definition.data = list([&] { return in_->literal(); });
     else if (in_->accept("causal"))      a.causal = true;
     else if (in_->accept("wraps"))       a.wraps = true;
-    else if (in_->accept("index_error")) a.index_error = true;
+    else if (in_->accept("accumulates")) a.accumulates = true;
+    else if (in_->accept("index_error")) a.failure = Failure::Index;
+    else if (in_->accept("assumption"))  a.failure = Failure::Assumption;
+    else if (key("condition"))           a.condition = condition();
+    else if (key("text"))                a.text = in_->quoted();
     else return false;
     // clang-format on
     return true;
@@ -125,7 +142,7 @@ class Parser {
 
   void define(Definition definition) {
     auto& [start, name, node, data] = definition;
-    if (in_->at("@")) node.location = reference("@", locations_);
+    if (in_->at("@")) node.location = reference("@", declared_->locations);
 
     const size_t end = in_->position();
     in_->rewind(start);
@@ -166,61 +183,14 @@ class Parser {
   }
 
   std::vector<sym::Expr> sizes() {
-    return list([&] {
-      factors_ = 0;
-      return sum();
-    });
+    return list([&] { return declared_->sizes.size(); });
   }
 
-  sym::Expr sum() {
-    sym::Expr e = product();
-    while (true) {
-      if (in_->accept("+")) {
-        e = e + product();
-      } else if (in_->accept("-")) {
-        e = e - product();
-      } else {
-        return e;
-      }
-    }
-  }
-
-  sym::Expr product() {
-    sym::Expr e = factor();
-    while (true) {
-      if (in_->accept("*")) {
-        const sym::Expr right = factor();
-        if (terms(e) * terms(right) > kMaxFactors)
-          throw InvalidInput("the expression is too large");
-        e = e * right;
-      } else if (in_->accept("//")) {
-        e = e / factor();
-      } else if (in_->accept("%")) {
-        e = e % factor();
-      } else {
-        return e;
-      }
-    }
-  }
-
-  sym::Expr factor() {
-    if (++factors_ > kMaxFactors) throw InvalidInput("the expression is too large");
-    if (in_->at_integer()) return in_->integer();
-    if (in_->accept("-")) return -factor();
-    if (in_->accept("(")) return sum_before(")");
-    const std::string name(in_->word());
-    if ((name == "min" || name == "max") && in_->accept("(")) {
-      const sym::Expr a = sum_before(",");
-      const sym::Expr b = sum_before(")");
-      return name == "min" ? sym::min(a, b) : sym::max(a, b);
-    }
-    return integers_.contains(name) ? sym::integer(name) : sym::size(name);
-  }
-
-  sym::Expr sum_before(std::string_view token) {
-    const sym::Expr e = sum();
-    in_->expect(token);
-    return e;
+  sym::Condition condition() {
+    in_->expect("[");
+    const sym::Condition found = declared_->sizes.condition();
+    in_->expect("]");
+    return found;
   }
 
   bool key(std::string_view name) {
@@ -268,19 +238,19 @@ class Parser {
   }
 
   Scanner* in_;
+  Declarations* declared_;
+  int depth_;
   Graph graph_;
-  std::set<std::string_view> integers_;
-  std::map<std::string_view, Location> locations_;
   std::map<std::string_view, Value> values_;
-  size_t factors_ = 0;  // in the expression being read
 };
 
 }  // namespace
 
 Graph parse(std::string_view text) {
   Scanner scanner(text);
+  Declarations declared{SizeParser(scanner)};
   try {
-    return Parser(scanner).file();
+    return Parser(scanner, declared).file();
   } catch (const InvalidInput& error) {
     throw InvalidInput(fmt::format("{}: {}", scanner.line_and_column(), error.what()));
   }

@@ -49,70 +49,70 @@ std::string attributes(const Node& node) {
   text += attribute("operand_strides", operand_strides) + attribute("binds", a.binds);
   if (a.causal) text += " causal";
   if (a.wraps) text += " wraps";
-  if (a.index_error) text += " index_error";
+  if (a.accumulates) text += " accumulates";
+  if (a.failure == Failure::Index) text += " index_error";
+  if (a.failure == Failure::Assumption) text += " assumption";
+  if (!a.condition.is(true)) text += fmt::format(" condition=[{}]", a.condition);
+  if (!a.text.empty()) text += " text=" + quote(a.text);
   return text;
-}
-
-// Every symbol is bound somewhere, so those places show them all.
-std::string declare_integers(const Graph& graph) {
-  std::set<std::string> names;
-  const auto collect = [&](const std::vector<sym::Expr>& sizes) {
-    for (const sym::Expr size : sizes) {
-      if (size.kind() == sym::Kind::Symbol && !sym::is_size(size)) names.insert(size.name());
-    }
-  };
-  collect(graph.size_inputs);
-  for (const Node& node : graph.nodes) {
-    collect(node.type.shape);
-    collect(node.attributes.strides);
-    collect(node.attributes.binds);
-  }
-  return names.empty() ? "" : fmt::format("integers [{}]\n", fmt::join(names, ", "));
 }
 
 class Printer {
  public:
-  explicit Printer(const Graph& graph) : graph_(&graph) {}
-
-  std::string print() {
-    // An input that follows some other node stays in the body, so that positions are kept.
-    std::vector<std::string> parameters;
-    std::string body;
-    for (Value value = 0; value < graph_->nodes.size(); ++value) {
-      if ((*graph_)[value].op == Op::Input && body.empty()) {
-        parameters.push_back(parameter(value));
-      } else {
-        body += statement(value);
-      }
-    }
-    for (const auto& [input, value] : graph_->writes) {
-      body += fmt::format("  write %{}, %{}\n", input, value);
-    }
-    return fmt::format("{}{}graph({}){} {{\n{}{}}}\n", declare_integers(*graph_), declarations_,
-                       fmt::join(parameters, ", "), attribute("sizes", graph_->size_inputs), body,
-                       return_statement());
+  std::string file(const Graph& graph) {
+    const std::string text = print(graph, "");
+    const std::string symbols = fmt::format("symbols [{}]\n", fmt::join(symbols_, ", "));
+    return (symbols_.empty() ? "" : symbols) + declarations_ + text + "\n";
   }
 
  private:
-  std::string parameter(Value value) {
-    const Node& node = (*graph_)[value];
+  std::string print(const Graph& graph, const std::string& indent) {
+    declare(backed_symbols(graph));
+    declare(unbacked_symbols(graph));
+    // An input that follows some other node stays in the body, so that positions are kept.
+    std::vector<std::string> parameters;
+    std::string body;
+    for (Value value = 0; value < graph.nodes.size(); ++value) {
+      if (graph[value].op == Op::Input && body.empty()) {
+        parameters.push_back(parameter(graph[value], value));
+      } else {
+        body += statement(graph[value], value, indent + "  ");
+      }
+    }
+    for (const auto& [input, value] : graph.writes) {
+      body += fmt::format("{}  write %{}, %{}\n", indent, input, value);
+    }
+    return fmt::format("graph({0}){1} {{\n{2}{3}  {4}\n{3}}}", fmt::join(parameters, ", "),
+                       attribute("sizes", graph.size_inputs), body, indent,
+                       return_statement(graph));
+  }
+
+  void declare(const std::vector<sym::Expr>& symbols) {
+    for (const sym::Expr symbol : symbols) {
+      if (symbol != sym::size(symbol.name()))
+        symbols_.insert(to_string(bounds(symbol), symbol.name()));
+    }
+  }
+
+  std::string parameter(const Node& node, Value value) {
     return fmt::format("%{}: {}{}{}", value, node.type, attributes(node), refer_to(node.location));
   }
 
-  std::string statement(Value value) {
-    const Node& node = (*graph_)[value];
-    return fmt::format("  %{} = {}{}{}{} : {}{}\n", value, node.op,
+  std::string statement(const Node& node, Value value, const std::string& indent) {
+    std::string regions;
+    for (const Region& region : node.attributes.regions) regions += " " + print(*region, indent);
+    return fmt::format("{}%{} = {}{}{}{}{} : {}{}\n", indent, value, node.op,
                        node.operands.empty() ? "" : " %", fmt::join(node.operands, ", %"),
-                       attributes(node), node.type, refer_to(node.location));
+                       attributes(node), regions, node.type, refer_to(node.location));
   }
 
-  [[nodiscard]] std::string return_statement() const {
+  static std::string return_statement(const Graph& graph) {
     std::vector<std::string> outputs;
-    for (const auto& [value, strides] : graph_->outputs) {
-      outputs.push_back(fmt::format(" %{}{}", value, layout(strides, (*graph_)[value].type)));
+    for (const auto& [value, strides] : graph.outputs) {
+      outputs.push_back(fmt::format(" %{}{}", value, layout(strides, graph[value].type)));
     }
-    return fmt::format("  return{}{}\n", fmt::join(outputs, ","),
-                       attribute("sizes", graph_->size_outputs));
+    return fmt::format("return{}{}", fmt::join(outputs, ","),
+                       attribute("sizes", graph.size_outputs));
   }
 
   std::string refer_to(const Location& location) {
@@ -126,13 +126,13 @@ class Printer {
     return fmt::format(" @{}", entry->second);
   }
 
-  const Graph* graph_;
+  std::set<std::string> symbols_;
   std::unordered_map<const SourceLine*, size_t> numbers_;
   std::string declarations_;
 };
 
 }  // namespace
 
-std::string print(const Graph& graph) { return Printer(graph).print(); }
+std::string print(const Graph& graph) { return Printer().file(graph); }
 
 }  // namespace fw::graph

@@ -1,6 +1,6 @@
 // The graph IR's text form. What is printed parses back to the same graph.
 //
-//   integers [k]                    # symbols of any sign; the others are sizes
+//   symbols [k, 1 <= n <= 64]       # with their bounds; any other is a size, of 0 or more
 //   @0 = "aten.mul.Tensor" "model.py":42 "forward" "return x * 0.5"
 //   graph(%x: f32[n, 4] strides=[1, n], %acc: f32[4]) sizes=[k] {
 //     %half = constant data=[0.5] : f32[1, 1]
@@ -12,7 +12,8 @@
 //   }
 //
 // Attributes have the names of their fields, and are left out at their defaults; strides default
-// to contiguous. The printer names each value by its position, as error messages do.
+// to contiguous. A condition stands in brackets, `condition=[any(n == 0, 2 <= k)]`, and regions
+// follow the attributes as graphs. The printer names each value by its position, as errors do.
 #pragma once
 
 #include <string>

@@ -5,60 +5,10 @@
 #include <numeric>
 #include <utility>
 
-#include "base/error.h"
-#include "base/format.h"
+#include "graph/site.h"
 
 namespace fw::graph {
 namespace {
-
-// A node under examination, with the wording of its errors.
-class Site {
- public:
-  Site(const Graph& graph, const Node& node) : graph_(&graph), node_(&node) {}
-
-  [[nodiscard]] Op op() const { return node_->op; }
-  [[nodiscard]] const Type& claimed() const { return node_->type; }
-  [[nodiscard]] const Attributes& attributes() const { return node_->attributes; }
-  [[nodiscard]] size_t count() const { return node_->operands.size(); }
-  [[nodiscard]] const Node& operand(size_t i) const { return (*graph_)[node_->operands[i]]; }
-  [[nodiscard]] const Type& type(size_t i) const { return operand(i).type; }
-  [[nodiscard]] std::string describe(size_t i) const {
-    return fmt::format("%{}: {}", node_->operands[i], type(i));
-  }
-
-  template <typename... Args>
-  [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
-    throw InvalidInput(fmt::format("{}: {}{}", op(),
-                                   fmt::format(format, std::forward<Args>(args)...),
-                                   at_line(node_->location)));
-  }
-
-  // Blames operand i for not being what the format describes.
-  template <typename... Args>
-  [[noreturn]] void expected(size_t i, fmt::format_string<Args...> format, Args&&... args) const {
-    fail("%{} is {}, expected {}", node_->operands[i], type(i),
-         fmt::format(format, std::forward<Args>(args)...));
-  }
-
-  void expect_type(size_t i, const Type& wanted, size_t because_of) const {
-    if (type(i) != wanted) expected(i, "{} to match {}", wanted, describe(because_of));
-  }
-
-  void expect_rank(size_t i, size_t rank, std::string_view because_of) const {
-    if (type(i).rank() != rank) expected(i, "rank {} to match the {}", rank, because_of);
-  }
-
-  void expect_count(size_t least, size_t most) const {
-    if (count() < least) fail("got {} operands, expected at least {}", count(), least);
-    if (count() > most) fail("got {} operands, expected at most {}", count(), most);
-  }
-
- private:
-  const Graph* graph_;
-  const Node* node_;
-};
-
-constexpr size_t kMany = SIZE_MAX;
 
 bool is_axis(int64_t axis, const Type& type) {
   return axis >= 0 && std::cmp_less(axis, type.rank());
@@ -84,16 +34,6 @@ const Shape& claimed_shape(const Site& site) {
     if (is_negative(size)) site.fail("{} has a negative size", site.claimed());
   }
   return site.claimed().shape;
-}
-
-Type laid_out_type(const Site& site) {
-  const Type& type = site.claimed();
-  const Strides& strides = site.attributes().strides;
-  if (type.dtype == DType::Opaque && type.rank() != 0) site.fail("an opaque value has no shape");
-  if (strides.size() != type.rank()) {
-    site.fail("got strides [{}], expected one for each axis of {}", fmt::join(strides, ", "), type);
-  }
-  return {type.dtype, claimed_shape(site)};
 }
 
 Type constant_type(const Site& site) {
@@ -219,27 +159,63 @@ Type concat_type(const Site& site) {
   return type;
 }
 
-Type gather_type(const Site& site) {
-  site.expect_count(2, kMany);
-  const Type& table = site.type(0);
-  const Type index{DType::I64, site.type(1).shape};
-  if (site.type(1) != index) site.expected(1, "i64 indices");
-  for (size_t i = 2; i < site.count(); ++i) site.expect_type(i, index, 1);
+// The operands from `first` on index the table, which is operand 0. Returns their shape.
+Shape index_shape(const Site& site, size_t first) {
+  site.expect_count(first + 1, kMany);
+  const Type index{DType::I64, site.type(first).shape};
+  if (site.type(first) != index) site.expected(first, "i64 indices");
+  for (size_t i = first; i < site.count(); ++i) site.expect_type(i, index, first);
 
   const std::vector<int64_t>& axes = site.attributes().axes;
   site.expect_rank(0, axes.size(), "axes");
-  if (std::cmp_not_equal(std::ranges::count(axes, kIndexed), site.count() - 1)) {
+  if (std::cmp_not_equal(std::ranges::count(axes, kIndexed), site.count() - first)) {
     site.fail("got axes [{}], expected {} of them to be indexed", fmt::join(axes, ", "),
-              site.count() - 1);
+              site.count() - first);
   }
   for (size_t d = 0; d < axes.size(); ++d) {
     if (axes[d] == kIndexed) continue;
-    if (!is_axis(axes[d], index)) site.expected(1, "an axis {}", axes[d]);
-    if (!sym::proves_le(index.shape[axes[d]], table.shape[d])) {
-      site.expected(0, "{} along axis {} to match {}", index.shape[axes[d]], d, site.describe(1));
+    if (!is_axis(axes[d], index)) site.expected(first, "an axis {}", axes[d]);
+    if (sym::proves_lt(site.type(0).shape[d], index.shape[axes[d]])) {
+      site.expected(0, "{} along axis {} to match {}", index.shape[axes[d]], d,
+                    site.describe(first));
     }
   }
-  return {table.dtype, index.shape};
+  return index.shape;
+}
+
+Type gather_type(const Site& site) {
+  Shape shape = index_shape(site, 1);
+  return {site.type(0).dtype, std::move(shape)};
+}
+
+Type scatter_type(const Site& site) {
+  const Shape shape = index_shape(site, 2);
+  site.expect_type(1, {site.type(0).dtype, shape}, 2);
+  return site.type(0);
+}
+
+// The one size that the operands leave open.
+sym::Expr claimed_length(const Site& site) {
+  if (site.claimed().rank() == 0) site.fail("got {}, expected rank 1 or more", site.claimed());
+  return claimed_shape(site).back();
+}
+
+Type repeat_type(const Site& site) {
+  const Type& counts = site.type(0);
+  if (counts.rank() != 1 || (counts.dtype != DType::Bool && counts.dtype != DType::I64)) {
+    site.expected(0, "a vector of bool or i64");
+  }
+  return {DType::I64, {claimed_length(site)}};
+}
+
+Type argsort_type(const Site& site) {
+  const Type& keys = site.type(0);
+  if (keys.rank() < 2) site.expected(0, "rank 2 or more");
+  const sym::Expr count = claimed_length(site);
+  if (sym::proves_lt(rows(keys), count)) site.expected(0, "{} rows or more", count);
+  Type type{DType::I64, {keys.shape.begin(), keys.shape.end() - 1}};
+  type.shape.back() = count;
+  return type;
 }
 
 Type drop_axes(const Site& site) {
@@ -292,29 +268,6 @@ Type attention_type(const Site& site) {
   return like(q, rows(q), columns(v));
 }
 
-Type host_call_type(const Site& site) {
-  const Attributes& attributes = site.attributes();
-  if (attributes.operand_strides.size() != site.count()) {
-    site.fail("got strides for {} operands, expected {}", attributes.operand_strides.size(),
-              site.count());
-  }
-  for (size_t i = 0; i < site.count(); ++i) {
-    if (site.operand(i).op == Op::HostCall) site.expected(i, "one of that call's results");
-    site.expect_rank(i, attributes.operand_strides[i].size(), "strides");
-  }
-  for (const sym::Expr bound : attributes.binds) {
-    if (bound.kind() != sym::Kind::Symbol) site.fail("binds {}, expected a symbol", bound);
-  }
-  return {};
-}
-
-Type result_type(const Site& site) {
-  if (site.operand(0).op != Op::HostCall) site.expected(0, "a host call");
-  const int64_t number = site.attributes().number;
-  if (number < 0) site.fail("got number {}, expected 0 or more", number);
-  return laid_out_type(site);
-}
-
 struct DTypeSet {
   std::string_view description;
   bool (*contains)(DType);
@@ -344,6 +297,16 @@ const Signature& signature(Op op) { return kSignatures.at(static_cast<size_t>(op
 
 }  // namespace
 
+Type laid_out_type(const Site& site) {
+  const Type& type = site.claimed();
+  const Strides& strides = site.attributes().strides;
+  if (type.dtype == DType::Opaque && type.rank() != 0) site.fail("an opaque value has no shape");
+  if (strides.size() != type.rank()) {
+    site.fail("got strides [{}], expected one for each axis of {}", fmt::join(strides, ", "), type);
+  }
+  return {type.dtype, claimed_shape(site)};
+}
+
 bool accepts(Op op, DType dtype) { return signature(op).dtypes.contains(dtype); }
 
 Type infer_type(const Graph& graph, const Node& node) {
@@ -356,6 +319,7 @@ Type infer_type(const Graph& graph, const Node& node) {
     if (operand >= graph.nodes.size()) site.fail("%{} is not defined", operand);
   }
   for (size_t i = 0; i < site.count(); ++i) {
+    if (is_statement(site.operand(i).op) && node.op != Op::Result) site.expected(i, "a tensor");
     if (!dtypes.contains(site.type(i).dtype)) site.expected(i, "{}", dtypes.description);
   }
   Type type = rule(site);

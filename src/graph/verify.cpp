@@ -17,19 +17,16 @@ template <typename... Args>
 // The symbols that have a value at some point of a graph.
 class Scope {
  public:
-  // Binds those of `sizes` that are a symbol alone.
-  void bind(const std::vector<sym::Expr>& sizes) {
-    for (const sym::Expr size : sizes) {
-      if (size.kind() != sym::Kind::Symbol || !known_.insert(size).second) continue;
-      if (!names_.insert(size.name()).second) fail("two different symbols are named {}", size);
-    }
+  void bind(sym::Expr symbol, const Location& location = nullptr) {
+    if (!known_.insert(symbol).second) fail("{} is bound twice{}", symbol, at_line(location));
+    if (!names_.insert(symbol.name()).second) fail("two different symbols are named {}", symbol);
   }
 
   void require(sym::Expr size, std::string_view reader, const Location& location = nullptr) {
     if (known_.contains(size)) return;
     for (const sym::Expr symbol : sym::symbols(size)) {
       if (!known_.contains(symbol)) {
-        fail("{}: {} has no value yet: no input or earlier host call binds it{}", reader, symbol,
+        fail("{}: {} has no value yet: no input or earlier node binds it{}", reader, symbol,
              at_line(location));
       }
     }
@@ -51,6 +48,7 @@ void verify_nodes(const Graph& graph) {
              at_line(node.location));
       }
     }
+    for (const Region& region : node.attributes.regions) verify(*region);
     check_type(graph, node);
     if (node.op == Op::Input) inputs.push_back(value);
   }
@@ -62,8 +60,8 @@ void verify_nodes(const Graph& graph) {
 
 const Type& tensor_type(const Graph& graph, Value value, std::string_view reader) {
   if (value >= graph.nodes.size()) fail("{}: %{} is not defined", reader, value);
-  if (graph[value].op == Op::HostCall) {
-    fail("{}: %{} is a host call, expected one of its results", reader, value);
+  if (is_statement(graph[value].op)) {
+    fail("{}: %{} is a {}, expected a tensor", reader, value, graph[value].op);
   }
   return graph[value].type;
 }
@@ -93,11 +91,7 @@ void verify_writes(const Graph& graph) {
 
 void verify_symbols(const Graph& graph) {
   Scope scope;
-  scope.bind(graph.size_inputs);
-  for (const Value input : graph.inputs) {
-    scope.bind(graph[input].type.shape);
-    scope.bind(graph[input].attributes.strides);
-  }
+  for (const sym::Expr symbol : backed_symbols(graph)) scope.bind(symbol);
   const auto require_all = [&](const Node& node) {
     for_each_size(node,
                   [&](sym::Expr size) { scope.require(size, to_string(node.op), node.location); });
@@ -108,7 +102,10 @@ void verify_symbols(const Graph& graph) {
 
   for (const Node& node : graph.nodes) {
     require_all(node);
-    if (node.op == Op::HostCall) scope.bind(node.attributes.binds);
+    if (!is_statement(node.op) && !node.attributes.binds.empty()) {
+      fail("{}: cannot bind a symbol{}", node.op, at_line(node.location));
+    }
+    for (const sym::Expr symbol : node.attributes.binds) scope.bind(symbol, node.location);
   }
   for (const Output& output : graph.outputs) {
     for (const sym::Expr stride : output.strides) scope.require(stride, "return");

@@ -1,5 +1,5 @@
-// Checks a whole graph: the order and types of its nodes, that every symbol has a value before it
-// is read, and its inputs, outputs and writes.
+// Checks a whole graph: the order and types of its nodes, that every symbol is bound once and
+// before it is read, and its inputs, outputs and writes.
 #pragma once
 
 #include "graph/graph.h"

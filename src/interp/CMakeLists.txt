@@ -1,2 +1,3 @@
 fw_layer(interp USES graph
-  SOURCES contraction.cpp elementwise.cpp interpreter.cpp movement.cpp tensor.cpp)
+  SOURCES contraction.cpp elementwise.cpp interpreter.cpp irregular.cpp movement.cpp shapes.cpp
+          tensor.cpp)

@@ -1,14 +1,15 @@
 #include "interp/interpreter.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
 #include "base/format.h"
 #include "interp/contraction.h"
 #include "interp/elementwise.h"
+#include "interp/irregular.h"
 #include "interp/movement.h"
+#include "interp/shapes.h"
 
 namespace fw::interp {
 namespace {
@@ -17,9 +18,7 @@ using graph::Node;
 using graph::Op;
 
 std::string blame(const Node& node, std::string_view message) {
-  const bool named = node.location && !node.location->op.empty();
-  return fmt::format("{}: {}{}", named ? node.location->op : to_string(node.op), message,
-                     at_line(node.location));
+  return fmt::format("{}: {}{}", blame(node), message, at_line(node.location));
 }
 
 void map(Tensor& result, Op op, Operands operands) {
@@ -36,7 +35,7 @@ void iota(Tensor& result) {
   for (int64_t i = 0; i < result.shape[0]; ++i) result.set(i, Scalar::from_bits(DType::I64, i));
 }
 
-void compute(Tensor& result, const Node& node, Operands x, const Symbols& symbols) {
+void fill(Tensor& result, const Node& node, Operands x, const Symbols& symbols) {
   const graph::Attributes& a = node.attributes;
   const std::vector<int64_t> sizes = evaluate(a.sizes, symbols);
   switch (node.op) {
@@ -55,32 +54,25 @@ void compute(Tensor& result, const Node& node, Operands x, const Symbols& symbol
     case Op::ReduceMin: reduce(result, *x[0], a.axes, Op::Min); break;
     case Op::Matmul: matmul(result, *x[0], *x[1]); break;
     case Op::Attention: attention(result, x, a.causal); break;
-    case Op::Input:
-    case Op::HostCall:
-    case Op::Result: throw InternalError(blame(node, "only the host knows its value"));
+    case Op::Scatter: scatter(result, *x[0], *x[1], x.subspan(2), a); break;
+    case Op::Repeat: repeat(result, *x[0]); break;
+    case Op::Argsort: argsort(result, *x[0]); break;
     // A new op cannot hide here: the switch in apply() lists every one.
     default: map(result, node.op, x);
   }
 }
 
-// A tensor from outside, once it is known to have the node's type.
-Tensor admit(Tensor tensor, const Node& node, const Symbols& symbols) {
-  const Shape shape = evaluate(node.type.shape, symbols);
-  if (node.type.dtype != DType::Opaque &&
-      (tensor.dtype != node.type.dtype || tensor.shape != shape)) {
-    throw InvalidInput(blame(node, fmt::format("got {}{}, expected {}{}", tensor.dtype,
-                                               tensor.shape, node.type.dtype, shape)));
-  }
-  return tensor;
+void check_bounds(const Node& node, sym::Expr symbol, int64_t value) {
+  if (bounds(symbol).contains(value)) return;
+  throw InvalidInput(
+      blame(node, fmt::format("expected {}, but {} is {}", to_string(bounds(symbol), symbol.name()),
+                              symbol, value)));
 }
 
-std::vector<Tensor> call_host(const Host& host, const Node& node, Operands operands,
-                              Symbols& symbols) {
-  if (!host) throw Unsupported(blame(node, "there is no host to call"));
-  const graph::Attributes& a = node.attributes;
-  HostResults results = host(a.number, operands, evaluate(a.sizes, symbols));
-  for (size_t i = 0; i < a.binds.size(); ++i) symbols.emplace(a.binds[i], results.binds.at(i));
-  return std::move(results.tensors);
+Symbols symbols_of(const graph::Graph& region, std::span<const int64_t> sizes) {
+  Symbols symbols;
+  for (size_t i = 0; i < sizes.size(); ++i) symbols.emplace(region.size_inputs[i], sizes[i]);
+  return symbols;
 }
 
 }  // namespace
@@ -94,7 +86,7 @@ std::vector<int64_t> evaluate(std::span<const sym::Expr> sizes, const Symbols& s
 Tensor evaluate(const Node& node, Operands operands, const Symbols& symbols) {
   try {
     Tensor result = Tensor::zeros(node.type.dtype, evaluate(node.type.shape, symbols));
-    compute(result, node, operands, symbols);
+    fill(result, node, operands, symbols);
     return result;
   } catch (const IndexError& error) {
     throw IndexError(blame(node, error.what()));
@@ -103,39 +95,111 @@ Tensor evaluate(const Node& node, Operands operands, const Symbols& symbols) {
   }
 }
 
-Results run(const graph::Graph& graph, std::vector<Tensor> inputs, Symbols symbols,
-            const Host& host) {
-  if (inputs.size() != graph.inputs.size()) {
-    throw InvalidInput(
-        fmt::format("got {} inputs, expected {}", inputs.size(), graph.inputs.size()));
-  }
-  std::vector<Tensor> values(graph.nodes.size());
-  std::unordered_map<graph::Value, std::vector<Tensor>> returned;
-  auto next_input = inputs.begin();
-  for (graph::Value value = 0; value < values.size(); ++value) {
-    const Node& node = graph[value];
-    std::vector<const Tensor*> operands;
-    operands.reserve(node.operands.size());
-    for (const graph::Value operand : node.operands) operands.push_back(&values[operand]);
+Interpreter::Interpreter(const graph::Graph& graph, std::vector<Tensor> inputs, Symbols symbols,
+                         Host host)
+    : Walk(graph), symbols_(std::move(symbols)), host_(std::move(host)) {
+  set_inputs(std::move(inputs));
+}
 
-    if (node.op == Op::Input) {
-      values[value] = admit(std::move(*next_input++), node, symbols);
-    } else if (node.op == Op::HostCall) {
-      returned[value] = call_host(host, node, operands, symbols);
-    } else if (node.op == Op::Result) {
-      values[value] = admit(returned[node.operands[0]].at(node.attributes.number), node, symbols);
-    } else {
-      values[value] = evaluate(node, operands, symbols);
+Tensor Interpreter::compute(graph::Value value) {
+  const Node& node = graph()[value];
+  std::vector<const Tensor*> operands;
+  operands.reserve(node.operands.size());
+  for (const graph::Value operand : node.operands) operands.push_back(&(*this)[operand]);
+
+  if (node.op == Op::Check) {
+    require(node, node.attributes.condition);
+  } else if (node.op == Op::Bind) {
+    bind(node, {{(*operands[0])[0].integer()}});
+  } else if (kind(node.op) == graph::OpKind::Call) {
+    HostResults results = call(node, operands);
+    bind(node, results.binds);
+    returned_[value] = std::move(results.tensors);
+  } else if (node.op == Op::Result) {
+    const std::vector<Tensor>& tensors = returned_[node.operands[0]];
+    if (std::cmp_less_equal(tensors.size(), node.attributes.number)) {
+      throw InvalidInput(blame(node, "its call has not returned it"));
     }
+    admit(value, tensors[node.attributes.number]);
+    return tensors[node.attributes.number];
+  } else {
+    return evaluate(node, operands, symbols_);
+  }
+  return {};
+}
+
+void Interpreter::admit(graph::Value value, const Tensor& given) {
+  const Node& node = graph()[value];
+  if (node.type.dtype == DType::Opaque) return;
+  Assignment shown;
+  read_symbols(node.type.shape, {given.shape.begin(), given.shape.end()}, shown);
+  Symbols learned = symbols_;
+  for (const auto& [symbol, size] : shown) learned.emplace(symbol, size.constant().value());
+
+  const Shape shape = evaluate(node.type.shape, learned);
+  if (given.dtype != node.type.dtype || given.shape != shape) {
+    throw InvalidInput(blame(node, fmt::format("got {}{}, expected {}{}", given.dtype, given.shape,
+                                               node.type.dtype, shape)));
+  }
+  for (const auto& [symbol, size] : shown) check_bounds(node, symbol, learned.at(symbol));
+  symbols_ = std::move(learned);
+}
+
+void Interpreter::require(const Node& node, sym::Condition condition) const {
+  if (sym::evaluate(condition, symbols_)) return;
+  std::string message = expectation(node, to_string(condition));
+  const char* lead = ", but ";
+  for (const sym::Expr symbol : sym::symbols(condition)) {
+    message += fmt::format("{}{} is {}", std::exchange(lead, " and "), symbol, symbols_.at(symbol));
+  }
+  raise(node.attributes.failure, message + at_line(node.location));
+}
+
+// A symbol keeps the value that the caller gave it, directly or through a tensor's shape.
+void Interpreter::bind(const Node& node, std::span<const int64_t> values) {
+  for (size_t i = 0; i < node.attributes.binds.size(); ++i) {
+    check_bounds(node, node.attributes.binds[i], values[i]);
+    symbols_.emplace(node.attributes.binds[i], values[i]);
+  }
+}
+
+HostResults Interpreter::call(const Node& node, Operands operands) const {
+  const graph::Attributes& a = node.attributes;
+  const std::vector<int64_t> sizes = evaluate(a.sizes, symbols_);
+  if (node.op == Op::HostCall) {
+    if (!host_) throw Unsupported(blame(node, "there is no host to call"));
+    return host_(a.number, operands, sizes);
   }
 
-  Results results{.size_outputs = evaluate(graph.size_outputs, symbols)};
-  for (const graph::Output& output : graph.outputs) results.outputs.push_back(values[output.value]);
-  for (const graph::Value input : graph.inputs) {
-    const auto write = std::ranges::find(graph.writes, input, &graph::Write::input);
-    results.inputs.push_back(values[write == graph.writes.end() ? input : write->value]);
+  std::vector<Tensor> inputs;
+  for (const Tensor* operand : operands) inputs.push_back(*operand);
+  const auto enter = [&](size_t number) {
+    const graph::Graph& region = *a.regions[number];
+    return interp::run(region, inputs, symbols_of(region, sizes), host_);
+  };
+  if (node.op == Op::Branch) {
+    Results results = enter(sym::evaluate(a.condition, symbols_) ? 0 : 1);
+    return {std::move(results.outputs), std::move(results.size_outputs)};
+  }
+  while (enter(0).size_outputs[0] != 0) std::ranges::move(enter(1).outputs, inputs.begin());
+  return {std::move(inputs)};
+}
+
+Results Interpreter::finish() {
+  run();
+  const graph::Graph& g = graph();
+  Results results{.size_outputs = evaluate(g.size_outputs, symbols_)};
+  for (const graph::Output& output : g.outputs) results.outputs.push_back((*this)[output.value]);
+  for (const graph::Value input : g.inputs) {
+    const auto write = std::ranges::find(g.writes, input, &graph::Write::input);
+    results.inputs.push_back((*this)[write == g.writes.end() ? input : write->value]);
   }
   return results;
+}
+
+Results run(const graph::Graph& graph, std::vector<Tensor> inputs, Symbols symbols,
+            const Host& host) {
+  return Interpreter(graph, std::move(inputs), std::move(symbols), host).finish();
 }
 
 }  // namespace fw::interp

@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/format.h"
+#include "interp/elementwise.h"
 
 namespace fw::interp {
 namespace {
@@ -17,13 +18,23 @@ void remap(Tensor& result, const Tensor& x, Map map) {
   });
 }
 
-int64_t check_index(int64_t index, int64_t extent, const graph::Attributes& attributes) {
+int64_t check_index(int64_t index, int64_t extent, const graph::Attributes& attributes = {}) {
   const int64_t wrapped = attributes.wraps && index < 0 ? index + extent : index;
   if (wrapped >= 0 && wrapped < extent) return wrapped;
-  const std::string message =
-      fmt::format("index {} is out of range for an axis of size {}", index, extent);
-  if (attributes.index_error) throw IndexError(message);
-  throw InvalidInput(message);
+  raise(attributes.failure,
+        fmt::format("index {} is out of range for an axis of size {}", index, extent));
+}
+
+// Where in the table a gather or a scatter goes for the element at `i` of its indices.
+int64_t look_up(const Tensor& table, Operands indices, const graph::Attributes& attributes, Index i,
+                int64_t position) {
+  std::vector<int64_t> j;
+  auto next = indices.begin();
+  for (const int64_t axis : attributes.axes) {
+    const int64_t index = axis == graph::kIndexed ? (**next++)[position].integer() : i[axis];
+    j.push_back(check_index(index, table.shape[j.size()], attributes));
+  }
+  return table.position(j);
 }
 
 }  // namespace
@@ -48,10 +59,9 @@ void permute(Tensor& result, const Tensor& x, std::span<const int64_t> axes) {
 }
 
 void slice(Tensor& result, const Tensor& x, Index starts, std::span<const int64_t> steps) {
-  const graph::Attributes plain;
   remap(result, x, [&](std::span<int64_t> j, Index i, int64_t) {
     for (size_t d = 0; d < j.size(); ++d) {
-      j[d] = check_index(checked_add(starts[d], checked_mul(i[d], steps[d])), x.shape[d], plain);
+      j[d] = check_index(checked_add(starts[d], checked_mul(i[d], steps[d])), x.shape[d]);
     }
   });
 }
@@ -71,14 +81,20 @@ void concat(Tensor& result, Operands pieces, int64_t axis) {
 
 void gather(Tensor& result, const Tensor& table, Operands indices,
             const graph::Attributes& attributes) {
-  remap(result, table, [&](std::span<int64_t> j, Index i, int64_t position) {
-    auto next = indices.begin();
-    for (size_t d = 0; d < j.size(); ++d) {
-      const int64_t axis = attributes.axes[d];
-      j[d] = axis == graph::kIndexed
-                 ? check_index((**next++)[position].integer(), table.shape[d], attributes)
-                 : i[axis];
-    }
+  for_each_index(result.shape, [&](Index i, int64_t position) {
+    result.set(position, table[look_up(table, indices, attributes, i, position)]);
+  });
+}
+
+void scatter(Tensor& result, const Tensor& table, const Tensor& updates, Operands indices,
+             const graph::Attributes& attributes) {
+  result.data = table.data;
+  const graph::Op add = result.dtype == DType::Bool ? graph::Op::Or : graph::Op::Add;
+  for_each_index(updates.shape, [&](Index i, int64_t position) {
+    const int64_t place = look_up(table, indices, attributes, i, position);
+    const Scalar update = updates[position];
+    result.set(place, attributes.accumulates ? apply(add, result.dtype, {{result[place], update}})
+                                             : update);
   });
 }
 

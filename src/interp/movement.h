@@ -1,4 +1,4 @@
-// The ops that move elements without changing them. Each fills in `result`, which has its shape.
+// The ops that move elements. Each fills in `result`, which has its shape.
 // What a graph could not prove of its sizes and indices is checked here, and throws InvalidInput.
 #pragma once
 
@@ -17,5 +17,7 @@ void slice(Tensor& result, const Tensor& x, Index starts, std::span<const int64_
 void concat(Tensor& result, Operands pieces, int64_t axis);
 void gather(Tensor& result, const Tensor& table, Operands indices,
             const graph::Attributes& attributes);
+void scatter(Tensor& result, const Tensor& table, const Tensor& updates, Operands indices,
+             const graph::Attributes& attributes);
 
 }  // namespace fw::interp

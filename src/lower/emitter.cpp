@@ -83,15 +83,19 @@ Value Emitter::apply_op(ScalarId id, Point& point) {
 Value Emitter::gather(ScalarId id, Point& point) {
   const Scalar& scalar = scalars()[id];
   for (size_t i = 0; i < scalar.lookups.size(); ++i) {
-    const Expr extent = sym::extent(scalar.lookups[i]);
     const Value given = value(scalar.operands[i], point);
-    const bool wraps = scalars().node(id).attributes.wraps;
-    const Value place = wraps ? select(given < 0, given + index(extent), given) : given;
-    fail_if(bitcast(place, DType::U64) >= bitcast(index(extent), DType::U64), given,
-            {Check::Kind::IndexInRange, scalar.node, extent}, point);
-    point.coordinates.insert_or_assign(scalar.lookups[i], bind(place, extent));
+    point.coordinates.insert_or_assign(
+        scalar.lookups[i], look_up(given, sym::extent(scalar.lookups[i]), scalar.node, point));
   }
   return value(scalar.operands.back(), point);
+}
+
+Expr Emitter::look_up(Value given, Expr extent, graph::Value node, const Point& point) {
+  const bool wraps = scalars().graph()[node].attributes.wraps;
+  const Value place = wraps ? select(given < 0, given + index(extent), given) : given;
+  fail_if(bitcast(place, DType::U64) >= bitcast(index(extent), DType::U64), given,
+          {Check::Kind::IndexInRange, node, extent}, point);
+  return bind(place, extent);
 }
 
 void Emitter::fail_if(Value bad, Value offender, const Check& check, const Point& point) {

@@ -52,6 +52,9 @@ class Emitter : public kernel::Builder {
   void write(const Store& store, Point& point);
   kernel::Pointer locate(const Access& access, const Point& point);
 
+  // Checks an index of the gather or scatter `node`, and returns a symbol for it.
+  Expr look_up(kernel::Value given, Expr extent, graph::Value node, const Point& point);
+
   Launch finish_launch() { return {finish(), std::move(checks_)}; }
 
  private:

@@ -8,7 +8,6 @@
 #include "fusion/cost.h"
 
 namespace fw::lower {
-namespace {
 
 using graph::Op;
 using graph::OpKind;
@@ -16,8 +15,6 @@ using graph::OpKind;
 Access access_to(const fusion::Window& window, DType dtype, const fusion::Index& index) {
   return {window.buffer, dtype, window.offset + fusion::offset_of(index, window.strides)};
 }
-
-}  // namespace
 
 Scalars::Scalars(const graph::Graph& graph, const fusion::Group& group)
     : graph_(&graph), group_(&group) {
@@ -63,7 +60,10 @@ ScalarId Scalars::compute(graph::Value value, const fusion::Index& index) {
     case OpKind::Matmul:
     case OpKind::Attention: return add({.kind = Anchor, .node = value});
     case OpKind::Concat:
-    case OpKind::Host: break;
+    case OpKind::Irregular:
+    case OpKind::Effect:
+    case OpKind::Call:
+    case OpKind::Result: break;
   }
   throw InternalError(fmt::format("fusion left a {} out of memory", node.op));
 }
@@ -102,6 +102,17 @@ ScalarId Scalars::add(Scalar scalar) {
   }
   scalars_.push_back(std::move(scalar));
   return scalars_.size() - 1;
+}
+
+void Scalars::replace_strides(Expr axis, const std::function<Expr(Expr)>& replace) {
+  const auto adjust = [&](Expr& offset) {
+    const auto stride = sym::coefficient(offset, axis);
+    if (stride) offset = offset + (replace(*stride) - *stride) * axis;
+  };
+  for (Scalar& scalar : scalars_) {
+    if (scalar.kind == Scalar::Kind::Load) adjust(scalar.access.offset);
+  }
+  for (Store& store : stores_) adjust(store.destination.offset);
 }
 
 std::vector<ScalarId> Scalars::closure(const std::vector<ScalarId>& roots) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct Access {
   DType dtype = DType::Opaque;
   Expr offset;
 };
+
+Access access_to(const fusion::Window& window, DType dtype, const fusion::Index& index);
 
 struct Scalar {
   enum class Kind : std::uint8_t {
@@ -54,9 +57,13 @@ class Scalars {
   // The element of a value that the group computes or loads.
   ScalarId element(graph::Value value, const fusion::Index& index);
 
+  [[nodiscard]] const graph::Graph& graph() const { return *graph_; }
   const Scalar& operator[](ScalarId id) const { return scalars_[id]; }
   [[nodiscard]] const graph::Node& node(ScalarId id) const { return (*graph_)[scalars_[id].node]; }
   [[nodiscard]] const std::vector<Store>& stores() const { return stores_; }
+
+  // Replaces the stride along the axis of each load and store that has one, 0 included.
+  void replace_strides(Expr axis, const std::function<Expr(Expr)>& replace);
 
   // The roots and all that they are computed from, operands first.
   [[nodiscard]] std::vector<ScalarId> closure(const std::vector<ScalarId>& roots) const;

@@ -20,22 +20,22 @@ bool is_rounded(const Node& node, const std::vector<bool>& rounded) {
   if (k == OpKind::View || k == OpKind::Concat || k == OpKind::Gather) {
     return std::ranges::all_of(node.operands, [&](Value x) { return rounded[x]; });
   }
-  return k == OpKind::Source || k == OpKind::Host || node.op == Op::Cast || node.op == Op::Bitcast;
+  return k == OpKind::Source || k == OpKind::Result || k == OpKind::Irregular ||
+         node.op == Op::Cast || node.op == Op::Bitcast;
 }
 
 }  // namespace
 
 int64_t cast_standard(Graph& graph) {
   std::vector<bool> rounded;
-  return rewrite(graph,
-                 [&](const Node& node, const Graph& copy, graph::Builder&) -> std::optional<Value> {
-                   if (node.op == Op::Cast) {
-                     const Value x = node.operands[0];
-                     if (copy[x].type == node.type && rounded[x]) return x;
-                   }
-                   rounded.push_back(is_rounded(node, rounded));
-                   return std::nullopt;
-                 });
+  return rewrite(graph, [&](const Node& node, Rewriter& out) -> std::optional<Value> {
+    if (node.op == Op::Cast) {
+      const Value x = node.operands[0];
+      if (out[x].type == node.type && rounded[x]) return x;
+    }
+    rounded.push_back(is_rounded(node, rounded));
+    return std::nullopt;
+  });
 }
 
 }  // namespace fw::passes

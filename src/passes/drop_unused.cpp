@@ -1,6 +1,6 @@
 #include "passes/drop_unused.h"
 
-#include <utility>
+#include <unordered_set>
 
 #include "passes/rewrite.h"
 
@@ -12,33 +12,40 @@ using graph::Node;
 using graph::Op;
 using graph::Value;
 
-std::vector<bool> find_needed(const Graph& graph) {
+std::vector<Value> find_needed(Graph& graph) {
   std::vector<bool> needed(graph.nodes.size());
+  std::unordered_set<sym::Expr> read;
+  const auto note = [&](sym::Expr size) {
+    for (const sym::Expr symbol : sym::symbols(size)) read.insert(symbol);
+    return size;
+  };
   for (const graph::Output& output : graph.outputs) needed[output.value] = true;
   for (const graph::Write& write : graph.writes) needed[write.value] = true;
+  replace_output_sizes(graph, note);
+
+  std::vector<Value> found;
   for (Value value = graph.nodes.size(); value-- > 0;) {
     const Node& node = graph[value];
-    if (node.op == Op::Input || node.op == Op::HostCall) needed[value] = true;
+    if (node.op == Op::Bind) {
+      const sym::Expr symbol = node.attributes.binds[0];
+      needed[value] = read.contains(symbol) || bounds(symbol) != sym::Interval{};
+    } else if (node.op == Op::Input || is_statement(node.op)) {
+      needed[value] = true;
+    }
     if (!needed[value]) continue;
+    found.push_back(value);
     for (const Value operand : node.operands) needed[operand] = true;
+    for_each_size(node, note);
   }
-  return needed;
+  return {found.rbegin(), found.rend()};
 }
 
 }  // namespace
 
 int64_t drop_unused(Graph& graph) {
-  const std::vector<bool> needed = find_needed(graph);
-  std::vector<Node> old_nodes = std::exchange(graph.nodes, {});
-  std::vector<Value> positions(old_nodes.size());
-  for (Value value = 0; value < old_nodes.size(); ++value) {
-    if (!needed[value]) continue;
-    positions[value] = graph.nodes.size();
-    Node& node = graph.nodes.emplace_back(std::move(old_nodes[value]));
-    for (Value& operand : node.operands) operand = positions[operand];
-  }
-  renumber_boundary(graph, positions);
-  return std::ssize(old_nodes) - std::ssize(graph.nodes);
+  const int64_t before = std::ssize(graph.nodes);
+  reorder(graph, find_needed(graph));
+  return before - std::ssize(graph.nodes);
 }
 
 }  // namespace fw::passes

@@ -1,4 +1,5 @@
-// Removes the nodes that no output, write or host call needs. Inputs stay.
+// Removes the nodes that no output, write, call or check needs. Inputs stay, and so does a bind
+// whose symbol has bounds, which are a check too.
 //
 //   %1 = exp %x : f32[n]
 //   %2 = neg %x : f32[n]      =>    %1 = neg %x : f32[n]

@@ -54,7 +54,7 @@ Tensor evaluate(const Node& node, const std::vector<Tensor>& operands) {
 }
 
 std::optional<Tensor> value_of(const Node& node, const Graph& graph, const Known& known) {
-  if (node.op == Op::Input || kind(node.op) == OpKind::Host) return std::nullopt;
+  if (node.op == Op::Input || node.op == Op::Result || is_statement(node.op)) return std::nullopt;
   if (!std::ranges::all_of(node.operands, [&](Value x) { return known.contains(x); })) {
     return std::nullopt;
   }
@@ -98,13 +98,13 @@ Value materialize(Builder& builder, const Tensor& tensor, const graph::Type& typ
 
 int64_t fold_constants(Graph& graph) {
   Known known;
-  return rewrite(graph, [&](const Node& node, const Graph& copy, Builder& builder) {
+  return rewrite(graph, [&](const Node& node, Rewriter& out) {
     std::optional<Value> replacement;
-    if (std::optional<Tensor> tensor = try_value_of(node, copy, known)) {
+    if (std::optional<Tensor> tensor = try_value_of(node, out.graph(), known)) {
       const bool is_free =
           node.op == Op::Constant || node.op == Op::Iota || kind(node.op) == OpKind::View;
-      if (!is_free) replacement = materialize(builder, *tensor, node.type);
-      known.emplace(replacement.value_or(copy.nodes.size()), std::move(*tensor));
+      if (!is_free) replacement = materialize(out, *tensor, node.type);
+      known.emplace(replacement.value_or(out.next()), std::move(*tensor));
     }
     return replacement;
   });

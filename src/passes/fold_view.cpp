@@ -30,14 +30,15 @@ Node join(Node outer, const Node& inner) {
   return outer;
 }
 
-std::optional<Value> fold(const Node& node, const Graph& graph, graph::Builder& builder) {
+std::optional<Value> fold(const Node& node, Rewriter& out) {
+  const Graph& graph = out.graph();
   if (kind(node.op) != graph::OpKind::View) return std::nullopt;
   if (changes_nothing(node, graph)) return node.operands[0];
 
   const Node& inner = graph[node.operands[0]];
   if (inner.op != node.op || node.op == Op::Slice) return std::nullopt;
   Node joined = join(node, inner);
-  return changes_nothing(joined, graph) ? joined.operands[0] : builder.add(std::move(joined));
+  return changes_nothing(joined, graph) ? joined.operands[0] : out.add(std::move(joined));
 }
 
 }  // namespace

@@ -26,25 +26,29 @@ size_t hash(const Node& node) {
   return total;
 }
 
+// Two binds of one value are the same, whatever they call it.
 bool same_value(const Node& a, const Node& b) {
   return a.op == b.op && a.operands == b.operands && a.type == b.type &&
-         a.attributes == b.attributes;
+         (a.op == Op::Bind || a.attributes == b.attributes);
 }
 
 }  // namespace
 
 int64_t merge_duplicates(Graph& graph) {
   std::unordered_multimap<size_t, Value> seen;
-  return rewrite(graph,
-                 [&](const Node& node, const Graph& copy, graph::Builder&) -> std::optional<Value> {
-                   if (node.op == Op::Input || node.op == Op::HostCall) return std::nullopt;
-                   const size_t key = hash(node);
-                   for (auto [it, end] = seen.equal_range(key); it != end; ++it) {
-                     if (same_value(copy[it->second], node)) return it->second;
-                   }
-                   seen.emplace(key, copy.nodes.size());
-                   return std::nullopt;
-                 });
+  return rewrite(graph, [&](const Node& node, Rewriter& out) -> std::optional<Value> {
+    if (node.op == Op::Input || kind(node.op) == graph::OpKind::Call) return std::nullopt;
+    const size_t key = hash(node);
+    for (auto [it, end] = seen.equal_range(key); it != end; ++it) {
+      if (!same_value(out[it->second], node)) continue;
+      if (node.op == Op::Bind) {
+        out.rebind(node.attributes.binds[0], out[it->second].attributes.binds[0]);
+      }
+      return it->second;
+    }
+    seen.emplace(key, out.next());
+    return std::nullopt;
+  });
 }
 
 }  // namespace fw::passes

@@ -1,4 +1,5 @@
-// Computes each value once. Inputs and host calls are never the same as another.
+// Computes each value once. Inputs and calls are never the same as another. When two binds merge,
+// the first one's symbol takes the place of the second's.
 //
 //   %1 = exp %x : f32[n]                %1 = exp %x : f32[n]
 //   %2 = exp %x : f32[n]          =>    %2 = add %1, %1 : f32[n]

@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/error.h"
 
 namespace fw::program {
 
@@ -29,11 +31,19 @@ struct Formula {
   SizeId right = 0;
 };
 
+// A symbol that the caller's arguments bind.
+struct Dimension {
+  SizeId size = 0;
+  std::string name;
+  int64_t low = 0;
+  int64_t high = INT64_MAX;
+};
+
 enum class Storage : std::uint8_t {
   Input,     // the caller's
   Constant,  // `data`
-  Arena,     // at `offset` in the runtime's arena; its size follows from the inputs alone
-  Host,      // from the host, by an Allocate or a HostCall step
+  Arena,     // at `offset` in the arena of the Reserve step that lists it
+  Host,      // from the host, by an Allocate or a Call step
 };
 
 // An Opaque buffer has no shape and no address: only the host looks inside it.
@@ -44,6 +54,7 @@ struct Buffer {
   std::vector<SizeId> strides;  // in elements
   SizeId offset = 0;            // in bytes
   std::vector<std::byte> data;
+  std::string name;  // of an input, if it has one
 };
 
 // A kernel's bytes, to be mapped at a page boundary. See fusewright/kernel_abi.h.
@@ -57,8 +68,8 @@ struct Check {
   enum class Kind : std::uint8_t { IndexInRange, NonzeroDivisor };
 
   Kind kind = Kind::IndexInRange;
-  bool index_error = false;  // throw IndexError, not plain InvalidInput
-  SizeId extent = 0;         // of the indexed axis
+  Failure failure = Failure::Invalid;
+  SizeId extent = 0;  // of the indexed axis
   std::string op;
   std::string at_line;  // see base/location.h
 };
@@ -80,9 +91,36 @@ struct Release {
   BufferId buffer = 0;
 };
 
+// Places Arena buffers, once their sizes are known. Whatever was in that arena before is dead.
+struct Reserve {
+  uint32_t arena = 0;
+  SizeId bytes = 0;
+  std::vector<BufferId> buffers;
+};
+
+// Gives a symbol the value of the i64 in the buffer.
+struct Bind {
+  BufferId buffer = 0;
+  SizeId symbol = 0;
+};
+
+// Stops the call unless `holds` is nonzero. The message goes on to give the `shown` sizes.
+struct Require {
+  SizeId holds = 0;
+  Failure failure = Failure::Invalid;
+  std::string message;
+  std::vector<std::pair<std::string, SizeId>> shown;
+  std::string at_line;
+};
+
 // Operands are Input or Host buffers. The call fills `results` and gives `binds` their values.
-struct HostCall {
-  int64_t callee = 0;
+// For what a branch and a loop do, see graph/builder.h.
+struct Call {
+  enum class Kind : std::uint8_t { Host, Branch, Loop };
+
+  Kind kind = Kind::Host;
+  int64_t callee = 0;    // the host's function, or the first of two consecutive regions
+  SizeId condition = 0;  // of a branch
   std::vector<BufferId> operands;
   std::vector<SizeId> sizes;
   std::vector<BufferId> results;
@@ -90,20 +128,22 @@ struct HostCall {
 };
 
 struct Step {
-  std::variant<Launch, Allocate, Release, HostCall> action;
+  std::variant<Launch, Allocate, Release, Reserve, Bind, Require, Call> action;
   std::vector<StepId> after;  // earlier steps that must finish first, memory reuse included
 };
 
-// A Symbol takes its value from the first place where it stands: `size_inputs`, then each input's
-// shape and strides. Every other size there is checked against the caller's.
+// A Dimension takes its value from the first place that shows it: `size_inputs`, then the inputs'
+// shapes, where it may stand as `a*symbol + b`, then their strides. Every other size there is
+// checked against the caller's.
 struct Program {
   std::string target;
   std::vector<Formula> sizes;
   std::vector<Buffer> buffers;
   std::vector<std::shared_ptr<const Code>> code;
   std::vector<Step> steps;  // listed in one valid order
-  SizeId arena_bytes = 0;
+  std::vector<Program> regions;
 
+  std::vector<Dimension> dimensions;
   std::vector<BufferId> inputs;
   std::vector<SizeId> size_inputs;
   std::vector<BufferId> outputs;  // Host buffers, each at most once

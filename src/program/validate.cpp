@@ -55,11 +55,44 @@ class Validator {
   void operator()(const Allocate& step) const { buffers({step.buffer}, {Storage::Host}); }
   void operator()(const Release& step) const { buffers({step.buffer}, {Storage::Host}); }
 
-  void operator()(const HostCall& call) const {
+  void operator()(const Reserve& step) const {
+    require(step.arena < program_->steps.size(), "names an arena that it cannot need");
+    sizes({step.bytes});
+    buffers(step.buffers, {Storage::Arena});
+  }
+
+  void operator()(const Bind& step) const {
+    buffers({step.buffer}, {Storage::Input, Storage::Constant, Storage::Arena, Storage::Host});
+    const Buffer& source = program_->buffers[step.buffer];
+    require(source.dtype == DType::I64 && source.shape.empty(), "binds from something but an i64");
+    sizes({step.symbol});
+  }
+
+  void operator()(const Require& step) const {
+    sizes({step.holds});
+    for (const auto& [name, size] : step.shown) sizes({size});
+  }
+
+  void operator()(const Call& call) const {
     buffers(call.operands, {Storage::Input, Storage::Host});
     buffers(call.results, {Storage::Host});
     sizes(call.sizes);
     sizes(call.binds);
+    if (call.kind == Call::Kind::Host) return;
+
+    sizes({call.condition});
+    require(call.callee >= 0 && call.callee < std::ssize(program_->regions) - 1,
+            "names an unknown region");
+    const Program& first = program_->regions[call.callee];
+    const Program& second = program_->regions[call.callee + 1];
+    const auto serves = [&](const Program& region) {
+      return region.outputs.size() >= call.results.size() &&
+             region.size_outputs.size() >= call.binds.size();
+    };
+    const bool loops =
+        first.size_outputs.size() == 1 && second.outputs.size() <= call.operands.size();
+    require(serves(second) && (call.kind == Call::Kind::Loop ? loops : serves(first)),
+            "does not fit its regions");
   }
 
  private:
@@ -73,7 +106,7 @@ void validate_interface(const Program& program) {
   check.buffers(program.outputs, {Storage::Host});
   check.sizes(program.size_inputs);
   check.sizes(program.size_outputs);
-  check.sizes({program.arena_bytes});
+  for (const Dimension& dimension : program.dimensions) check.sizes({dimension.size});
 
   const std::set inputs(program.inputs.begin(), program.inputs.end());
   const std::set outputs(program.outputs.begin(), program.outputs.end());
@@ -109,6 +142,7 @@ void validate(const Program& program) {
     }
   }
   validate_interface(program);
+  for (const Program& region : program.regions) validate(region);
 }
 
 }  // namespace fw::program

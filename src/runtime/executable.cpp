@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -8,10 +9,7 @@
 #include "base/error.h"
 #include "program/validate.h"
 #include "runtime/dispatch.h"
-#include "runtime/image.h"
-#include "runtime/signature.h"
-#include "runtime/size_plan.h"
-#include "runtime/team.h"
+#include "runtime/plan.h"
 #include "runtime/workspace.h"
 
 namespace fw::runtime {
@@ -23,49 +21,13 @@ using program::Program;
 using program::SizeId;
 using program::StepId;
 
-Program validated(Program program) {
-  program::validate(program);
-  return program;
-}
-
-}  // namespace
-
-// What all calls of one program share.
-struct Plan {
-  explicit Plan(Program source) : program(validated(std::move(source))) {
-    for (BufferId id = 0; id < program.buffers.size(); ++id) {
-      const program::Buffer& buffer = program.buffers[id];
-      if (buffer.storage == program::Storage::Arena) arena_offsets.emplace_back(id, buffer.offset);
-    }
-    for (const program::Step& step : program.steps) {
-      if (const auto* launch = std::get_if<Launch>(&step.action)) {
-        buffer_arguments += launch->buffers.size();
-        size_arguments += launch->sizes.size();
-      }
-    }
-  }
-
-  Program program;
-  Signature signature{program};
-  SizePlan sizes{program};
-  Image image{program};
-  Team team;
-  std::vector<std::pair<BufferId, SizeId>> arena_offsets;
-  size_t buffer_arguments = 0;  // of all launches together
-  size_t size_arguments = 0;
-};
-
-namespace {
-
 [[noreturn]] void report(const program::Check& check, int64_t value, int64_t extent) {
   const std::string problem = check.kind == program::Check::Kind::IndexInRange
                                   ? "index " + std::to_string(value) +
                                         " is out of range for an axis of size " +
                                         std::to_string(extent)
                                   : "ZeroDivisionError: integer division or remainder by zero";
-  const std::string message = check.op + ": " + problem + check.at_line;
-  if (check.index_error) throw IndexError(message);
-  throw InvalidInput(message);
+  raise(check.failure, check.op + ": " + problem + check.at_line);
 }
 
 // Appends table[id] for each id. `out` has the capacity, so earlier pointers stay valid.
@@ -77,17 +39,25 @@ const T* append(std::vector<T>& out, const std::vector<T>& table,
   return start;
 }
 
-// One call. Launches queue up, and run together when the host is needed or the steps end, so that
-// the team is gathered once for all of them.
-class Call {
+// One run of a program. Launches queue up, and run together when another kind of step or the end
+// is reached, so that the team is gathered once for all of them.
+class Run {
  public:
-  Call(const Plan& plan, Host& host, int threads)
+  Run(const Plan& plan, Host& host, int threads)
       : plan_(&plan), host_(&host), threads_(std::max(threads, 1)) {}
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  ~Run() { work_->handles.clear(); }
 
-  std::vector<int64_t> run(Arguments arguments) {
+  Results operator()(Arguments arguments) {
     const Program& program = plan_->program;
     bind_sizes(arguments);
-    place_buffers(arguments.tensors);
+    work_->addresses = plan_->image.addresses();
+    work_->handles.resize(program.buffers.size());
+    for (size_t i = 0; i < program.inputs.size(); ++i) {
+      keep(program.inputs[i], arguments.tensors[i].memory);
+    }
+
     clear_queue();
     for (; step_ < program.steps.size(); ++step_) {
       const auto& action = program.steps[step_].action;
@@ -95,10 +65,22 @@ class Call {
       std::visit([&](const auto& step) { perform(step); }, action);
     }
     run_queue();
-    return values(program.size_outputs);
+
+    Results results{.sizes = values(program.size_outputs)};
+    for (const BufferId id : program.outputs) results.tensors.push_back(memory(id));
+    return results;
   }
 
  private:
+  // A buffer's sizes as they are now.
+  struct Measured {
+    DType dtype;
+    std::vector<int64_t> shape;
+    std::vector<int64_t> strides;
+
+    [[nodiscard]] Layout layout() const { return {dtype, shape, strides}; }
+  };
+
   void bind_sizes(Arguments arguments) {
     work_->sizes = plan_->sizes.constants();
     plan_->signature.bind(arguments, work_->sizes);
@@ -106,40 +88,105 @@ class Call {
     plan_->signature.check(arguments, work_->sizes);
   }
 
-  void place_buffers(std::span<const Tensor> inputs) {
-    std::vector<void*>& addresses = work_->addresses;
-    addresses = plan_->image.addresses();
-    for (size_t i = 0; i < inputs.size(); ++i) addresses[plan_->program.inputs[i]] = inputs[i].data;
-    std::byte* arena = work_->arena.reserve(count(plan_->program.arena_bytes));
-    for (const auto& [id, offset] : plan_->arena_offsets) addresses[id] = arena + count(offset);
-  }
-
   void perform(const Launch& launch) {
     work_->jobs.push_back({plan_->image.kernel(launch.code),
                            append(work_->buffer_arguments, work_->addresses, launch.buffers),
                            append(work_->size_arguments, work_->sizes, launch.sizes),
                            count(launch.tasks)});
+    if (work_->jobs.back().tasks == 0) return;
     scratch_bytes_ = std::max(scratch_bytes_, count(launch.scratch_bytes));
   }
 
-  void perform(const program::Allocate& step) { request(&Host::allocate, step.buffer); }
+  void perform(const program::Allocate& step) {
+    keep(step.buffer, host_->allocate(measure(step.buffer).layout()));
+  }
 
-  void perform(const program::Release& step) { host_->release(step.buffer); }
+  void perform(const program::Release& step) { keep(step.buffer, {}); }
 
-  void perform(const program::HostCall& call) {
-    std::vector<int64_t> bound(call.binds.size());
-    host_->call(call, values(call.sizes), bound);
-    plan_->sizes.after_host_call(step_, bound, work_->sizes);
-    for (const BufferId id : call.results) {
-      if (plan_->program.buffers[id].dtype != DType::Opaque) request(&Host::result, id);
+  void perform(const program::Reserve& step) {
+    if (work_->arenas.size() <= step.arena) work_->arenas.resize(step.arena + 1);
+    std::byte* start = work_->arenas[step.arena].reserve(count(step.bytes));
+    for (const BufferId id : step.buffers) {
+      work_->addresses[id] = start + count(plan_->program.buffers[id].offset);
     }
   }
 
-  // Asks the host for a buffer's address.
-  void request(decltype(&Host::allocate) method, BufferId id) {
+  void perform(const program::Bind& step) {
+    int64_t value = 0;
+    std::memcpy(&value, work_->addresses[step.buffer], sizeof value);
+    plan_->sizes.after_step(step_, {&value, 1}, work_->sizes);
+  }
+
+  void perform(const program::Require& step) {
+    if (work_->sizes[step.holds] != 0) return;
+    std::string message = step.message;
+    const char* lead = ", but ";
+    for (const auto& [name, size] : step.shown) {
+      message += std::exchange(lead, " and ") + name + " is " + std::to_string(work_->sizes[size]);
+    }
+    raise(step.failure, message + step.at_line);
+  }
+
+  void perform(const program::Call& call) {
+    Results returned =
+        call.kind == program::Call::Kind::Host ? call_host(call) : call_regions(call);
+    plan_->sizes.after_step(step_, returned.sizes, work_->sizes);
+    for (size_t i = 0; i < call.results.size(); ++i) {
+      const Measured wanted = measure(call.results[i]);
+      Memory& result = returned.tensors[i];
+      keep(call.results[i], wanted.dtype == DType::Opaque
+                                ? std::move(result)
+                                : host_->lay_out(std::move(result.handle), wanted.layout()));
+    }
+  }
+
+  Results call_host(const program::Call& call) {
+    std::vector<Handle> operands;
+    for (const BufferId id : call.operands) operands.push_back(work_->handles[id]);
+    std::vector<Handle> handles(call.results.size());
+    Results results{.sizes = std::vector<int64_t>(call.binds.size())};
+    host_->call(call.callee, operands, values(call.sizes), handles, results.sizes);
+    for (Handle& handle : handles) results.tensors.push_back({nullptr, std::move(handle)});
+    return results;
+  }
+
+  Results call_regions(const program::Call& call) {
+    std::vector<Measured> layouts;
+    std::vector<Tensor> inputs;
+    layouts.reserve(call.operands.size());
+    for (const BufferId id : call.operands) {
+      inputs.push_back({memory(id), layouts.emplace_back(measure(id)).layout()});
+    }
+    const std::vector<int64_t> sizes = values(call.sizes);
+    const auto enter = [&](size_t region) {
+      return Run(*plan_->regions[call.callee + region], *host_, threads_)({inputs, sizes});
+    };
+    if (call.kind == program::Call::Kind::Branch) {
+      return enter(work_->sizes[call.condition] != 0 ? 0 : 1);
+    }
+
+    while (enter(0).sizes[0] != 0) {
+      Results next = enter(1);
+      for (size_t i = 0; i < next.tensors.size(); ++i)
+        inputs[i].memory = std::move(next.tensors[i]);
+    }
+    Results last;
+    for (Tensor& input : inputs) last.tensors.push_back(std::move(input.memory));
+    return last;
+  }
+
+  void keep(BufferId id, Memory memory) {
+    work_->addresses[id] = memory.data;
+    work_->handles[id] = std::move(memory.handle);
+  }
+
+  [[nodiscard]] Memory memory(BufferId id) const {
+    return {work_->addresses[id], work_->handles[id]};
+  }
+
+  [[nodiscard]] Measured measure(BufferId id) const {
     const program::Buffer& buffer = plan_->program.buffers[id];
-    work_->addresses[id] =
-        (host_->*method)(id, buffer.dtype, values(buffer.shape), values(buffer.strides));
+    return {buffer.dtype, values(buffer.shape), values(buffer.strides)};
   }
 
   void run_queue() {
@@ -193,16 +240,26 @@ class Call {
 
 }  // namespace
 
-Executable::Executable(Program program) : plan_(std::make_unique<Plan>(std::move(program))) {}
+Plan::Plan(const Program& source) : program(source) {
+  for (const Program& region : program.regions) regions.push_back(std::make_unique<Plan>(region));
+  for (const program::Step& step : program.steps) {
+    if (const auto* launch = std::get_if<Launch>(&step.action)) {
+      buffer_arguments += launch->buffers.size();
+      size_arguments += launch->sizes.size();
+    }
+  }
+}
+
+Executable::Executable(Program program) : program_(std::move(program)) {
+  program::validate(program_);
+  plan_ = std::make_unique<Plan>(program_);
+}
 
 Executable::~Executable() = default;
 
-const Program& Executable::program() const { return plan_->program; }
-
-std::vector<int64_t> Executable::run(std::span<const Tensor> inputs,
-                                     std::span<const int64_t> size_inputs, Host& host,
-                                     int threads) const {
-  return Call(*plan_, host, threads).run({inputs, size_inputs});
+Results Executable::run(std::span<const Tensor> inputs, std::span<const int64_t> size_inputs,
+                        Host& host, int threads) const {
+  return Run(*plan_, host, threads)({inputs, size_inputs});
 }
 
 }  // namespace fw::runtime

@@ -1,14 +1,16 @@
 #include "runtime/signature.h"
 
 #include <algorithm>
-#include <iterator>
-#include <string>
+#include <cstdlib>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace fw::runtime {
 namespace {
 
+using program::Formula;
+using program::SizeId;
 using std::to_string;
 
 std::string list(std::span<const int64_t> values) {
@@ -17,46 +19,38 @@ std::string list(std::span<const int64_t> values) {
   return "[" + text + "]";
 }
 
-std::string describe(Arguments arguments, size_t input) {
-  const Tensor& tensor = arguments.tensors[input];
-  return "input " + to_string(input) + " is " + std::string(to_string(tensor.dtype)) +
-         list(tensor.shape);
-}
-
 void check_count(const char* what, size_t actual, size_t expected) {
   if (actual == expected) return;
   throw InvalidInput("got " + to_string(actual) + " " + what + ", expected " + to_string(expected));
+}
+
+// If the formula applies `op` to a constant, takes that constant out of it.
+int64_t peel(const std::vector<Formula>& table, SizeId& id, Formula::Op op, int64_t otherwise) {
+  const Formula& formula = table[id];
+  if (formula.op != op) return otherwise;
+  const bool on_left = table[formula.left].op == Formula::Op::Constant;
+  const Formula& constant = table[on_left ? formula.left : formula.right];
+  if (constant.op != Formula::Op::Constant) return otherwise;
+  id = on_left ? formula.right : formula.left;
+  return constant.constant;
 }
 
 }  // namespace
 
 int64_t Signature::Place::read(Arguments arguments) const {
   if (kind == Kind::SizeInput) return arguments.sizes[input];
-  const Tensor& tensor = arguments.tensors[input];
-  return kind == Kind::Size ? tensor.shape[axis] : tensor.strides[axis];
+  const Layout& layout = arguments.tensors[input].layout;
+  return kind == Kind::Size ? layout.shape[axis] : layout.strides[axis];
 }
 
 bool Signature::Place::matters(Arguments arguments) const {
   if (kind != Kind::Stride) return true;
-  const std::span<const int64_t> shape = arguments.tensors[input].shape;
+  const std::span<const int64_t> shape = arguments.tensors[input].layout.shape;
   return shape[axis] > 1 && std::ranges::count(shape, 0) == 0;
 }
 
-void Signature::Place::reject(Arguments arguments, int64_t expected) const {
-  if (kind == Kind::SizeInput) {
-    throw InvalidInput("size input " + to_string(input) + " is " + to_string(read(arguments)) +
-                       ", expected " + to_string(expected));
-  }
-  const std::string problem =
-      kind == Kind::Size
-          ? ", expected size "
-          : " with strides " + list(arguments.tensors[input].strides) + ", expected stride ";
-  throw InvalidInput(describe(arguments, input) + problem + to_string(expected) + " along axis " +
-                     to_string(axis));
-}
-
-Signature::Signature(const program::Program& program) : size_inputs_(program.size_inputs.size()) {
-  for (uint32_t i = 0; i < size_inputs_; ++i) {
+Signature::Signature(const program::Program& program) : program_(&program) {
+  for (uint32_t i = 0; i < program.size_inputs.size(); ++i) {
     places_.push_back({Place::Kind::SizeInput, i, 0, program.size_inputs[i]});
   }
   for (uint32_t i = 0; i < program.inputs.size(); ++i) {
@@ -69,41 +63,116 @@ Signature::Signature(const program::Program& program) : size_inputs_(program.siz
   }
   // With sizes ahead of strides, a tensor of the wrong shape is reported as that.
   std::ranges::stable_sort(places_, {}, &Place::kind);
-  std::copy_if(places_.rbegin(), places_.rend(), std::back_inserter(symbols_), [&](Place place) {
-    return program.sizes[place.size].op == program::Formula::Op::Symbol;
-  });
+  find_sources();
+}
+
+void Signature::find_sources() {
+  for (const program::Dimension& dimension : program_->dimensions) {
+    std::vector<Source>& sources = sources_.emplace_back();
+    for (const Place& place : places_) {
+      SizeId core = place.size;
+      const int64_t shift = peel(program_->sizes, core, Formula::Op::Add, 0);
+      const int64_t scale = peel(program_->sizes, core, Formula::Op::Mul, 1);
+      const bool readable = place.kind == Place::Kind::Size ? scale > 0 : core == place.size;
+      if (core == dimension.size && readable) sources.push_back({place, &dimension, scale, shift});
+    }
+    if (sources.empty()) throw InvalidInput("invalid program: no input shows " + dimension.name);
+  }
 }
 
 void Signature::bind(Arguments arguments, std::span<int64_t> sizes) const {
   check_types(arguments);
-  // The last value written stays: that of the first place that matters, if there is one.
-  for (const Place& place : symbols_) sizes[place.size] = place.read(arguments);
-  for (const Place& place : symbols_) {
-    if (place.matters(arguments)) sizes[place.size] = place.read(arguments);
+  for (const std::vector<Source>& sources : sources_) {
+    const auto source =
+        std::ranges::find_if(sources, [&](const Source& s) { return s.place.matters(arguments); });
+    const program::Dimension& dimension = *sources.front().dimension;
+    sizes[dimension.size] =
+        source != sources.end()
+            ? solve(*source, arguments)
+            : std::clamp(sources.front().place.read(arguments), dimension.low, dimension.high);
   }
+}
+
+int64_t Signature::solve(const Source& source, Arguments arguments) const {
+  const auto& [place, dimension, scale, shift] = source;
+  const int64_t scaled = checked_add(place.read(arguments), -shift);
+  const int64_t value = floor_div(scaled, scale);
+  const auto at = [&](int64_t bound) {
+    return to_string(checked_add(checked_mul(bound, scale), shift));
+  };
+  if (value < dimension->low) reject(place, arguments, "at least " + at(dimension->low));
+  if (value > dimension->high) reject(place, arguments, "at most " + at(dimension->high));
+  if (value * scale != scaled) reject(place, arguments, "a size such as " + at(value));
+  return value;
 }
 
 void Signature::check(Arguments arguments, std::span<const int64_t> sizes) const {
   for (const Place& place : places_) {
     if (place.read(arguments) != sizes[place.size] && place.matters(arguments)) {
-      place.reject(arguments, sizes[place.size]);
+      reject(place, arguments, to_string(sizes[place.size]) + origin(place));
     }
   }
 }
 
 void Signature::check_types(Arguments arguments) const {
   check_count("inputs", arguments.tensors.size(), types_.size());
-  check_count("size inputs", arguments.sizes.size(), size_inputs_);
+  check_count("size inputs", arguments.sizes.size(), program_->size_inputs.size());
   for (size_t i = 0; i < types_.size(); ++i) {
     const auto [dtype, rank] = types_[i];
-    const Tensor& tensor = arguments.tensors[i];
+    const Layout& layout = arguments.tensors[i].layout;
     if (dtype == DType::Opaque) continue;
-    if (tensor.dtype != dtype || tensor.shape.size() != rank) {
-      throw InvalidInput(describe(arguments, i) + ", expected " + std::string(to_string(dtype)) +
+    if (layout.dtype != dtype || layout.shape.size() != rank) {
+      throw InvalidInput(describe(i, arguments) + ", expected " + std::string(to_string(dtype)) +
                          " of rank " + to_string(rank));
     }
-    check_count("strides", tensor.strides.size(), rank);
+    check_count("strides", layout.strides.size(), rank);
   }
+}
+
+const Signature::Source* Signature::source_at(const Place& place) const {
+  for (const std::vector<Source>& sources : sources_) {
+    for (const Source& source : sources) {
+      if (source.place.size == place.size) return &source;
+    }
+  }
+  return nullptr;
+}
+
+std::string Signature::name(size_t input) const {
+  const std::string& given = program_->buffers[program_->inputs[input]].name;
+  return given.empty() ? "input " + to_string(input) : given;
+}
+
+std::string Signature::describe(size_t input, Arguments arguments) const {
+  const Layout& layout = arguments.tensors[input].layout;
+  return name(input) + " is " + std::string(to_string(layout.dtype)) + list(layout.shape);
+}
+
+// Which other size a dimension's value came from.
+std::string Signature::origin(const Place& place) const {
+  const Source* source = source_at(place);
+  if (source == nullptr) return "";
+  const Place& first = sources_[source->dimension - program_->dimensions.data()].front().place;
+  if (first.kind != Place::Kind::Size) return "";
+  return " to match dimension " + to_string(first.axis) + " of " + name(first.input);
+}
+
+void Signature::reject(const Place& place, Arguments arguments, const std::string& expected) const {
+  std::string formula;
+  if (const Source* source = source_at(place)) {
+    const auto& [ignored, dimension, scale, shift] = *source;
+    formula = " (" + (scale == 1 ? "" : to_string(scale) + "*") + dimension->name;
+    if (shift != 0) formula += (shift < 0 ? " - " : " + ") + to_string(std::abs(shift));
+    formula += ")";
+  }
+  const std::string subject =
+      place.kind == Place::Kind::SizeInput
+          ? "size input " + to_string(place.input)
+          : describe(place.input, arguments) +
+                (place.kind == Place::Kind::Size ? ": dimension " : ": the stride of dimension ") +
+                to_string(place.axis);
+  throw InvalidInput(subject + formula + " is " + to_string(place.read(arguments)) + ", expected " +
+                     expected);
 }
 
 }  // namespace fw::runtime

@@ -3,10 +3,11 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "program/program.h"
-#include "runtime/executable.h"
+#include "runtime/host.h"
 
 namespace fw::runtime {
 
@@ -15,12 +16,13 @@ struct Arguments {
   std::span<const int64_t> sizes;
 };
 
-// Its methods throw InvalidInput, naming the input and the axis. Opaque inputs are not looked at.
+// Its methods throw InvalidInput, naming the input, the dimension, the value and what was expected.
+// Opaque inputs are not looked at.
 class Signature {
  public:
   explicit Signature(const program::Program& program);
 
-  // Checks counts, dtypes and ranks, and gives the symbols their values.
+  // Checks counts, dtypes and ranks, gives the symbols their values, and checks their bounds.
   void bind(Arguments arguments, std::span<int64_t> sizes) const;
   // Checks every size and stride, once the formulas have been evaluated.
   void check(Arguments arguments, std::span<const int64_t> sizes) const;
@@ -38,7 +40,14 @@ class Signature {
     [[nodiscard]] int64_t read(Arguments arguments) const;
     // A stride that no element's address depends on may be anything.
     [[nodiscard]] bool matters(Arguments arguments) const;
-    [[noreturn]] void reject(Arguments arguments, int64_t expected) const;
+  };
+
+  // A place that holds `scale * dimension + shift`.
+  struct Source {
+    Place place;
+    const program::Dimension* dimension;
+    int64_t scale;
+    int64_t shift;
   };
 
   struct Type {
@@ -46,13 +55,22 @@ class Signature {
     size_t rank;
   };
 
+  void find_sources();
   void check_types(Arguments arguments) const;
+  [[nodiscard]] int64_t solve(const Source& source, Arguments arguments) const;
 
+  [[nodiscard]] const Source* source_at(const Place& place) const;
+  [[nodiscard]] std::string name(size_t input) const;
+  [[nodiscard]] std::string describe(size_t input, Arguments arguments) const;
+  [[nodiscard]] std::string origin(const Place& place) const;
+  [[noreturn]] void reject(const Place& place, Arguments arguments,
+                           const std::string& expected) const;
+
+  const program::Program* program_;
   // Flat copies of the program's tables: a model's weights have evicted both by its next call.
   std::vector<Type> types_;
-  size_t size_inputs_;
   std::vector<Place> places_;
-  std::vector<Place> symbols_;  // the places of symbols, last to first
+  std::vector<std::vector<Source>> sources_;  // for each dimension, in order; never empty
 };
 
 }  // namespace fw::runtime

@@ -14,21 +14,19 @@ using program::SizeId;
 
 constexpr size_t kNever = SIZE_MAX;
 
+std::span<const SizeId> bound_by(const program::Step& step) {
+  if (const auto* call = std::get_if<program::Call>(&step.action)) return call->binds;
+  if (const auto* bind = std::get_if<program::Bind>(&step.action)) return {&bind->symbol, 1};
+  return {};
+}
+
 // The earliest stage at which each size stands in a place that would bind it.
 std::vector<size_t> binding_stages(const program::Program& program) {
   std::vector<size_t> stages(program.sizes.size(), kNever);
-  const auto bind = [&](const std::vector<SizeId>& ids, size_t stage) {
-    for (const SizeId id : ids) stages[id] = std::min(stages[id], stage);
-  };
-  bind(program.size_inputs, 0);
-  for (const program::BufferId input : program.inputs) {
-    bind(program.buffers[input].shape, 0);
-    bind(program.buffers[input].strides, 0);
-  }
+  for (const program::Dimension& dimension : program.dimensions) stages[dimension.size] = 0;
   for (size_t step = 0; step < program.steps.size(); ++step) {
-    if (const auto* call = std::get_if<program::HostCall>(&program.steps[step].action)) {
-      bind(call->binds, step + 1);
-    }
+    for (const SizeId id : bound_by(program.steps[step]))
+      stages[id] = std::min(stages[id], step + 1);
   }
   return stages;
 }
@@ -70,9 +68,9 @@ SizePlan::SizePlan(const program::Program& program)
 
 void SizePlan::after_inputs(std::span<int64_t> sizes) const { evaluate(0, sizes); }
 
-void SizePlan::after_host_call(program::StepId step, std::span<const int64_t> values,
-                               std::span<int64_t> sizes) const {
-  const auto& binds = std::get<program::HostCall>(program_->steps[step].action).binds;
+void SizePlan::after_step(program::StepId step, std::span<const int64_t> values,
+                          std::span<int64_t> sizes) const {
+  const auto binds = bound_by(program_->steps[step]);
   for (size_t i = 0; i < binds.size(); ++i) {
     if (stages_[binds[i]] == step + 1) sizes[binds[i]] = values[i];
   }

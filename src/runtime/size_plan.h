@@ -1,5 +1,5 @@
 // When each of a program's size formulas can be evaluated: at the start of a call, or after the
-// host call that binds the last of its symbols.
+// step that binds the last of its symbols.
 #pragma once
 
 #include <cstdint>
@@ -20,9 +20,9 @@ class SizePlan {
   [[nodiscard]] const std::vector<int64_t>& constants() const { return constants_; }
 
   void after_inputs(std::span<int64_t> sizes) const;
-  // `values` are those that the host gave for the call's `binds`.
-  void after_host_call(program::StepId step, std::span<const int64_t> values,
-                       std::span<int64_t> sizes) const;
+  // `values` are those of the symbols that the step binds.
+  void after_step(program::StepId step, std::span<const int64_t> values,
+                  std::span<int64_t> sizes) const;
 
  private:
   void evaluate(size_t stage, std::span<int64_t> sizes) const;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/dispatch.h"
+#include "runtime/host.h"
 #include "runtime/pages.h"
 
 namespace fw::runtime {
@@ -24,12 +25,13 @@ class Block {
 };
 
 struct Workspace {
-  Block arena;
+  std::vector<Block> arenas;
   Block scratch;
 
   // A call's tables are here to keep their capacity.
   std::vector<int64_t> sizes;    // by SizeId
   std::vector<void*> addresses;  // by BufferId
+  std::vector<Handle> handles;   // likewise
   std::vector<Job> jobs;
   std::vector<void*> buffer_arguments;
   std::vector<int64_t> size_arguments;

@@ -1,3 +1,4 @@
 fw_layer(sym
-  SOURCES division.cpp node.cpp polynomial.cpp prove.cpp traverse.cpp
+  SOURCES condition.cpp division.cpp facts.cpp interval.cpp knowledge.cpp node.cpp polynomial.cpp
+          prove.cpp traverse.cpp
   USES base format)

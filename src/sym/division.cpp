@@ -8,15 +8,7 @@
 #include "sym/node.h"
 
 namespace fw::sym {
-namespace {
 
-// dividend == quotient * divisor + rest
-struct Split {
-  Expr quotient;
-  Expr rest;
-};
-
-// Takes out the multiples of the divisor that can be seen, as long as that shortens the rest.
 Split split(Expr dividend, Expr divisor) {
   const Polynomial terms = to_polynomial(divisor);
   const auto& [lead_atoms, lead_factor] = *terms.begin();
@@ -34,6 +26,8 @@ Split split(Expr dividend, Expr divisor) {
   }
   return result;
 }
+
+namespace {
 
 bool proves_digit(Expr e, Expr base) { return proves_le(0, e) && proves_lt(e, base); }
 

@@ -14,6 +14,8 @@
 #include <string>
 #include <vector>
 
+#include "sym/interval.h"
+
 namespace fw::sym {
 
 enum class Kind : std::uint8_t { Constant, Symbol, Add, Mul, FloorDiv, Mod, Min, Max };
@@ -50,11 +52,12 @@ template <typename T>
 using Map = std::map<Expr, T, Order>;
 
 // A symbol is its name together with what is known of its range.
+Expr symbol(const std::string& name, Interval bounds);
 Expr size(const std::string& name);                // 0 or more
 Expr integer(const std::string& name);             // of any sign
 Expr index(const std::string& name, Expr extent);  // from 0 to extent - 1
 Expr extent(Expr index);
-bool is_size(Expr symbol);  // as opposed to an integer of any sign
+bool is_index(Expr e);
 
 // Division rounds down, and overflow throws InvalidInput. Simplifications and proofs take every
 // divisor to be nonzero: where one is zero, the value is unspecified.
@@ -74,6 +77,9 @@ Expr product(std::span<const Expr> factors);
 bool proves_le(Expr a, Expr b);
 bool proves_lt(Expr a, Expr b);
 
+// By interval arithmetic on the bounds of its symbols. `narrow` may tighten the range of any part.
+Interval bounds(Expr e, const std::function<Interval(Expr, Interval)>& narrow = nullptr);
+
 // In order of first appearance.
 std::vector<Expr> symbols(Expr e);
 bool depends_on(Expr e, Expr symbol);
@@ -84,6 +90,17 @@ int64_t evaluate(Expr e, const Map<int64_t>& values);
 
 // The c in `e == c * symbol + rest`, if neither c nor rest depends on the symbol.
 std::optional<Expr> coefficient(Expr e, Expr symbol);
+
+// `scale * symbol + shift`, with a positive scale: a size from which its symbol can be read off.
+struct Affine {
+  Expr symbol;
+  int64_t scale = 1;
+  int64_t shift = 0;
+};
+std::optional<Affine> as_affine(Expr e);
+
+// An expression of the same kind, over other operands.
+Expr with_operands(Expr e, std::span<const Expr> operands);
 
 // Undoes the splitting of an index into digits: `x // d * d + x % d` becomes `x`.
 Expr join_digits(Expr e);

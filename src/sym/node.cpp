@@ -8,6 +8,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/error.h"
+
 namespace fw::sym {
 namespace {
 
@@ -58,23 +60,24 @@ std::optional<int64_t> Expr::constant() const {
 
 bool Order::operator()(Expr a, Expr b) const {
   if (a == b) return false;
-  const auto key = [](const Node& n) { return std::tie(n.kind, n.value, n.name, n.range); };
+  const auto key = [](const Node& n) { return std::tie(n.kind, n.value, n.name, n.bounds); };
   if (key(a.node()) != key(b.node())) return key(a.node()) < key(b.node());
   return std::ranges::lexicographical_compare(a.node().operands, b.node().operands, Order());
 }
 
-Expr size(const std::string& name) {
-  return intern({.kind = Kind::Symbol, .name = name, .range = Range::Size});
+Expr symbol(const std::string& name, Interval bounds) {
+  if (bounds.is_empty()) throw InvalidInput("no integer satisfies " + to_string(bounds, name));
+  return intern({.kind = Kind::Symbol, .name = name, .bounds = bounds});
 }
 
-Expr integer(const std::string& name) { return intern({.kind = Kind::Symbol, .name = name}); }
+Expr size(const std::string& name) { return symbol(name, {.low = 0}); }
+Expr integer(const std::string& name) { return symbol(name, {}); }
 
 Expr index(const std::string& name, Expr extent) {
-  return intern({.kind = Kind::Symbol, .name = name, .range = Range::Index, .operands = {extent}});
+  return intern({.kind = Kind::Symbol, .name = name, .bounds = {.low = 0}, .operands = {extent}});
 }
 
+bool is_index(Expr e) { return e.kind() == Kind::Symbol && !e.node().operands.empty(); }
 Expr extent(Expr index) { return index.node().operands.at(0); }
-
-bool is_size(Expr symbol) { return symbol.node().range != Range::Any; }
 
 }  // namespace fw::sym

@@ -11,13 +11,11 @@
 
 namespace fw::sym {
 
-enum class Range : std::uint8_t { Any, Size, Index };
-
 struct Node {
   Kind kind = Kind::Constant;
   int64_t value = 0;
   std::string name;
-  Range range = Range::Any;
+  Interval bounds;             // of a symbol
   std::vector<Expr> operands;  // for an index symbol, its extent
   size_t hash = 0;
 
@@ -48,5 +46,22 @@ struct Linear {
   Expr rest;
 };
 std::optional<Linear> linear_in(Expr e, Expr atom);
+
+// `e == scale * core + shift`, where the core has no constant term, no factor common to its terms,
+// and a positive first term. A constant's core is 0.
+struct Primitive {
+  Expr core;
+  int64_t scale = 1;
+  int64_t shift = 0;
+};
+Primitive primitive_of(Expr e);
+
+// `dividend == quotient * divisor + rest`
+struct Split {
+  Expr quotient;
+  Expr rest;
+};
+// Takes out the multiples of the divisor that can be seen, as long as that shortens the rest.
+Split split(Expr dividend, Expr divisor);
 
 }  // namespace fw::sym

@@ -1,6 +1,7 @@
 // Sums and products, in canonical form.
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -69,6 +70,27 @@ std::optional<Linear> linear_in(Expr e, Expr atom) {
     add_term(power == 1 ? slope : rest, others, factor);
   }
   return Linear{to_expr(slope), to_expr(rest)};
+}
+
+Primitive primitive_of(Expr e) {
+  Polynomial terms = to_polynomial(e);
+  Primitive result;
+  if (const auto constant = terms.extract(Monomial())) result.shift = constant.mapped();
+  if (terms.empty()) return result;
+
+  int64_t divisor = 0;
+  for (const auto& [atoms, factor] : terms) divisor = std::gcd(divisor, checked_mul(factor, -1));
+  result.scale = terms.begin()->second < 0 ? -divisor : divisor;
+  for (auto& [atoms, factor] : terms) factor /= result.scale;
+  result.core = to_expr(terms);
+  return result;
+}
+
+std::optional<Affine> as_affine(Expr e) {
+  if (e.constant()) return std::nullopt;
+  const auto [core, scale, shift] = primitive_of(e);
+  if (core.kind() != Kind::Symbol || scale < 0) return std::nullopt;
+  return Affine{core, scale, shift};
 }
 
 Expr operator+(Expr a, Expr b) {

@@ -20,7 +20,7 @@ bool nonnegative(Expr e);
 bool atom_is_nonnegative(Expr atom) {
   const auto operands = atom.operands();
   switch (atom.kind()) {
-    case Kind::Symbol: return is_size(atom);
+    case Kind::Symbol: return atom.node().bounds.low >= 0;
     case Kind::Mod: return nonnegative(operands[1]);
     case Kind::Max: return std::ranges::any_of(operands, nonnegative);
     case Kind::FloorDiv:
@@ -35,7 +35,7 @@ bool atom_is_nonnegative(Expr atom) {
 // The largest value of `e` over its loop indices, if it grows with each of them.
 Expr at_last_index(Expr e) {
   for (const Expr symbol : symbols(e)) {
-    if (symbol.node().range != Range::Index) continue;
+    if (!is_index(symbol)) continue;
     if (const auto slope = coefficient(e, symbol); slope && nonnegative(*slope)) {
       e = substitute(e, {{symbol, extent(symbol) - 1}});
     }
@@ -52,8 +52,12 @@ bool follows_from_bound(Expr atom, const Linear& e) {
 
   const std::vector<Expr>& operands = atom.node().operands;
   switch (atom.kind()) {
-    case Kind::Symbol:
-      return !rising && atom.node().range == Range::Index && holds_at(operands[0] - 1);
+    case Kind::Symbol: {
+      if (is_index(atom)) return !rising && holds_at(operands[0] - 1);
+      const Interval range = atom.node().bounds;
+      if (rising) return range.has_low() && range.low != 0 && holds_at(range.low);
+      return range.has_high() && holds_at(range.high);
+    }
     case Kind::Mod: return !rising && nonnegative(operands[1]) && holds_at(operands[1] - 1);
     case Kind::Min:
     case Kind::Max:
@@ -74,6 +78,18 @@ bool follows_from_bound(Expr atom, const Linear& e) {
   return false;
 }
 
+// That a size is not negative is already taken into account by its coefficient's sign.
+bool has_useful_bounds(Expr atom) {
+  const Interval range = atom.node().bounds;
+  return !atom.node().operands.empty() || range.has_high() || (range.has_low() && range.low != 0);
+}
+
+// The more compound atom goes first: its bounds are in terms of simpler ones.
+bool goes_first(Expr atom, Expr other) {
+  const bool plain = atom.node().operands.empty();
+  return plain == other.node().operands.empty() ? Order()(other, atom) : !plain;
+}
+
 bool search_for_proof(Expr e) {
   const Polynomial terms = to_polynomial(e);
   const bool evident = std::ranges::all_of(terms, [](const auto& term) {
@@ -81,12 +97,11 @@ bool search_for_proof(Expr e) {
   });
   if (evident || terms.size() > kMostTerms) return evident;
 
-  // The most compound atom goes first: its bounds are in terms of simpler ones.
   std::optional<Expr> chosen;
   for (const auto& [atoms, factor] : terms) {
     for (const Expr atom : atoms) {
-      if (atom.node().operands.empty()) continue;
-      if (!chosen || Order()(*chosen, atom)) chosen = atom;
+      if (!has_useful_bounds(atom)) continue;
+      if (!chosen || goes_first(atom, *chosen)) chosen = atom;
     }
   }
   if (!chosen) return false;

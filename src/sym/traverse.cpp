@@ -1,4 +1,4 @@
-// Walks over an expression: searching, substituting, evaluating and printing.
+// Walks over an expression: searching, substituting, evaluating, bounding and printing.
 #include <algorithm>
 
 #include "base/arithmetic.h"
@@ -14,7 +14,8 @@ void collect_symbols(Expr e, std::vector<Expr>& found) {
   for (const Expr operand : e.operands()) collect_symbols(operand, found);
 }
 
-Expr apply(Kind kind, Expr a, Expr b) {
+template <typename T>
+T apply(Kind kind, T a, T b) {
   switch (kind) {
     case Kind::Add: return a + b;
     case Kind::Mul: return a * b;
@@ -72,12 +73,30 @@ Expr substitute(Expr e, const Map<Expr>& replacements) {
   }
   std::vector<Expr> operands;
   for (const Expr operand : e.operands()) operands.push_back(substitute(operand, replacements));
+  return with_operands(e, operands);
+}
+
+Expr with_operands(Expr e, std::span<const Expr> operands) {
   if (std::ranges::equal(operands, e.operands())) return e;
   Expr result = operands.front();
-  for (const Expr operand : std::span(operands).subspan(1)) {
-    result = apply(e.kind(), result, operand);
-  }
+  for (const Expr operand : operands.subspan(1)) result = apply(e.kind(), result, operand);
   return result;
+}
+
+Interval bounds(Expr e, const std::function<Interval(Expr, Interval)>& narrow) {
+  if (const auto constant = e.constant()) return Interval::of(*constant);
+  std::optional<Interval> range;
+  const auto operands = e.operands();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    Interval part = bounds(operands[i], narrow);
+    if (e.kind() == Kind::Mul && i + 1 < operands.size() && operands[i + 1] == operands[i]) {
+      part = square(part);
+      ++i;
+    }
+    range = range ? apply(e.kind(), *range, part) : part;
+  }
+  if (!range) range = e.node().bounds;
+  return narrow ? narrow(e, *range) : *range;
 }
 
 int64_t evaluate(Expr e, const Map<int64_t>& values) {

@@ -45,7 +45,7 @@ TEST(Builder, InfersTypes) {
   EXPECT_EQ(type(b.bitcast(x, DType::U16)), "u16[2, n, 4]");
   EXPECT_EQ(type(b.slice(x, {1, 0, 3}, {1, 1, -2}, {1, n, 2})), "f16[1, n, 2]");
   EXPECT_EQ(type(b.concat({x, x, x}, 1)), "f16[2, 3*n, 4]");
-  EXPECT_EQ(type(b.gather(x, {ids, ids}, {kIndexed, kIndexed, 1}, false, false)), "f16[3, 4]");
+  EXPECT_EQ(type(b.gather(x, {ids, ids}, {kIndexed, kIndexed, 1}, false, {})), "f16[3, 4]");
   EXPECT_EQ(type(b.reduce(Op::Sum, x, {0, 2})), "f16[n]");
   EXPECT_EQ(type(b.matmul(x, b.permute(x, {0, 2, 1}))), "f16[2, n, n]");
   EXPECT_EQ(type(b.attention(x, x, x, scale, std::nullopt, true)), "f16[2, n, 4]");
@@ -93,7 +93,16 @@ constexpr auto kMistakes = std::to_array<Mistake>({
     {"%0: f32[2]", "%1 = concat %0 axes=[1] : f32[2]", "concat: got axes [1], expected one axis of %0: f32[2]"},
     {"%0: f32[2], %1: i32[2]", "%2 = gather %0, %1 axes=[-1] : f32[2]", "gather: %1 is i32[2], expected i64 indices"},
     {"%0: f32[2], %1: i64[2]", "%2 = gather %0, %1 axes=[0] : f32[2]", "gather: got axes [0], expected 1 of them to be indexed"},
-    {"%0: f32[2, n], %1: i64[m]", "%2 = gather %0, %1 axes=[-1, 0] : f32[m]", "gather: %0 is f32[2, n], expected m along axis 1 to match %1: i64[m]"},
+    {"%0: f32[2, 3], %1: i64[4]", "%2 = gather %0, %1 axes=[-1, 0] : f32[4]", "gather: %0 is f32[2, 3], expected 4 along axis 1 to match %1: i64[4]"},
+    {"%0: f32[2], %1: i64[3]", "%2 = scatter %0, %0, %1 axes=[-1] : f32[2]", "scatter: %0 is f32[2], expected f32[3] to match %1: i64[3]"},
+    {"%0: i32[2]", "%1 = repeat %0 : i64[2]", "repeat: %0 is i32[2], expected a vector of bool or i64"},
+    {"%0: i32[2, 1]", "%1 = argsort %0 : i64[3]", "argsort: %0 is i32[2, 1], expected 3 rows or more"},
+    {"%0: i64[1]", "%1 = bind %0 binds=[u] : opaque", "bind: %0 is i64[1], expected i64[]"},
+    {"", "%0 = check : opaque %1 = host_call %0 operand_strides=[[]] : opaque", "host_call: %0 is opaque, expected a tensor"},
+    {"", "%0 = branch graph() { return } : opaque", "branch: got 1 regions, expected 2"},
+    {"", "%0 = branch binds=[u] graph() { return sizes=[1] } graph() { return } : opaque", "branch: got 1 symbols, expected 0"},
+    {"", "%0 = branch graph() { return } graph() { return } : opaque %1 = result %0 : f32[]", "result: a region has no output 0 like f32[]"},
+    {"%0: f32[]", "%1 = loop %0 operand_strides=[[]] graph(%0: i8[]) { return sizes=[0] } graph(%0: f32[]) { return } : opaque", "loop: %0 is f32[], expected i8[] to match a region's input"},
     {"%0: f32[2, 3]", "%1 = sum %0 axes=[1, 0] : f32[]", "sum: got axes [1, 0], expected ascending axes of %0: f32[2, 3]"},
     {"%0: f32[2]", "%1 = matmul %0, %0 : f32[]", "matmul: %0 is f32[2], expected rank 2 or more"},
     {"%0: f32[2, 3, 3], %1: f32[3, 3]", "%2 = matmul %0, %1 : f32[2, 3, 3]", "matmul: %1 is f32[3, 3], expected f32[2, 3, 3] to match %0: f32[2, 3, 3]"},
@@ -101,10 +110,12 @@ constexpr auto kMistakes = std::to_array<Mistake>({
     {"%0: f32[2, 3], %1: f32[]", "%2 = attention %0, %0, %0, %1, %0 : f32[2, 3]", "attention: %0 is f32[2, 3], expected f32[2, 2] to match %0: f32[2, 3]"},
     {"%0: f32[2]", "%1 = host_call %0 : opaque", "host_call: got strides for 0 operands, expected 1"},
     {"", "%0 = host_call binds=[2] : opaque", "host_call: binds 2, expected a symbol"},
-    {"%0: opaque", "%1 = result %0 : f32[]", "result: %0 is opaque, expected a host call"},
+    {"%0: opaque", "%1 = result %0 : f32[]", "result: %0 is opaque, expected a call"},
 
-    {"%0: f32[2*n]", "", "input: n has no value yet: no input or earlier host call binds it"},
-    {"", "%0 = iota : i64[n] %1 = host_call binds=[n] : opaque", "iota: n has no value yet: no input or earlier host call binds it"},
+    {"%0: f32[n*n]", "", "input: n has no value yet: no input or earlier node binds it"},
+    {"%0: i64[]", "%1 = bind %0 binds=[u] : opaque %2 = bind %0 binds=[u] : opaque", "u is bound twice"},
+    {"", "%0 = check condition=[u <= 1] : opaque", "check: u has no value yet: no input or earlier node binds it"},
+    {"", "%0 = iota : i64[n] %1 = host_call binds=[n] : opaque", "iota: n has no value yet: no input or earlier node binds it"},
     {"%0: f32[2]", "%1 = neg %0 : f32[2] write %1, %0", "write: %1 is not an input"},
     {"%0: f32[2], %1: f32[3]", "write %0, %1", "write: %1 is f32[3], expected f32[2] to match %0"},
     {"%0: f32[2]", "write %0, %0 write %0, %0", "write: %0 is written twice"},
@@ -126,9 +137,9 @@ TEST(Verify, ChecksOutputs) {
   EXPECT_EQ(error_in("%0: f32[2]", "", "%0 strides=[]"),
             "return: got strides [], expected one for each axis of %0: f32[2]");
   EXPECT_EQ(error_in("", "%0 = host_call : opaque", "%0"),
-            "return: %0 is a host call, expected one of its results");
+            "return: %0 is a host_call, expected a tensor");
   EXPECT_EQ(error_in("", "", "sizes=[n]"),
-            "return: n has no value yet: no input or earlier host call binds it");
+            "return: n has no value yet: no input or earlier node binds it");
 }
 
 TEST(Verify, ChecksWhatTextCannotExpress) {

@@ -23,7 +23,7 @@ class GuardedTensor {
   GuardedTensor& operator=(const GuardedTensor&) = delete;
   ~GuardedTensor();
 
-  [[nodiscard]] runtime::Tensor view() const { return {first_, dtype_, shape_, strides_}; }
+  [[nodiscard]] runtime::Tensor view() const { return {{first_}, {dtype_, shape_, strides_}}; }
   [[nodiscard]] interp::Tensor read() const;
   void write(const interp::Tensor& values);
 

@@ -41,17 +41,23 @@ SizeId HandMade::constant(int64_t value) { return push(program.sizes, {.constant
 
 SizeId HandMade::symbol() { return push(program.sizes, {Formula::Op::Symbol}); }
 
+SizeId HandMade::dimension(std::string name, int64_t low, int64_t high) {
+  return program.dimensions.emplace_back(program::Dimension{symbol(), std::move(name), low, high})
+      .size;
+}
+
 SizeId HandMade::formula(Formula::Op op, SizeId left, SizeId right) {
   return push(program.sizes, {op, 0, left, right});
 }
 
 BufferId HandMade::vector(Storage storage, SizeId length) {
   const BufferId id =
-      push(program.buffers, {storage, DType::I64, {length}, {constant(1)}, program.arena_bytes});
+      push(program.buffers, {storage, DType::I64, {length}, {constant(1)}, arena().bytes});
   if (storage == Storage::Input) program.inputs.push_back(id);
   if (storage == Storage::Arena) {
     const SizeId bytes = formula(Formula::Op::Mul, length, constant(FW_KERNEL_ALIGNMENT));
-    program.arena_bytes = formula(Formula::Op::Add, program.arena_bytes, bytes);
+    arena().bytes = formula(Formula::Op::Add, arena().bytes, bytes);
+    arena().buffers.push_back(id);
   }
   return id;
 }
@@ -74,22 +80,24 @@ void HandMade::launch(fw_kernel kernel, std::vector<BufferId> buffers, std::vect
                        std::move(checks)});
 }
 
-void* VectorHost::allocate(BufferId buffer, DType /*dtype*/, std::span<const int64_t> shape,
-                           std::span<const int64_t> /*strides*/) {
-  return (buffers[buffer] = std::vector<int64_t>(shape[0])).data();
+runtime::Memory VectorHost::allocate(const runtime::Layout& layout) {
+  return lay_out(std::make_shared<std::vector<int64_t>>(layout.shape[0]), layout);
 }
 
-void VectorHost::release(BufferId buffer) { EXPECT_EQ(buffers.erase(buffer), 1U); }
-
-void VectorHost::call(const program::HostCall& call, std::span<const int64_t> sizes,
+void VectorHost::call(int64_t /*number*/, std::span<const runtime::Handle> /*operands*/,
+                      std::span<const int64_t> sizes, std::span<runtime::Handle> results,
                       std::span<int64_t> binds) {
-  buffers[call.results.at(0)] = callee(sizes, binds);
+  results[0] = std::make_shared<std::vector<int64_t>>(callee(sizes, binds));
 }
 
-void* VectorHost::result(BufferId buffer, DType /*dtype*/, std::span<const int64_t> shape,
-                         std::span<const int64_t> /*strides*/) {
-  EXPECT_EQ(std::ssize(buffers.at(buffer)), shape[0]);
-  return buffers.at(buffer).data();
+runtime::Memory VectorHost::lay_out(runtime::Handle result, const runtime::Layout& layout) {
+  auto& elements = *static_cast<std::vector<int64_t>*>(result.get());
+  EXPECT_EQ(std::ssize(elements), layout.shape[0]);
+  return {elements.data(), std::move(result)};
+}
+
+const std::vector<int64_t>& VectorHost::only_output(const runtime::Results& results) {
+  return *static_cast<std::vector<int64_t>*>(results.tensors.at(0).handle.get());
 }
 
 }  // namespace fw::test

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "fusewright/kernel_abi.h"
@@ -16,6 +16,7 @@ namespace fw::test {
 struct HandMade {
   program::SizeId constant(int64_t value);
   program::SizeId symbol();
+  program::SizeId dimension(std::string name, int64_t low = 0, int64_t high = INT64_MAX);
   program::SizeId formula(program::Formula::Op op, program::SizeId left, program::SizeId right);
 
   // Of i64. An Input joins the program's inputs, and an Arena buffer gets a place of its own.
@@ -29,20 +30,22 @@ struct HandMade {
               std::vector<program::SizeId> sizes, program::SizeId tasks,
               std::vector<program::Check> checks = {});
 
-  program::Program program{.sizes = {program::Formula{}}};  // size 0 is the empty arena's
+  program::Reserve& arena() { return std::get<program::Reserve>(program.steps[0].action); }
+
+  // Size 0 is that of the empty arena, which the first step reserves.
+  program::Program program{.sizes = {program::Formula{}}, .steps = {{program::Reserve{}}}};
 };
 
 // A host whose buffers are vectors of i64, which start out as zeros.
 struct VectorHost : runtime::Host {
-  void* allocate(program::BufferId buffer, DType dtype, std::span<const int64_t> shape,
-                 std::span<const int64_t> strides) override;
-  void release(program::BufferId buffer) override;
-  void call(const program::HostCall& call, std::span<const int64_t> sizes,
+  runtime::Memory allocate(const runtime::Layout& layout) override;
+  void call(int64_t number, std::span<const runtime::Handle> operands,
+            std::span<const int64_t> sizes, std::span<runtime::Handle> results,
             std::span<int64_t> binds) override;
-  void* result(program::BufferId buffer, DType dtype, std::span<const int64_t> shape,
-               std::span<const int64_t> strides) override;
+  runtime::Memory lay_out(runtime::Handle result, const runtime::Layout& layout) override;
 
-  std::map<program::BufferId, std::vector<int64_t>> buffers;
+  static const std::vector<int64_t>& only_output(const runtime::Results& results);
+
   // Gives the one result of every host call.
   std::function<std::vector<int64_t>(std::span<const int64_t> sizes, std::span<int64_t> binds)>
       callee;

@@ -1,8 +1,6 @@
 // Compiles every case of kernel_cases.h for every target, and compares it with the interpreter.
 #include <gtest/gtest.h>
 
-#include <map>
-
 #include "base/error.h"
 #include "base/format.h"
 #include "closeness.h"
@@ -18,49 +16,40 @@ namespace fw::test {
 namespace {
 
 using interp::Tensor;
-using program::BufferId;
-using Sizes = std::span<const int64_t>;
+using runtime::Handle;
+using runtime::Layout;
+using runtime::Memory;
 
-// Keeps every buffer between guard pages.
+GuardedTensor& guarded(const Handle& handle) { return *static_cast<GuardedTensor*>(handle.get()); }
+
+// Keeps every buffer between guard pages. Its functions return their operands and bind their sizes.
 class GuardedHost : public runtime::Host {
  public:
   explicit GuardedHost(Flush flush) : flush_(flush) {}
-  ~GuardedHost() override {
-    for (const auto& [id, buffer] : buffers_) EXPECT_TRUE(buffer.gaps_are_untouched()) << id;
+
+  Memory allocate(const Layout& layout) override {
+    const Handle handle(new GuardedTensor(layout.dtype, layout.shape, layout.strides, flush_),
+                        [](GuardedTensor* tensor) {
+                          EXPECT_TRUE(tensor->gaps_are_untouched());
+                          delete tensor;
+                        });
+    return {guarded(handle).view().memory.data, handle};
   }
 
-  GuardedTensor& operator[](BufferId id) { return buffers_.at(id); }
-
-  void* allocate(BufferId id, DType dtype, Sizes shape, Sizes strides) override {
-    const auto [entry, is_new] = buffers_.try_emplace(id, dtype, shape, strides, flush_);
-    EXPECT_TRUE(is_new);
-    return entry->second.view().data;
-  }
-
-  void release(BufferId id) override {
-    // A result that nothing reads was never laid out.
-    if (const auto entry = buffers_.extract(id)) {
-      EXPECT_TRUE(entry.mapped().gaps_are_untouched());
-    }
-  }
-
-  void call(const program::HostCall& call, Sizes sizes, std::span<int64_t> binds) override {
-    for (size_t i = 0; i < call.results.size(); ++i) {
-      returned_[call.results[i]] = buffers_.at(call.operands.at(i)).read();
-    }
+  void call(int64_t /*callee*/, std::span<const Handle> operands, std::span<const int64_t> sizes,
+            std::span<Handle> results, std::span<int64_t> binds) override {
+    std::ranges::copy(operands.first(results.size()), results.begin());
     std::ranges::copy(sizes.first(binds.size()), binds.begin());
   }
 
-  void* result(BufferId id, DType dtype, Sizes shape, Sizes strides) override {
-    void* data = allocate(id, dtype, shape, strides);
-    buffers_.at(id).write(returned_.at(id));
-    return data;
+  Memory lay_out(Handle result, const Layout& layout) override {
+    Memory copy = allocate(layout);
+    guarded(copy.handle).write(guarded(result).read());
+    return copy;
   }
 
  private:
   Flush flush_;
-  std::map<BufferId, GuardedTensor> buffers_;
-  std::map<BufferId, Tensor> returned_;
 };
 
 struct Outcome {
@@ -120,21 +109,21 @@ class Experiment {
 
   [[nodiscard]] interp::Results run(const runtime::Executable& executable, int threads,
                                     Flush flush) const {
-    const program::Program& program = executable.program();
     GuardedHost host(flush);
     std::vector<runtime::Tensor> arguments;
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      const BufferId id = program.inputs.at(i);
       const graph::Strides& strides = (*graph_)[graph_->inputs[i]].attributes.strides;
-      host.allocate(id, inputs_[i].dtype, inputs_[i].shape, values(strides));
-      host[id].write(inputs_[i]);
-      arguments.push_back(host[id].view());
+      const Memory memory = host.allocate({inputs_[i].dtype, inputs_[i].shape, values(strides)});
+      guarded(memory.handle).write(inputs_[i]);
+      arguments.push_back({memory, guarded(memory.handle).view().layout});
     }
 
-    interp::Results results;
-    results.size_outputs = executable.run(arguments, values(graph_->size_inputs), host, threads);
-    for (const BufferId id : program.outputs) results.outputs.push_back(host[id].read());
-    for (const BufferId id : program.inputs) results.inputs.push_back(host[id].read());
+    const auto [outputs, sizes] =
+        executable.run(arguments, values(graph_->size_inputs), host, threads);
+    interp::Results results{.size_outputs = sizes};
+    for (const Memory& output : outputs) results.outputs.push_back(guarded(output.handle).read());
+    for (const auto& input : arguments)
+      results.inputs.push_back(guarded(input.memory.handle).read());
     return results;
   }
 

@@ -194,7 +194,7 @@ class Generator {
     std::vector<int64_t> axes(shape.size());
     std::iota(axes.begin(), axes.end(), 0);
     axes[axis] = graph::kIndexed;
-    return b_.gather(x, {indices}, axes, true, true);
+    return b_.gather(x, {indices}, axes, true, Failure::Index);
   }
 
   Value concat(Value x, size_t axis) {

@@ -50,21 +50,22 @@ std::vector<int64_t> run_on(const Executable& executable, std::vector<int64_t> x
                             VectorHost host = {}) {
   const std::array<int64_t, 1> shape{std::ssize(x)};
   const std::array<int64_t, 1> strides{1};
-  executable.run(std::array{Tensor{x.data(), DType::I64, shape, strides}}, {}, host, threads);
-  return host.buffers.at(executable.program().outputs.at(0));
+  const Tensor input{{x.data()}, {DType::I64, shape, strides}};
+  return VectorHost::only_output(executable.run({&input, 1}, {}, host, threads));
 }
 
 // x + 100 + 2 * `pairs`, through a chain of launches that pass two arena buffers back and forth.
 program::Program chain(int pairs) {
   HandMade made;
-  const auto n = made.symbol();
+  const auto n = made.dimension("n");
   const auto x = made.vector(Storage::Input, n);
   const auto ping = made.vector(Storage::Arena, n);
   const auto pong = made.vector(Storage::Arena, n);
   const auto y = made.output(n);
   const std::vector<program::Check> checks{
-      {program::Check::Kind::IndexInRange, true, n, "aten.embedding.default", "\n  at model.py:3"},
-      {program::Check::Kind::NonzeroDivisor, false, n, "aten.div.Tensor_mode", ""}};
+      {program::Check::Kind::IndexInRange, Failure::Index, n, "aten.embedding.default",
+       "\n  at model.py:3"},
+      {program::Check::Kind::NonzeroDivisor, Failure::Invalid, n, "aten.div.Tensor_mode", ""}};
   made.launch(add, {x, ping}, {made.constant(1000)}, n, checks);
   for (int i = 0; i < pairs; ++i) {
     made.launch(reverse, {ping, pong}, {n}, n);
@@ -85,7 +86,7 @@ TEST(Runtime, EachLaunchSeesAllOfTheOneBefore) {
 
 TEST(Runtime, EveryTaskRunsOnceHoweverManyThereAre) {
   HandMade made;
-  const auto n = made.symbol();
+  const auto n = made.dimension("n");
   made.vector(Storage::Input, n);
   const fw_kernel count = [](const fw_kernel_call* call, int64_t task) {
     ++std::atomic_ref(buffer(call, 0)[task]);
@@ -127,14 +128,14 @@ TEST(Runtime, ManyThreadsMayCallAtOnce) {
 
 TEST(Runtime, AHostCallBindsSizesAndMayRunAnotherProgram) {
   HandMade made;
-  const auto n = made.symbol();
+  const auto n = made.dimension("n");
   const auto m = made.symbol();
   const auto twice_m = made.formula(Formula::Op::Add, m, m);
   const auto x = made.vector(Storage::Input, n);
   const auto kept = made.vector(Storage::Arena, n);
   const auto result = made.vector(Storage::Host, twice_m);
   made.launch(add, {x, kept}, {n}, n);
-  made.step(program::HostCall{.callee = 7, .sizes = {n}, .results = {result}, .binds = {m}});
+  made.step(program::Call{.callee = 7, .sizes = {n}, .results = {result}, .binds = {m}});
   const auto y = made.output(twice_m);
   made.launch(add, {result, y}, {m}, twice_m);
   made.step(program::Release{result});
@@ -177,18 +178,18 @@ TEST(Runtime, KernelsGetAlignedConstantsAndTheMathTable) {
 
 TEST(Runtime, RunningOutOfMemoryIsAnError) {
   HandMade made;
-  const auto n = made.symbol();
+  const auto n = made.dimension("n");
   made.vector(Storage::Input, n);
   made.output(n);
-  made.program.arena_bytes = made.formula(Formula::Op::Mul, n, made.constant(int64_t{1} << 61));
+  made.arena().bytes = made.formula(Formula::Op::Mul, n, made.constant(int64_t{1} << 61));
   const Executable executable(made.program);
   EXPECT_TRUE(error_of<Error>([&] { run_on(executable, {1}); }).starts_with("cannot allocate"));
   EXPECT_EQ(error_of([&] { run_on(executable, {1, 2, 3, 4}); }), "a size overflows 64 bits");
   EXPECT_TRUE(run_on(executable, {}).empty());
 }
 
-// Takes the size inputs k and k + 1, f32[n, 4] with strides [s, 1], f32[s], and an opaque value.
-// Returns n and s.
+// Takes the size inputs k and k + 1, f32[n, 4] with strides [s, 1], f32[s, 2*m + 1, n] and an
+// opaque value. Returns n and s.
 class Inputs : public testing::Test {
  protected:
   struct Layout {
@@ -197,43 +198,61 @@ class Inputs : public testing::Test {
     DType dtype = DType::F32;
   };
 
-  static std::vector<int64_t> call(const Layout& first, int64_t length,
+  static std::vector<int64_t> call(const Layout& first, const std::vector<int64_t>& shape,
                                    const std::vector<int64_t>& sizes = {1, 2}) {
     HandMade made;
-    const auto [k, n, s, one] =
-        std::array{made.symbol(), made.symbol(), made.symbol(), made.constant(1)};
+    const auto [k, n, s, one] = std::array{made.dimension("k"), made.dimension("n", 0, 6),
+                                           made.dimension("s"), made.constant(1)};
     made.program.size_inputs = {k, made.formula(Formula::Op::Add, k, one)};
+    const auto odd =
+        made.formula(Formula::Op::Add,
+                     made.formula(Formula::Op::Mul, made.constant(2), made.dimension("m", 1)), one);
     made.program.buffers = {{Storage::Input, DType::F32, {n, made.constant(4)}, {s, one}},
-                            {Storage::Input, DType::F32, {s}, {one}},
+                            {Storage::Input, DType::F32, {s, odd, n}, {one, one, one}},
                             {Storage::Input, DType::Opaque}};
+    made.program.buffers[1].name = "mask";
     made.program.inputs = {0, 1, 2};
     made.program.size_outputs = {n, s};
 
-    const Layout second{{length}, {1}};
-    const std::array tensors{Tensor{nullptr, first.dtype, first.shape, first.strides},
-                             Tensor{nullptr, second.dtype, second.shape, second.strides}, Tensor{}};
+    const Layout second{shape, {1, 1, 1}};
+    const std::array tensors{Tensor{{}, {first.dtype, first.shape, first.strides}},
+                             Tensor{{}, {second.dtype, second.shape, second.strides}}, Tensor{}};
     VectorHost host;
-    return Executable(made.program).run(tensors, sizes, host, 1);
+    return Executable(made.program).run(tensors, sizes, host, 1).sizes;
   }
 };
 
-TEST_F(Inputs, BindSymbols) { EXPECT_EQ(call({{3, 4}, {5, 1}}, 5), (std::vector<int64_t>{3, 5})); }
-
-TEST_F(Inputs, StridesThatAddressNothingAreIgnored) {
-  EXPECT_EQ(call({{1, 4}, {99, 1}}, 5), (std::vector<int64_t>{1, 5}));
-  EXPECT_EQ(call({{0, 4}, {99, 99}}, 5), (std::vector<int64_t>{0, 5}));
+TEST_F(Inputs, BindSymbols) {
+  EXPECT_EQ(call({{3, 4}, {5, 1}}, {5, 3, 3}), (std::vector<int64_t>{3, 5}));
 }
 
-TEST_F(Inputs, AMismatchNamesTheInputAndTheAxis) {
-  EXPECT_EQ(error_of([] { call({{3, 4}, {5, 1}, DType::F16}, 5); }),
-            "input 0 is f16[3, 4], expected f32 of rank 2");
-  EXPECT_EQ(error_of([] { call({{3}, {1}}, 5); }), "input 0 is f32[3], expected f32 of rank 2");
-  EXPECT_EQ(error_of([] { call({{3, 5}, {5, 1}}, 5); }),
-            "input 0 is f32[3, 5], expected size 4 along axis 1");
-  EXPECT_EQ(error_of([] { call({{3, 4}, {5, 2}}, 5); }),
-            "input 0 is f32[3, 4] with strides [5, 2], expected stride 1 along axis 1");
-  EXPECT_EQ(error_of([] { call({{3, 4}, {5, 1}}, 5, {1, 3}); }), "size input 1 is 3, expected 2");
-  EXPECT_EQ(error_of([] { call({{3, 4}, {5, 1}}, 5, {1}); }), "got 1 size inputs, expected 2");
+TEST_F(Inputs, StridesThatAddressNothingAreIgnored) {
+  EXPECT_EQ(call({{1, 4}, {99, 1}}, {5, 3, 1}), (std::vector<int64_t>{1, 5}));
+  EXPECT_EQ(call({{0, 4}, {99, 99}}, {5, 3, 0}), (std::vector<int64_t>{0, 5}));
+}
+
+TEST_F(Inputs, AMismatchNamesTheInputTheDimensionAndWhatWasExpected) {
+  const Layout good{{3, 4}, {5, 1}};
+  const auto error = [](const Layout& first, const std::vector<int64_t>& shape = {5, 3, 3},
+                        const std::vector<int64_t>& sizes = {1, 2}) {
+    return error_of([&] { call(first, shape, sizes); });
+  };
+  EXPECT_EQ(error({{3, 4}, {5, 1}, DType::F16}), "input 0 is f16[3, 4], expected f32 of rank 2");
+  EXPECT_EQ(error({{3}, {1}}), "input 0 is f32[3], expected f32 of rank 2");
+  EXPECT_EQ(error({{3, 5}, {5, 1}}), "input 0 is f32[3, 5]: dimension 1 is 5, expected 4");
+  EXPECT_EQ(error({{3, 4}, {5, 2}}),
+            "input 0 is f32[3, 4]: the stride of dimension 1 is 2, expected 1");
+  EXPECT_EQ(error({{7, 4}, {5, 1}}),
+            "input 0 is f32[7, 4]: dimension 0 (n) is 7, expected at most 6");
+  EXPECT_EQ(error(good, {5, 1, 3}),
+            "mask is f32[5, 1, 3]: dimension 1 (2*m + 1) is 1, expected at least 3");
+  EXPECT_EQ(error(good, {5, 4, 3}),
+            "mask is f32[5, 4, 3]: dimension 1 (2*m + 1) is 4, expected a size such as 3");
+  EXPECT_EQ(
+      error(good, {5, 3, 2}),
+      "mask is f32[5, 3, 2]: dimension 2 (n) is 2, expected 3 to match dimension 0 of input 0");
+  EXPECT_EQ(error(good, {5, 3, 3}, {1, 3}), "size input 1 is 3, expected 2");
+  EXPECT_EQ(error(good, {5, 3, 3}, {1}), "got 1 size inputs, expected 2");
 }
 
 TEST(Validate, RejectsADamagedProgram) {
@@ -252,9 +271,9 @@ TEST(Validate, RejectsADamagedProgram) {
   EXPECT_EQ(error_after([](Program& p) { p.code[0] = nullptr; }),
             "invalid program: code 0 has no entry point");
   EXPECT_EQ(error_after([](Program& p) { p.code.clear(); }),
-            "invalid program: step 1 names unknown code");
-  EXPECT_EQ(error_after([](Program& p) { p.steps[1].after = {1}; }),
-            "invalid program: step 1 waits for a step that is not earlier");
+            "invalid program: step 2 names unknown code");
+  EXPECT_EQ(error_after([](Program& p) { p.steps[2].after = {2}; }),
+            "invalid program: step 2 waits for a step that is not earlier");
   EXPECT_EQ(error_after([](Program& p) { p.steps[0].action = program::Release{9}; }),
             "invalid program: step 0 names an unknown buffer");
   EXPECT_EQ(error_after([](Program& p) { p.outputs = {1}; }),

@@ -201,7 +201,7 @@ TEST_F(SymProperty, TextParsesBackToTheSameExpr) {
   for (int round = 0; round < kSamples; ++round) {
     const Expr e = sample(4, false).expr;
     const std::string text =
-        fmt::format("integers [k] graph() sizes=[n, m, k] {{ return sizes=[{}] }}", e);
+        fmt::format("symbols [k] graph() sizes=[n, m, k] {{ return sizes=[{}] }}", e);
     EXPECT_EQ(graph::parse(text).size_outputs.at(0), e);
   }
 }

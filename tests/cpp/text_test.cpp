@@ -12,7 +12,7 @@
 namespace fw::graph {
 namespace {
 
-constexpr std::string_view kEverything = R"(integers [k, u]
+constexpr std::string_view kEverything = R"(symbols [1 <= trips <= 9, k, u]
 @0 = "aten.embedding.default" "a b/model.py":42 "forward" "x[\"#\\\"]\n+ 1"
 @1 = "" "":0 "" ""
 graph(%0: f16[n, 4] strides=[1, s], %1: i64[2, n] @0, %2: opaque) sizes=[k, 2*n] {
@@ -28,6 +28,15 @@ graph(%0: f16[n, 4] strides=[1, s], %1: i64[2, n] @0, %2: opaque) sizes=[k, 2*n]
   %12 = result %10 : opaque
   %13 = neg %0 : f16[n, 4]
   %14 = constant : u8[0]
+  %15 = check assumption condition=[all(k <= 8, any(n%4 == 0, k != u))] text="why" : opaque
+  %16 = bind %5 binds=[trips] : opaque
+  %17 = scatter %0, %7, %1 axes=[1, -1] accumulates : f16[n, 4]
+  %18 = branch %4 operand_strides=[[]] condition=[trips <= n] graph(%0: f32[] text="x") {
+    return %0
+  } graph(%0: f32[]) {
+    %1 = neg %0 : f32[] @1
+    return %1
+  } : opaque
   write %0, %13
   return %7 strides=[1, 2], %11, %12 sizes=[count*u, -9223372036854775808]
 }
@@ -46,7 +55,7 @@ TEST(Text, ParsesIntoTheRightFields) {
   EXPECT_EQ(graph.size_inputs, (Shape{sym::integer("k"), 2 * n}));
   EXPECT_EQ(graph[1].attributes.strides, (Strides{n, 1}));
   EXPECT_EQ(graph[7].attributes,
-            (Attributes{.axes = {1, kIndexed}, .wraps = true, .index_error = true}));
+            (Attributes{.axes = {1, kIndexed}, .wraps = true, .failure = Failure::Index}));
   EXPECT_EQ(graph[7].location, graph[1].location);
   EXPECT_EQ(*graph[7].location, (SourceLine{"aten.embedding.default", "a b/model.py", 42, "forward",
                                             "x[\"#\\\"]\n+ 1"}));

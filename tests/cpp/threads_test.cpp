@@ -37,8 +37,7 @@ std::vector<int64_t> ask_each_thread(Probe probe, int tasks, int threads) {
   const auto answers = made.output(count);
   made.launch(meet, {answers}, {made.constant(std::min(tasks, threads))}, count);
   test::VectorHost host;
-  Executable(made.program).run({}, {}, host, threads);
-  return host.buffers.at(answers);
+  return test::VectorHost::only_output(Executable(made.program).run({}, {}, host, threads));
 }
 
 bool every_thread_says(int64_t expected, Probe probe, int threads = 3) {
@@ -122,8 +121,8 @@ TEST(Threads, ASmallerTeamThanAskedForDoesAllTheWork) {
     };
     made.launch(note_size, {sizes}, {}, count);
     test::VectorHost host;
-    Executable(made.program).run({}, {}, host, 4);
-    return host.buffers.at(sizes) == std::vector<int64_t>(10, 1);
+    return test::VectorHost::only_output(Executable(made.program).run({}, {}, host, 4)) ==
+           std::vector<int64_t>(10, 1);
   });
 }
 

@@ -1,9 +1,11 @@
 """Compares everything that a caller can see of a compiled function with eager PyTorch."""
 
 import copy
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -165,6 +167,14 @@ def assert_matches_eager(fn: Function, *calls: tuple[Any, ...], **how: Any) -> N
 def each(ops: dict[str, Function]) -> Function:
     """Many ops as one function, which is much quicker to trace. A failure names the op."""
     return lambda *args: {name: op(*args) for name, op in ops.items()}
+
+
+def examples_in(page: str, section: str = "") -> list[str]:
+    """The Python blocks of a Markdown file, or of one of its sections."""
+    text = (Path(__file__).parents[2] / page).read_text()
+    if section:
+        text = text.split(f"\n## {section}\n")[1].split("\n## ")[0]
+    return re.findall(r"```python\n(.*?)```", text, re.S)
 
 
 def sample(dtype: torch.dtype, *shape: int) -> torch.Tensor:

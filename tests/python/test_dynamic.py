@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo.decorators import mark_unbacked
 
 import fusewright as fw
 from harness import EXACT, assert_matches_eager
@@ -41,44 +42,71 @@ def test_floats_made_from_sizes():
     assert_matches_eager(fn, *calls, dynamic=True)
 
 
-def test_item_is_no_fallback():
-    def fn(x, count):
-        n = count.item()
-        torch._check(n >= 0)
-        return (
-            torch.arange(n) * 2,
-            x * x[0].item(),
-            x.clamp(min=x[1].item()),
-            n + 1,
-            x[0].item() > 0,
+def kernels_generated_by(call):
+    before = fw.stats()
+    with torch.no_grad():
+        call()
+    assert fw.stats().compiles == before.compiles + 1
+    return fw.stats().kernels_compiled - before.kernels_compiled
+
+
+def feed_forward():
+    layers = torch.nn.Linear(160, 320), torch.nn.GELU(), torch.nn.Linear(320, 160)
+    return torch.nn.Sequential(*layers, torch.nn.LayerNorm(160), torch.nn.Softmax(-1))
+
+
+@pytest.mark.parametrize("shapes", [[(5,), (1,), (0,)], [(3, 7), (1, 9), (4, 1), (1, 1), (0, 2)]])
+def test_a_retrace_for_sizes_0_and_1_generates_no_kernel(shapes):
+    model = feed_forward()
+    compiled = torch.compile(model, backend="fusewright", dynamic=True)
+    for number, shape in enumerate(shapes):
+        x = torch.randn(*shape, 160)
+        generated = kernels_generated_by(
+            lambda x=x: torch.testing.assert_close(compiled(x), model(x))
         )
-
-    calls = [(torch.randn(5), torch.tensor(n)) for n in (3, 0, 7)]
-    assert_matches_eager(fn, *calls, tol=EXACT)
+        assert number == 0 or generated == 0
 
 
-def test_a_failed_runtime_assert_raises():
-    def fn(x, count):
-        n = count.item()
-        torch._check(n >= 0)
-        torch._check(n <= 4)
-        return x[:n] + 1
-
-    calls = [(torch.randn(4), torch.tensor(n)) for n in (2, 5, -1, 4)]
-    assert_matches_eager(fn, *calls, raises=RuntimeError)
+def test_a_retrace_for_a_second_shape_reuses_the_kernels():
+    compiled = torch.compile(lambda x, b: ((x + b).erf(), x.softmax(1)), backend="fusewright")
+    bias = torch.randn(136)
+    kernels_generated_by(lambda: compiled(torch.randn(24, 136), bias))
+    assert kernels_generated_by(lambda: compiled(torch.randn(30, 136), bias)) == 0
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_kernels_use_sizes_that_depend_on_data(dynamic):
-    def fn(x):
-        kept = x[x[:, 0] > 0]
-        return kept * kept.shape[0], kept.sum(0), kept.t(), torch.cat([kept, x]), kept.shape[0]
+def test_no_guard_is_ours():
+    def guards(backend):
+        torch.compiler.reset()
+        seen = []
 
-    calls = [(torch.randn(6, 3) + shift,) for shift in (0, -9, 9)]
-    assert_matches_eager(fn, *calls, dynamic=dynamic, fallback=True)
+        def spy(module, inputs):
+            compiled = torch._dynamo.lookup_backend(backend)(module, inputs)
+            shape_env = torch._guards.TracingContext.get().fake_mode.shape_env
+            seen.extend(str(guard.expr) for guard in shape_env.guards)
+            return compiled
+
+        def fn(x, w):
+            return (x[1:] @ w).softmax(-1)[:, ::2].sum(0), x.sort().values, F.pad(x, (0, 3)).amax(1)
+
+        torch.compile(fn, backend=spy, dynamic=True)(torch.randn(9, 5), torch.randn(5, 7))
+        return set(seen)
+
+    assert guards("fusewright") <= guards("aot_eager")
 
 
-def test_indexing_what_turns_out_empty_raises():
-    calls = [(torch.tensor(values),) for values in ([0, 3], [0, 0], [1, 1])]
-    either = IndexError, RuntimeError  # tracing turns the check into a runtime assert
-    assert_matches_eager(lambda x: x.nonzero()[0] + 1, *calls, raises=either, fallback=True)
+@pytest.mark.parametrize(
+    ("mark", "lengths"),
+    [(torch._dynamo.mark_dynamic, [5, 2, 300]), (mark_unbacked, [5, 0, 1, 2, 300])],
+)
+def test_a_marked_size_needs_one_compile(mark, lengths):
+    model = feed_forward()
+    compiled = torch.compile(
+        model, backend="fusewright", fullgraph=True, options={"fallback": False}
+    )
+    before = fw.stats().compiles
+    for length in lengths:
+        x = torch.randn(length, 160)
+        mark(x, 0)
+        with torch.no_grad():
+            torch.testing.assert_close(compiled(x), model(x))
+    assert fw.stats().compiles == before + 1

@@ -27,24 +27,36 @@ def double_(x: torch.Tensor) -> None:
     x.mul_(2)
 
 
-def sorts_twice(x):
+@torch.library.custom_op("fusewright_tests::positive_rows", mutates_args=())
+def positive_rows(x: torch.Tensor) -> torch.Tensor:
+    return x[x[:, 0] > 0][:1]
+
+
+positive_rows.register_fake(
+    lambda x: x.new_empty(torch.library.get_ctx().new_dynamic_size(), x.shape[1])
+)
+
+
+def scans_twice(x):
     for _ in range(2):
-        x = (x * -2).sort().values
+        x = (x * -2).cummax(0).values
     return x + 1
 
 
 def test_one_warning_names_the_op_and_the_line():
-    compiled = torch.compile(sorts_twice, backend="fusewright")
+    compiled = torch.compile(scans_twice, backend="fusewright")
     before = fw.stats().fallbacks
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for x in (torch.randn(5), torch.randn(2, 6)):
-            assert torch.equal(compiled(x), sorts_twice(x))
+            assert torch.equal(compiled(x), scans_twice(x))
 
     (warning,) = [w for w in caught if w.category is fw.FallbackWarning]
-    line = inspect.getsourcelines(sorts_twice)[1] + 2
-    assert "aten.sort" in str(warning.message)
-    assert f"{__file__}:{line}, in sorts_twice: x = (x * -2).sort().values" in str(warning.message)
+    line = inspect.getsourcelines(scans_twice)[1] + 2
+    assert "aten.cummax" in str(warning.message)
+    assert f"{__file__}:{line}, in scans_twice: x = (x * -2).cummax(0).values" in str(
+        warning.message
+    )
     assert (warning.filename, warning.lineno) == (__file__, line)
     assert fw.stats().fallbacks == before + 4
 
@@ -56,14 +68,14 @@ def test_the_line_is_the_users_and_not_pytorchs():
 
 
 def test_fallback_false_raises():
-    compiled = torch.compile(sorts_twice, backend="fusewright", options={"fallback": False})
-    with pytest.raises(RuntimeError, match=r"fallback=False.*\naten\.sort.*\n.*in sorts_twice"):
+    compiled = torch.compile(scans_twice, backend="fusewright", options={"fallback": False})
+    with pytest.raises(RuntimeError, match=r"fallback=False.*\naten\.cummax.*\n.*in scans_twice"):
         compiled(torch.randn(5))
 
 
 def test_the_rest_is_still_compiled():
-    report = fw.explain(sorts_twice, torch.randn(5))
-    assert report.fallbacks == ["aten.sort.default"] * 2
+    report = fw.explain(scans_twice, torch.randn(5))
+    assert report.fallbacks == ["aten.cummax.default"] * 2
     assert [kernel.kind for kernel in report.kernels] == ["map"] * 3
 
 
@@ -92,7 +104,10 @@ PROGRAMS = {
     "as_strided_of_clone": lambda x: x.clone().as_strided((2, 3), (1, 2), 1) + 1,
     "expanded_operand": lambda x: (x[:1] * 2).expand(3, -1).cumsum(0) + 1,
     "wider_dtype": lambda x: (x * 2).view(torch.int64) >> 40,
-    "cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)).abs(),
+    "inside_cond": lambda x: torch.cond(
+        x.sum() > 0, lambda y: y.cumsum(0), torch.neg, (x * 2,)
+    ).abs(),
+    "size_from_pytorch": lambda x: torch.ops.fusewright_tests.positive_rows(x * 2).sum(0),
     "effects": lambda x: torch.linalg.inv(x[:, :4] * 2),
     "list_of_results": lambda x: [y + 1 for y in torch._foreach_neg([x * 2, x[0]])],
     "fp8": lambda x: (x * 2).to(torch.float8_e4m3fn).t(),

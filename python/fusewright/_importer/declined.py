@@ -4,5 +4,5 @@
 class Declined(Exception):
     """The op must run in PyTorch. The message is the reason that the user reads.
 
-    It is safe at any point of a lowering: the nodes built so far are unused, and are dropped.
+    It is safe at any point of a lowering: the values built so far are unused, and are dropped.
     """

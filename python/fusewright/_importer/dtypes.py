@@ -23,6 +23,7 @@ DTYPE_NAMES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
+DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 
 def why_opaque(tensor: torch.Tensor) -> str | None:
@@ -53,6 +54,12 @@ def encode(number: float, dtype: torch.dtype) -> bytes:
     if not math.isfinite(number):
         raise Declined(f"{number} is not a value of {dtype}")
     return (int(number) & ((1 << 8 * dtype.itemsize) - 1)).to_bytes(dtype.itemsize, sys.byteorder)
+
+
+def raw_bytes(tensor: torch.Tensor) -> bytes:
+    """Its elements in row-major order."""
+    dense = tensor.resolve_neg().contiguous()
+    return ctypes.string_at(dense.data_ptr(), dense.nbytes)
 
 
 def require_in_range(number: object, dtype: torch.dtype) -> None:

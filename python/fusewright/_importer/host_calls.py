@@ -72,7 +72,7 @@ def _used_parts(node: Node, path: tuple[int, ...] = ()) -> Iterator[_Part]:
 
 def _as_traced(node: Node, operand: Any) -> Any:
     """For the clone of an input the Program may pass the input, and `as_strided` would notice."""
-    is_fresh = node.op != "placeholder" and isinstance(operand, torch.Tensor)
+    is_fresh = node.op != "placeholder" and isinstance(traced(node), torch.Tensor)
     if is_fresh and operand.layout == torch.strided and operand.storage_offset():
         offset = traced(node).storage_offset()
         return operand.clone() if isinstance(offset, int) and offset == 0 else operand
@@ -80,8 +80,10 @@ def _as_traced(node: Node, operand: Any) -> Any:
 
 
 class HostCalls:
-    def __init__(self, emitter: Emitter, scope: Scope, *, training: bool) -> None:
-        self.callees: list[Callee] = []
+    def __init__(
+        self, emitter: Emitter, scope: Scope, callees: list[Callee], *, training: bool
+    ) -> None:
+        self._callees = callees
         self._emitter = emitter
         self._scope = scope
         self._training = training
@@ -123,11 +125,11 @@ class HostCalls:
             returned = replay(zip(given.leaves, operands, strict=True))
             return [read(returned) for read in results], [read(returned) for read in binds.values()]
 
-        self.callees.append(callee)
+        self._callees.append(callee)
         builder = self._emitter.builder
         builder.locate(source_line(node))
         return builder.host_call(
-            len(self.callees) - 1, given.values, given.strides, given.integers, list(binds)
+            len(self._callees) - 1, given.values, given.strides, given.integers, list(binds)
         )
 
     def _needs_type(self, node: Node) -> bool:

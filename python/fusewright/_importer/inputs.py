@@ -1,16 +1,16 @@
 """The graph's inputs: which arguments the Program takes, and as what."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from fusewright import _native
 from fusewright._importer.dtypes import DTYPE_NAMES, why_opaque
 from fusewright._importer.nodes import is_symbolic_int, kernels_may_touch, traced
-from fusewright._importer.scope import Opaque
+from fusewright._importer.scope import Opaque, Scope
+from fusewright._importer.sizes import dense_strides
 from fusewright._importer.tensor import Emitter, Tensor
 
 
@@ -30,44 +30,60 @@ class Inputs:
         return inputs, [arguments[position] for position in self.size_positions]
 
 
+@dataclass(frozen=True)
+class Argument:
+    """An input that comes straight from the user, so that the Program has to check it."""
+
+    name: str
+    order: Sequence[int] = ()
+    """A tensor's axes from the outermost in memory. The caller makes it dense in this order."""
+
+
 def declare_inputs(
-    graph: _native.Graph, emitter: Emitter, placeholders: Sequence[Node], *, guarded: bool
-) -> tuple[Inputs, dict[Node, Tensor | Opaque]]:
-    """Add the inputs to the graph. A negative view's value here is that of its memory.
+    emitter: Emitter,
+    scope: Scope,
+    placeholders: Sequence[Node],
+    arguments: Mapping[Node, Argument],
+    *,
+    any_may_be_negative: bool,
+) -> Inputs:
+    """Add the inputs to the graph and the scope.
 
     DLPack drops the negative bit. Where Dynamo's guards, which cover it, stand before the graph,
     only the inputs that were traced with it need a look on each call.
     """
     inputs = Inputs()
     sizes = emitter.sizes
-    integers = {i: traced(node) for i, node in enumerate(placeholders) if is_symbolic_int(node)}
-    tensors = {node: traced(node) for node in placeholders if _needs_type(node)}
-    dimensions = [size for x in tensors.values() for size in (*x.shape, *x.stride())]
+    integers = {i: node for i, node in enumerate(placeholders) if is_symbolic_int(node)}
+    tensors = {node: traced(node) for node in placeholders if _needs_type(node, node in arguments)}
+    dimensions = [size for x in tensors.values() for size in x.shape]
+    strides = [step for node, x in tensors.items() if node not in arguments for step in x.stride()]
 
-    symbols = sizes.declare([*integers.values(), *dimensions])
-    for number, position in enumerate(integers):
-        if number in symbols:
-            graph.add_size_input(symbols[number])
+    symbols = sizes.declare([*map(traced, integers.values()), *dimensions, *strides])
+    for number, (position, node) in enumerate(integers.items()):
+        if number in symbols or node in arguments:
+            emitter.graph.add_size_input(sizes.convert(traced(node)))
             inputs.size_positions.append(position)
 
-    values: dict[Node, Tensor | Opaque] = {}
     for position, node in enumerate(placeholders):
         if position in integers or not (node.users or node in tensors):
             continue
         if (x := tensors.get(node)) is None:
-            values[node] = Opaque(emitter.builder.input("opaque", (), ()))
+            scope.add_input(node, Opaque(emitter.builder.input("opaque", (), (), "")))
         else:
-            layout = sizes.shape(x.shape), sizes.shape(x.stride())
-            value = emitter.builder.input(DTYPE_NAMES[x.dtype], *layout)
-            values[node] = Tensor(emitter, value, x.dtype)
-            if x.is_neg() or not guarded:
+            shape, given = sizes.shape(x.shape), arguments.get(node)
+            layout = dense_strides(shape, given.order) if given else sizes.shape(x.stride())
+            name = given.name if given else ""
+            value = emitter.builder.input(DTYPE_NAMES[x.dtype], shape, layout, name)
+            scope.add_input(node, Tensor(emitter, value, x.dtype), layout)
+            if x.is_neg() or any_may_be_negative:
                 inputs.negative_bits[len(inputs.positions)] = x.is_neg()
         inputs.positions.append(position)
-    return inputs, values
+    return inputs
 
 
-def _needs_type(node: Node) -> bool:
+def _needs_type(node: Node, checked: bool) -> bool:
     x = traced(node)
     if not isinstance(x, torch.Tensor) or why_opaque(x):
         return False
-    return kernels_may_touch(node) or any(isinstance(size, torch.SymInt) for size in x.shape)
+    return checked or kernels_may_touch(node) or any(isinstance(n, torch.SymInt) for n in x.shape)

@@ -38,6 +38,15 @@ _SIZE_QUERIES = {
     aten.sym_stride.int,
 }
 
+# Ops that kernels serve, though no lowering stands for them.
+_OTHER_READERS = {
+    aten._assert_async.default,
+    aten._assert_async.msg,
+    aten._local_scalar_dense.default,
+    torch.ops.higher_order.cond,
+    torch.ops.higher_order.while_loop,
+}
+
 
 def traced(node: Node) -> Any:
     """Its fake tensor or symbolic number, or a sequence of them."""
@@ -113,7 +122,7 @@ def _may_be_kernel(node: Node) -> bool:
         return _may_be_kernel(first_operand(node))
     if node.target is aten.copy_.default and isinstance(source := node.args[1], Node):
         return _may_be_kernel(source)
-    return node.target in LOWERINGS
+    return node.target in LOWERINGS or node.target in _OTHER_READERS
 
 
 def used_items(node: Node) -> dict[Node, int]:

@@ -1,5 +1,6 @@
-"""Python's arithmetic on floats that come from sizes, such as `q.shape[-1] ** -0.5`."""
+"""Python's arithmetic on floats that come from sizes or tensors: `q.shape[-1] ** -0.5`."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -10,25 +11,48 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from fusewright._importer.declined import Declined
-from fusewright._importer.tensor import Emitter, Operand, Tensor, apply, maximum, minimum, sqrt
+from fusewright._importer.tensor import (
+    Emitter,
+    Operand,
+    Tensor,
+    apply,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
+
+_UNCHANGED = ["add", "sub", "mul", "truediv", "neg", "abs", "lt", "le", "gt", "ge"]
 
 _ARITHMETIC: dict[object, Callable[..., Tensor]] = {
-    operator.add: operator.add,
-    operator.sub: operator.sub,
-    operator.mul: operator.mul,
-    operator.truediv: operator.truediv,
-    operator.neg: operator.neg,
+    **{getattr(operator, name): getattr(operator, name) for name in _UNCHANGED},
+    operator.eq: Tensor.eq,
+    operator.ne: Tensor.ne,
     operator.pow: partial(apply, "pow"),
     torch.sym_float: lambda x: x,
     torch.sym_max: maximum,
     torch.sym_min: minimum,
     torch._sym_sqrt: sqrt,  # type: ignore[attr-defined]
+    torch.sym_not: lambda x: x.eq(0),
+    torch.sym_ite: lambda condition, a, b: where(condition.ne(0), a, b),
+}
+
+_ROUNDINGS: dict[object, str] = {
+    math.ceil: "ceil",
+    math.floor: "floor",
+    math.trunc: "trunc",
+    round: "round",
+    torch.sym_int: "trunc",
 }
 
 
 def lower_arithmetic(emitter: Emitter, node: Node, operand: Callable[[Node], Operand]) -> Tensor:
-    """Compute it as a float64 tensor of rank 0."""
-    if node.target not in _ARITHMETIC or not isinstance(node.meta["val"], torch.SymFloat):
+    """Compute a float or a bool as a tensor of rank 0, or an int as a float that is whole."""
+    is_int = isinstance(node.meta["val"], torch.SymInt)
+    if node.target not in (_ROUNDINGS if is_int else _ARITHMETIC):
         raise Declined(f"there is no kernel for {node.target}")
     operands: Any = map_arg(node.args, operand)  # type: ignore[arg-type]
-    return _ARITHMETIC[node.target](*(emitter.tensor(x, torch.float64) for x in operands))
+    floats = [emitter.tensor(x, torch.float64) for x in operands]
+    if is_int:
+        return apply(_ROUNDINGS[node.target], floats[0])
+    return _ARITHMETIC[node.target](*floats)

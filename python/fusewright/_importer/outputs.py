@@ -8,7 +8,13 @@ from typing import Any
 from torch.fx import Node
 
 from fusewright import _native
-from fusewright._importer.nodes import first_operand, mutates_input, owner, shows_whole_owner
+from fusewright._importer.nodes import (
+    first_operand,
+    is_symbolic_int,
+    mutates_input,
+    owner,
+    shows_whole_owner,
+)
 from fusewright._importer.replay import Replay
 from fusewright._importer.scope import Scope
 
@@ -61,7 +67,8 @@ def declare_outputs(
         graph.add_output(value, strides)
     for integer in outputs.integers:
         graph.add_size_output(integer)
-    if not mutations and list(results) == outputs.leaves:
+    in_tensors = not all(map(is_symbolic_int, replay.numbers))
+    if not mutations and not in_tensors and list(results) == outputs.leaves:
         return None
     return Epilogue(replay, outputs.leaves, from_arguments)
 

@@ -2,7 +2,8 @@
 
 A lowering takes a `Result`, then the op's arguments as its schema orders them. It returns a tensor,
 or one for each result. The importer casts and reshapes these to the traced types, so a lowering may
-leave a 16-bit result in float32, and reduced axes in place.
+leave a 16-bit result in float32, and reduced axes in place. Where a traced size depends on data,
+the lowering's own shape defines it, and `Result.shape` has no answer.
 """
 
 from collections.abc import Callable, Sequence

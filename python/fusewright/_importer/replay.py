@@ -8,8 +8,11 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch.fx import Node
 from torch.fx.node import Argument, map_arg
+
+from fusewright._importer.nodes import is_number
 
 
 class Replay:
@@ -35,9 +38,14 @@ class Replay:
                 self._steps.append((node, node.target))
 
         map_arg(results, collect)
+        self.numbers = list(filter(is_number, self.leaves))
+        """The leaves that are no tensors, though the Program keeps a float or a bool in one."""
 
     def __call__(self, leaves: Iterable[tuple[Node, Any]]) -> Any:
         values = self._attributes | dict(leaves)
+        for node in self.numbers:
+            if isinstance(values[node], torch.Tensor):
+                values[node] = values[node].item()
         for node, function in self._steps:
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
             values[node] = function(*args, **kwargs)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch.fx import Node
 
-from fusewright._importer.nodes import is_replayable, is_symbolic_int, traced
+from fusewright._importer.nodes import is_number, is_replayable, is_symbolic_int, traced
 from fusewright._importer.sizes import Shape, Sizes, contiguous_strides
 from fusewright._importer.tensor import Tensor
 
@@ -28,13 +29,18 @@ class Handover:
 
 
 class Scope:
-    def __init__(self, sizes: Sizes, inputs: dict[Node, Tensor | Opaque]) -> None:
+    def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
-        self.inputs = inputs
-        self.values = {
-            node: -x if isinstance(x, Tensor) and traced(node).is_neg() else x
-            for node, x in inputs.items()
-        }
+        self.inputs: dict[Node, Tensor | Opaque] = {}
+        self.values: dict[Node, Tensor | Opaque] = {}
+        self._input_strides: dict[Node, Shape] = {}
+
+    def add_input(self, node: Node, x: Tensor | Opaque, strides: Shape = ()) -> None:
+        """A negative view's input is its memory."""
+        self.inputs[node] = x
+        is_negative = isinstance(traced(node), torch.Tensor) and traced(node).is_neg()
+        self.values[node] = -x if isinstance(x, Tensor) and is_negative else x
+        self._input_strides[node] = strides
 
     def supplies(self, node: Node) -> bool:
         """Whether a replay gets the node from the Program, instead of computing it."""
@@ -53,14 +59,21 @@ class Scope:
         )
 
     def _expected_strides(self, node: Node) -> Shape:
-        if isinstance(self.values[node], Opaque):
+        if isinstance(self.values[node], Opaque) or is_number(node):
             return ()
-        if self.values[node] is self.inputs.get(node):
-            return self._sizes.shape(traced(node).stride())
-        return self.own_strides(node)
+        strides = self.strides_as_given(node)
+        return self.own_strides(node) if strides is None else strides
+
+    def strides_as_given(self, node: Node) -> Shape | None:
+        """Those of an input, which can be handed on without a copy. None for any other node."""
+        is_input = node in self.inputs and self.values[node] is self.inputs[node]
+        return self._input_strides[node] if is_input else None
 
     def own_strides(self, node: Node) -> Shape:
-        """Eager's strides, unless they would make two elements share a place."""
-        shape, strides = map(self._sizes.shape, (traced(node).shape, traced(node).stride()))
+        """Eager's strides, if they have formulas and give every element a place of its own."""
+        shape = self._sizes.shape(traced(node).shape)
+        if not all(map(self._sizes.knows, traced(node).stride())):
+            return contiguous_strides(shape)
+        strides = self._sizes.shape(traced(node).stride())
         expanded = any(step == 0 and size != 1 for size, step in zip(shape, strides, strict=True))
         return contiguous_strides(shape) if expanded else strides

@@ -3,7 +3,10 @@
 Only their expressions are read. Comparing a SymInt would add a guard to the user's function.
 """
 
+import contextlib
+import copy
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -14,11 +17,13 @@ from torch.utils._sympy import functions
 
 from fusewright import _native
 from fusewright._importer.declined import Declined
-from fusewright._native import Expr
+from fusewright._native import Condition, Expr, equal, indicator, less_equal
 
 Size: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Size, ...]
 Traced: TypeAlias = int | torch.SymInt
+
+ALWAYS = equal(0, 0)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -27,6 +32,12 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def contiguous_strides(shape: Shape) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
+    """Strides without gaps, for axes that lie in memory in this order, the outermost first."""
+    strides = dict(zip(order, contiguous_strides(tuple(shape[i] for i in order)), strict=True))
+    return tuple(strides[axis] for axis in range(len(shape)))
 
 
 def _ceil_div(a: Size, b: Size) -> Size:
@@ -53,14 +64,34 @@ _ROUNDED_QUOTIENTS: dict[type, Callable[[Size, Size], Size]] = {
     functions.CeilToInt: _ceil_div,
 }
 
+_RELATIONS: dict[type, Callable[[Size, Size], Condition]] = {
+    sympy.Eq: equal,
+    sympy.Ne: lambda a, b: ~equal(a, b),
+    sympy.Le: less_equal,
+    sympy.Lt: lambda a, b: ~less_equal(b, a),
+    sympy.Ge: lambda a, b: less_equal(b, a),
+    sympy.Gt: lambda a, b: ~less_equal(a, b),
+}
+
 
 class Sizes:
     """The symbols of one graph."""
 
     def __init__(self) -> None:
+        self.symbols: list[Expr] = []
         self._known: dict[sympy.Expr, Size] = {}
+        self._unexplained: list[sympy.Expr] = []
+        """Formulas that got a value before all their symbols had one."""
         self._traced_values: dict[Size, int | None] = {}
-        self._declared = 0
+        self._unbacked: set[Expr] = set()
+        self._numbers = itertools.count()
+
+    def nested(self) -> "Sizes":
+        """For a region, which knows all of these, and keeps what it learns to itself."""
+        inner = copy.copy(self)
+        inner.symbols, inner._known = list(self.symbols), dict(self._known)
+        inner._unexplained = list(self._unexplained)
+        return inner
 
     def convert(self, size: Traced) -> Size:
         if isinstance(size, int):
@@ -73,6 +104,19 @@ class Sizes:
     def shape(self, sizes: Iterable[Traced]) -> Shape:
         return tuple(map(self.convert, sizes))
 
+    def condition(self, claim: sympy.Basic) -> Condition:
+        kind = type(claim)
+        if kind in _RELATIONS:
+            return _RELATIONS[kind](*map(self._convert, claim.args))
+        if kind in (sympy.And, sympy.Or):
+            join = operator.and_ if kind is sympy.And else operator.or_
+            return functools.reduce(join, map(self.condition, claim.args))
+        if kind is sympy.Not:
+            return ~self.condition(claim.args[0])
+        if claim in (sympy.true, sympy.false):
+            return ALWAYS if claim else ~ALWAYS
+        raise Declined(f"there is no formula for the condition {claim}")
+
     def knows(self, size: Traced) -> bool:
         try:
             self.convert(size)
@@ -84,6 +128,9 @@ class Sizes:
         """Its value while the graph was traced: None if it depends on data."""
         return size if isinstance(size, int) else self._traced_values.get(size)
 
+    def depends_on_data(self, size: Size) -> bool:
+        return isinstance(size, Expr) and not self._unbacked.isdisjoint(size.symbols)
+
     def declare(self, sizes: Sequence[Traced]) -> dict[int, Expr]:
         """Give a symbol to each of `sizes` that does not follow from the others, by position.
 
@@ -91,17 +138,45 @@ class Sizes:
         """
         symbolic = [(i, size) for i, size in enumerate(sizes) if isinstance(size, torch.SymInt)]
         symbolic.sort(key=lambda item: not item[1].node.expr.is_Symbol)
-        return {i: self._new_symbol(size) for i, size in symbolic if not self.knows(size)}
+        declared = {}
+        for i, size in symbolic:
+            if not self.knows(size):
+                may_be_negative = size.node.shape_env.bound_sympy(size.node.expr).lower < 0
+                low = None if may_be_negative else 0
+                declared[i] = self.new_symbol(low, backed=size.node.hint is not None)
+                self.define(size.node.expr, declared[i])
+        return declared
 
-    def _new_symbol(self, size: torch.SymInt) -> Expr:
-        expr = size.node.expr
-        nonnegative = size.node.shape_env.bound_sympy(expr).lower >= 0
-        # Numbered afresh, so that equal graphs have equal kernels whatever PyTorch calls them.
-        name = f"s{self._declared}"
-        self._declared += 1
-        symbol = _native.size_symbol(name) if nonnegative else _native.integer_symbol(name)
-        self._known[expr] = symbol
+    def new_symbol(self, low: int | None, high: int | None = None, *, backed: bool) -> Expr:
+        """Numbered afresh, so that equal graphs have equal kernels whatever PyTorch calls them."""
+        prefix, taken = "s" if backed else "u", set(map(repr, self.symbols))
+        name = next(name for n in self._numbers if (name := f"{prefix}{n}") not in taken)
+        symbol = self.named_symbol(name, low, high)
+        if not backed:
+            self._unbacked.add(symbol)
         return symbol
+
+    def named_symbol(self, name: str, low: int | None, high: int | None) -> Expr:
+        self.symbols.append(_native.symbol(name, low, high))
+        return self.symbols[-1]
+
+    def define(self, expr: sympy.Expr, value: Size) -> Condition:
+        """Note that PyTorch's `expr` is `value`. Returns what must hold for that to be so.
+
+        PyTorch puts one side of an asserted equality in the place of the other, so an expression
+        may have a value already, or be a formula of symbols that are still to come.
+        """
+        with contextlib.suppress(Declined):
+            return equal(self._convert(expr), value)
+        self._known[expr] = value
+        if not expr.is_Symbol:
+            self._unexplained.append(expr)
+        needed = ALWAYS
+        for formula in list(self._unexplained):
+            with contextlib.suppress(Declined):
+                needed &= equal(self._translate(formula), self._known[formula])
+                self._unexplained.remove(formula)
+        return needed
 
     def _convert(self, expr: sympy.Expr) -> Size:
         if expr not in self._known:
@@ -121,4 +196,11 @@ class Sizes:
                 return product([base] * exponent)
         if kind in _ROUNDED_QUOTIENTS and isinstance(arguments[0], functions.IntTrueDiv):
             return _ROUNDED_QUOTIENTS[kind](*map(self._convert, arguments[0].args))
+        if kind is sympy.Abs:
+            return _native.size_max(self._convert(arguments[0]), -self._convert(arguments[0]))
+        if kind is sympy.Piecewise:
+            result = self._convert(arguments[-1][0])
+            for value, claim in reversed(arguments[:-1]):
+                result += indicator(self.condition(claim)) * (self._convert(value) - result)
+            return result
         raise Declined(f"there is no formula for the size {expr}")

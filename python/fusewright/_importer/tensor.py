@@ -5,24 +5,42 @@ Operators broadcast, and convert numbers to the tensors' dtype. They never promo
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import torch
 
 from fusewright import _native
-from fusewright._importer.dtypes import DTYPE_NAMES, compute_type, encode
-from fusewright._importer.sizes import Shape, Size, Sizes
-from fusewright._native import INDEXED, Expr
+from fusewright._importer.dtypes import DTYPE_NAMES, compute_type, encode, raw_bytes
+from fusewright._importer.sizes import ALWAYS, Shape, Size, Sizes, Traced, product
+from fusewright._native import INDEXED, Condition, Expr, equal
 
 
 class Emitter:
-    """Makes the tensors that have no operands."""
+    """Makes the tensors that have no operands, and the statements about sizes."""
 
-    def __init__(self, graph: _native.Graph) -> None:
-        self.builder = _native.Builder(graph)
-        self.sizes = Sizes()
+    def __init__(self, sizes: Sizes, *, guarded: bool) -> None:
+        self.graph = _native.Graph()
+        self.builder = _native.Builder(self.graph)
+        self.sizes = sizes
+        self.guarded = guarded
+        """Whether Dynamo's guards vouch for all that tracing assumed of the inputs' sizes."""
+
+    def require(self, condition: Condition, reason: str = "") -> None:
+        if condition is not ALWAYS:
+            self.builder.check(condition, reason, False)
+
+    def assume(self, condition: Condition) -> None:
+        """Check what tracing took for granted, because it thinks of sizes as 2 or more."""
+        if not self.guarded and condition is not ALWAYS:
+            self.builder.check(condition, "its shape was worked out for other sizes", True)
+
+    def define(self, traced: Traced, size: Size) -> None:
+        """Give a size of PyTorch's its value, or check the one that it has."""
+        if isinstance(traced, int):
+            self.require(equal(traced, size))
+        else:
+            self.require(self.sizes.define(traced.node.expr, size))
 
     def tensor(self, operand: Operand, dtype: torch.dtype) -> Tensor:
         if isinstance(operand, Tensor):
@@ -44,9 +62,7 @@ class Emitter:
         return self.iota(shape[axis]).along(axis, len(shape)).broadcast_to(shape)
 
     def constant(self, data: torch.Tensor) -> Tensor:
-        dense = data.resolve_neg().contiguous()
-        raw = ctypes.string_at(dense.data_ptr(), dense.nbytes)
-        value = self.builder.constant(DTYPE_NAMES[data.dtype], data.shape, raw)
+        value = self.builder.constant(DTYPE_NAMES[data.dtype], data.shape, raw_bytes(data))
         return Tensor(self, value, data.dtype)
 
 
@@ -99,6 +115,13 @@ class Tensor:
             return self
         return self.derived(self.builder.reshape(self.value, shape))
 
+    def flatten(self) -> Tensor:
+        return self.reshape([product(self.shape)])
+
+    def move_axis(self, source: int, destination: int) -> Tensor:
+        others = [axis for axis in range(self.rank) if axis != source]
+        return self.permute([*others[:destination], source, *others[destination:]])
+
     def unsqueeze(self, axis: int) -> Tensor:
         return self.reshape((*self.shape[:axis], 1, *self.shape[axis:]))
 
@@ -123,6 +146,7 @@ class Tensor:
         have = self.shape[axis]
         if self.emitter.sizes.traced_value(have) not in (1, None):
             return self.reshape(self.resized(axis, size))
+        self.emitter.require(equal(have, 1) | equal(have, size), "the shapes do not broadcast")
         return self.take(axis, minimum(self.emitter.iota(size), have - 1))
 
     def narrow(self, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
@@ -152,6 +176,30 @@ class Tensor:
         index_everywhere = index.cast(torch.int64).along(axis, len(shape)).broadcast_to(shape)
         axes = [*range(axis), INDEXED, *range(axis + index.rank, len(shape))]
         return self.gather([index_everywhere], axes, wraps=wraps, index_error=index_error)
+
+    def scatter(
+        self,
+        updates: Tensor,
+        indices: Iterable[Tensor],
+        axes: Sequence[int],
+        *,
+        accumulates: bool = False,
+        wraps: bool = False,
+    ) -> Tensor:
+        values = [index.value for index in indices]
+        source = updates.cast(self.dtype).value
+        return self.derived(
+            self.builder.scatter(self.value, source, values, axes, accumulates, wraps)
+        )
+
+    def item(self, low: int | None = None, high: int | None = None) -> Expr:
+        """Its one element, as a size that is known from here on. The bounds are checked."""
+        symbol = self.emitter.sizes.new_symbol(low, high, backed=False)
+        self.builder.bind(self.cast(torch.int64).reshape(()).value, symbol)
+        return symbol
+
+    def truth(self) -> Condition:
+        return equal(self.cast(torch.bool).item(0, 1), 1)
 
     def reduce(self, op: str, axes: Sequence[int]) -> Tensor:
         """The reduced axes stay, with size 1."""
@@ -243,12 +291,17 @@ def _same_dtype(operands: Sequence[Operand]) -> list[Tensor]:
     ]
 
 
-def _elementwise(op: str, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+def common_shape(tensors: Sequence[Tensor]) -> Shape:
     shape: list[Size] = [1] * max(x.rank for x in tensors)
     for x in tensors:
         for axis, size in enumerate(x.shape, len(shape) - x.rank):
             if shape[axis] == 1:
                 shape[axis] = size
+    return tuple(shape)
+
+
+def _elementwise(op: str, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    shape = common_shape(tensors)
     values = [x.broadcast_to(shape).value for x in tensors]
     return tensors[0].derived(tensors[0].builder.elementwise(op, values), dtype)
 

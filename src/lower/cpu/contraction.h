@@ -24,8 +24,9 @@ struct Contraction {
   int width = 1;             // lanes of that dtype
 };
 
-// For a small side of kFewRows or fewer, where the time goes into reading the large one.
+// For a small side of at most `most_rows`, up to kFewRows, where the time goes into reading the
+// large one.
 inline constexpr int64_t kFewRows = 4;
-void schedule_few_rows(Job& job, const Contraction& matmul);
+void schedule_few_rows(Job& job, Contraction matmul, int most_rows);
 
 }  // namespace fw::lower::cpu

@@ -18,6 +18,11 @@ Value read(Emitter& kb, const Side& side, const Point& point, Expr place) {
   return kb.value(side.element, element);
 }
 
+// The last row repeats to fill the count that the code is written for.
+Value read_small(Emitter& kb, const Side& side, const Point& point, int row) {
+  return read(kb, side, point, row == 0 ? 0 : sym::min(row, side.axis.extent - 1));
+}
+
 // Vectors along the contraction, for several dot products at a time.
 void dot_products(Emitter& kb, const Contraction& matmul, const Point& point, int rows,
                   const Span& columns, const Block& block) {
@@ -32,7 +37,7 @@ void dot_products(Emitter& kb, const Contraction& matmul, const Point& point, in
       const Point at = point.along(matmul.depth.index, k, lanes);
       const auto active = kb.mask(lanes);
       Values small;
-      for (int i = 0; i < rows; ++i) small.push_back(read(kb, matmul.small, at, i));
+      for (int i = 0; i < rows; ++i) small.push_back(read_small(kb, matmul.small, at, i));
       for (int j = 0; j < streams; ++j) {
         const Expr column = columns.first + sym::min(group * streams + j, columns.count - 1);
         const Value large = read(kb, matmul.large, at, column);
@@ -62,7 +67,7 @@ void scaled_lines(Emitter& kb, const Contraction& matmul, const Point& point, in
         Point line = at.along(columns.axis, columns.first + j, lanes);
         const Value large = kb.value(matmul.large.element, line);
         for (int i = 0; i < rows; ++i)
-          sums[i] = mul_add(read(kb, matmul.small, at, i), large, sums[i]);
+          sums[i] = mul_add(read_small(kb, matmul.small, at, i), large, sums[i]);
       }
       for (int i = 0; i < rows; ++i) kb.store_vector(block.at(i, j), sums[i]);
     });
@@ -76,22 +81,25 @@ void scaled_lines(Emitter& kb, const Contraction& matmul, const Point& point, in
 
 }  // namespace
 
-void schedule_few_rows(Job& job, const Contraction& matmul) {
+void schedule_few_rows(Job& job, Contraction matmul, int most_rows) {
   const Traffic large(job.scalars, {matmul.large.element});
   const bool dots = large.scatter(matmul.depth.index, matmul.width) <=
                         large.scatter(matmul.large.axis.index, matmul.width) ||
                     matmul.large.axis.extent == 1;
   const Expr length = dots ? kDotsPerTask : kColumnsPerTask;
   const Span all_columns = Span::whole(matmul.large.axis);
-  const auto rows = static_cast<int>(matmul.small.axis.extent.constant().value_or(0));
+  const Expr row_index = matmul.small.axis.index;
+  if (most_rows == 1) matmul.small.axis = {0, 1};
+  Span rows = Span::whole(matmul.small.axis);
+  rows.capacity = most_rows;
 
   job.add_launch([&](Emitter& kb) {
     const Task task = batched_task(kb, matmul.batch, {all_columns.pieces(length)});
     const Span columns = all_columns.piece(task.place[0], length);
-    const Block sums = scratch_block(kb, matmul.dtype, rows, length, matmul.width);
-    (dots ? dot_products : scaled_lines)(kb, matmul, task.point, rows, columns, sums);
-    finish(kb, matmul.anchor, task.point, Span::whole(matmul.small.axis), columns, sums,
-           matmul.width);
+    const Point point = task.point.with(row_index, 0);
+    const Block sums = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
+    (dots ? dot_products : scaled_lines)(kb, matmul, point, most_rows, columns, sums);
+    finish(kb, matmul.anchor, point, rows, columns, sums, matmul.width);
   });
 }
 

@@ -7,21 +7,41 @@
 
 namespace fw::lower::cpu {
 
-struct Job {
+class Job {
+ public:
+  Job(const graph::Graph& source, const fusion::Group& work, const target::Target& cpu,
+      fusion::BufferId first_workspace);
+
   const graph::Graph& graph;
   const fusion::Group& group;
   const target::Target& target;
   Scalars scalars;
-  fusion::BufferId first_workspace = 0;
-  Schedule schedule;
+
+  // A symbol that hides a size from the kernel, which gets it as an argument. Groups that differ
+  // only in hidden sizes share their code, so hide whatever the code would gain nothing from.
+  Expr argument(Expr size);
+  // Hides the extent and the strides of the outermost of the axes, adding one if there is none.
+  void hide_outermost(std::vector<fusion::Axis>& axes);
 
   fusion::BufferId add_workspace(DType dtype, Expr elements);
   void add_launch(const std::function<void(Emitter&)>& emit);
+  // The launches that `add` adds have no tasks unless the condition holds.
+  void only_if(sym::Condition condition, const std::function<void()>& add);
+
+  Schedule finish() { return std::move(schedule_); }
+
+ private:
+  fusion::BufferId first_workspace_;
+  Schedule schedule_;
+  sym::Map<Expr> arguments_;
 };
 
 void schedule_map(Job& job);
 void schedule_rows(Job& job);
 void schedule_matmul(Job& job);
 void schedule_attention(Job& job);
+void schedule_scatter(Job& job);
+void schedule_repeat(Job& job);
+void schedule_sort(Job& job);
 
 }  // namespace fw::lower::cpu

@@ -10,6 +10,7 @@ namespace {
 // Where an operand runs across the rows, short pieces keep its cache lines alive from one row to
 // the next.
 constexpr int64_t kTransposedPiece = 64;
+constexpr int64_t kShortRow = 64;
 
 }  // namespace
 
@@ -17,13 +18,17 @@ void schedule_map(Job& job) {
   const Traffic traffic(job.scalars, {}, job.scalars.stores());
   const int lanes = job.target.lanes(DType::F32);
   auto loops = traffic.arrange(job.group.axes, lanes);
-  const Axis inner = loops.axes[loops.vector];
+  Axis inner = loops.axes[loops.vector];
   std::vector<Axis>& outer = loops.axes;
   outer.erase(outer.begin() + static_cast<ptrdiff_t>(loops.vector));
 
+  // Only many short rows repay a loop that knows its length.
+  const bool short_rows = !outer.empty() && sym::proves_le(inner.extent, kShortRow);
+  if (!short_rows && inner.extent != 1) inner.extent = job.argument(inner.extent);
   const int width = fit_width(lanes, inner.extent);
   const int64_t grain = elements_per_task(traffic.cost());
   const bool transposes = !outer.empty() && traffic.scatter(inner.index, width) > 0;
+  job.hide_outermost(outer);
   const Expr length = transposes ? kTransposedPiece : grain;
   const Span columns = Span::whole(inner);
   const Span rows = Span::whole({0, sym::product(extents_of(outer))});

@@ -36,6 +36,7 @@ constexpr int64_t kStripWidth = 48;
 constexpr int64_t kMostLinesPerTask = 256;
 constexpr int64_t kStepsPerPackingTask = 256;
 
+// The left operand is taken for the small one.
 Contraction describe(Job& job) {
   const graph::Value anchor = job.group.anchor.value();
   const graph::Node& node = job.graph[anchor];
@@ -52,9 +53,6 @@ Contraction describe(Job& job) {
   };
   matmul.small = side(0, rank - 1, rank - 2);
   matmul.large = side(1, rank - 2, rank - 1);
-  const auto size = [](const Side& s) { return s.axis.extent.constant().value_or(kTypicalExtent); };
-  if (size(matmul.small) > size(matmul.large)) std::swap(matmul.small, matmul.large);
-
   matmul.anchor = job.scalars.element(anchor, {});
   matmul.dtype = compute_type(node.type.dtype);
   matmul.width = job.target.lanes(matmul.dtype);
@@ -271,13 +269,25 @@ class Blocked {
 
 }  // namespace
 
+// The left operand's rows are usually tokens or samples. Their number is an argument, and where it
+// is not known yet, it picks one of three schedules at run time.
 void schedule_matmul(Job& job) {
   Contraction matmul = describe(job);
-  if (matmul.small.axis.extent.constant().value_or(kTypicalExtent) <= kFewRows) {
-    schedule_few_rows(job, matmul);
-  } else {
-    Blocked(job, std::move(matmul)).schedule();
+  const Expr rows = matmul.small.axis.extent;
+  const int64_t typical_rows = rows.constant().value_or(kTypicalExtent);
+  const int64_t typical_columns = matmul.large.axis.extent.constant().value_or(kTypicalExtent);
+  const bool swaps = typical_rows > typical_columns;
+  matmul.small.axis.extent = job.argument(rows);
+  Contraction usual = matmul;
+  if (swaps) std::swap(usual.small, usual.large);
+
+  if (swaps && typical_columns <= kFewRows) {
+    schedule_few_rows(job, usual, static_cast<int>(typical_columns));
+    return;
   }
+  job.only_if(equal(rows, 1), [&] { schedule_few_rows(job, matmul, 1); });
+  job.only_if(within(rows, {2, kFewRows}), [&] { schedule_few_rows(job, matmul, kFewRows); });
+  job.only_if(less(kFewRows, rows), [&] { Blocked(job, usual).schedule(); });
 }
 
 }  // namespace fw::lower::cpu

@@ -38,13 +38,13 @@ struct Reduction {
 
 struct Sweep {
   std::vector<Reduction> reductions;
-  std::vector<Store> stores;
+  std::vector<const Store*> stores;
   std::vector<ScalarId> saves;  // costly values that a later sweep reads from scratch memory
 
   [[nodiscard]] std::vector<ScalarId> roots() const {
     std::vector<ScalarId> result;
     for (const Reduction& reduction : reductions) result.push_back(reduction.operand);
-    for (const Store& store : stores) result.push_back(store.value);
+    for (const Store* store : stores) result.push_back(store->value);
     return result;
   }
 };
@@ -94,7 +94,7 @@ class Rows {
     }
     Sweep& last = sweeps_.emplace_back();
     for (const Store& store : scalars.stores()) {
-      (store.per_row ? row_stores_ : last.stores).push_back(store);
+      (store.per_row ? row_stores_ : last.stores).push_back(&store);
     }
   }
 
@@ -115,14 +115,16 @@ class Rows {
     if (along_row_) reduced_.push_back(vector_);
 
     // A unit is a row, or one vector of neighbouring rows.
-    grid_ = extents_of(kept_);
-    grid_.push_back(along_row_ ? 1 : sym::ceil_div(vector_.extent, width_));
-    units_ = sym::product(grid_);
+    const Expr across = along_row_ ? 1 : sym::ceil_div(vector_.extent, width_);
     const Expr elements = sym::product(extents_of(reduced_)) * row_lanes();
     units_per_task_ = sym::max(elements_per_task(traffic.cost()) / sym::max(elements, 1), 1);
-    if (sym::proves_le(units_, kFewRows) && !reduced_.empty()) {
+    if (sym::proves_le(sym::product(extents_of(kept_)) * across, kFewRows) && !reduced_.empty()) {
       parts_ = sym::max(sym::min(elements / kElementsPerPart, kMostParts), 1);
     }
+    job_.hide_outermost(kept_);
+    grid_ = extents_of(kept_);
+    grid_.push_back(across);
+    units_ = sym::product(grid_);
   }
 
   void plan_saves() {
@@ -209,7 +211,7 @@ class Rows {
     }
     if (end < sweeps_.size() || row_stores_.empty()) return;
     kb.when_less(part, 1, [&] {
-      for (const Store& store : row_stores_) kb.write(store, row);
+      for (const Store* store : row_stores_) kb.write(*store, row);
     });
   }
 
@@ -269,7 +271,7 @@ class Rows {
       terms.push_back(active ? select(*active, term, identity(kb, reduction.op, reduction.dtype))
                              : term);
     }
-    for (const Store& store : sweeps_[sweep].stores) kb.write(store, point);
+    for (const Store* store : sweeps_[sweep].stores) kb.write(*store, point);
     for (const ScalarId id : sweeps_[sweep].saves) {
       kb.store_vector(saved(id), splat(kb.value(id, point), width_));
     }
@@ -294,7 +296,7 @@ class Rows {
 
   Job& job_;
   std::vector<Sweep> sweeps_;
-  std::vector<Store> row_stores_;
+  std::vector<const Store*> row_stores_;
 
   Point origin_;
   std::vector<Axis> kept_;     // but for `vector_`

@@ -104,6 +104,6 @@ def matmul_relu_add_in_half_precision():
     return lambda x, w, b: torch.relu(x @ w) + b, [args]
 
 
-@case(kind="data_dependent", fallback=True)
+@case(kind="data_dependent")
 def nonzero():
     return lambda x: torch.nonzero(x), [(torch.tensor(v),) for v in ([1, 0, 1, 0], [0, 0, 0, 7])]

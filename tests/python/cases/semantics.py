@@ -158,7 +158,7 @@ def read_before_write_sees_old_values():
     return fn, [(ramp(3, 7),)]
 
 
-@case(kind="mutation", tol=EXACT, fallback=True)
+@case(kind="mutation", tol=EXACT)
 def repeated_indices_update_once_or_accumulate():
     """With repeated indices, t[i] += 1 applies once while index_add_ applies every time."""
 
@@ -238,7 +238,7 @@ def scale_follows_a_symbolic_size():
     return fn, [(torch.randn(1, 2, 3, d), torch.randn(1, 2, n, d)) for n, d in sizes]
 
 
-@case(kind="data_dependent", tol=EXACT, fallback=True)
+@case(kind="data_dependent", tol=EXACT)
 def nonzero_count_changes():
     """nonzero gives row-major coordinates of some, none, one or all elements; NaN counts."""
 
@@ -250,7 +250,7 @@ def nonzero_count_changes():
     return fn, [(row(grid, 6).view(2, 3),) for grid in grids]
 
 
-@case(kind="data_dependent", fallback=True)
+@case(kind="data_dependent")
 def unique_outputs_stay_consistent():
     """unique's values, inverse and counts agree however many distinct values there are."""
 
@@ -261,7 +261,7 @@ def unique_outputs_stay_consistent():
     return fn, [(row(values, 7, torch.long),) for values in ([5, -2, 5, 9], [4], range(7))]
 
 
-@case(kind="data_dependent", tol=EXACT, fallback=True)
+@case(kind="data_dependent", tol=EXACT)
 def repeat_interleave_follows_its_counts():
     """Per-row repeat counts, zeros among them, decide both the length and the contents."""
 

@@ -9,7 +9,10 @@ from fusewright._importer.lowerings import (  # noqa: F401
     logic,
     matmul,
     norms,
+    ordering,
     reductions,
+    scattering,
+    selection,
     views,
 )
 from fusewright._importer.registry import LOWERINGS

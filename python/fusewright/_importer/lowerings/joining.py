@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from fusewright._importer.declined import Declined
 from fusewright._importer.dtypes import require_in_range
 from fusewright._importer.lowerings.views import from_start, slice_start
 from fusewright._importer.registry import Result, aten, lowers
@@ -49,8 +48,6 @@ def _overwrite(base: Tensor, patch: Tensor, axis: int, start: Size) -> Tensor:
 @lowers(aten.select_scatter.default)
 def select_scatter(out: Result, base: Tensor, patch: Tensor, dim: int, index: Size) -> Tensor:
     axis = base.axis(dim)
-    if None in map(out.emitter.sizes.traced_value, (index, base.shape[axis])):
-        raise Declined("its index is not known to be in range")
     return _overwrite(base, patch.unsqueeze(axis), axis, from_start(index, base.shape[axis]))
 
 

@@ -11,6 +11,7 @@ from fusewright._importer.declined import Declined
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import Size, product
 from fusewright._importer.tensor import Operand, Tensor, apply, exp, log, maximum, sqrt, where
+from fusewright._native import less_equal
 
 Dims: TypeAlias = Sequence[int] | int | None
 
@@ -75,8 +76,9 @@ lowers(aten.all.default, aten.all.dim, aten.all.dims)(partial(_truth, "reduce_mi
 
 def _extreme(op: str, out: Result, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     axes = axes_of(x, dims)
-    if not all(out.emitter.sizes.traced_value(x.shape[axis]) for axis in axes):
-        raise Declined("there may be no elements to choose from")
+    for size in (x.shape[axis] for axis in axes):
+        if not out.emitter.guarded or not out.emitter.sizes.traced_value(size):
+            out.emitter.require(less_equal(1, size), "there are no elements to choose from")
     return x.widen().reduce(op, axes)
 
 

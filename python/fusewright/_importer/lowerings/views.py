@@ -1,14 +1,15 @@
 """Views, and the copies that only rearrange elements."""
 
+import sys
 from collections.abc import Sequence
 
 import torch
 
 from fusewright._importer.declined import Declined
 from fusewright._importer.registry import Result, aten, lowers
-from fusewright._importer.sizes import Size, product
+from fusewright._importer.sizes import Size
 from fusewright._importer.tensor import Tensor, concat
-from fusewright._native import proves_le, size_max, size_min
+from fusewright._native import Expr, equal, proves_le, size_max, size_min
 
 
 @lowers(
@@ -17,14 +18,21 @@ from fusewright._native import proves_le, size_max, size_min
     aten.alias.default,
     aten.detach.default,
     aten.lift_fresh.default,
-    aten.squeeze.default,
-    aten.squeeze.dim,
-    aten.squeeze.dims,
     aten.unsqueeze.default,
     aten.view.default,
     aten.view_copy.default,
 )
 def reshape(out: Result, x: Tensor, *how: object) -> Tensor:
+    return x.reshape(out.shape)
+
+
+@lowers(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+def squeeze(out: Result, x: Tensor, dims: Sequence[int] | int | None = None) -> Tensor:
+    named = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
+    for size in (x.shape[x.axis(dim)] for dim in named if x.rank):
+        is_open = not out.emitter.guarded or out.emitter.sizes.depends_on_data(size)
+        if isinstance(size, Expr) and is_open:
+            out.emitter.require(~equal(size, 1), "a size of 1 would change the rank of the result")
     return x.reshape(out.shape)
 
 
@@ -76,7 +84,17 @@ def slice_(
     step: Size = 1,
 ) -> Tensor:
     axis = x.axis(dim)
-    first, length = slice_start(start, x.shape[axis]), out.shape[axis]
+    size, traced = x.shape[axis], out.traced[0].shape[axis]
+    first = slice_start(start, size)
+    if out.emitter.guarded and out.emitter.sizes.knows(traced):
+        length = out.shape[axis]
+    else:
+        to_the_end = end is None or (isinstance(end, int) and end >= sys.maxsize)
+        span = size_max((size if to_the_end else slice_start(end, size)) - first, 0)
+        length = -(-span // step)
+        if out.emitter.sizes.knows(traced):
+            out.emitter.assume(equal(length, out.shape[axis]))
+            length = out.shape[axis]
     if isinstance(step, int):
         return x.narrow(axis, first, length, step)
     return x.take(axis, out.emitter.iota(length) * step + first)
@@ -122,7 +140,7 @@ def flip(out: Result, x: Tensor, dims: Sequence[int]) -> Tensor:
 @lowers(aten.roll.default)
 def roll(out: Result, x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor:
     if not dims:
-        x, dims = x.reshape([product(x.shape)]), [0]
+        x, dims = x.flatten(), [0]
     for shift, axis in zip(shifts, map(x.axis, dims), strict=True):
         size = x.shape[axis]
         moved = shift % size_max(size, 1)

@@ -1,0 +1,1 @@
+"""From the result of `torch.export` to a compiled graph that takes the user's arguments."""

@@ -1,0 +1,81 @@
+"""An exported program in the form that AOTAutograd gives the importer."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._export.utils import _is_cia_op
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import GraphModule, Node
+
+from fusewright._errors import UnsupportedError
+from fusewright._export.dimensions import shape_env_of
+from fusewright._importer.decompositions import DECOMPOSITIONS
+
+_MUTATIONS = {"BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION"}
+
+
+@dataclass(frozen=True)
+class Functional:
+    """Its inputs are the state and then the user's. It returns the user's outputs alone."""
+
+    module: GraphModule
+    state: list[Any]
+    user_inputs: list[Node]
+    mutated: list[int]
+    """Positions among all the inputs."""
+
+
+def make_functional(exported: ExportedProgram) -> Functional:
+    program = _decompose(exported)
+    graph = program.graph_module.graph
+    signature = program.graph_signature
+    inputs = list(zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True))
+    positions = {spec.target or node.name: i for i, (spec, node) in enumerate(inputs)}
+
+    output = graph.output_node()
+    returned: Any = output.args[0]
+    results, mutated = [], []
+    for spec, value in zip(signature.output_specs, returned, strict=True):
+        if spec.kind.name in _MUTATIONS:
+            mutated.append(positions[str(spec.target)])
+            target = inputs[mutated[-1]][1]
+            with graph.inserting_before(output):
+                copy = graph.call_function(torch.ops.aten.copy_.default, (target, value))
+            copy.meta["val"] = target.meta["val"]
+        elif spec.kind == OutputKind.USER_OUTPUT:
+            results.append(value)
+        elif spec.kind != OutputKind.TOKEN:
+            raise UnsupportedError("fusewright cannot compile an exported backward pass")
+    output.args = (tuple(results),)
+
+    # The original's own tensors, so that changes to them are seen.
+    tensors = {
+        **program.constants,
+        **program.state_dict,
+        **exported.constants,
+        **exported.state_dict,
+    }
+    return Functional(
+        program.graph_module,
+        [
+            torch.empty(0) if spec.kind == InputKind.TOKEN else tensors[str(spec.target)]
+            for spec, _ in inputs
+            if spec.kind != InputKind.USER_INPUT
+        ],
+        [node for spec, node in inputs if spec.kind == InputKind.USER_INPUT],
+        mutated,
+    )
+
+
+def _decompose(exported: ExportedProgram) -> ExportedProgram:
+    """Break down the ops that eager PyTorch breaks down too, and those on our allow-list."""
+    defaults = torch.export.default_decompositions()
+    table = {op: rule for op, rule in defaults.items() if _is_cia_op(op)} | DECOMPOSITIONS
+    shape_env = shape_env_of(exported)
+    # What this asks about sizes is about layouts, and must not join the guards of the export.
+    with torch.no_grad(), shape_env.suppress_guards() if shape_env else nullcontext():
+        decomposed: ExportedProgram = exported.run_decompositions(table)
+    return decomposed

@@ -1,0 +1,59 @@
+#include "lower/cpu/job.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/format.h"
+
+namespace fw::lower::cpu {
+
+Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Target& cpu,
+         fusion::BufferId first_workspace)
+    : graph(source),
+      group(work),
+      target(cpu),
+      scalars(source, work),
+      first_workspace_(first_workspace) {}
+
+Expr Job::argument(Expr size) {
+  const Expr symbol = sym::size(fmt::format(".argument{}", arguments_.size()));
+  arguments_.emplace(symbol, size);
+  return symbol;
+}
+
+void Job::hide_outermost(std::vector<fusion::Axis>& axes) {
+  if (axes.empty()) axes.push_back({sym::index(".outermost", 1), 1});
+  axes.front().extent = argument(axes.front().extent);
+  scalars.replace_strides(axes.front().index, [&](Expr stride) {
+    // A stride that is not the same throughout the group is no argument.
+    const bool fixed = std::ranges::none_of(sym::symbols(stride), sym::is_index);
+    return fixed && sym::proves_le(0, stride) ? argument(stride) : stride;
+  });
+}
+
+fusion::BufferId Job::add_workspace(DType dtype, Expr elements) {
+  schedule_.workspaces.push_back({dtype, substitute(elements, arguments_)});
+  return first_workspace_ + schedule_.workspaces.size() - 1;
+}
+
+void Job::add_launch(const std::function<void(Emitter&)>& emit) {
+  Emitter kb(scalars, {target.instructions.float16_conversion, target.instructions.rounding});
+  emit(kb);
+  Launch launch = kb.finish_launch();
+  kernel::Kernel& kernel = launch.kernel;
+  for (Expr& size : kernel.sizes) size = substitute(size, arguments_);
+  kernel.tasks = substitute(kernel.tasks, arguments_);
+  kernel.scratch_bytes = substitute(kernel.scratch_bytes, arguments_);
+  if (kernel.tasks != 0) schedule_.launches.push_back(std::move(launch));
+}
+
+void Job::only_if(sym::Condition condition, const std::function<void()>& add) {
+  if (condition.is(false)) return;
+  const size_t first = schedule_.launches.size();
+  add();
+  for (Launch& launch : std::span(schedule_.launches).subspan(first)) {
+    launch.kernel.tasks = launch.kernel.tasks * indicator(condition);
+  }
+}
+
+}  // namespace fw::lower::cpu

@@ -1,0 +1,29 @@
+// What all calls of one program share. Private to this folder.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "program/program.h"
+#include "runtime/image.h"
+#include "runtime/signature.h"
+#include "runtime/size_plan.h"
+#include "runtime/team.h"
+
+namespace fw::runtime {
+
+struct Plan {
+  // The program must be valid, and outlive it.
+  explicit Plan(const program::Program& source);
+
+  const program::Program& program;
+  Signature signature{program};
+  SizePlan sizes{program};
+  Image image{program};
+  Team team;
+  std::vector<std::unique_ptr<const Plan>> regions;
+  size_t buffer_arguments = 0;  // of all launches together
+  size_t size_arguments = 0;
+};
+
+}  // namespace fw::runtime

@@ -1,0 +1,13 @@
+"""The examples in docs/ that stand on their own."""
+
+import pytest
+
+from harness import examples_in
+
+
+@pytest.mark.parametrize(("page", "section"), [("sym.md", ""), ("shapes.md", "Exported programs")])
+def test_the_examples_run(page, section):
+    examples, names = examples_in(f"docs/{page}", section), {}
+    assert examples
+    for example in examples:
+        exec(example, names)
