@@ -3,10 +3,11 @@ import argparse
 import torch
 
 from bench import cold, steady
-from bench.workloads import COLD, DYNAMIC, MATMULS, MODELS
+from bench.workloads import BRANCHES, COLD, DYNAMIC, MATMULS, MODELS
 
 SECTIONS = [
     (MODELS, steady.models),
+    (BRANCHES, steady.branches),
     (DYNAMIC, steady.dynamic),
     (MATMULS, steady.matmuls),
     (COLD, cold.first_calls),

@@ -27,7 +27,8 @@ class Timing(NamedTuple):
 
 class Engine:
     """Eager PyTorch or a back end of `torch.compile`, by name; or else fusewright for all sizes,
-    as "dynamic" through `torch.compile` and as "exported" through `torch.export`.
+    as "dynamic" through `torch.compile` and as "exported" through `torch.export`; or "serial", for
+    fusewright without streams.
     """
 
     def __init__(self, name: str, threads: int) -> None:
@@ -75,10 +76,11 @@ def _compile(
         examples = tuple(torch.cat([x, x]) for x in args)
         shapes = [dict.fromkeys(range(x.dim()), torch.export.Dim.DYNAMIC) for x in args]
         return fw.compile(torch.export.export(fn, examples, dynamic_shapes=shapes), fallback=False)
-    if engine == "dynamic":
-        engine, dynamic = "fusewright", True
-    options = {"fallback": False} if engine == "fusewright" else None
-    return torch.compile(fn, backend=engine, fullgraph=True, dynamic=dynamic, options=options)
+    if engine in ("inductor", "aot_eager"):
+        return torch.compile(fn, backend=engine, fullgraph=True, dynamic=dynamic)
+    options: Any = {"fallback": False, "streams": engine != "serial"}
+    dynamic = dynamic or engine == "dynamic"
+    return torch.compile(fn, backend="fusewright", fullgraph=True, dynamic=dynamic, options=options)
 
 
 def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:

@@ -13,7 +13,7 @@ from statistics import median
 from bench.engines import Engine, Timing, check_answer
 from bench.peak import Peak
 from bench.table import print_row, verdict
-from bench.workloads import Encoder, Matmul, Model, Workload
+from bench.workloads import Encoder, Matmul, Model, Towers, Workload
 
 ENGINES = "eager", "inductor", "fusewright"
 TURN_SECONDS = 0.15
@@ -26,7 +26,7 @@ Round = dict[str, Timing]
 def models(workloads: Sequence[Model], settings: Namespace) -> None:
     print_row("milliseconds for a call", *ENGINES, "speed-up", "range", "goal")
     for workload, rounds in _race(workloads, settings, ENGINES, {}):
-        ratios = [min(r["eager"], r["inductor"]).median / r["fusewright"].median for r in rounds]
+        ratios = [_speed_up(r, "fusewright") for r in rounds]
         goal = workload.goal
         print_row(
             workload.name,
@@ -34,6 +34,24 @@ def models(workloads: Sequence[Model], settings: Namespace) -> None:
             f"{median(ratios):.2f}x",
             f"{min(ratios):.2f}-{max(ratios):.2f}",
             verdict(f"{goal}x", median(ratios) >= goal) if goal else "",
+        )
+
+
+def branches(workloads: Sequence[Towers], settings: Namespace) -> None:
+    ours = "fusewright", "serial"
+    print_row(
+        "microseconds for a call", "eager", "inductor", "streams", "no streams", "speed-ups", "goal"
+    )
+    for workload, rounds in _race(workloads, settings, [*ENGINES, "serial"], {}):
+        on, off = (median(_speed_up(r, engine) for r in rounds) for engine in ours)
+        print_row(
+            workload.name,
+            *(
+                f"{median(r[engine].median for r in rounds) * 1e6:.0f}"
+                for engine in (*ENGINES, "serial")
+            ),
+            f"{on:.2f}x {off:.2f}x",
+            verdict(f"{workload.goal}x", on >= workload.goal),
         )
 
 
@@ -70,6 +88,10 @@ def matmuls(workloads: Sequence[Matmul], settings: Namespace) -> None:
             f"{1e-9 / median(r['peak'].median for r in rounds):.0f}",
             verdict(f"{workload.goal:.0%}", shares["fusewright"] >= workload.goal),
         )
+
+
+def _speed_up(timings: Round, engine: str) -> float:
+    return min(timings["eager"], timings["inductor"]).median / timings[engine].median
 
 
 def _race(

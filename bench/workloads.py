@@ -87,8 +87,31 @@ class Experts:
         return MixtureOfExperts(width=256, hidden=512, experts=8), (torch.randn(self.tokens, 256),)
 
 
+@dataclass(frozen=True)
+class Towers:
+    """Forty inputs in ten independent towers, as in a recommender."""
+
+    name: str
+    dynamic: bool = False
+    goal: float = 2
+
+    def build(self) -> Program:
+        def towers(*inputs: torch.Tensor) -> torch.Tensor:
+            results = []
+            for first in range(0, len(inputs), 4):
+                ids, table, w1, w2 = inputs[first : first + 4]
+                results.append((F.embedding(ids, table).sum(1) @ w1).relu() @ w2)
+            return torch.cat(results, 1).softmax(1)
+
+        def tower(width: int) -> tuple[torch.Tensor, ...]:
+            weights = torch.randn(width, 2 * width) / width, torch.randn(2 * width, 8) / width
+            return torch.randint(500, (16, 5)), torch.randn(500, width), *weights
+
+        return towers, tuple(x for width in range(24, 104, 8) for x in tower(width))
+
+
 Model = Encoder | Experts
-Workload = Model | Matmul
+Workload = Model | Towers | Matmul
 
 _BERT = Encoder("bert-1x128", BERT_BASE, (128,))
 _MINILM = Encoder("minilm-1x16", MINILM, (16,))
@@ -102,6 +125,8 @@ MODELS: list[Model] = [
     Experts("experts-8", 8, goal=1),
     Experts("experts-256", 256, goal=1),
 ]
+
+BRANCHES = [Towers("towers")]
 
 # The goal is the most time that a dynamic program may take, as a multiple of a static one's.
 DYNAMIC = [replace(w, name=f"dynamic-{w.name}", goal=1.05) for w in (_BERT, _MINILM, _PADDED)]

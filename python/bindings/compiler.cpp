@@ -1,9 +1,11 @@
 #include "compiler/compiler.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <string>
@@ -13,42 +15,96 @@
 
 #include "bindings.h"
 #include "passes/pipeline.h"
+#include "sizes.h"
 #include "target/target.h"
 
 namespace fw::python {
 namespace {
 
+using compiler::Boundary;
 using compiler::Compilation;
 using compiler::KernelReport;
 using compiler::Report;
+using graph::Graph;
+using passes::Rewrite;
+using passes::UserRule;
 
-Compilation compile(const graph::Graph& graph, std::string_view target,
-                    std::vector<std::string> disable, bool describe) {
-  return compiler::compile(
-      graph, {.target = target::find(target), .disable = std::move(disable), .describe = describe});
+// Its name, its sketches, and the functions that trace its pattern and its replacement.
+using PythonRule = std::tuple<std::string, std::vector<Graph>, nb::callable, nb::callable>;
+
+UserRule::Tracer borrow(nb::handle function) {
+  return [function](const std::vector<graph::Type>& types) {
+    const nb::gil_scoped_acquire gil;
+    nb::list given;
+    for (const graph::Type& type : types)
+      given.append(nb::make_tuple(to_string(type.dtype), type.shape));
+    return nb::cast<std::optional<Graph>>(function(given));
+  };
+}
+
+Compilation compile(const Graph& graph, std::string_view target, std::vector<std::string> disable,
+                    const std::vector<PythonRule>& rules, bool streams,
+                    std::optional<compiler::Example> describe) {
+  compiler::Options options{
+      target::find(target), std::move(disable), {}, streams, std::move(describe)};
+  for (const auto& [name, sketches, pattern, replacement] : rules) {
+    options.rules.push_back({name, sketches, borrow(pattern), borrow(replacement)});
+  }
+  const nb::gil_scoped_release released;
+  return compiler::compile(graph, options);
+}
+
+void bind_report(nb::module_& module) {
+  nb::class_<KernelReport>(module, "KernelReport")
+      .def_ro("kind", &KernelReport::kind)
+      .def_ro("ops", &KernelReport::ops)
+      .def_ro("source", &KernelReport::source)
+      .def_ro("code", &KernelReport::code)
+      .def_ro("operations", &KernelReport::operations);
+  nb::class_<Boundary>(module, "Boundary")
+      .def_ro("producer", &Boundary::producer)
+      .def_ro("consumer", &Boundary::consumer)
+      .def_ro("type", &Boundary::type)
+      .def_ro("reason", &Boundary::reason);
+  nb::class_<Rewrite>(module, "Rewrite")
+      .def_ro("name", &Rewrite::name)
+      .def_prop_ro("op", [](const Rewrite& r) { return to_string(r.op); })
+      .def_prop_ro("type", [](const Rewrite& r) { return to_string(r.type); })
+      .def_prop_ro("source",
+                   [](const Rewrite& r) { return r.location ? *r.location : SourceLine{}; });
+  nb::class_<Report>(module, "Report")
+      .def_ro("rewrites", &Report::rewrites)
+      .def_ro("kernels_compiled", &Report::kernels_compiled)
+      .def_ro("cache_hits", &Report::cache_hits)
+      .def_ro("seconds", &Report::seconds)
+      .def_ro("ops_before", &Report::ops_before)
+      .def_ro("ops_after", &Report::ops_after)
+      .def_ro("graph_before", &Report::graph_before)
+      .def_ro("graph_after", &Report::graph_after)
+      .def_ro("log", &Report::log)
+      .def_ro("kernels", &Report::kernels)
+      .def_ro("boundaries", &Report::boundaries)
+      .def_ro("peak_bytes", &Report::peak_bytes);
 }
 
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
-  nb::class_<KernelReport>(module, "KernelReport")
-      .def_ro("kind", &KernelReport::kind)
-      .def_ro("ops", &KernelReport::ops)
-      .def_ro("source", &KernelReport::source)
-      .def_ro("code", &KernelReport::code);
-  nb::class_<Report>(module, "Report")
-      .def_ro("ops_before", &Report::ops_before)
-      .def_ro("ops_after", &Report::ops_after)
-      .def_ro("graph", &Report::graph)
-      .def_ro("rewrites", &Report::rewrites)
-      .def_ro("kernels", &Report::kernels)
-      .def_ro("kernels_compiled", &Report::kernels_compiled)
-      .def_ro("cache_hits", &Report::cache_hits)
-      .def_ro("seconds", &Report::seconds);
+  bind_report(module);
   nb::class_<Compilation>(module, "Compilation").def_ro("report", &Compilation::report);
 
-  module.def("compile", &compile, nb::call_guard<nb::gil_scoped_release>())
-      .def("pass_names", &passes::names)
+  module
+      .def("compile", &compile, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def("compile_peak",
+           [](std::string_view name) { return compiler::compile_peak(target::find(name)); })
+      .def(
+          "run_passes",
+          [](Graph& graph, const std::optional<std::vector<std::string>>& names) {
+            passes::run_only(graph, names ? *names : passes::names());
+          },
+          nb::arg(), nb::arg().none())
+      .def("pass_names", &compiler::pass_names)
       .def("target_names", &target::names)
       .def("runs_on_host", [](std::string_view name) { return runs_on_host(target::find(name)); });
 }

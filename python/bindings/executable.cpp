@@ -104,6 +104,31 @@ class Executable {
   [[nodiscard]] nb::list run(const nb::list& inputs, const std::vector<int64_t>& size_inputs,
                              const nb::callable& allocator, const nb::list& callees,
                              int threads) const {
+    return run_traced(inputs, size_inputs, allocator, callees, threads, nullptr);
+  }
+
+  // Returns each span's kernel, thread, start and end, in seconds on the clock of time.monotonic.
+  [[nodiscard]] nb::list trace(const nb::list& inputs, const std::vector<int64_t>& size_inputs,
+                               const nb::callable& allocator, const nb::list& callees,
+                               int threads) const {
+    runtime::Trace by_thread;
+    run_traced(inputs, size_inputs, allocator, callees, threads, &by_thread);
+    const auto seconds = [](auto time) {
+      return std::chrono::duration<double>(time.time_since_epoch()).count();
+    };
+    nb::list spans;
+    for (size_t thread = 0; thread < by_thread.size(); ++thread) {
+      for (const auto& [label, begin, end] : by_thread[thread]) {
+        spans.append(nb::make_tuple(label, thread, seconds(begin), seconds(end)));
+      }
+    }
+    return spans;
+  }
+
+ private:
+  nb::list run_traced(const nb::list& inputs, const std::vector<int64_t>& size_inputs,
+                      const nb::callable& allocator, const nb::list& callees, int threads,
+                      runtime::Trace* spans) const {
     const program::Program& program = executable_.program();
     if (inputs.size() != program.inputs.size()) {
       throw InvalidInput(
@@ -120,7 +145,7 @@ class Executable {
 
     const runtime::Results results = [&] {
       const nb::gil_scoped_release released;
-      return executable_.run(tensors, size_inputs, host, threads);
+      return executable_.run(tensors, size_inputs, host, threads, spans);
     }();
 
     nb::list outputs;
@@ -129,7 +154,6 @@ class Executable {
     return outputs;
   }
 
- private:
   runtime::Executable executable_;
   TensorReader reader_;
 };
@@ -139,7 +163,8 @@ class Executable {
 void bind_executable(nb::module_& module) {
   nb::class_<Executable>(module, "Executable")
       .def(nb::init<const compiler::Compilation&, const nb::capsule&>())
-      .def("run", &Executable::run);
+      .def("run", &Executable::run)
+      .def("trace", &Executable::trace);
 }
 
 }  // namespace fw::python

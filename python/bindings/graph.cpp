@@ -1,6 +1,5 @@
 #include "graph/graph.h"
 
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -120,8 +119,8 @@ void bind_ops(nb::class_<Builder>& builder) {
              return b.reduce(op_named(op), x, std::move(axes));
            })
       .def("matmul", &Builder::matmul)
-      .def("attention", &Builder::attention, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg());
+      .def("copy", &Builder::copy)
+      .def("attention", &Builder::attention);
 }
 
 void bind_statements(nb::class_<Builder>& builder) {

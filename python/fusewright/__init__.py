@@ -16,6 +16,7 @@ from fusewright._errors import (
 )
 from fusewright._explain import explain
 from fusewright._program import Program, compile
+from fusewright._rules.rule import Rule, rule, tail
 from fusewright._stats import stats
 
 __version__ = _version("fusewright")
@@ -26,11 +27,14 @@ __all__ = [
     "InternalError",
     "InvalidInputError",
     "Program",
+    "Rule",
     "UnsupportedError",
     "__version__",
     "backend",
     "compile",
     "explain",
+    "rule",
     "stats",
     "sym",
+    "tail",
 ]

@@ -6,38 +6,55 @@ from typing import Any
 import torch
 
 from fusewright import _native
-from fusewright._fallback import Warner, forbid
+from fusewright._fallback import Fallback, Warner, forbid
 from fusewright._importer.dtypes import DTYPES
 from fusewright._importer.importer import ImportedGraph
 from fusewright._options import Options
+from fusewright._rules.matching import Matchable
 from fusewright._stats import count_compile
 
 _CPU = torch.device("cpu")
 
 
-def _allocate(dtype: str, shape: list[int], strides: list[int]) -> torch.Tensor:
+def allocate(dtype: str, shape: list[int], strides: list[int]) -> torch.Tensor:
     return torch.empty_strided(shape, strides, dtype=DTYPES[dtype], device=_CPU)
+
+
+def load(compilation: _native.Compilation) -> _native.Executable:
+    return _native.Executable(compilation, torch.Tensor.__dlpack_c_exchange_api__)
 
 
 def compile_graph(
     imported: ImportedGraph, options: Options, *, describe: bool = False
-) -> _native.Compilation:
+) -> tuple[_native.Compilation, list[Fallback]]:
     if not options.fallback:
         forbid(imported.fallbacks)
-    return _native.compile(imported.graph, options.target, options.disable, describe)
+    rules = [Matchable(r, imported.callees) for r in options.rules if r.name not in options.disable]
+    compilation = _native.compile(
+        imported.graph,
+        options.target,
+        options.disable,
+        [rule.parts for rule in rules],
+        options.streams,
+        imported.sizes.example() if describe else None,
+    )
+    from_rules = [fallback for rule in rules for fallback in rule.fallbacks]
+    if not options.fallback:
+        forbid(from_rules)
+    return compilation, imported.fallbacks + from_rules
 
 
 class CompiledGraph:
     def __init__(self, imported: ImportedGraph, options: Options, warner: Warner) -> None:
-        compilation = compile_graph(imported, options)
-        for fallback in imported.fallbacks:
+        compilation, fallbacks = compile_graph(imported, options)
+        for fallback in fallbacks:
             warner.warn(fallback)
         report = compilation.report
-        count_compile(report.kernels_compiled, report.cache_hits, len(imported.fallbacks))
+        count_compile(report.kernels_compiled, report.cache_hits, len(fallbacks))
 
         # On the instance, because AOTAutograd's wrappers copy only its __dict__.
         self._boxed_call = True
-        self._executable = _native.Executable(compilation, torch.Tensor.__dlpack_c_exchange_api__)
+        self._executable = load(compilation)
         self._inputs = imported.inputs
         self._callees = imported.callees
         self._epilogue = imported.epilogue
@@ -45,5 +62,5 @@ class CompiledGraph:
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
         tensors, sizes = self._inputs(arguments)
         threads = torch.get_num_threads()
-        outputs = self._executable.run(tensors, sizes, _allocate, self._callees, threads)
+        outputs = self._executable.run(tensors, sizes, allocate, self._callees, threads)
         return self._epilogue(arguments, outputs) if self._epilogue else outputs

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fusewright._options import parse_options
-from fusewright._report import Report
+from fusewright._options import check_runs_here, parse_options
+from fusewright._report.report import Report
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -19,27 +20,43 @@ def explain(
     *args: Any,
     kwargs: Mapping[str, Any] | None = None,
     dynamic: bool | None = None,
+    profile: bool = False,
     **options: Any,
 ) -> Report:
     """Report what fusewright makes of `fn(*args, **kwargs)` under `torch.no_grad`.
 
     The call is made once, with its side effects, but in PyTorch: so `target` may name one that
-    this CPU cannot run. `dynamic` and the options are those of `torch.compile`.
+    this CPU cannot run. `dynamic` and the options are those of `torch.compile`. With `profile`,
+    each compiled graph is also run a few times, to time its kernels.
     """
     import torch
-    from torch._functorch._aot_autograd.utils import make_boxed_func
 
     from fusewright import _aot
     from fusewright._compiled_graph import compile_graph
     from fusewright._importer.importer import import_guarded
+    from fusewright._report import profile as profiler
 
     checked = parse_options(options)
     report = Report()
+    if profile:
+        check_runs_here(checked.target)
+        report._peak_rate = profiler.peak_rate(checked.target)
 
     def describe(module: GraphModule, training: bool) -> _aot.Boxed:
+        start = time.perf_counter()
         imported = import_guarded(module, training=training)
-        report._add(compile_graph(imported, checked, describe=True).report, imported.fallbacks)
-        in_pytorch: _aot.Boxed = make_boxed_func(module.forward)
+        report._add_time("import", time.perf_counter() - start)
+        compilation, fallbacks = compile_graph(imported, checked, describe=True)
+        first_kernel = report._add(compilation.report, fallbacks)
+        waiting = [report._peak_rate] if report._peak_rate else []
+
+        def in_pytorch(arguments: list[Any]) -> Any:
+            if waiting:  # only its first call is profiled
+                spans = profiler.profile(module, imported, compilation, arguments)
+                report._add_profile(first_kernel, spans, waiting.pop())
+            return module.forward(*arguments)
+
+        in_pytorch._boxed_call = True  # type: ignore[attr-defined]
         return in_pytorch
 
     def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:

@@ -150,8 +150,17 @@ class Builder:
     def argsort(self, keys: _Value, count: _Size, /) -> _Value: ...
     def reduce(self, op: str, x: _Value, axes: Sequence[int], /) -> _Value: ...
     def matmul(self, a: _Value, b: _Value, /) -> _Value: ...
+    def copy(self, x: _Value, reason: str, /) -> _Value: ...
     def attention(
-        self, q: _Value, k: _Value, v: _Value, scale: _Value, bias: _Value | None, causal: bool, /
+        self,
+        q: _Value,
+        k: _Value,
+        v: _Value,
+        scale: _Value,
+        masks: Sequence[_Value],
+        causal: bool,
+        nan_if_masked: bool,
+        /,
     ) -> _Value: ...
     def bind(self, x: _Value, symbol: Expr, /) -> _Value: ...
     def check(self, condition: _Claim, reason: str, assumed: bool, /) -> None: ...
@@ -194,25 +203,58 @@ class KernelReport:
     ops: list[str]
     source: list[SourceLine]
     code: str
+    operations: int | None
+
+@final
+class Boundary:
+    producer: int
+    consumer: int
+    type: str
+    reason: str
+
+@final
+class Rewrite:
+    name: str
+    op: str
+    type: str
+    source: SourceLine
 
 @final
 class Report:
-    ops_before: list[str]
-    ops_after: list[str]
-    graph: str
+    """See src/compiler/report.h."""
+
     rewrites: dict[str, int]
-    kernels: list[KernelReport]
     kernels_compiled: int
     cache_hits: int
     seconds: list[tuple[str, float]]
+    ops_before: list[str]
+    ops_after: list[str]
+    graph_before: str
+    graph_after: str
+    log: list[Rewrite]
+    kernels: list[KernelReport]
+    boundaries: list[Boundary]
+    peak_bytes: int
 
 @final
 class Compilation:
     report: Report
 
+_Tracer: TypeAlias = Callable[[list[tuple[str, list[_Size]]]], Graph | None]
+
 def compile(
-    graph: Graph, target: str, disable: Sequence[str], describe: bool, /
-) -> Compilation: ...
+    graph: Graph,
+    target: str,
+    disable: Sequence[str],
+    rules: Sequence[tuple[str, Sequence[Graph], _Tracer, _Tracer]],
+    streams: bool,
+    describe: Mapping[str, int] | None,
+    /,
+) -> Compilation:
+    """See src/compiler/compiler.h, and src/passes/user_rules.h for the parts of a rule."""
+
+def compile_peak(target: str, /) -> Compilation: ...
+def run_passes(graph: Graph, names: Sequence[str] | None, /) -> None: ...
 def pass_names() -> list[str]: ...
 def target_names() -> list[str]: ...
 def runs_on_host(target: str, /) -> bool: ...
@@ -234,3 +276,14 @@ class Executable:
         `allocator` takes a dtype, a shape and strides. A callee takes its operands, then its
         sizes, and returns its results and the values of the symbols that it binds.
         """
+
+    def trace(
+        self,
+        inputs: list[Any],
+        size_inputs: Sequence[int],
+        allocator: Callable[[str, list[int], list[int]], Any],
+        callees: list[Callable[[list[Any]], tuple[list[Any], list[int]]]],
+        threads: int,
+        /,
+    ) -> list[tuple[int, int, float, float]]:
+        """Run it, and return the kernel, thread, start and end of each stretch of work."""

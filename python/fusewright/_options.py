@@ -1,11 +1,13 @@
 """The `options=` and `mode=` of `torch.compile`, checked."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from fusewright import _native
 from fusewright._errors import InvalidInputError
+from fusewright._rules.loading import load_rules
+from fusewright._rules.rule import Rule
 
 # They tune Inductor, and have no counterpart here.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -15,6 +17,8 @@ _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no
 class Options:
     fallback: bool = True
     disable: Sequence[str] = ()
+    rules: Sequence[Rule] = ()
+    streams: bool = True
     target: str = "host"
 
 
@@ -28,8 +32,12 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     _require_type(options, "fallback", bool, "True or False")
     _require_type(options, "disable", (list, tuple), "a list of pass names")
     _require_type(options, "target", str, "the name of a target")
+    _require_type(options, "rules", (list, tuple), "a list of rules, or of files and folders")
+    _require_type(options, "streams", bool, "True or False")
+    options = replace(options, rules=load_rules(options.rules))
+    names = [*_native.pass_names(), *(rule.name for rule in options.rules)]
     for name in options.disable:
-        _require_known("pass", name, _native.pass_names())
+        _require_known("pass", name, names)
     _require_known("target", options.target, ["host", *_native.target_names()])
     return options
 

@@ -6,7 +6,8 @@
 #include <variant>
 
 #include "compiler/formulas.h"
-#include "compiler/memory_plan.h"
+#include "compiler/launches.h"
+#include "fusion/cost.h"
 
 namespace fw::compiler {
 namespace {
@@ -15,19 +16,26 @@ using program::BufferId;
 using program::Storage;
 using sym::Expr;
 
+// The operations that a few cores do in some tens of microseconds. Larger kernels gain nothing from
+// sharing a launch, and would keep more memory alive.
+constexpr int64_t kSmallKernel = int64_t{1} << 22;
+// Stands in for every dynamic size in that count.
+constexpr int64_t kTypicalSize = 16;
+
 std::vector<BufferId> ids_of(const std::vector<fusion::BufferId>& buffers) {
   return {buffers.begin(), buffers.end()};
 }
 
 class Assembler {
  public:
-  Assembler(const graph::Graph& graph, const fusion::Plan& plan)
+  Assembler(const graph::Graph& graph, const fusion::Plan& plan, bool streams)
       : graph_(graph),
         plan_(plan),
         formulas_(result_.program.sizes),
-        unbacked_(unbacked_symbols(graph)) {}
+        unbacked_(unbacked_symbols(graph)),
+        launches_(streams) {}
 
-  Assembly run(const std::vector<lower::cpu::Schedule>& schedules) {
+  Assembly run(const lower::cpu::Schedule& schedule) {
     program::Program& program = result_.program;
     for (const Expr symbol : backed_symbols(graph_)) {
       const sym::Interval range = bounds(symbol);
@@ -38,14 +46,18 @@ class Assembler {
     program.size_inputs = formulas_(graph_.size_inputs);
     program.size_outputs = formulas_(graph_.size_outputs);
     for (const fusion::Buffer& buffer : plan_.buffers) add_buffer(buffer);
+    for (const auto& [dtype, elements] : schedule.workspaces)
+      add_buffer(Storage::Arena, {dtype, {elements}}, {1});
+
+    result_.joined_sibling.resize(plan_.steps.size());
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       if (const auto* statement = std::get_if<fusion::Statement>(&plan_.steps[i])) {
         add_statement(*statement);
       } else {
-        add_launches(schedules[i]);
+        add_kernels(i, schedule.launches[i]);
       }
     }
-    plan_memory(program, facts_, std::move(work_), formulas_);
+    plan_memory(program, facts_, launches_.finish(), formulas_);
     return std::move(result_);
   }
 
@@ -75,14 +87,15 @@ class Assembler {
   void add_statement(const fusion::Statement& statement) {
     const graph::Node& node = graph_[statement.node];
     const graph::Attributes& a = node.attributes;
-    const std::vector<BufferId> operands = ids_of(statement.operands);
+    const std::set<BufferId> reads(statement.operands.begin(), statement.operands.end());
+    const std::set<BufferId> writes(statement.results.begin(), statement.results.end());
     if (node.op == graph::Op::Check) {
       require(node, formulas_(indicator(a.condition)), to_string(a.condition),
               symbols(a.condition));
     } else if (node.op == graph::Op::Bind) {
-      work_.push_back({{program::Bind{operands[0], formulas_(a.binds[0])}}, operands});
+      launches_.add_statement({{program::Bind{*reads.begin(), formulas_(a.binds[0])}}, reads});
     } else {
-      work_.push_back({{call(node, statement)}, operands, ids_of(statement.results)});
+      launches_.add_statement({{call(node, statement)}, reads, writes});
     }
     for (const Expr symbol : a.binds) check_bounds(node, symbol);
   }
@@ -119,34 +132,49 @@ class Assembler {
     program::Require step{
         holds, node.attributes.failure, expectation(node, wanted), {}, at_line(node.location)};
     for (const Expr symbol : shown) step.shown.emplace_back(symbol.name(), formulas_(symbol));
-    work_.push_back({{std::move(step)}});
+    launches_.add_statement({{std::move(step)}});
   }
 
-  void add_launches(const lower::cpu::Schedule& schedule) {
-    // Each schedule numbers its workspaces from the end of the plan's buffers.
-    const size_t shift = facts_.size() - plan_.buffers.size();
-    const auto id_of = [&](size_t name) {
-      return static_cast<BufferId>(name < plan_.buffers.size() ? name : name + shift);
-    };
-    for (const auto& [dtype, elements] : schedule.workspaces) {
-      const graph::Type type{dtype, {elements}};
-      add_buffer(Storage::Arena, type, {1});
+  void add_kernels(size_t step, const std::vector<lower::Launch>& launches) {
+    const auto& group = std::get<fusion::Group>(plan_.steps[step]);
+    Stage stage{.is_sibling = group.is_sibling, .is_small = is_small(group)};
+    for (const lower::Launch& launch : launches) {
+      Work work = work_for(launch, step);
+      if (group.kind == fusion::Group::Kind::Scatter) work.reads.insert(group.result->buffer);
+      const bool prepares = work.writes.empty() || *work.writes.begin() >= plan_.buffers.size();
+      (prepares ? stage.preparations : stage.results).push_back(std::move(work));
     }
+    result_.joined_sibling[step] = !launches.empty() && launches_.add(std::move(stage));
+  }
 
-    for (const auto& [kernel, checks] : schedule.launches) {
-      program::Launch launch{code_id(kernel.function),
-                             {},
-                             formulas_(kernel.sizes),
-                             formulas_(kernel.tasks),
-                             formulas_(kernel.scratch_bytes)};
-      std::vector<BufferId> writes;
-      for (const auto& [name, written] : kernel.buffers) {
-        launch.buffers.push_back(id_of(name));
-        if (written) writes.push_back(id_of(name));
-      }
-      for (const lower::Check& check : checks) launch.checks.push_back(describe(check));
-      std::vector<BufferId> reads = launch.buffers;
-      work_.push_back({{std::move(launch)}, std::move(reads), std::move(writes)});
+  Work work_for(const lower::Launch& launch, size_t step) {
+    const kernel::Kernel& source = launch.kernel;
+    program::Kernel kernel{code_id(source.function),
+                           {},
+                           formulas_(source.sizes),
+                           formulas_(source.tasks),
+                           formulas_(source.scratch_bytes)};
+    kernel.label = step;
+    for (const lower::Check& check : launch.checks) kernel.checks.push_back(describe(check));
+    Work work;
+    for (const auto& [buffer, written] : source.buffers) {
+      kernel.buffers.push_back(buffer);
+      (written ? work.writes : work.reads).insert(buffer);
+      if (written && result_.program.buffers[buffer].storage == Storage::Input)
+        work.changes_an_input = true;
+    }
+    work.step.action = program::Launch{{std::move(kernel)}};
+    return work;
+  }
+
+  [[nodiscard]] bool is_small(const fusion::Group& group) const {
+    const Expr operations = operations_of(graph_, group);
+    sym::Map<int64_t> typical;
+    for (const Expr symbol : symbols(operations)) typical.emplace(symbol, kTypicalSize);
+    try {
+      return evaluate(operations, typical) <= kSmallKernel;
+    } catch (const InvalidInput&) {
+      return false;  // too many to count
     }
   }
 
@@ -174,15 +202,15 @@ class Assembler {
   std::vector<Expr> unbacked_;
   int64_t regions_ = 0;
   std::vector<BufferFacts> facts_;
-  std::vector<Work> work_;
+  Launches launches_;
   std::map<const kernel::Function*, program::CodeId, ByContent> code_ids_;
 };
 
 }  // namespace
 
 Assembly assemble(const graph::Graph& graph, const fusion::Plan& plan,
-                  const std::vector<lower::cpu::Schedule>& schedules) {
-  return Assembler(graph, plan).run(schedules);
+                  const lower::cpu::Schedule& schedule, bool streams) {
+  return Assembler(graph, plan, streams).run(schedule);
 }
 
 }  // namespace fw::compiler

@@ -10,13 +10,15 @@
 
 namespace fw::compiler {
 
+// Each kernel's label is its step of the plan.
 struct Assembly {
   program::Program program;
   std::vector<const kernel::Function*> functions;  // by CodeId, no two alike
+  std::vector<bool> joined_sibling;                // for each step of the plan
 };
 
-// `schedules` go with the plan's steps, and must outlive the result.
+// The schedule must outlive the result.
 Assembly assemble(const graph::Graph& graph, const fusion::Plan& plan,
-                  const std::vector<lower::cpu::Schedule>& schedules);
+                  const lower::cpu::Schedule& schedule, bool streams);
 
 }  // namespace fw::compiler

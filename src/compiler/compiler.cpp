@@ -2,20 +2,18 @@
 
 #include <algorithm>
 #include <chrono>
-#include <iterator>
-#include <variant>
 
-#include "compiler/assemble.h"
 #include "compiler/code_cache.h"
-#include "fusion/plan.h"
+#include "compiler/footprint.h"
+#include "compiler/formulas.h"
 #include "graph/text.h"
-#include "lower/cpu/schedule.h"
 #include "passes/pipeline.h"
 
 namespace fw::compiler {
 namespace {
 
-using lower::cpu::Schedule;
+// It is fusion's work, but is disabled and counted like a pass.
+constexpr std::string_view kFuseSiblings = "fuse_siblings";
 
 // Runs one stage, and adds its time to the report.
 auto timed(Report& report, const std::string& stage, const auto& run) {
@@ -28,64 +26,33 @@ auto timed(Report& report, const std::string& stage, const auto& run) {
   return result;
 }
 
-std::vector<std::string> op_names(const graph::Graph& graph) {
-  std::vector<std::string> names;
-  for (const graph::Node& node : graph.nodes) {
-    if (node.op != graph::Op::Input) names.emplace_back(to_string(node.op));
-    for (const graph::Region& region : node.attributes.regions) {
-      std::ranges::move(op_names(*region), std::back_inserter(names));
-    }
-  }
-  return names;
-}
-
-KernelReport describe(const graph::Graph& graph, const fusion::Group& group,
-                      const Schedule& schedule, bool with_code) {
-  KernelReport report{.kind = std::string(to_string(group.kind))};
-  for (const graph::Value value : group.computed) {
-    const graph::Node& node = graph[value];
-    if (kind(node.op) == graph::OpKind::View || node.op == graph::Op::Constant) continue;
-    report.ops.emplace_back(to_string(node.op));
-    if (node.location && std::ranges::count(report.source, *node.location) == 0) {
-      report.source.push_back(*node.location);
-    }
-  }
-  if (report.ops.empty()) report.ops.emplace_back("copy");
-  for (const lower::Launch& launch : schedule.launches) {
-    if (with_code) report.code += to_string(launch.kernel.function);
-  }
-  return report;
-}
-
-std::vector<Schedule> lower_groups(const graph::Graph& graph, const fusion::Plan& plan,
-                                   const Options& options, Report& report) {
-  std::vector<Schedule> schedules(plan.steps.size());
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    const auto* group = std::get_if<fusion::Group>(&plan.steps[i]);
-    if (group == nullptr) continue;
-    schedules[i] = lower::cpu::schedule(graph, *group, options.target, plan.buffers.size());
-    if (schedules[i].launches.empty()) continue;
-    report.kernels.push_back(describe(graph, *group, schedules[i], options.describe));
-  }
-  return schedules;
-}
-
-program::Program build(const graph::Graph& graph, const Options& options, Report& report) {
-  const auto plan = timed(report, "fusion", [&] { return fusion::fuse(graph); });
-  const auto schedules =
-      timed(report, "lowering", [&] { return lower_groups(graph, plan, options, report); });
-  auto assembly = timed(report, "memory plan", [&] { return assemble(graph, plan, schedules); });
+program::Program build(const graph::Graph& graph, const Options& options, passes::Journal& journal,
+                       Report& report) {
+  const auto plan =
+      timed(report, "fusion", [&] { return fusion::fuse(graph, journal.allows(kFuseSiblings)); });
+  const auto schedule =
+      timed(report, "lowering", [&] { return lower::cpu::schedule(graph, plan, options.target); });
+  auto assembly = timed(report, "memory plan",
+                        [&] { return assemble(graph, plan, schedule, options.streams); });
   auto generated = timed(report, "machine code",
                          [&] { return code_for(assembly.functions, options.target.instructions); });
   report.cache_hits += generated.cache_hits;
   report.kernels_compiled += std::ssize(generated.code) - generated.cache_hits;
+
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    if (!assembly.joined_sibling[step]) continue;
+    const auto& group = std::get<fusion::Group>(plan.steps[step]);
+    journal.note(kFuseSiblings, graph[group.anchor.value_or(group.computed.back())]);
+  }
+  if (options.describe)
+    describe_kernels(graph, plan, schedule, *options.describe, assembly, report);
 
   program::Program& program = assembly.program;
   program.code = std::move(generated.code);
   program.target = options.target.name;
   for (const graph::Node& node : graph.nodes) {
     for (const graph::Region& region : node.attributes.regions) {
-      program.regions.push_back(build(*region, options, report));
+      program.regions.push_back(build(*region, options, journal, report));
     }
   }
   return std::move(program);
@@ -93,14 +60,44 @@ program::Program build(const graph::Graph& graph, const Options& options, Report
 
 }  // namespace
 
+std::vector<std::string> pass_names() {
+  std::vector<std::string> names = passes::names();
+  names.emplace(std::ranges::upper_bound(names, kFuseSiblings), kFuseSiblings);
+  return names;
+}
+
 Compilation compile(graph::Graph graph, const Options& options) {
-  Report report{.ops_before = op_names(graph)};
-  report.rewrites =
-      timed(report, "passes", [&] { return passes::run_pipeline(graph, options.disable); });
-  report.ops_after = op_names(graph);
-  if (options.describe) report.graph = graph::print(graph);
-  program::Program program = build(graph, options, report);
+  Report report;
+  if (options.describe) {
+    report.ops_before = op_names(graph);
+    report.graph_before = graph::print(graph);
+  }
+  passes::Journal journal = timed(report, "passes", [&] {
+    passes::Journal fresh(options.disable);
+    passes::run_pipeline(graph, fresh, options.rules);
+    return fresh;
+  });
+  program::Program program = build(graph, options, journal, report);
+  report.rewrites = journal.counts();
+  if (options.describe) {
+    report.ops_after = op_names(graph);
+    report.graph_after = graph::print(graph);
+    report.log = journal.entries();
+    report.peak_bytes = peak_bytes(program, *options.describe);
+  }
   return {std::move(program), std::move(report)};
+}
+
+Compilation compile_peak(const target::Target& target) {
+  const auto [kernel, flop_per_task] = lower::cpu::peak_kernel(target);
+  Compilation result;
+  Formulas formulas(result.program.sizes);
+  const program::Kernel only{.tasks = formulas(kernel.tasks),
+                             .scratch_bytes = formulas(kernel.scratch_bytes)};
+  result.program.steps.push_back({program::Launch{{only}}});
+  result.program.code = code_for({{&kernel.function}}, target.instructions).code;
+  result.report.kernels.push_back({.operations = (kernel.tasks * flop_per_task).constant()});
+  return result;
 }
 
 }  // namespace fw::compiler

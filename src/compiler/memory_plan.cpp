@@ -24,7 +24,7 @@ bool is_launch(const program::Step& step) {
 }
 
 std::set<BufferId> buffers_of(const Work& work) {
-  std::set<BufferId> buffers(work.writes.begin(), work.writes.end());
+  std::set<BufferId> buffers = work.writes;
   buffers.insert(work.reads.begin(), work.reads.end());
   return buffers;
 }
@@ -153,14 +153,14 @@ class Planner {
   }
 
   void add_launch(program::Step step, const std::set<BufferId>& buffers,
-                  const std::vector<BufferId>& writes) {
+                  const std::set<BufferId>& writes) {
     const auto id = static_cast<StepId>(program_.steps.size());
     std::set<StepId> after;
     if (barrier_) after.insert(*barrier_);
     for (const BufferId buffer : buffers) {
       History& history = history_of(buffer);
       if (history.writer) after.insert(*history.writer);
-      if (std::ranges::count(writes, buffer) > 0) {
+      if (writes.contains(buffer)) {
         after.insert(history.readers.begin(), history.readers.end());
         history = {id, {}};
       } else {

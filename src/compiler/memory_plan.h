@@ -1,6 +1,7 @@
 // When each buffer lives, and where.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "compiler/formulas.h"
@@ -18,8 +19,9 @@ struct BufferFacts {
 // A step, with the buffers that it uses.
 struct Work {
   program::Step step;
-  std::vector<program::BufferId> reads;
-  std::vector<program::BufferId> writes;
+  std::set<program::BufferId> reads;  // a buffer that is updated in place is in both
+  std::set<program::BufferId> writes;
+  bool changes_an_input = false;  // which may overlap any other
 };
 
 // Fills in the program's steps from `work`, adding those that manage memory and the dependencies of

@@ -1,7 +1,7 @@
 // What it costs to compute one element, in rough vector instructions.
 #pragma once
 
-#include "graph/op.h"
+#include "graph/graph.h"
 
 namespace fw::fusion {
 
@@ -18,5 +18,11 @@ inline int cost_of(graph::Op op) {
   if (kind(op) == graph::OpKind::Math) return 16;
   return kind(op) == graph::OpKind::Elementwise ? 1 : 0;
 }
+
+struct Group;
+
+// Of a whole group: a contraction's multiplications and additions, or else one for each op at
+// each point.
+sym::Expr operations_of(const graph::Graph& graph, const Group& group);
 
 }  // namespace fw::fusion

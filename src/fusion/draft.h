@@ -36,12 +36,18 @@ struct Draft {
   Plan plan;
   std::vector<std::optional<Home>> homes;
   std::vector<std::optional<Stored>> stored;
+  std::map<graph::Value, std::string_view> refusals;  // why a node could not join its operand
 };
 
 // A group with one axis for each of the shape's, and nothing in it yet.
 Group group_over(Group::Kind kind, const graph::Shape& shape);
 
-void form_groups(Draft& draft);
+// In words, why `reader` gets the value from memory. With no reader, the group only stores it
+// again.
+std::string_view why_loaded(const Draft& draft, graph::Value value,
+                            std::optional<graph::Value> reader);
+
+void form_groups(Draft& draft, bool with_siblings);
 void materialize(Draft& draft);
 
 }  // namespace fw::fusion

@@ -25,8 +25,9 @@ constexpr int kLongestChain = 200;
 
 class Grouper {
  public:
-  explicit Grouper(Draft& draft)
-      : draft_(draft),
+  Grouper(Draft& draft, bool with_siblings)
+      : with_siblings_(with_siblings),
+        draft_(draft),
         graph_(*draft.graph),
         ready_(graph_.nodes.size()),
         chain_(graph_.nodes.size()),
@@ -67,7 +68,7 @@ class Grouper {
       case OpKind::Gather: break;
       case OpKind::Concat: add_concat(value); break;
       case OpKind::Reduction: add_reduction(value); break;
-      case OpKind::Matmul: start_group(value, Group::Kind::Matmul).anchor = value; break;
+      case OpKind::Matmul: add_matmul(value); break;
       case OpKind::Attention: start_group(value, Group::Kind::Attention).anchor = value; break;
       case OpKind::Irregular: add_irregular(value); break;
       case OpKind::Effect:
@@ -94,28 +95,47 @@ class Grouper {
 
   // The home of `operand`, if `user` may be computed there. Work never moves ahead of a statement,
   // which may be checking that it is safe.
-  [[nodiscard]] const Home* open_home(Value operand, Value user) const {
+  const Home* open_home(Value operand, Value user) {
     const auto& home = draft_.homes[operand];
-    const bool open = home && home->step >= after_statement_ && home->step + 1 == ready_[user];
-    return open && chain_[operand] < kLongestChain ? &*home : nullptr;
+    if (!home) return nullptr;
+    if (home->step < after_statement_) {
+      refuse(user, "a call, a check or the reading of a size lies between them");
+    } else if (chain_[operand] >= kLongestChain) {
+      refuse(user, "the first kernel is as long as one may be");
+    } else if (home->step + 1 == ready_[user]) {
+      return &*home;
+    }
+    return nullptr;
   }
 
-  [[nodiscard]] std::optional<Element> elementwise_place(Value value) const {
+  std::nullopt_t refuse(Value user, std::string_view reason) {
+    draft_.refusals.emplace(user, reason);
+    return std::nullopt;
+  }
+
+  std::optional<Element> elementwise_place(Value value) {
     std::optional<Element> place;
+    size_t others_ready = 0;
     for (const Value operand : graph_[value].operands) {
-      if (ready_[operand] < ready_[value]) continue;
+      if (ready_[operand] < ready_[value]) {
+        others_ready = std::max(others_ready, ready_[operand]);
+        continue;
+      }
       const Home* home = open_home(operand, value);
       if (home == nullptr) return std::nullopt;
       const Element& element = home->element;
       if (place && (place->index != element.index || place->per_row != element.per_row)) {
-        return std::nullopt;
+        return refuse(value, "it is read at two positions at once");
       }
       place = element;
+    }
+    if (place && others_ready > eldest(ready_[value] - 1)) {
+      return refuse(value, "it is combined with a sibling, which runs at the same time");
     }
     return place;
   }
 
-  [[nodiscard]] std::optional<Element> view_place(Value value) const {
+  std::optional<Element> view_place(Value value) {
     const Node& node = graph_[value];
     const Home* home = open_home(node.operands.front(), value);
     if (home == nullptr || node.op == Op::Slice) return std::nullopt;
@@ -165,6 +185,24 @@ class Grouper {
     draft_.homes[value] = {step, {value, draft_.group(step).index()}};
     ready_[value] = step + 1;
     return draft_.group(step);
+  }
+
+  // The step at which a group's run of siblings starts.
+  [[nodiscard]] size_t eldest(size_t step) const {
+    while (draft_.group(step).is_sibling) --step;
+    return step;
+  }
+
+  void add_matmul(Value value) {
+    const size_t step = draft_.plan.steps.size();
+    const Group* previous = step == 0 ? nullptr : std::get_if<Group>(&draft_.plan.steps[step - 1]);
+    const bool is_sibling = with_siblings_ && previous != nullptr &&
+                            previous->kind == Group::Kind::Matmul &&
+                            graph_[*previous->anchor].operands[0] == graph_[value].operands[0] &&
+                            ready_[value] <= eldest(step - 1);
+    Group& group = start_group(value, Group::Kind::Matmul);
+    group.anchor = value;
+    group.is_sibling = is_sibling;
   }
 
   void add_reduction(Value value) {
@@ -410,6 +448,7 @@ class Grouper {
     }
   }
 
+  bool with_siblings_;
   Draft& draft_;
   const graph::Graph& graph_;
   std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
@@ -423,6 +462,6 @@ class Grouper {
 
 }  // namespace
 
-void form_groups(Draft& draft) { Grouper(draft).run(); }
+void form_groups(Draft& draft, bool with_siblings) { Grouper(draft, with_siblings).run(); }
 
 }  // namespace fw::fusion

@@ -111,7 +111,8 @@ class Materializer {
     for (const Value root : roots) {
       weigh(root, {.cheap = contraction ? kCheapBesideContraction : kCheap});
     }
-    for (const Value root : roots) gather_inputs(group, root);
+    for (const Value root : roots)
+      gather_inputs(group, root, group.result ? group.anchor : std::nullopt);
     for (const Element& element : adopted_) {
       if (!draft_.homes[element.value]) draft_.homes[element.value] = {step_, element};
     }
@@ -177,9 +178,9 @@ class Materializer {
         break;
       case OpKind::Attention:
         for (size_t i = 0; i < operands.size(); ++i) {
-          const bool is_bias = i == 4;
+          const bool is_bias = i >= 4;
           weigh_repeated(operands[i],
-                         {nullptr, is_bias ? kCheapBesideContraction : kCheap, is_bias});
+                         {nullptr, i >= 3 ? kCheapBesideContraction : kCheap, is_bias});
         }
         break;
       case OpKind::Source:
@@ -223,14 +224,17 @@ class Materializer {
   }
 
   // Notes what the group computes and loads on its way to the value.
-  void gather_inputs(Group& group, Value value) {
+  void gather_inputs(Group& group, Value value, std::optional<Value> reader = {}) {
     if (group.loads.contains(value) || std::ranges::count(group.computed, value) > 0) return;
     if (is_loaded(value)) {
+      group.why_loaded.emplace(value, why_loaded(draft_, value, reader));
       group.loads.emplace(value, window_of(value));
       return;
     }
     group.computed.push_back(value);
-    for (const Value operand : graph_[value].operands) gather_inputs(group, operand);
+    // A view that an earlier group took in is not what kept the two apart.
+    if (!draft_.homes[value] || is_member(value)) reader = value;
+    for (const Value operand : graph_[value].operands) gather_inputs(group, operand, reader);
   }
 
   Window window_of(Value value) {

@@ -1,5 +1,6 @@
 #include "fusion/plan.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -7,6 +8,22 @@
 #include "fusion/draft.h"
 
 namespace fw::fusion {
+namespace {
+
+// Only materializing settles which groups compute a gather.
+void pair_look_ups(const graph::Graph& graph, Plan& plan) {
+  bool follows_one = false;
+  for (Step& step : plan.steps) {
+    auto* group = std::get_if<Group>(&step);
+    const bool looks_up = group != nullptr && !group->anchor &&
+                          std::ranges::any_of(group->computed, [&](graph::Value value) {
+                            return graph[value].op == graph::Op::Gather;
+                          });
+    if (std::exchange(follows_one, looks_up) && looks_up) group->is_sibling = true;
+  }
+}
+
+}  // namespace
 
 Axis make_axis(std::string_view name, sym::Expr extent) {
   return {extent == 1 ? 0 : sym::index(fmt::format(".{}", name), extent), extent};
@@ -53,10 +70,11 @@ void Draft::store_at_home(graph::Value value, const Window& destination) {
   if (!stored[value]) stored[value] = {home.step + 1, destination};
 }
 
-Plan fuse(const graph::Graph& graph) {
+Plan fuse(const graph::Graph& graph, bool with_siblings) {
   Draft draft(graph);
-  form_groups(draft);
+  form_groups(draft, with_siblings);
   materialize(draft);
+  if (with_siblings) pair_look_ups(graph, draft.plan);
   return std::move(draft.plan);
 }
 

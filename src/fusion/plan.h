@@ -85,6 +85,11 @@ struct Group {
   std::vector<Store> stores;
   std::optional<Window> result;  // of an irregular anchor, which has no epilogue and no stores
 
+  // It is like the group before it, and they should share a launch: a matmul with the same left
+  // operand, or another look-up in a table.
+  bool is_sibling = false;
+  std::map<graph::Value, std::string_view> why_loaded;  // rather than fused with what computes it
+
   [[nodiscard]] Index index() const;
 };
 
@@ -106,6 +111,6 @@ struct Plan {
   std::vector<BufferId> outputs;
 };
 
-Plan fuse(const graph::Graph& graph);
+Plan fuse(const graph::Graph& graph, bool with_siblings);
 
 }  // namespace fw::fusion

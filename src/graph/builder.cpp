@@ -5,27 +5,24 @@
 #include "graph/type_rules.h"
 
 namespace fw::graph {
-namespace {
 
-Value push(Graph& graph, Node node) {
-  const Value value = graph.nodes.size();
-  if (node.op == Op::Input) graph.inputs.push_back(value);
-  graph.nodes.push_back(std::move(node));
+Value Builder::push(Node node) {
+  const Value value = graph_->nodes.size();
+  if (node.op == Op::Input) graph_->inputs.push_back(value);
+  graph_->nodes.push_back(std::move(node));
   return value;
 }
-
-}  // namespace
 
 Value Builder::add(Node node) {
   if (!node.location) node.location = location_;
   check_type(*graph_, node);
-  return push(*graph_, std::move(node));
+  return push(std::move(node));
 }
 
 Value Builder::append(Node node) {
   node.location = location_;
   node.type = infer_type(*graph_, node);
-  return push(*graph_, std::move(node));
+  return push(std::move(node));
 }
 
 Value Builder::input(Type type, Strides strides, std::string name) {
@@ -46,6 +43,10 @@ Value Builder::elementwise(Op op, std::vector<Value> operands) {
     throw InvalidInput(fmt::format("{} is not elementwise{}", op, at_line(location_)));
   }
   return append({op, Type{}, std::move(operands)});
+}
+
+Value Builder::copy(Value x, std::string reason) {
+  return append({Op::Copy, Type{}, {x}, {.text = std::move(reason)}});
 }
 
 Value Builder::cast(Value x, DType dtype) { return append({Op::Cast, Type{dtype}, {x}}); }
@@ -112,11 +113,14 @@ Value Builder::reduce(Op op, Value x, std::vector<int64_t> axes) {
 
 Value Builder::matmul(Value a, Value b) { return append({Op::Matmul, Type{}, {a, b}}); }
 
-Value Builder::attention(Value q, Value k, Value v, Value scale, std::optional<Value> bias,
-                         bool causal) {
-  std::vector<Value> operands{q, k, v, scale};
-  if (bias) operands.push_back(*bias);
-  return append({Op::Attention, Type{}, std::move(operands), {.causal = causal}});
+Value Builder::attention(Value q, Value k, Value v, Value scale, const std::vector<Value>& masks,
+                         bool causal, bool nan_if_masked) {
+  std::vector<Value> operands = masks;
+  operands.insert(operands.begin(), {q, k, v, scale});
+  return append({Op::Attention,
+                 Type{},
+                 std::move(operands),
+                 {.causal = causal, .nan_if_masked = nan_if_masked}});
 }
 
 Value Builder::bind(Value x, sym::Expr symbol) {

@@ -2,7 +2,6 @@
 // the offending types and the user's line.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +13,7 @@ namespace fw::graph {
 class Builder {
  public:
   explicit Builder(Graph& graph) : graph_(&graph) {}
+  virtual ~Builder() = default;
 
   // The location of the nodes that follow.
   void locate(Location location) { location_ = std::move(location); }
@@ -28,6 +28,7 @@ class Builder {
   Value iota(sym::Expr length);
 
   Value elementwise(Op op, std::vector<Value> operands);
+  Value copy(Value x, std::string reason);
   Value cast(Value x, DType dtype);
   Value bitcast(Value x, DType dtype);
 
@@ -61,9 +62,11 @@ class Builder {
   Value matmul(Value a, Value b);
 
   // softmax(q @ k^T * scale + bias) @ v, for q[..., l, d], k[..., s, d], v[..., s, e] and
-  // bias[..., l, s]. scale (rank 0) and bias have q's compute type. With `causal`, query i sees
-  // keys 0 to i. A query whose scores are all -inf gets zeros.
-  Value attention(Value q, Value k, Value v, Value scale, std::optional<Value> bias, bool causal);
+  // bias[..., l, s]. `masks` holds nothing, the bias, or the bias and a gate of its shape: where
+  // the gate is 0, the score is the bias alone. They and the scale (rank 0) have q's compute type.
+  // With `causal`, query i sees keys 0 to i. A query whose scores are all -inf gets zeros, or NaN.
+  Value attention(Value q, Value k, Value v, Value scale, const std::vector<Value>& masks,
+                  bool causal, bool nan_if_masked);
 
   // Gives an unbacked symbol the value of an i64 of rank 0.
   Value bind(Value x, sym::Expr symbol);
@@ -85,6 +88,10 @@ class Builder {
   Value loop(Region test, Region body, std::vector<Value> operands,
              std::vector<Strides> operand_strides, std::vector<sym::Expr> sizes);
   Value result(Value call, int64_t number, Type type, Strides strides);
+
+ protected:
+  // Takes each node once it is checked, and returns the value that stands for it.
+  virtual Value push(Node node);
 
  private:
   // Completes the node's type from its operands.

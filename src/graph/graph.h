@@ -58,12 +58,13 @@ struct Attributes {
   std::vector<std::byte> data;  // row-major
 
   bool causal = false;                 // attention
+  bool nan_if_masked = false;          // attention
   bool wraps = false;                  // gather, scatter: a negative index counts from the end
   bool accumulates = false;            // scatter
   Failure failure = Failure::Invalid;  // what a bad index or a failed check raises
 
   sym::Condition condition;  // check, branch
-  std::string text;          // an input's name, or a check's reason
+  std::string text;          // an input's name, a check's reason, or a copy's
 
   int64_t number = 0;                    // which callee, or which result
   std::vector<Strides> operand_strides;  // calls

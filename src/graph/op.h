@@ -37,6 +37,12 @@ inline bool is_elementwise(Op op) {
   return kind(op) == OpKind::Elementwise || kind(op) == OpKind::Math;
 }
 
+// Max and Min are not: of two zeros, they give the first.
+inline bool is_commutative(Op op) {
+  return op == Op::Add || op == Op::Mul || op == Op::And || op == Op::Or || op == Op::Xor ||
+         op == Op::Equal || op == Op::NotEqual;
+}
+
 // Whether it is there for what it does, and has no tensor for other ops to read.
 inline bool is_statement(Op op) { return kind(op) == OpKind::Effect || kind(op) == OpKind::Call; }
 

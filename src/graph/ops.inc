@@ -11,6 +11,7 @@ FW_OP(Constant,  "constant",   0,      Source,      constant_type,   Known)     
 FW_OP(Size,      "size",       0,      Source,      size_type,       Known)     // sizes[0], as i64[]
 FW_OP(Iota,      "iota",       0,      Source,      iota_type,       Known)     // 0, 1, ... as i64[n]
 
+FW_OP(Copy,      "copy",       1,      Elementwise, same_as_inputs,  Known)     // `text` says what asked for it
 FW_OP(Neg,       "neg",        1,      Elementwise, same_as_inputs,  Numbers)
 FW_OP(Abs,       "abs",        1,      Elementwise, same_as_inputs,  Numbers)
 FW_OP(Not,       "not",        1,      Elementwise, same_as_inputs,  Bits)

@@ -48,6 +48,7 @@ std::string attributes(const Node& node) {
   text += layout(a.strides, node.type) + attribute("data", data);
   text += attribute("operand_strides", operand_strides) + attribute("binds", a.binds);
   if (a.causal) text += " causal";
+  if (a.nan_if_masked) text += " nan_if_masked";
   if (a.wraps) text += " wraps";
   if (a.accumulates) text += " accumulates";
   if (a.failure == Failure::Index) text += " index_error";

@@ -255,15 +255,15 @@ Type matmul_type(const Site& site) {
 }
 
 Type attention_type(const Site& site) {
-  site.expect_count(4, 5);
+  site.expect_count(4, 6);
   const Type& q = matrix(site, 0);
   const Type& k = matrix(site, 1);
   const Type& v = matrix(site, 2);
   site.expect_type(1, like(q, rows(k), columns(q)), 0);
   site.expect_type(2, like(q, rows(k), columns(v)), 1);
   site.expect_type(3, {compute_type(q.dtype), {}}, 0);
-  if (site.count() == 5) {
-    site.expect_type(4, {compute_type(q.dtype), like(q, rows(q), rows(k)).shape}, 0);
+  for (size_t i = 4; i < site.count(); ++i) {
+    site.expect_type(i, {compute_type(q.dtype), like(q, rows(q), rows(k)).shape}, 0);
   }
   return like(q, rows(q), columns(v));
 }

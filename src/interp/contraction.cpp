@@ -78,9 +78,10 @@ void matmul_in(Tensor& result, const Tensor& a, const Tensor& b) {
   }
 }
 
-// Leaves no weights at all if every score is -inf, which makes the query's result zero.
-void softmax(std::vector<double>& scores) {
-  if (std::ranges::all_of(scores, [](double score) { return score == -kInfinity; })) {
+// No weights at all make the query's result zero.
+void softmax(std::vector<double>& scores, bool nan_if_masked) {
+  const auto is_masked = [](double score) { return score == -kInfinity; };
+  if (scores.empty() || (!nan_if_masked && std::ranges::all_of(scores, is_masked))) {
     scores.clear();
     return;
   }
@@ -115,12 +116,13 @@ void matmul(Tensor& result, const Tensor& a, const Tensor& b) {
   }
 }
 
-void attention(Tensor& result, Operands operands, bool causal) {
+void attention(Tensor& result, Operands operands, const graph::Attributes& attributes) {
   const std::vector<double> q = widen<double>(*operands[0]);
   const std::vector<double> k = widen<double>(*operands[1]);
   const std::vector<double> v = widen<double>(*operands[2]);
   const double scale = (*operands[3])[0].real();
   const Tensor* bias = operands.size() > 4 ? operands[4] : nullptr;
+  const Tensor* gate = operands.size() > 5 ? operands[5] : nullptr;
   const int64_t keys = rows(*operands[1]);
   const int64_t depth = columns(*operands[1]);
   const int64_t width = columns(result);
@@ -128,13 +130,14 @@ void attention(Tensor& result, Operands operands, bool causal) {
   for (int64_t row = 0; row < all_rows(result); ++row) {
     const int64_t first_key = row / rows(result) * keys;
     const auto query = std::span(q).subspan(row * depth, depth);
-    std::vector<double> scores(causal ? std::min(keys, (row % rows(result)) + 1) : keys);
+    std::vector<double> scores(attributes.causal ? std::min(keys, (row % rows(result)) + 1) : keys);
     for (int64_t j = 0; j < std::ssize(scores); ++j) {
       const auto key = k.begin() + ((first_key + j) * depth);
       scores[j] = std::inner_product(query.begin(), query.end(), key, 0.0) * scale;
+      if (gate != nullptr && (*gate)[(row * keys) + j].real() == 0) scores[j] = 0;
       if (bias != nullptr) scores[j] += (*bias)[(row * keys) + j].real();
     }
-    softmax(scores);
+    softmax(scores, attributes.nan_if_masked);
     set_row(result, row, times<double>(scores, v, first_key * width, width));
   }
 }

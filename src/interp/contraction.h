@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "graph/op.h"
+#include "graph/graph.h"
 #include "interp/tensor.h"
 
 namespace fw::interp {
@@ -14,6 +14,6 @@ namespace fw::interp {
 void reduce(Tensor& result, const Tensor& x, std::span<const int64_t> axes, graph::Op combine);
 void matmul(Tensor& result, const Tensor& a, const Tensor& b);
 // The operands are those of graph::Builder::attention.
-void attention(Tensor& result, Operands operands, bool causal);
+void attention(Tensor& result, Operands operands, const graph::Attributes& attributes);
 
 }  // namespace fw::interp

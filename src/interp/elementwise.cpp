@@ -96,6 +96,7 @@ Scalar apply(Op op, DType dtype, std::span<const Scalar> operands) {
   const auto bits = [&](uint64_t value) { return Scalar::from_bits(dtype, value); };
 
   switch (op) {
+    case Op::Copy: return a;
     case Op::Neg: return floats ? real(-x) : bits(-a.bits());
     case Op::Abs:
       if (floats) return real(std::abs(x));

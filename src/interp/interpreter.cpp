@@ -53,7 +53,7 @@ void fill(Tensor& result, const Node& node, Operands x, const Symbols& symbols) 
     case Op::ReduceMax: reduce(result, *x[0], a.axes, Op::Max); break;
     case Op::ReduceMin: reduce(result, *x[0], a.axes, Op::Min); break;
     case Op::Matmul: matmul(result, *x[0], *x[1]); break;
-    case Op::Attention: attention(result, x, a.causal); break;
+    case Op::Attention: attention(result, x, a); break;
     case Op::Scatter: scatter(result, *x[0], *x[1], x.subspan(2), a); break;
     case Op::Repeat: repeat(result, *x[0]); break;
     case Op::Argsort: argsort(result, *x[0]); break;

@@ -70,6 +70,7 @@ Value Emitter::apply_op(ScalarId id, Point& point) {
   kernel::Values x;
   for (const ScalarId operand : scalar.operands) x.push_back(value(operand, point));
 
+  if (node.op == Op::Copy) return x[0];
   if (node.op == Op::Cast) return cast(x[0], node.type.dtype);
   if (node.op == Op::Bitcast) {
     return reinterpret(x[0], scalars().node(scalar.operands[0]).type.dtype, node.type.dtype);

@@ -5,12 +5,10 @@
 //   %1 = slice %x sizes=[0] ... : f32[2]  => %2 = slice %x sizes=[0] ... : f32[2]
 #pragma once
 
-#include <cstdint>
-
-#include "graph/graph.h"
+#include "passes/journal.h"
 
 namespace fw::passes {
 
-int64_t add_checks(graph::Graph& graph);
+void add_checks(graph::Graph& graph, Journal& journal);
 
 }  // namespace fw::passes

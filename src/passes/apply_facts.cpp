@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "passes/rewrite.h"
+#include "passes/rewriter.h"
 #include "sym/facts.h"
 
 namespace fw::passes {
@@ -60,9 +60,8 @@ bool checks_can_pass(const Graph& graph) {
 
 }  // namespace
 
-int64_t apply_facts(Graph& graph) {
-  if (std::ranges::count(graph.nodes, Op::Check, &Node::op) == 0) return 0;
-  if (!checks_can_pass(graph)) return 0;
+void apply_facts(Graph& graph, Journal& journal) {
+  if (std::ranges::count(graph.nodes, Op::Check, &Node::op) == 0 || !checks_can_pass(graph)) return;
   Simplifier simplify;
   for (const Expr symbol : backed_symbols(graph)) simplify.facts.introduce(symbol);
   for (const Value input : graph.inputs)
@@ -72,10 +71,12 @@ int64_t apply_facts(Graph& graph) {
   for (Value value = 0; value < graph.nodes.size(); ++value) {
     Node& node = graph.nodes[value];
     if (node.op != Op::Check) {
+      const int64_t before = simplify.changes;
       replace_sizes(node, std::ref(simplify));
+      if (simplify.changes != before) journal.note("apply_facts", node);
       for (const Expr symbol : node.attributes.binds) simplify.facts.introduce(symbol);
     } else if (simplify.facts.decide(node.attributes.condition) == sym::Truth::True) {
-      ++simplify.changes;
+      journal.note("apply_facts", node);
       continue;
     } else {
       simplify.facts.assume(node.attributes.condition);
@@ -84,7 +85,6 @@ int64_t apply_facts(Graph& graph) {
   }
   replace_output_sizes(graph, std::ref(simplify));
   reorder(graph, kept);
-  return simplify.changes;
 }
 
 }  // namespace fw::passes

@@ -6,12 +6,10 @@
 //   %4 = iota : i64[min(u, 16)]
 #pragma once
 
-#include <cstdint>
-
-#include "graph/graph.h"
+#include "passes/journal.h"
 
 namespace fw::passes {
 
-int64_t apply_facts(graph::Graph& graph);
+void apply_facts(graph::Graph& graph, Journal& journal);
 
 }  // namespace fw::passes

@@ -1,8 +1,9 @@
 #include "passes/drop_unused.h"
 
+#include <algorithm>
 #include <unordered_set>
 
-#include "passes/rewrite.h"
+#include "passes/rewriter.h"
 
 namespace fw::passes {
 namespace {
@@ -42,10 +43,12 @@ std::vector<Value> find_needed(Graph& graph) {
 
 }  // namespace
 
-int64_t drop_unused(Graph& graph) {
-  const int64_t before = std::ssize(graph.nodes);
-  reorder(graph, find_needed(graph));
-  return before - std::ssize(graph.nodes);
+void drop_unused(Graph& graph, Journal& journal) {
+  const std::vector<Value> needed = find_needed(graph);
+  for (Value value = 0; value < graph.nodes.size(); ++value) {
+    if (!std::ranges::binary_search(needed, value)) journal.note("drop_unused", graph[value]);
+  }
+  reorder(graph, needed);
 }
 
 }  // namespace fw::passes

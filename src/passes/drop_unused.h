@@ -6,12 +6,10 @@
 //   return %2                       return %1
 #pragma once
 
-#include <cstdint>
-
-#include "graph/graph.h"
+#include "passes/journal.h"
 
 namespace fw::passes {
 
-int64_t drop_unused(graph::Graph& graph);
+void drop_unused(graph::Graph& graph, Journal& journal);
 
 }  // namespace fw::passes

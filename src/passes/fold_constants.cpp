@@ -1,17 +1,15 @@
 #include "passes/fold_constants.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
 #include "interp/interpreter.h"
-#include "passes/rewrite.h"
+#include "passes/inspect.h"
 
 namespace fw::passes {
 namespace {
 
-using graph::Builder;
 using graph::Graph;
 using graph::Node;
 using graph::Op;
@@ -22,7 +20,6 @@ using interp::Tensor;
 // Bounds the time spent in the interpreter and the bytes that a program carries.
 constexpr int64_t kMaxElements = 1024;
 
-// What is known of each value. A tensor of rank 0 stands for a splat of the value's shape.
 using Known = std::unordered_map<Value, Tensor>;
 
 bool is_splat(const Tensor& known) { return known.shape.empty(); }
@@ -87,27 +84,21 @@ std::optional<Tensor> try_value_of(const Node& node, const Graph& graph, const K
   }
 }
 
-Value materialize(Builder& builder, const Tensor& tensor, const graph::Type& type) {
-  if (!is_splat(tensor) || type.rank() == 0) return builder.constant(type, tensor.data);
-  const graph::Shape ones(type.rank(), 1);
-  const Value element = builder.reshape(builder.constant({type.dtype, {}}, tensor.data), ones);
-  return type.shape == ones ? element : builder.broadcast(element, type.shape);
-}
+bool is_free(Op op) { return op == Op::Constant || op == Op::Iota || kind(op) == OpKind::View; }
 
 }  // namespace
 
-int64_t fold_constants(Graph& graph) {
-  Known known;
-  return rewrite(graph, [&](const Node& node, Rewriter& out) {
-    std::optional<Value> replacement;
-    if (std::optional<Tensor> tensor = try_value_of(node, out.graph(), known)) {
-      const bool is_free =
-          node.op == Op::Constant || node.op == Op::Iota || kind(node.op) == OpKind::View;
-      if (!is_free) replacement = materialize(out, *tensor, node.type);
-      known.emplace(replacement.value_or(out.next()), std::move(*tensor));
-    }
-    return replacement;
-  });
+std::optional<Value> ConstantFolder::fold(const Node& node, Rewriter& out) const {
+  const auto tensor = is_free(node.op) ? std::nullopt : try_value_of(node, out.graph(), known_);
+  if (!tensor) return std::nullopt;
+  if (is_splat(*tensor)) return splat(out, (*tensor)[0], node.type.shape);
+  return out.constant(node.type, tensor->data);
+}
+
+void ConstantFolder::note(const Graph& graph, Value value) {
+  if (!is_free(graph[value].op)) return;
+  if (auto tensor = try_value_of(graph[value], graph, known_))
+    known_.emplace(value, std::move(*tensor));
 }
 
 }  // namespace fw::passes

@@ -8,12 +8,24 @@
 // small. Views and iotas cost nothing and stay, as does a node that would fail when it runs.
 #pragma once
 
-#include <cstdint>
+#include <optional>
+#include <unordered_map>
 
-#include "graph/graph.h"
+#include "interp/tensor.h"
+#include "passes/rewriter.h"
 
 namespace fw::passes {
 
-int64_t fold_constants(graph::Graph& graph);
+class ConstantFolder {
+ public:
+  // The constant that replaces the node, if there is one.
+  std::optional<graph::Value> fold(const graph::Node& node, Rewriter& out) const;
+  // Must see every node that is kept.
+  void note(const graph::Graph& graph, graph::Value value);
+
+ private:
+  // What is known of each value. A tensor of rank 0 stands for a splat of the value's shape.
+  std::unordered_map<graph::Value, interp::Tensor> known_;
+};
 
 }  // namespace fw::passes

@@ -5,14 +5,14 @@
 #include <unordered_map>
 #include <utility>
 
-#include "passes/rewrite.h"
+#include "passes/rewriter.h"
 
 namespace fw::passes {
 
 using graph::Op;
 using graph::Value;
 
-int64_t hoist_checks(graph::Graph& graph) {
+void hoist_checks(graph::Graph& graph, Journal& /*journal*/) {
   Value start = 0;
   while (start < graph.nodes.size() && graph[start].op == Op::Input) ++start;
 
@@ -28,13 +28,11 @@ int64_t hoist_checks(graph::Graph& graph) {
     }
     places.emplace_back(place, node.op != Op::Check);
   }
-  if (std::ranges::is_sorted(places)) return 0;
 
   std::vector<Value> order(places.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](Value value) { return places[value]; });
   reorder(graph, order);
-  return 1;
 }
 
 }  // namespace fw::passes

@@ -6,12 +6,10 @@
 //   %3 = check condition=[u <= 8] : opaque          %3 = iota : i64[u]
 #pragma once
 
-#include <cstdint>
-
-#include "graph/graph.h"
+#include "passes/journal.h"
 
 namespace fw::passes {
 
-int64_t hoist_checks(graph::Graph& graph);
+void hoist_checks(graph::Graph& graph, Journal& journal);
 
 }  // namespace fw::passes

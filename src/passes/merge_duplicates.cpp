@@ -1,9 +1,6 @@
 #include "passes/merge_duplicates.h"
 
 #include <string_view>
-#include <unordered_map>
-
-#include "passes/rewrite.h"
 
 namespace fw::passes {
 namespace {
@@ -34,21 +31,20 @@ bool same_value(const Node& a, const Node& b) {
 
 }  // namespace
 
-int64_t merge_duplicates(Graph& graph) {
-  std::unordered_multimap<size_t, Value> seen;
-  return rewrite(graph, [&](const Node& node, Rewriter& out) -> std::optional<Value> {
-    if (node.op == Op::Input || kind(node.op) == graph::OpKind::Call) return std::nullopt;
-    const size_t key = hash(node);
-    for (auto [it, end] = seen.equal_range(key); it != end; ++it) {
-      if (!same_value(out[it->second], node)) continue;
-      if (node.op == Op::Bind) {
-        out.rebind(node.attributes.binds[0], out[it->second].attributes.binds[0]);
-      }
-      return it->second;
-    }
-    seen.emplace(key, out.next());
-    return std::nullopt;
-  });
+std::optional<Value> DuplicateMerger::merge(const Node& node, Rewriter& out) const {
+  for (auto [it, end] = seen_.equal_range(hash(node)); it != end; ++it) {
+    const Value earlier = it->second;
+    if (!same_value(out[earlier], node)) continue;
+    if (node.op == Op::Bind) out.rebind(node.attributes.binds[0], out[earlier].attributes.binds[0]);
+    return earlier;
+  }
+  return std::nullopt;
+}
+
+void DuplicateMerger::note(const Graph& graph, Value value) {
+  const Node& node = graph[value];
+  if (node.op != Op::Input && kind(node.op) != graph::OpKind::Call)
+    seen_.emplace(hash(node), value);
 }
 
 }  // namespace fw::passes

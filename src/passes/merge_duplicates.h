@@ -6,12 +6,22 @@
 //   %3 = add %1, %2 : f32[n]
 #pragma once
 
-#include <cstdint>
+#include <optional>
+#include <unordered_map>
 
-#include "graph/graph.h"
+#include "passes/rewriter.h"
 
 namespace fw::passes {
 
-int64_t merge_duplicates(graph::Graph& graph);
+class DuplicateMerger {
+ public:
+  // An earlier value that is the same as the node, if there is one.
+  std::optional<graph::Value> merge(const graph::Node& node, Rewriter& out) const;
+  // Must see every node that is kept.
+  void note(const graph::Graph& graph, graph::Value value);
+
+ private:
+  std::unordered_multimap<size_t, graph::Value> seen_;  // by hash
+};
 
 }  // namespace fw::passes

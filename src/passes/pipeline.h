@@ -1,21 +1,21 @@
 // The graph passes, in order, and the loop that runs them.
 #pragma once
 
-#include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "passes/journal.h"
+#include "passes/user_rules.h"
 
 namespace fw::passes {
 
-// The names that `disable` accepts.
+// Those of the passes and of the built-in rules, which a Journal may disable.
 std::vector<std::string> names();
 
-// Runs every pass that is not disabled, and verifies the graph before the first and after each
-// that changed it. Returns how many rewrites each pass made, leaving out those that made none.
-std::map<std::string, int64_t> run_pipeline(graph::Graph& graph,
-                                            const std::vector<std::string>& disable);
+// Verifies the graph before the first pass and after each.
+void run_pipeline(graph::Graph& graph, Journal& journal, const std::vector<UserRule>& rules = {});
+
+// Runs only the passes and rules with these names. Throws InvalidInput for an unknown one.
+void run_only(graph::Graph& graph, const std::vector<std::string>& chosen);
 
 }  // namespace fw::passes

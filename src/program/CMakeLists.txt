@@ -1,1 +1,1 @@
-fw_layer(program USES base abi SOURCES validate.cpp)
+fw_layer(program USES base abi SOURCES formula.cpp validate.cpp)

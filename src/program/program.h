@@ -29,6 +29,9 @@ struct Formula {
   int64_t constant = 0;
   SizeId left = 0;
   SizeId right = 0;
+
+  // For an operator. Overflow throws InvalidInput.
+  [[nodiscard]] int64_t apply(int64_t a, int64_t b) const;
 };
 
 // A symbol that the caller's arguments bind.
@@ -74,13 +77,19 @@ struct Check {
   std::string at_line;  // see base/location.h
 };
 
-struct Launch {
+struct Kernel {
   CodeId code = 0;
   std::vector<BufferId> buffers;
   std::vector<SizeId> sizes;
   SizeId tasks = 0;
   SizeId scratch_bytes = 0;  // for each thread
   std::vector<Check> checks;
+  uint32_t label = 0;  // for a profile: its place in the compiler's report
+};
+
+// Kernels that do not depend on each other. Their tasks are handed out as one pool.
+struct Launch {
+  std::vector<Kernel> kernels;
 };
 
 struct Allocate {

@@ -41,17 +41,18 @@ class Validator {
     if (buffer.storage == Storage::Arena) sizes({buffer.offset});
   }
 
-  void operator()(const Launch& launch) const {
-    require(launch.code < program_->code.size(), "names unknown code");
-    buffers(launch.buffers, {Storage::Input, Storage::Constant, Storage::Arena, Storage::Host});
-    for (const BufferId id : launch.buffers) {
+  void operator()(const Kernel& kernel) const {
+    require(kernel.code < program_->code.size(), "names unknown code");
+    buffers(kernel.buffers, {Storage::Input, Storage::Constant, Storage::Arena, Storage::Host});
+    for (const BufferId id : kernel.buffers) {
       require(program_->buffers[id].dtype != DType::Opaque, "gives a kernel an opaque buffer");
     }
-    sizes(launch.sizes);
-    sizes({launch.tasks, launch.scratch_bytes});
-    for (const Check& check : launch.checks) sizes({check.extent});
+    sizes(kernel.sizes);
+    sizes({kernel.tasks, kernel.scratch_bytes});
+    for (const Check& check : kernel.checks) sizes({check.extent});
   }
 
+  void operator()(const Launch& launch) const { std::ranges::for_each(launch.kernels, *this); }
   void operator()(const Allocate& step) const { buffers({step.buffer}, {Storage::Host}); }
   void operator()(const Release& step) const { buffers({step.buffer}, {Storage::Host}); }
 

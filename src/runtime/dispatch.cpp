@@ -23,15 +23,29 @@ struct Range {
   [[nodiscard]] int64_t size() const { return end - begin; }
 };
 
-std::optional<Fault> run_tasks(std::span<const Job> jobs, size_t number, Range tasks,
-                               void* scratch) {
-  const Job& job = jobs[number];
+// `tasks` are numbered from the job's `first`.
+std::optional<Fault> run_job(const Job& job, int64_t first, Range tasks, void* scratch) {
   int64_t value = 0;
   const fw_kernel_call call{job.buffers, job.sizes, scratch, &kMath, &value};
   for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-    if (const int32_t status = job.kernel(&call, task)) {
-      return Fault{number, task, static_cast<size_t>(status - 1), value};
+    if (const int32_t status = job.kernel(&call, task - first)) {
+      return Fault{job.source, task, static_cast<size_t>(status - 1), value};
     }
+  }
+  return std::nullopt;
+}
+
+std::optional<Fault> run_tasks(const Round& round, Range tasks, const Desks& desks, int member) {
+  using Clock = std::chrono::steady_clock;
+  int64_t first = 0;
+  for (auto job = round.jobs.begin(); first < tasks.end; first += job++->tasks) {
+    const Range own{std::max(tasks.begin, first), std::min(tasks.end, first + job->tasks)};
+    if (own.size() <= 0) continue;
+    const auto begin = desks.trace != nullptr ? Clock::now() : Clock::time_point();
+    if (auto fault = run_job(*job, first, own, desks.scratch + (member * desks.scratch_bytes)))
+      return fault;
+    if (desks.trace != nullptr)
+      (*desks.trace)[member].push_back({job->source->label, begin, Clock::now()});
   }
   return std::nullopt;
 }
@@ -44,15 +58,15 @@ Range share_of(int64_t tasks, int member, int members) {
 }
 
 // Takes the next tasks from one end of a share: a single one, unless Claims could not count them.
-std::optional<Range> claim(Share& share, uint32_t job, Range tasks, bool from_front) {
+std::optional<Range> claim(Share& share, uint32_t round, Range tasks, bool from_front) {
   const int64_t grain = (tasks.size() / std::numeric_limits<uint16_t>::max()) + 1;
   const int64_t grains = (tasks.size() + grain - 1) / grain;
   if (grains == 0) return std::nullopt;
 
   // Relaxed, because only the count of finished tasks orders the kernels' loads and stores.
   Claims seen = share.claims.load(std::memory_order_relaxed);
-  while (seen.job <= job) {
-    Claims next = seen.job == job ? seen : Claims{job};
+  while (seen.round <= round) {
+    Claims next = seen.round == round ? seen : Claims{round};
     if (next.front + next.back == grains) break;
     const int64_t taken = from_front ? next.front++ : grains - ++next.back;
     if (share.claims.compare_exchange_weak(seen, next, std::memory_order_relaxed)) {
@@ -65,21 +79,21 @@ std::optional<Range> claim(Share& share, uint32_t job, Range tasks, bool from_fr
 
 class Series : public Work {
  public:
-  Series(std::span<const Job> jobs, Scratch scratch, std::span<Share> shares)
-      : jobs_(jobs), scratch_(scratch), shares_(shares) {
+  Series(std::span<const Round> rounds, Desks desks, std::span<Share> shares)
+      : rounds_(rounds), desks_(desks), shares_(shares) {
     for (Share& share : shares) share.claims.store({}, std::memory_order_relaxed);
   }
 
   // A thread may leave as soon as it sees a failure: the one that failed goes on to the end of that
-  // job, so every task of it still runs and the lowest failure is found.
+  // round, so every task of it still runs and the lowest failure is found.
   void join(int member, int members) noexcept override {
     int64_t goal = 0;
-    for (uint32_t job = 0; job < jobs_.size() && !failed_; ++job) {
-      goal += jobs_[job].tasks;
+    for (uint32_t round = 0; round < rounds_.size() && !failed_; ++round) {
+      goal += rounds_[round].tasks;
       const auto is_finished = [&] { return finished_.load(std::memory_order_acquire) >= goal; };
-      drain(job, member, member, members);
+      drain(round, member, member, members);
       for (int i = 1; i < members && !is_finished(); ++i) {
-        drain(job, (member + i) % members, member, members);
+        drain(round, (member + i) % members, member, members);
       }
       spin_until(is_finished);
     }
@@ -88,12 +102,11 @@ class Series : public Work {
   [[nodiscard]] std::optional<Fault> fault() const { return fault_; }
 
  private:
-  void drain(uint32_t job, int owner, int member, int members) {
-    const Range tasks = share_of(jobs_[job].tasks, owner, members);
-    std::byte* scratch = scratch_.start + (member * scratch_.bytes_per_thread);
+  void drain(uint32_t round, int owner, int member, int members) {
+    const Range tasks = share_of(rounds_[round].tasks, owner, members);
     int64_t count = 0;
-    while (const auto taken = claim(shares_[owner], job, tasks, owner == member)) {
-      if (const auto fault = run_tasks(jobs_, job, *taken, scratch)) record(*fault);
+    while (const auto taken = claim(shares_[owner], round, tasks, owner == member)) {
+      if (const auto fault = run_tasks(rounds_[round], *taken, desks_, member)) record(*fault);
       count += taken->size();
     }
     if (count != 0) finished_.fetch_add(count, std::memory_order_release);
@@ -105,29 +118,29 @@ class Series : public Work {
     failed_ = true;
   }
 
-  std::span<const Job> jobs_;
-  Scratch scratch_;
+  std::span<const Round> rounds_;
+  Desks desks_;
   std::span<Share> shares_;
 
   std::atomic<bool> failed_ = false;
   std::mutex mutex_;
   std::optional<Fault> fault_;
 
-  alignas(kFalseSharingBytes) std::atomic<int64_t> finished_ = 0;  // tasks, of all jobs together
+  alignas(kFalseSharingBytes) std::atomic<int64_t> finished_ = 0;  // tasks, of all rounds together
 };
 
 }  // namespace
 
-std::optional<Fault> dispatch_alone(std::span<const Job> jobs, Scratch scratch) {
-  for (size_t job = 0; job < jobs.size(); ++job) {
-    if (auto fault = run_tasks(jobs, job, {0, jobs[job].tasks}, scratch.start)) return fault;
+std::optional<Fault> dispatch_alone(std::span<const Round> rounds, Desks desks) {
+  for (const Round& round : rounds) {
+    if (auto fault = run_tasks(round, {0, round.tasks}, desks, 0)) return fault;
   }
   return std::nullopt;
 }
 
-std::optional<Fault> dispatch(std::span<const Job> jobs, Scratch scratch, const Team& team,
+std::optional<Fault> dispatch(std::span<const Round> rounds, Desks desks, const Team& team,
                               std::span<Share> shares) {
-  Series series(jobs, scratch, shares);
+  Series series(rounds, desks, shares);
   team.run(static_cast<int>(shares.size()), series);
   return series.fault();
 }

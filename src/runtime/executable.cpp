@@ -21,6 +21,9 @@ using program::Program;
 using program::SizeId;
 using program::StepId;
 
+// Fewer kernels of one task each are done sooner than a team is gathered.
+constexpr int64_t kKernelsWorthATeam = 4;
+
 [[noreturn]] void report(const program::Check& check, int64_t value, int64_t extent) {
   const std::string problem = check.kind == program::Check::Kind::IndexInRange
                                   ? "index " + std::to_string(value) +
@@ -43,8 +46,8 @@ const T* append(std::vector<T>& out, const std::vector<T>& table,
 // is reached, so that the team is gathered once for all of them.
 class Run {
  public:
-  Run(const Plan& plan, Host& host, int threads)
-      : plan_(&plan), host_(&host), threads_(std::max(threads, 1)) {}
+  Run(const Plan& plan, Host& host, int threads, Trace* trace)
+      : plan_(&plan), host_(&host), threads_(threads), trace_(trace) {}
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run() { work_->handles.clear(); }
@@ -89,12 +92,20 @@ class Run {
   }
 
   void perform(const Launch& launch) {
-    work_->jobs.push_back({plan_->image.kernel(launch.code),
-                           append(work_->buffer_arguments, work_->addresses, launch.buffers),
-                           append(work_->size_arguments, work_->sizes, launch.sizes),
-                           count(launch.tasks)});
-    if (work_->jobs.back().tasks == 0) return;
-    scratch_bytes_ = std::max(scratch_bytes_, count(launch.scratch_bytes));
+    std::vector<Job>& jobs = work_->jobs;
+    const size_t first = jobs.size();
+    int64_t all_tasks = 0;
+    for (const program::Kernel& kernel : launch.kernels) {
+      const int64_t tasks = count(kernel.tasks);
+      if (tasks == 0) continue;
+      jobs.push_back({&kernel, plan_->image.kernel(kernel.code),
+                      append(work_->buffer_arguments, work_->addresses, kernel.buffers),
+                      append(work_->size_arguments, work_->sizes, kernel.sizes), tasks});
+      all_tasks += tasks;
+      scratch_bytes_ = std::max(scratch_bytes_, count(kernel.scratch_bytes));
+      is_parallel_ = is_parallel_ || tasks > 1 || all_tasks >= kKernelsWorthATeam;
+    }
+    if (all_tasks != 0) work_->rounds.push_back({std::span(jobs).subspan(first), all_tasks});
   }
 
   void perform(const program::Allocate& step) {
@@ -159,7 +170,7 @@ class Run {
     }
     const std::vector<int64_t> sizes = values(call.sizes);
     const auto enter = [&](size_t region) {
-      return Run(*plan_->regions[call.callee + region], *host_, threads_)({inputs, sizes});
+      return Run(*plan_->regions[call.callee + region], *host_, threads_, trace_)({inputs, sizes});
     };
     if (call.kind == program::Call::Kind::Branch) {
       return enter(work_->sizes[call.condition] != 0 ? 0 : 1);
@@ -190,34 +201,36 @@ class Run {
   }
 
   void run_queue() {
-    const std::span<const Job> jobs = work_->jobs;
-    if (jobs.empty()) return;
+    const std::span<const Round> rounds = work_->rounds;
+    if (rounds.empty()) return;
     // All the threads or one: OpenMP ends the threads that a smaller team leaves over.
-    const bool is_parallel = std::ranges::max(jobs, {}, &Job::tasks).tasks > 1;
-    const size_t threads = is_parallel ? threads_ : 1;
+    const size_t threads = is_parallel_ ? threads_ : 1;
     const size_t bytes = round_up(scratch_bytes_, kFalseSharingBytes);
-    const Scratch scratch{work_->scratch.reserve(checked_mul(bytes, threads)), bytes};
+    const Desks desks{work_->scratch.reserve(checked_mul(bytes, threads)), bytes, trace_};
     if (work_->shares.size() < threads) work_->shares = std::vector<Share>(threads);
 
     const std::optional<Fault> fault =
         threads == 1
-            ? dispatch_alone(jobs, scratch)
-            : dispatch(jobs, scratch, plan_->team, std::span(work_->shares).first(threads));
+            ? dispatch_alone(rounds, desks)
+            : dispatch(rounds, desks, plan_->team, std::span(work_->shares).first(threads));
     if (fault) {
-      const program::Step& step = plan_->program.steps[step_ - jobs.size() + fault->job];
-      const program::Check& check = std::get<Launch>(step.action).checks.at(fault->check);
+      const program::Check& check = fault->kernel->checks.at(fault->check);
       report(check, fault->value, work_->sizes[check.extent]);
     }
     clear_queue();
   }
 
+  // The queue's tables never move, since rounds and jobs point into them.
   void clear_queue() {
+    work_->rounds.clear();
     work_->jobs.clear();
+    work_->jobs.reserve(plan_->kernels);
     work_->buffer_arguments.clear();
     work_->buffer_arguments.reserve(plan_->buffer_arguments);
     work_->size_arguments.clear();
     work_->size_arguments.reserve(plan_->size_arguments);
     scratch_bytes_ = 0;
+    is_parallel_ = false;
   }
 
   // A number of bytes or of tasks.
@@ -233,9 +246,11 @@ class Run {
   const Plan* plan_;
   Host* host_;
   int threads_;
+  Trace* trace_;
   WorkspaceLoan work_ = borrow_workspace();
   StepId step_ = 0;
   int64_t scratch_bytes_ = 0;  // the most that a queued launch needs
+  bool is_parallel_ = false;
 };
 
 }  // namespace
@@ -243,9 +258,12 @@ class Run {
 Plan::Plan(const Program& source) : program(source) {
   for (const Program& region : program.regions) regions.push_back(std::make_unique<Plan>(region));
   for (const program::Step& step : program.steps) {
-    if (const auto* launch = std::get_if<Launch>(&step.action)) {
-      buffer_arguments += launch->buffers.size();
-      size_arguments += launch->sizes.size();
+    const auto* launch = std::get_if<Launch>(&step.action);
+    if (launch == nullptr) continue;
+    for (const program::Kernel& kernel : launch->kernels) {
+      ++kernels;
+      buffer_arguments += kernel.buffers.size();
+      size_arguments += kernel.sizes.size();
     }
   }
 }
@@ -258,8 +276,10 @@ Executable::Executable(Program program) : program_(std::move(program)) {
 Executable::~Executable() = default;
 
 Results Executable::run(std::span<const Tensor> inputs, std::span<const int64_t> size_inputs,
-                        Host& host, int threads) const {
-  return Run(*plan_, host, threads)({inputs, size_inputs});
+                        Host& host, int threads, Trace* trace) const {
+  threads = std::max(threads, 1);
+  if (trace != nullptr) trace->assign(threads, {});
+  return Run(*plan_, host, threads, trace)({inputs, size_inputs});
 }
 
 }  // namespace fw::runtime

@@ -8,6 +8,7 @@
 
 #include "program/program.h"
 #include "runtime/host.h"
+#include "runtime/trace.h"
 
 namespace fw::runtime {
 
@@ -30,7 +31,7 @@ class Executable {
 
   // Checks the inputs, and runs every step on up to `threads` threads.
   Results run(std::span<const Tensor> inputs, std::span<const int64_t> size_inputs, Host& host,
-              int threads) const;
+              int threads, Trace* trace = nullptr) const;
 
  private:
   program::Program program_;

@@ -22,7 +22,8 @@ struct Plan {
   Image image{program};
   Team team;
   std::vector<std::unique_ptr<const Plan>> regions;
-  size_t buffer_arguments = 0;  // of all launches together
+  size_t kernels = 0;  // of all launches together
+  size_t buffer_arguments = 0;
   size_t size_arguments = 0;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace fw::runtime {
@@ -29,20 +28,6 @@ std::vector<size_t> binding_stages(const program::Program& program) {
       stages[id] = std::min(stages[id], step + 1);
   }
   return stages;
-}
-
-int64_t apply(Formula::Op op, int64_t a, int64_t b) {
-  switch (op) {
-    case Formula::Op::Add: return checked_add(a, b);
-    case Formula::Op::Mul: return checked_mul(a, b);
-    case Formula::Op::FloorDiv: return floor_div(a, b);
-    case Formula::Op::Mod: return floor_mod(a, b);
-    case Formula::Op::Min: return std::min(a, b);
-    case Formula::Op::Max: return std::max(a, b);
-    case Formula::Op::Constant:
-    case Formula::Op::Symbol: break;
-  }
-  throw InternalError("a size formula has no operator");
 }
 
 }  // namespace
@@ -80,7 +65,7 @@ void SizePlan::after_step(program::StepId step, std::span<const int64_t> values,
 void SizePlan::evaluate(size_t stage, std::span<int64_t> sizes) const {
   for (const SizeId id : formulas_[stage]) {
     const Formula& formula = program_->sizes[id];
-    sizes[id] = apply(formula.op, sizes[formula.left], sizes[formula.right]);
+    sizes[id] = formula.apply(sizes[formula.left], sizes[formula.right]);
   }
 }
 

@@ -33,6 +33,7 @@ struct Workspace {
   std::vector<void*> addresses;  // by BufferId
   std::vector<Handle> handles;   // likewise
   std::vector<Job> jobs;
+  std::vector<Round> rounds;
   std::vector<void*> buffer_arguments;
   std::vector<int64_t> size_arguments;
   std::vector<Share> shares;

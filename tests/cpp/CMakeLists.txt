@@ -13,6 +13,7 @@ add_executable(
   main.cpp
   passes_test.cpp
   random_graphs.cpp
+  rules_test.cpp
   runtime_test.cpp
   samples.cpp
   sym_test.cpp

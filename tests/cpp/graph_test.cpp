@@ -48,7 +48,7 @@ TEST(Builder, InfersTypes) {
   EXPECT_EQ(type(b.gather(x, {ids, ids}, {kIndexed, kIndexed, 1}, false, {})), "f16[3, 4]");
   EXPECT_EQ(type(b.reduce(Op::Sum, x, {0, 2})), "f16[n]");
   EXPECT_EQ(type(b.matmul(x, b.permute(x, {0, 2, 1}))), "f16[2, n, n]");
-  EXPECT_EQ(type(b.attention(x, x, x, scale, std::nullopt, true)), "f16[2, n, 4]");
+  EXPECT_EQ(type(b.attention(x, x, x, scale, {}, true, false)), "f16[2, n, 4]");
   EXPECT_NO_THROW(verify(graph));
 }
 

@@ -76,8 +76,8 @@ void HandMade::step(decltype(program::Step::action) action) {
 void HandMade::launch(fw_kernel kernel, std::vector<BufferId> buffers, std::vector<SizeId> sizes,
                       SizeId tasks, std::vector<program::Check> checks) {
   const auto code = push(program.code, std::make_shared<const program::Code>(jump_to(kernel)));
-  step(program::Launch{code, std::move(buffers), std::move(sizes), tasks, constant(8),
-                       std::move(checks)});
+  step(program::Launch{
+      {{code, std::move(buffers), std::move(sizes), tasks, constant(8), std::move(checks)}}});
 }
 
 runtime::Memory VectorHost::allocate(const runtime::Layout& layout) {

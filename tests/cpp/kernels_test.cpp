@@ -1,6 +1,9 @@
 // Compiles every case of kernel_cases.h for every target, and compares it with the interpreter.
 #include <gtest/gtest.h>
 
+#include <random>
+#include <utility>
+
 #include "base/error.h"
 #include "base/format.h"
 #include "closeness.h"
@@ -102,6 +105,14 @@ class Experiment {
         << "three threads give other bits than one";
   }
 
+  // Of several faults, any may come first.
+  void check_same_bits(const runtime::Executable& a, const runtime::Executable& b) const {
+    if (!expected_.error.empty()) return;
+    EXPECT_TRUE(outcome_of([&] { return run(a, 1, Flush::End); }) ==
+                outcome_of([&] { return run(b, 1, Flush::End); }))
+        << "another order of the kernels gives other bits";
+  }
+
  private:
   [[nodiscard]] std::vector<int64_t> values(const std::vector<sym::Expr>& sizes) const {
     return interp::evaluate(sizes, symbols_);
@@ -142,6 +153,25 @@ program::Program compile_to_run(const graph::Graph& graph, target::Target target
   return compiler::compile(graph, {target}).program;
 }
 
+// The same program, with its steps in another order that their dependencies allow, and the kernels
+// of each launch in any order.
+program::Program shuffled(program::Program program, uint32_t seed) {
+  std::mt19937 random(seed);
+  const std::vector<program::Step> steps = std::exchange(program.steps, {});
+  std::vector<bool> done(steps.size());
+  while (program.steps.size() < steps.size()) {
+    const size_t i = random() % steps.size();
+    if (done[i] ||
+        !std::ranges::all_of(steps[i].after, [&](size_t before) { return done[before]; }))
+      continue;
+    done[i] = true;
+    auto* launch = std::get_if<program::Launch>(
+        &program.steps.emplace_back(program::Step{steps[i].action}).action);
+    if (launch != nullptr) std::ranges::shuffle(launch->kernels, random);
+  }
+  return program;
+}
+
 class Kernels : public testing::TestWithParam<KernelCase> {};
 
 TEST_P(Kernels, MatchTheInterpreter) {
@@ -157,6 +187,13 @@ TEST_P(Kernels, MatchTheInterpreter) {
     for (const Experiment& experiment : experiments) {
       experiment.check(executable, {c.ulps, fraction_for(graph)});
     }
+  }
+
+  const runtime::Executable usual(compiler::compile(graph, {}).program);
+  for (const bool streams : {false, true}) {
+    const runtime::Executable other(
+        shuffled(compiler::compile(graph, {.streams = streams}).program, c.graph.size()));
+    for (const Experiment& experiment : experiments) experiment.check_same_bits(usual, other);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "closeness.h"
 #include "graph/text.h"
 #include "harness.h"
 #include "interp/interpreter.h"
@@ -16,35 +17,28 @@ namespace {
 using graph::Graph;
 
 struct Behaviour {
-  std::vector<interp::Tensor> outputs;
-  std::vector<interp::Tensor> inputs;
+  std::vector<interp::Tensor> tensors;  // the outputs, then the inputs as they are left
   std::string error;
-
-  bool operator==(const Behaviour&) const = default;
 };
 
-// What the graph does on special values, with every symbol equal to `size`.
-Behaviour behaviour(const Graph& graph, int64_t size) {
+// What the graph does on special or ordinary values, with every symbol equal to `size`.
+Behaviour behaviour(const Graph& graph, int64_t size, bool special) {
   interp::Symbols symbols;
   std::vector<interp::Tensor> inputs;
   for (const graph::Value input : graph.inputs) {
     const graph::Type& type = graph[input].type;
     for (const sym::Expr symbol : sym::symbols(type.elements())) symbols[symbol] = size;
-    inputs.push_back(test::special_tensor(type.dtype, interp::evaluate(type.shape, symbols),
-                                          std::ssize(inputs) + 1));
+    const interp::Shape shape = interp::evaluate(type.shape, symbols);
+    inputs.push_back(special ? test::special_tensor(type.dtype, shape, std::ssize(inputs) + 1)
+                             : test::random_tensor(type.dtype, shape, -2, 2, inputs.size()));
   }
   try {
-    const interp::Results results = interp::run(graph, inputs, symbols, test::echo);
-    return {results.outputs, results.inputs};
+    interp::Results results = interp::run(graph, inputs, symbols, test::echo);
+    results.outputs.insert(results.outputs.end(), results.inputs.begin(), results.inputs.end());
+    return {results.outputs};
   } catch (const InvalidInput& error) {
     return {.error = error.what()};
   }
-}
-
-std::vector<std::string> all_but(const std::vector<std::string>& chosen) {
-  std::vector<std::string> others = names();
-  for (const std::string& name : chosen) EXPECT_EQ(std::erase(others, name), 1U) << name;
-  return others;
 }
 
 class PassFile : public testing::TestWithParam<std::filesystem::path> {};
@@ -60,7 +54,7 @@ TEST_P(PassFile, GivesTheExpectedGraphWithTheSameMeaning) {
 
   const Graph before = graph::parse(text.substr(graph_start, graph_end - graph_start));
   Graph after = before;
-  run_pipeline(after, all_but(test::words(text.substr(run_start, graph_start - run_start))));
+  run_only(after, test::words(text.substr(run_start, graph_start - run_start)));
 
   if (test::update_expected) {
     std::ofstream(GetParam()) << text.substr(0, graph_end) << kExpect << print(after);
@@ -68,7 +62,17 @@ TEST_P(PassFile, GivesTheExpectedGraphWithTheSameMeaning) {
     EXPECT_EQ(print(after), text.substr(graph_end + kExpect.size()));
   }
   for (const int64_t size : {1, 2, 75}) {
-    EXPECT_TRUE(behaviour(after, size) == behaviour(before, size)) << "with sizes of " << size;
+    SCOPED_TRACE(size);
+    // Attention adds in another order, which special values would turn into other special values.
+    const bool exact = text.find("fuse_attention", run_start) > graph_start;
+    const Behaviour actual = behaviour(after, size, exact);
+    const Behaviour expected = behaviour(before, size, exact);
+    ASSERT_EQ(actual.error, expected.error);
+    for (size_t i = 0; i < expected.tensors.size(); ++i) {
+      const test::Tolerance tolerance{exact ? std::optional(0) : std::nullopt,
+                                      test::fraction_for(before)};
+      EXPECT_TRUE(test::is_close(actual.tensors.at(i), expected.tensors[i], tolerance)) << i;
+    }
   }
 }
 
@@ -80,21 +84,39 @@ constexpr std::string_view kTwoNegations =
 
 TEST(Pipeline, CountsOnlyThePassesThatRewrote) {
   Graph graph = graph::parse(kTwoNegations);
-  EXPECT_TRUE(run_pipeline(graph, {"merge_duplicates"}).empty());
-  EXPECT_EQ(run_pipeline(graph, {}), (std::map<std::string, int64_t>{{"merge_duplicates", 1}}));
+  Journal without({"merge_duplicates"});
+  run_pipeline(graph, without);
+  EXPECT_TRUE(without.counts().empty());
+  Journal with({});
+  run_pipeline(graph, with);
+  EXPECT_EQ(with.counts(), (std::map<std::string, int64_t>{{"merge_duplicates", 1}}));
 }
 
 TEST(Pipeline, AnUnknownPassIsAnErrorThatListsTheKnownOnes) {
   Graph graph = graph::parse(kTwoNegations);
-  const std::string error = test::error_of([&] { run_pipeline(graph, {"fold"}); });
-  EXPECT_TRUE(error.starts_with("there is no pass 'fold' to disable; the passes are ")) << error;
+  const std::string error = test::error_of([&] { run_only(graph, {"fold"}); });
+  EXPECT_TRUE(error.starts_with("there is no pass 'fold'; the passes are ")) << error;
   for (const std::string& name : names()) EXPECT_NE(error.find(name), std::string::npos);
+}
+
+// Each link needs the one before it folded, and then a merge, before its own rule can apply.
+TEST(Pipeline, OneWalkFoldsAChainOfAnyLength) {
+  std::string text = "graph(%c: bool[n], %x0: f32[n]) {";
+  for (int i = 0; i < 3000; ++i) {
+    text += fmt::format(
+        "%copy{0} = copy %x{0} text=\"clone\" : f32[n] %a{0} = neg %copy{0} : f32[n] "
+        "%b{0} = neg %x{0} : f32[n] %x{1} = where %c, %a{0}, %b{0} : f32[n]\n",
+        i, i + 1);
+  }
+  Graph graph = graph::parse(text + "return %x3000 }");
+  run_only(graph, names());
+  EXPECT_EQ(graph.nodes.size(), 2U + 3000U);
 }
 
 TEST(Pipeline, ABadGraphIsTheCallersMistake) {
   Graph graph = graph::parse(kTwoNegations);
   graph.nodes[1].type.dtype = DType::F64;
-  EXPECT_THROW(run_pipeline(graph, {}), InvalidInput);
+  EXPECT_THROW(run_only(graph, {}), InvalidInput);
 }
 
 }  // namespace

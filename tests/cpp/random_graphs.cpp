@@ -180,7 +180,8 @@ class Generator {
     scores.back() = keys[keys.size() - 2] = extent();
     const auto bias = below(2) == 0 ? std::optional(costly(like(scores))) : std::nullopt;
     const Value k = costly(like(keys));
-    return b_.attention(costly(x), k, like(keys), input({}), bias, below(2) == 0);
+    const std::vector<Value> masks = bias ? std::vector{*bias} : std::vector<Value>();
+    return b_.attention(costly(x), k, like(keys), input({}), masks, below(2) == 0, false);
   }
 
   // Takes every index in reverse along the axis, twice.

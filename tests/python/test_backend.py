@@ -60,7 +60,10 @@ def test_an_unknown_mode():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"fallbak": False}, "unknown option 'fallbak'.*'fallback', 'disable', 'target'"),
+        (
+            {"fallbak": False},
+            "unknown option 'fallbak'.*'fallback', 'disable', 'rules', 'streams', 'target'",
+        ),
         ({"fallback": "no"}, "'fallback' is 'no', expected True or False"),
         ({"disable": "fold_constants"}, "expected a list of pass names"),
         ({"disable": ["nothing"]}, "unknown pass 'nothing'.*'fold_constants'"),

@@ -190,7 +190,7 @@ def test_a_check_is_a_fact_and_fails_with_its_message():
         return x.roll(n)
 
     compiled = torch.compile(fn, backend="fusewright", fullgraph=True)
-    x = torch.randn(4)
+    x = torch.randn(5)
     with pytest.raises(
         fw.InvalidInputError, match=r"too many: expected u0 <= 4, but u0 is 5\n  at"
     ):

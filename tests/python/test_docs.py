@@ -5,7 +5,9 @@ import pytest
 from harness import examples_in
 
 
-@pytest.mark.parametrize(("page", "section"), [("sym.md", ""), ("shapes.md", "Exported programs")])
+@pytest.mark.parametrize(
+    ("page", "section"), [("sym.md", ""), ("passes.md", ""), ("shapes.md", "Exported programs")]
+)
 def test_the_examples_run(page, section):
     examples, names = examples_in(f"docs/{page}", section), {}
     assert examples

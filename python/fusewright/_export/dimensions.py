@@ -9,10 +9,10 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.utils._sympy.functions import Mod, PythonMod
 
 from fusewright._importer.declined import Declined
 from fusewright._importer.nodes import traced
+from fusewright._importer.sizes import only_rules_out_a_small_size
 from fusewright._importer.tensor import Emitter
 from fusewright._native import Expr
 
@@ -54,18 +54,13 @@ def declare_dimensions(emitter: Emitter, exported: ExportedProgram, inputs: Iter
         emitter.sizes.define(root, symbols[root])
 
     for guard in shape_env.guards:
-        if _rules_out_a_small_size(guard.expr):
+        if only_rules_out_a_small_size(guard.expr):
             continue
         with contextlib.suppress(Declined):
             holds = emitter.sizes.condition(shape_env.replace(guard.expr))
             for symbol in holds.symbols:
                 holds |= symbol < 2
             emitter.require(holds, "the program was exported for other sizes")
-
-
-def _rules_out_a_small_size(guard: sympy.Basic) -> bool:
-    """Tracing asks this of every size, for the sake of layouts and broadcasts."""
-    return isinstance(guard, sympy.Ne) and guard.rhs in (0, 1) and not guard.has(Mod, PythonMod)
 
 
 def _root(size: sympy.Expr) -> sympy.Symbol | None:

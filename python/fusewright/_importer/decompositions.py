@@ -4,11 +4,14 @@ An allow-list, for the long tail only: tracing through a decomposition is far sl
 lowering, and the whole table changes output strides and expands attention.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from torch._decomp import get_decompositions
 
 from fusewright._importer.registry import aten
 
-DECOMPOSITIONS = get_decompositions(
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = get_decompositions(
     [
         aten._log_softmax_backward_data,
         aten._softmax_backward_data,

@@ -81,12 +81,12 @@ def _as_traced(node: Node, operand: Any) -> Any:
 
 class HostCalls:
     def __init__(
-        self, emitter: Emitter, scope: Scope, callees: list[Callee], *, training: bool
+        self, emitter: Emitter, scope: Scope, callees: list[Callee], types_every_result: bool
     ) -> None:
         self._callees = callees
         self._emitter = emitter
         self._scope = scope
-        self._training = training
+        self._types_every_result = types_every_result
 
     def run(self, node: Node) -> None:
         """Have PyTorch compute the node. Sizes that only its results reveal become symbols."""
@@ -137,7 +137,7 @@ class HostCalls:
         x = traced(node)
         if not isinstance(x, torch.Tensor) or why_opaque(x):
             return False
-        return self._training or kernels_may_touch(node)
+        return self._types_every_result or kernels_may_touch(node)
 
     def _typed_result(self, call: int, number: int, node: Node) -> Tensor:
         dtype, shape = traced(node).dtype, self._emitter.sizes.shape(traced(node).shape)

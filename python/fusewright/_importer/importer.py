@@ -25,6 +25,7 @@ class ImportedGraph:
     callees: list[Callee]
     epilogue: Epilogue | None
     fallbacks: list[Fallback]
+    sizes: Sizes
 
 
 def import_guarded(module: GraphModule, *, training: bool) -> ImportedGraph:
@@ -35,7 +36,7 @@ def import_guarded(module: GraphModule, *, training: bool) -> ImportedGraph:
 def import_graph(
     module: GraphModule, emitter: Emitter, arguments: Mapping[Node, Argument], *, training: bool
 ) -> ImportedGraph:
-    shared = Shared(training)
+    shared = Shared(types_every_result=training)
     translator = Translator(emitter, shared)
     scope, placeholders = translator.scope, module.graph.find_nodes(op="placeholder")
     results: Any = module.graph.output_node().args[0]
@@ -53,4 +54,6 @@ def import_graph(
         epilogue = declare_outputs(
             emitter.graph, scope, placeholders, results, fresh_views, mutations
         )
-    return ImportedGraph(emitter.graph, inputs, shared.callees, epilogue, shared.fallbacks)
+    return ImportedGraph(
+        emitter.graph, inputs, shared.callees, epilogue, shared.fallbacks, emitter.sizes
+    )

@@ -74,6 +74,12 @@ _RELATIONS: dict[type, Callable[[Size, Size], Condition]] = {
 }
 
 
+def only_rules_out_a_small_size(guard: sympy.Basic) -> bool:
+    """Tracing asks of every size whether it is 0 or 1, for the sake of layouts and broadcasts."""
+    has_remainder = guard.has(functions.Mod, functions.PythonMod)
+    return isinstance(guard, sympy.Ne) and guard.rhs in (0, 1) and not has_remainder
+
+
 class Sizes:
     """The symbols of one graph."""
 
@@ -128,6 +134,11 @@ class Sizes:
         """Its value while the graph was traced: None if it depends on data."""
         return size if isinstance(size, int) else self._traced_values.get(size)
 
+    def example(self) -> dict[str, int]:
+        """The symbols' values while the graph was traced, by name."""
+        values = {repr(symbol): self.traced_value(symbol) for symbol in self.symbols}
+        return {name: value for name, value in values.items() if value is not None}
+
     def depends_on_data(self, size: Size) -> bool:
         return isinstance(size, Expr) and not self._unbacked.isdisjoint(size.symbols)
 
@@ -145,6 +156,7 @@ class Sizes:
                 low = None if may_be_negative else 0
                 declared[i] = self.new_symbol(low, backed=size.node.hint is not None)
                 self.define(size.node.expr, declared[i])
+                self.convert(size)  # notes its traced value
         return declared
 
     def new_symbol(self, low: int | None, high: int | None = None, *, backed: bool) -> Expr:

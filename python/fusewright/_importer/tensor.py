@@ -104,6 +104,9 @@ class Tensor:
             return self.derived(self.value)
         return self.derived(self.builder.cast(self.value, DTYPE_NAMES[dtype]), dtype)
 
+    def copy(self, reason: str) -> Tensor:
+        return self.derived(self.builder.copy(self.value, reason))
+
     def widen(self) -> Tensor:
         return self.cast(compute_type(self.dtype))
 
@@ -152,6 +155,9 @@ class Tensor:
     def narrow(self, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
         if (start, length, step) == (0, self.shape[axis], 1):
             return self
+        return self.slice(axis, start, length, step)
+
+    def slice(self, axis: int, start: Size, length: Size, step: int) -> Tensor:
         starts = [start if i == axis else 0 for i in range(self.rank)]
         steps = [step if i == axis else 1 for i in range(self.rank)]
         shape = self.resized(axis, length)

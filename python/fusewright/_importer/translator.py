@@ -39,7 +39,8 @@ _INTEGER_LIMIT = 2.0**63
 class Shared:
     """What a graph and its regions have in common."""
 
-    training: bool
+    types_every_result: bool
+    """Of an op that runs in PyTorch, even one that no kernel of this graph reads."""
     callees: list[Callee] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
 
@@ -54,7 +55,7 @@ class Translator:
         self.emitter = emitter
         self.scope = Scope(emitter.sizes)
         self._shared = shared
-        self._host = HostCalls(emitter, self.scope, shared.callees, training=shared.training)
+        self._host = HostCalls(emitter, self.scope, shared.callees, shared.types_every_result)
 
     def nested(self) -> Translator:
         emitter = Emitter(self.emitter.sizes.nested(), guarded=self.emitter.guarded)

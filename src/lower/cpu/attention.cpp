@@ -39,6 +39,7 @@ class Attention {
     v_ = operand(2, keys_, outputs_);
     scale_ = job.scalars.element(node_.operands[3], {});
     if (node_.operands.size() > 4) bias_ = operand(4, queries_, keys_);
+    if (node_.operands.size() > 5) gate_ = operand(5, queries_, keys_);
     anchor_ = job.scalars.element(job.group.anchor.value(), {});
 
     dtype_ = compute_type(node_.type.dtype);
@@ -87,7 +88,9 @@ class Attention {
     });
 
     const Value total = kb.get(softmax.total);
-    const Value factor = select(equal(total, 0), 0, kb.constant(dtype_, 1) / total);
+    const Value gets_zeros =
+        node_.attributes.nan_if_masked ? equal(kb.index(keys_.extent), 0) : equal(total, 0);
+    const Value factor = select(gets_zeros, 0, kb.constant(dtype_, 1) / total);
     kb.loop(outputs.count, [&](Expr i) {
       kb.store_vector(sums.at(i, 0), kb.load_vector(sums.at(i, 0), panel_width_) * factor);
     });
@@ -121,13 +124,19 @@ class Attention {
   // Scales and masks the block's scores. Returns their maximum.
   Value adjust_scores(Emitter& kb, Point point, const Span& keys, const Span& queries,
                       const Block& scores) const {
-    std::optional<Block> bias;
-    if (bias_)
-      stage_panel(kb, *bias_, point, keys, queries, bias.emplace(panel(kb, kKeysPerBlock)));
+    const auto staged = [&](std::optional<ScalarId> mask) {
+      std::optional<Block> block;
+      if (mask)
+        stage_panel(kb, *mask, point, keys, queries, block.emplace(panel(kb, kKeysPerBlock)));
+      return block;
+    };
+    const std::optional<Block> bias = staged(bias_);
+    const std::optional<Block> gate = staged(gate_);
     const Value scale = kb.value(scale_, point);
     const auto highest = kb.variable(splat(kb.constant(dtype_, kMinusInfinity), panel_width_));
     kb.loop(keys.count, [&](Expr key) {
       Value score = kb.load_vector(scores.at(key, 0), panel_width_) * scale;
+      if (gate) score = select(equal(kb.load_vector(gate->at(key, 0), panel_width_), 0), 0, score);
       if (bias) score = score + kb.load_vector(bias->at(key, 0), panel_width_);
       if (node_.attributes.causal) {
         const Value lane = kb.emit(kernel::Op::Ramp, {DType::I32, panel_width_}, {});
@@ -172,6 +181,7 @@ class Attention {
   ScalarId v_ = 0;
   ScalarId scale_ = 0;
   std::optional<ScalarId> bias_;
+  std::optional<ScalarId> gate_;
   ScalarId anchor_ = 0;
 
   DType dtype_ = DType::F32;

@@ -19,6 +19,7 @@ struct Contraction {
   Axis depth;
   Side large;
   Side small;
+  bool small_is_left = true;
   ScalarId anchor = 0;
   DType dtype = DType::F32;  // of the sums
   int width = 1;             // lanes of that dtype

@@ -8,12 +8,8 @@
 namespace fw::lower::cpu {
 
 Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Target& cpu,
-         fusion::BufferId first_workspace)
-    : graph(source),
-      group(work),
-      target(cpu),
-      scalars(source, work),
-      first_workspace_(first_workspace) {}
+         Workspaces& shared)
+    : graph(source), group(work), target(cpu), workspaces(shared), scalars(source, work) {}
 
 Expr Job::argument(Expr size) {
   const Expr symbol = sym::size(fmt::format(".argument{}", arguments_.size()));
@@ -32,8 +28,8 @@ void Job::hide_outermost(std::vector<fusion::Axis>& axes) {
 }
 
 fusion::BufferId Job::add_workspace(DType dtype, Expr elements) {
-  schedule_.workspaces.push_back({dtype, substitute(elements, arguments_)});
-  return first_workspace_ + schedule_.workspaces.size() - 1;
+  workspaces.all.push_back({dtype, substitute(elements, arguments_)});
+  return workspaces.first + workspaces.all.size() - 1;
 }
 
 void Job::add_launch(const std::function<void(Emitter&)>& emit) {
@@ -44,14 +40,14 @@ void Job::add_launch(const std::function<void(Emitter&)>& emit) {
   for (Expr& size : kernel.sizes) size = substitute(size, arguments_);
   kernel.tasks = substitute(kernel.tasks, arguments_);
   kernel.scratch_bytes = substitute(kernel.scratch_bytes, arguments_);
-  if (kernel.tasks != 0) schedule_.launches.push_back(std::move(launch));
+  if (kernel.tasks != 0) launches_.push_back(std::move(launch));
 }
 
 void Job::only_if(sym::Condition condition, const std::function<void()>& add) {
   if (condition.is(false)) return;
-  const size_t first = schedule_.launches.size();
+  const size_t first = launches_.size();
   add();
-  for (Launch& launch : std::span(schedule_.launches).subspan(first)) {
+  for (Launch& launch : std::span(launches_).subspan(first)) {
     launch.kernel.tasks = launch.kernel.tasks * indicator(condition);
   }
 }

@@ -1,20 +1,31 @@
-// One group on its way to a Schedule, and the schedules that can take it there.
+// One group on its way to launches, and the schedules that can take it there.
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "lower/cpu/schedule.h"
 
 namespace fw::lower::cpu {
 
+// What the jobs of one plan share.
+struct Workspaces {
+  fusion::BufferId first = 0;
+  std::vector<Workspace> all;
+  // Where the matmuls in the current run of siblings have packed their left operand, by the width
+  // of its panels.
+  std::map<int, fusion::BufferId> packed;
+};
+
 class Job {
  public:
   Job(const graph::Graph& source, const fusion::Group& work, const target::Target& cpu,
-      fusion::BufferId first_workspace);
+      Workspaces& shared);
 
   const graph::Graph& graph;
   const fusion::Group& group;
   const target::Target& target;
+  Workspaces& workspaces;
   Scalars scalars;
 
   // A symbol that hides a size from the kernel, which gets it as an argument. Groups that differ
@@ -28,11 +39,10 @@ class Job {
   // The launches that `add` adds have no tasks unless the condition holds.
   void only_if(sym::Condition condition, const std::function<void()>& add);
 
-  Schedule finish() { return std::move(schedule_); }
+  std::vector<Launch> finish() { return std::move(launches_); }
 
  private:
-  fusion::BufferId first_workspace_;
-  Schedule schedule_;
+  std::vector<Launch> launches_;
   sym::Map<Expr> arguments_;
 };
 

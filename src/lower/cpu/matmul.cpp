@@ -125,11 +125,7 @@ class Blocked {
 
   void schedule() {
     // Panels that only one task would read are packed by that task.
-    if (!b_.large_makes_panels && !sym::proves_le(rows_.count, b_.rows_per_task)) {
-      const Expr batches = sym::product(extents_of(matmul_.batch));
-      packed_ = job_.add_workspace(matmul_.dtype, batches * panels() * panel_elements());
-      job_.add_launch([&](Emitter& kb) { emit_packing(kb); });
-    }
+    if (!b_.large_makes_panels && !sym::proves_le(rows_.count, b_.rows_per_task)) pack();
     job_.add_launch([&](Emitter& kb) { emit_product(kb); });
   }
 
@@ -151,6 +147,19 @@ class Blocked {
   Block packed_block(Emitter& kb, Expr batch, Expr panel, Expr step) const {
     const Expr start = (batch * panels() + panel) * panel_elements() + step * b_.panel_width;
     return {kb.buffer(packed_.value(), matmul_.dtype) + start, b_.panel_width};
+  }
+
+  // Siblings pack their common operand once.
+  void pack() {
+    std::map<int, fusion::BufferId>& shared = job_.workspaces.packed;
+    if (matmul_.small_is_left && shared.contains(b_.panel_width)) {
+      packed_ = shared.at(b_.panel_width);
+      return;
+    }
+    const Expr batches = sym::product(extents_of(matmul_.batch));
+    packed_ = job_.add_workspace(matmul_.dtype, batches * panels() * panel_elements());
+    job_.add_launch([&](Emitter& kb) { emit_packing(kb); });
+    if (matmul_.small_is_left) shared.emplace(b_.panel_width, *packed_);
   }
 
   void emit_packing(Emitter& kb) const {
@@ -280,6 +289,7 @@ void schedule_matmul(Job& job) {
   matmul.small.axis.extent = job.argument(rows);
   Contraction usual = matmul;
   if (swaps) std::swap(usual.small, usual.large);
+  usual.small_is_left = !swaps;
 
   if (swaps && typical_columns <= kFewRows) {
     schedule_few_rows(job, usual, static_cast<int>(typical_columns));

@@ -5,13 +5,15 @@
 #include "lower/cpu/job.h"
 
 namespace fw::lower::cpu {
+namespace {
 
-Schedule schedule(const graph::Graph& graph, const fusion::Group& group,
-                  const target::Target& target, fusion::BufferId first_workspace) {
+std::vector<Launch> schedule_group(const graph::Graph& graph, const fusion::Group& group,
+                                   const target::Target& target, Workspaces& workspaces) {
+  if (!group.is_sibling) workspaces.packed.clear();
   const auto is_empty = [](const fusion::Axis& axis) { return axis.extent == 0 && !axis.reduced; };
   if (std::ranges::any_of(group.axes, is_empty)) return {};
 
-  Job job(graph, group, target, first_workspace);
+  Job job(graph, group, target, workspaces);
   switch (group.kind) {
     case fusion::Group::Kind::Map: schedule_map(job); break;
     case fusion::Group::Kind::Rows: schedule_rows(job); break;
@@ -22,6 +24,21 @@ Schedule schedule(const graph::Graph& graph, const fusion::Group& group,
     case fusion::Group::Kind::Sort: schedule_sort(job); break;
   }
   return job.finish();
+}
+
+}  // namespace
+
+Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
+                  const target::Target& target) {
+  Schedule result;
+  Workspaces workspaces{.first = plan.buffers.size()};
+  for (const fusion::Step& step : plan.steps) {
+    const auto* group = std::get_if<fusion::Group>(&step);
+    result.launches.push_back(group ? schedule_group(graph, *group, target, workspaces)
+                                    : std::vector<Launch>());
+  }
+  result.workspaces = std::move(workspaces.all);
+  return result;
 }
 
 }  // namespace fw::lower::cpu

@@ -1,4 +1,4 @@
-// A fusion group to CPU kernels: how its axes become tasks, loops and vectors.
+// A fusion plan to CPU kernels: how each group's axes become tasks, loops and vectors.
 //
 // Tasks are cut from the sizes alone, never from the number of threads, and each result is
 // computed by one task. That is why every run gives the same bits.
@@ -12,19 +12,26 @@
 
 namespace fw::lower::cpu {
 
-// A buffer that passes data between the launches of one group.
+// A buffer that passes data between launches.
 struct Workspace {
   DType dtype = DType::U8;
   Expr elements;
 };
 
+// Kernels name the plan's buffers by their ids, and the workspaces by the ids that follow.
 struct Schedule {
-  std::vector<Launch> launches;  // one after another
+  std::vector<std::vector<Launch>> launches;  // for each step of the plan, one after another
   std::vector<Workspace> workspaces;
 };
 
-// Kernels name the plan's buffers by their ids, and their workspaces from `first_workspace` on.
-Schedule schedule(const graph::Graph& graph, const fusion::Group& group,
-                  const target::Target& target, fusion::BufferId first_workspace);
+Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
+                  const target::Target& target);
+
+// As many float32 multiply-adds as the target can issue, in tasks of `flop_per_task` each.
+struct PeakKernel {
+  kernel::Kernel kernel;
+  int64_t flop_per_task = 0;
+};
+PeakKernel peak_kernel(const target::Target& target);
 
 }  // namespace fw::lower::cpu

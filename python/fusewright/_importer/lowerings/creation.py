@@ -63,14 +63,14 @@ def arange_from_zero(out: Result, end: Operand, **placement: object) -> Tensor:
     return out.emitter.iota(out.shape[0])
 
 
-@lowers(
-    aten._to_copy.default,
-    aten.clone.default,
-    aten.lift_fresh_copy.default,
-    torch.ops.prims.convert_element_type.default,
-)
+@lowers(aten.clone.default, aten.lift_fresh_copy.default)
+def clone(out: Result, x: Tensor, **placement: object) -> Tensor:
+    return x.copy("clone")
+
+
+@lowers(aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 def convert(out: Result, x: Tensor, *dtype: object, **placement: object) -> Tensor:
-    return out.promote(x)
+    return x.copy("to_copy") if x.dtype == out.dtype else out.promote(x)
 
 
 @lowers(aten.copy.default)

@@ -56,9 +56,9 @@ def attention(
     if scale is None:
         scale = 1 / sqrt(out.emitter.tensor(width, torch.float64))
     factor = out.emitter.tensor(scale, wide)
-    bias = None
+    masks = []
     if attn_mask is not None:
-        bias = out.emitter.full([batch, heads, queries, keys], attn_mask, wide).value
+        masks.append(out.emitter.full([batch, heads, queries, keys], attn_mask, wide).value)
     return q.derived(
-        q.builder.attention(q.value, k.value, v.value, factor.value, bias, causal)
+        q.builder.attention(q.value, k.value, v.value, factor.value, masks, causal, False)
     ), None

@@ -1,4 +1,7 @@
-"""Views, and the copies that only rearrange elements."""
+"""Views, and the copies that only rearrange elements.
+
+One that changes nothing is imported all the same: it is for a named rule to remove, and to count.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -16,14 +19,18 @@ from fusewright._native import Expr, equal, proves_le, size_max, size_min
     aten._reshape_alias.default,
     aten._unsafe_view.default,
     aten.alias.default,
-    aten.detach.default,
     aten.lift_fresh.default,
     aten.unsqueeze.default,
     aten.view.default,
     aten.view_copy.default,
 )
 def reshape(out: Result, x: Tensor, *how: object) -> Tensor:
-    return x.reshape(out.shape)
+    return x.derived(x.builder.reshape(x.value, out.shape))
+
+
+@lowers(aten.detach.default)
+def detach(out: Result, x: Tensor) -> Tensor:
+    return x.copy("detach")
 
 
 @lowers(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
@@ -38,6 +45,8 @@ def squeeze(out: Result, x: Tensor, dims: Sequence[int] | int | None = None) -> 
 
 @lowers(aten.expand.default)
 def expand(out: Result, x: Tensor, shape: object, *, implicit: bool = False) -> Tensor:
+    if x.shape == out.shape:
+        return x.derived(x.builder.broadcast(x.value, out.shape))
     return x.broadcast_to(out.shape)
 
 
@@ -96,7 +105,7 @@ def slice_(
             out.emitter.assume(equal(length, out.shape[axis]))
             length = out.shape[axis]
     if isinstance(step, int):
-        return x.narrow(axis, first, length, step)
+        return x.slice(axis, first, length, step)
     return x.take(axis, out.emitter.iota(length) * step + first)
 
 

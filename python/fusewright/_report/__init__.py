@@ -1,0 +1,1 @@
+"""What `explain` returns, and its forms: text, a web page and a trace."""

@@ -1,0 +1,114 @@
+"""Trying a rule in eager PyTorch, on random inputs."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from fusewright._errors import InvalidInputError
+from fusewright._rules.rule import Function, Rule, call_with_tail
+
+_SIDE = 8
+_GUESSES = [
+    *((torch.float32, rank) for rank in (2, 1, 3, 4)),
+    *((dtype, rank) for dtype in (torch.int64, torch.bool) for rank in (2, 1)),
+]
+_MOST_GUESSES = 5000
+_SCALES = 1, 0.1, 8
+
+# The same sum in another order differs by about this share of the largest element.
+_RELATIVE_ERROR = {
+    torch.float64: 1e-9,
+    torch.float32: 1e-5,
+    torch.float16: 4e-3,
+    torch.bfloat16: 3e-2,
+}
+
+
+def find_example(rule: Rule) -> Sequence[Tensor]:
+    """Inputs that the pattern accepts, as plain as can be."""
+    if rule._example is not None:
+        guesses: Iterator[Sequence[Tensor]] = iter([rule._example])
+    else:
+        tensors = [torch.ones((_SIDE,) * rank, dtype=dtype) for dtype, rank in _GUESSES]
+        uniform = ([x] * rule._arity for x in tensors[:4])
+        guesses = itertools.chain(uniform, itertools.product(tensors, repeat=rule._arity))
+    errors = []
+    for guess in itertools.islice(guesses, _MOST_GUESSES):
+        try:
+            result = rule._pattern(*(x.clone() for x in guess))
+        except Exception as error:
+            errors.append(error)
+            continue
+        if not isinstance(result, Tensor):
+            raise InvalidInputError(f"the pattern of the rule {rule.name} must return one tensor")
+        return guess
+    raise InvalidInputError(
+        f"the pattern of the rule {rule.name} accepts none of the inputs that were tried, "
+        f"so give it an example=. The first raised {errors[0]!r}"
+    ) from errors[0]
+
+
+def check(rule: Rule, examples: Sequence[Tensor]) -> None:
+    """Raise unless the two sides agree on random tensors of these dtypes and shapes."""
+    if not rule._checked:
+        return
+    generator = torch.Generator().manual_seed(0)
+    compared = False
+    for scale, meaning in zip(_SCALES, (_identity, _bend, _identity), strict=True):
+        inputs = [_random(x, scale, generator) for x in examples]
+        expected = None
+        with contextlib.suppress(Exception):  # an index out of range, say
+            expected = call_with_tail(meaning, rule._pattern, *(x.clone() for x in inputs))
+        if expected is not None:
+            _compare(rule, meaning, inputs, expected)
+            compared = True
+    if not compared:
+        raise InvalidInputError(
+            f"the rule {rule.name} cannot be checked, because its pattern raises on random inputs; "
+            "check=False takes it on trust"
+        )
+
+
+def _identity(x: Tensor) -> Tensor:
+    return x
+
+
+def _bend(x: Tensor) -> Tensor:
+    """A tail that commutes with no arithmetic."""
+    return ~x if x.dtype == torch.bool else (x - 1).abs() + x.clamp(min=0)
+
+
+def _random(example: Tensor, scale: float, generator: torch.Generator) -> Tensor:
+    values = torch.randn(example.shape, generator=generator)
+    if example.dtype == torch.bool:
+        return values > 0
+    if example.dtype.is_floating_point:
+        return (values * scale).to(example.dtype)
+    # Small integers serve as indices or as divisors, and larger ones show the rest.
+    whole = values * scale * 4 if scale > 1 else (values > 0) + (scale < 1) * 1
+    return whole.long().to(example.dtype)
+
+
+def _compare(rule: Rule, meaning: Function, inputs: Sequence[Tensor], expected: Tensor) -> None:
+    rtol, atol = rule._tolerance or _default_tolerance(expected)
+    try:
+        actual = call_with_tail(meaning, rule._replacement, *(x.clone() for x in inputs))
+        torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
+    except Exception as error:
+        with torch._tensor_str.printoptions(threshold=64, edgeitems=2):
+            shown = "\n".join(f"input {i}: {x}" for i, x in enumerate(inputs))
+            raise InvalidInputError(
+                f"the rule {rule.name} is refused, because its replacement disagrees with its "
+                f"pattern: {error}\nA counter-example:\n{shown}\nThe pattern gives {expected}\n"
+                "rtol= and atol= state a tolerance, and check=False takes the rule on trust."
+            ) from error
+
+
+def _default_tolerance(expected: Tensor) -> tuple[float, float]:
+    error = _RELATIVE_ERROR.get(expected.dtype, 0.0)
+    if not error or not expected.numel():
+        return 0.0, 0.0
+    return error, error * expected.nan_to_num(0, 0, 0).abs().max().item()

@@ -1,0 +1,14 @@
+// Applies the built-in rules, folds constants, merges duplicates and drops what is unused, until
+// nothing changes.
+//
+// Each node is simplified as it is added, and so is each node that a rule adds in turn. One walk
+// therefore does nearly everything; another is needed only where a value has lost a use.
+#pragma once
+
+#include "passes/journal.h"
+
+namespace fw::passes {
+
+void simplify(graph::Graph& graph, Journal& journal);
+
+}  // namespace fw::passes
