@@ -104,7 +104,7 @@ void bind_compiler(nb::module_& module) {
             passes::run_only(graph, names ? *names : passes::names());
           },
           nb::arg(), nb::arg().none())
-      .def("pass_names", &compiler::pass_names)
+      .def("pass_names", &passes::names)
       .def("target_names", &target::names)
       .def("runs_on_host", [](std::string_view name) { return runs_on_host(target::find(name)); });
 }

@@ -101,14 +101,14 @@ class Executable {
   Executable(const compiler::Compilation& compilation, const nb::capsule& exchange_api)
       : executable_(compilation.program), reader_(exchange_api) {}
 
-  [[nodiscard]] nb::list run(const nb::list& inputs, const std::vector<int64_t>& size_inputs,
+  [[nodiscard]] nb::list run(const nb::list& inputs, const nb::list& size_inputs,
                              const nb::callable& allocator, const nb::list& callees,
                              int threads) const {
     return run_traced(inputs, size_inputs, allocator, callees, threads, nullptr);
   }
 
   // Returns each span's kernel, thread, start and end, in seconds on the clock of time.monotonic.
-  [[nodiscard]] nb::list trace(const nb::list& inputs, const std::vector<int64_t>& size_inputs,
+  [[nodiscard]] nb::list trace(const nb::list& inputs, const nb::list& size_inputs,
                                const nb::callable& allocator, const nb::list& callees,
                                int threads) const {
     runtime::Trace by_thread;
@@ -126,7 +126,7 @@ class Executable {
   }
 
  private:
-  nb::list run_traced(const nb::list& inputs, const std::vector<int64_t>& size_inputs,
+  nb::list run_traced(const nb::list& inputs, const nb::list& size_inputs,
                       const nb::callable& allocator, const nb::list& callees, int threads,
                       runtime::Trace* spans) const {
     const program::Program& program = executable_.program();
@@ -143,9 +143,17 @@ class Executable {
       tensors[i].memory.handle = borrow(input);
     }
 
+    std::vector<int64_t> sizes(size_inputs.size());
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (!nb::try_cast(size_inputs[i], sizes[i])) {
+        throw InvalidInput(fmt::format("the argument {} is no integer of 64 bits",
+                                       nb::repr(size_inputs[i]).c_str()));
+      }
+    }
+
     const runtime::Results results = [&] {
       const nb::gil_scoped_release released;
-      return executable_.run(tensors, size_inputs, host, threads, spans);
+      return executable_.run(tensors, sizes, host, threads, spans);
     }();
 
     nb::list outputs;

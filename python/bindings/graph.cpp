@@ -53,6 +53,7 @@ void bind_boundary(nb::module_& module) {
       .def("outputs",
            [](const Graph& g) {
              std::vector<Value> values;
+             values.reserve(g.outputs.size());
              for (const graph::Output& output : g.outputs) values.push_back(output.value);
              return values;
            })

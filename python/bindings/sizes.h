@@ -18,8 +18,8 @@ struct Interned {
   T value;
 
   static nanobind::handle object_for(T value) noexcept {
-    static auto* const objects = new std::unordered_map<T, nanobind::handle>;  // under the GIL
-    nanobind::handle& object = (*objects)[value];
+    static std::unordered_map<T, nanobind::handle> objects;  // under the GIL
+    nanobind::handle& object = objects[value];
     if (!object.is_valid()) {
       object = nanobind::detail::make_caster<Interned>::from_cpp(
           Interned{value}, nanobind::rv_policy::move, nullptr);

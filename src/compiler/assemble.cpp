@@ -45,6 +45,11 @@ class Assembler {
     program.outputs = ids_of(plan_.outputs);
     program.size_inputs = formulas_(graph_.size_inputs);
     program.size_outputs = formulas_(graph_.size_outputs);
+    // Kernels compute sizes unchecked. One that serves as a number is bounded by no memory, so it
+    // gets a formula too, whose overflow is an error.
+    for (const graph::Node& node : graph_.nodes) {
+      if (node.op == graph::Op::Size) formulas_(node.attributes.sizes);
+    }
     for (const fusion::Buffer& buffer : plan_.buffers) add_buffer(buffer);
     for (const auto& [dtype, elements] : schedule.workspaces)
       add_buffer(Storage::Arena, {dtype, {elements}}, {1});

@@ -12,8 +12,7 @@
 namespace fw::compiler {
 namespace {
 
-// It is fusion's work, but is disabled and counted like a pass.
-constexpr std::string_view kFuseSiblings = "fuse_siblings";
+using passes::kFuseSiblings;
 
 // Runs one stage, and adds its time to the report.
 auto timed(Report& report, const std::string& stage, const auto& run) {
@@ -59,12 +58,6 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
 }
 
 }  // namespace
-
-std::vector<std::string> pass_names() {
-  std::vector<std::string> names = passes::names();
-  names.emplace(std::ranges::upper_bound(names, kFuseSiblings), kFuseSiblings);
-  return names;
-}
 
 Compilation compile(graph::Graph graph, const Options& options) {
   Report report;

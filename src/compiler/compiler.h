@@ -15,7 +15,7 @@ namespace fw::compiler {
 
 struct Options {
   target::Target target = target::find("host");
-  std::vector<std::string> disable;  // from pass_names(), or the names of `rules`
+  std::vector<std::string> disable;  // from passes::names(), or the names of `rules`
   std::vector<passes::UserRule> rules;
   bool streams = true;              // small kernels share launches
   std::optional<Example> describe;  // asks for the whole report, at these sizes
@@ -25,8 +25,6 @@ struct Compilation {
   program::Program program;
   Report report;
 };
-
-std::vector<std::string> pass_names();
 
 // Safe to call from several threads.
 Compilation compile(graph::Graph graph, const Options& options);

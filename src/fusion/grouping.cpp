@@ -198,7 +198,7 @@ class Grouper {
     const Group* previous = step == 0 ? nullptr : std::get_if<Group>(&draft_.plan.steps[step - 1]);
     const bool is_sibling = with_siblings_ && previous != nullptr &&
                             previous->kind == Group::Kind::Matmul &&
-                            graph_[*previous->anchor].operands[0] == graph_[value].operands[0] &&
+                            share_an_operand(graph_[*previous->anchor], graph_[value]) &&
                             ready_[value] <= eldest(step - 1);
     Group& group = start_group(value, Group::Kind::Matmul);
     group.anchor = value;

@@ -85,8 +85,8 @@ struct Group {
   std::vector<Store> stores;
   std::optional<Window> result;  // of an irregular anchor, which has no epilogue and no stores
 
-  // It is like the group before it, and they should share a launch: a matmul with the same left
-  // operand, or another look-up in a table.
+  // It is like the group before it, and they should share a launch: a matmul with an operand
+  // in common, or another look-up in a table.
   bool is_sibling = false;
   std::map<graph::Value, std::string_view> why_loaded;  // rather than fused with what computes it
 

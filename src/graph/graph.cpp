@@ -50,6 +50,10 @@ void replace_output_sizes(Graph& graph, const std::function<sym::Expr(sym::Expr)
   }
 }
 
+bool share_an_operand(const Node& a, const Node& b) {
+  return a.operands[0] == b.operands[0] || a.operands[1] == b.operands[1];
+}
+
 std::string blame(const Node& node) {
   const bool named = node.location && !node.location->op.empty();
   return named ? node.location->op : std::string(to_string(node.op));

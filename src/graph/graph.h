@@ -86,6 +86,9 @@ struct Node {
 void for_each_size(const Node& node, const std::function<void(sym::Expr)>& visit);
 void replace_sizes(Node& node, const std::function<sym::Expr(sym::Expr)>& replace);
 
+// Whether two matmuls have the same left operand, or the same right one.
+bool share_an_operand(const Node& a, const Node& b);
+
 // How an error names the node: by the user's op, if that is known.
 std::string blame(const Node& node);
 // What a failed check says ahead of the values of its symbols: "aten.view: expected n%4 == 0".

@@ -109,6 +109,7 @@ class Printer {
 
   static std::string return_statement(const Graph& graph) {
     std::vector<std::string> outputs;
+    outputs.reserve(graph.outputs.size());
     for (const auto& [value, strides] : graph.outputs) {
       outputs.push_back(fmt::format(" %{}{}", value, layout(strides, graph[value].type)));
     }

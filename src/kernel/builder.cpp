@@ -95,6 +95,12 @@ void Builder::store_vector(const Pointer& destination, Value value) {
 
 void Builder::prefetch(const Pointer& place) { emit(Op::Prefetch, {}, {address(place)}); }
 
+std::vector<Variable> Builder::variables(int count, Value initial) {
+  std::vector<Variable> all;
+  while (std::ssize(all) < count) all.push_back(variable(initial));
+  return all;
+}
+
 Variable Builder::variable(Value initial) {
   const Variable result{emit(Op::Variable, initial.type, {})};
   set(result, initial);

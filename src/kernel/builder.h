@@ -100,6 +100,7 @@ class Builder {
   std::optional<Value> mask(const Lanes& lanes);
 
   Variable variable(Value initial);
+  std::vector<Variable> variables(int count, Value initial);
   Value get(Variable variable);
   Values get(std::span<const Variable> variables);
   void set(Variable variable, Value value);

@@ -84,19 +84,26 @@ class Finder {
     return Pattern(Term{.op = op, .operands = {std::move(operand)}, .accepts = spans_a_row});
   }
 
-  // As the importer spells it.
+  // As the importer spells it, or as people do.
   std::optional<Value> softmax_operand(Value value) {
     const Pattern x = variable();
     const Pattern peak = over_keys(Op::ReduceMax, x);
-    const Pattern powers = apply(Op::Exp, {x - over_keys(Op::Broadcast, peak)});
-    const Pattern softmax = powers * over_keys(Op::Broadcast, 1 / over_keys(Op::Sum, powers));
+    const Pattern shifted = x - over_keys(Op::Broadcast, peak);
+    const Pattern powers = apply(Op::Exp, {shifted});
+    const Pattern total = over_keys(Op::Sum, powers);
+    const Pattern softmax = powers * over_keys(Op::Broadcast, 1 / total);
+    const Pattern divided = powers / over_keys(Op::Broadcast, total);
     const Pattern is_masked = apply(Op::Equal, {peak, -std::numeric_limits<double>::infinity()});
     const Pattern safe = apply(Op::Where, {over_keys(Op::Broadcast, is_masked), 0.0, softmax});
 
     Match match(graph_, graph_[plain(value)], Skip::Reshapes);
     found_.nan_if_masked = !match.search(safe);
-    if (found_.nan_if_masked && !match.search(softmax)) return std::nullopt;
-    return match[x];
+    if (found_.nan_if_masked && !match.search(softmax) && !match.search(divided))
+      return std::nullopt;
+
+    // Taking the peak off beforehand changes nothing, unless the peak is infinite.
+    Match again(graph_, graph_[plain(match[x])], Skip::Reshapes);
+    return found_.nan_if_masked && again.search(shifted) ? again[x] : match[x];
   }
 
   bool reach_product(Value value, size_t steps_left = kMostAdjustments) {

@@ -10,6 +10,7 @@
 #include "passes/add_checks.h"
 #include "passes/apply_facts.h"
 #include "passes/fuse_attention.h"
+#include "passes/gather_siblings.h"
 #include "passes/hoist_checks.h"
 #include "passes/rules.h"
 #include "passes/simplify.h"
@@ -34,7 +35,8 @@ std::vector<Pass> pipeline(const std::vector<UserRule>& rules) {
       {"fuse_attention", fuse_attention},
       {"hoist_checks", hoist_checks},  // after merging has rebound symbols
       {"apply_facts", apply_facts},
-      {"simplify", simplify},  // last: an unused reader would block a fusion
+      {"simplify", simplify},  // again: an unused reader would block a fusion
+      {kFuseSiblings, gather_siblings},
   };
 }
 
@@ -61,7 +63,11 @@ void run_passes(graph::Graph& graph, Journal& journal, const std::vector<Pass>& 
 }  // namespace
 
 std::vector<std::string> names() {
-  std::vector<std::string> all = {"apply_facts", "drop_unused", "fold_constants", "fuse_attention",
+  std::vector<std::string> all = {"apply_facts",
+                                  "drop_unused",
+                                  "fold_constants",
+                                  "fuse_attention",
+                                  std::string(kFuseSiblings),
                                   "merge_duplicates"};
   for (const Rule& rule : built_in_rules()) all.emplace_back(rule.name);
   std::ranges::sort(all);

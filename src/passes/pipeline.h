@@ -2,12 +2,16 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "passes/journal.h"
 #include "passes/user_rules.h"
 
 namespace fw::passes {
+
+// This pass only brings siblings together. Fusion joins them, and that is what is counted.
+inline constexpr std::string_view kFuseSiblings = "fuse_siblings";
 
 // Those of the passes and of the built-in rules, which a Journal may disable.
 std::vector<std::string> names();

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "graph/text.h"
 #include "passes/add_checks.h"
 #include "passes/graph_pattern.h"
 #include "passes/inspect.h"
@@ -23,8 +24,8 @@ using graph::Op;
 using graph::Type;
 using graph::Value;
 
-// Rounds may go on while the graph shrinks. These bound the others, and the growth.
-constexpr int kMostRounds = 64;
+// A rewrite may travel the graph's length, one node in each round. These bound the rest.
+constexpr size_t kSpareRounds = 64;
 constexpr size_t kMostGrowth = 16;
 constexpr size_t kLeastRoom = 4096;
 
@@ -185,6 +186,8 @@ void apply_all(Graph& graph, const std::map<Value, Application>& all, Journal& j
   });
 }
 
+size_t state_of(const Graph& graph) { return std::hash<std::string>()(graph::print(graph)); }
+
 }  // namespace
 
 void apply_user_rules(Graph& graph, const std::vector<UserRule>& rules, Journal& journal) {
@@ -193,25 +196,32 @@ void apply_user_rules(Graph& graph, const std::vector<UserRule>& rules, Journal&
     if (journal.allows(rule.name)) matchers.emplace_back(rule, journal);
   }
   const size_t room = std::max(graph.nodes.size() * kMostGrowth, kLeastRoom);
-  size_t smallest = graph.nodes.size();
-  std::map<std::string, int> last_round;  // in which each rule applied
-  for (int round = 0;; ++round) {
+  const size_t most_rounds = graph.nodes.size() + kSpareRounds;
+  std::vector<size_t> states;                // of the graph, before each round
+  std::map<std::string, size_t> last_round;  // in which each rule applied
+  for (size_t round = 0;; ++round) {
     const std::map<Value, Application> all = find_all(graph, matchers);
     if (all.empty()) return;
+    if (round == 0) states.push_back(state_of(graph));
     for (const auto& [value, application] : all) last_round[*application.name] = round;
-    if (round >= kMostRounds || graph.nodes.size() > room) {
-      std::erase_if(last_round, [&](const auto& entry) { return entry.second < round / 2; });
+
+    Journal next = journal;
+    apply_all(graph, all, next);
+    simplify(graph, next);
+    const size_t state = state_of(graph);
+    // Two spellings, such as 1 / sqrt and rsqrt, may have the same primitives.
+    if (state == states.back()) return;
+    journal = std::move(next);
+
+    const size_t seen = std::ranges::find(states, state) - states.begin();
+    if (seen <= round || round >= most_rounds || graph.nodes.size() > room) {
+      const size_t since = seen <= round ? seen : round / 2;
+      std::erase_if(last_round, [&](const auto& entry) { return entry.second < since; });
       throw InvalidInput(
           fmt::format("these rules never settle, because what they make matches again: {}",
                       fmt::join(std::views::keys(last_round), ", ")));
     }
-    apply_all(graph, all, journal);
-    simplify(graph, journal);
-    if (graph.nodes.size() < smallest) {
-      smallest = graph.nodes.size();
-      round = 0;
-      last_round.clear();
-    }
+    states.push_back(state);
   }
 }
 

@@ -153,6 +153,7 @@ class Run {
 
   Results call_host(const program::Call& call) {
     std::vector<Handle> operands;
+    operands.reserve(call.operands.size());
     for (const BufferId id : call.operands) operands.push_back(work_->handles[id]);
     std::vector<Handle> handles(call.results.size());
     Results results{.sizes = std::vector<int64_t>(call.binds.size())};
@@ -165,6 +166,7 @@ class Run {
     std::vector<Measured> layouts;
     std::vector<Tensor> inputs;
     layouts.reserve(call.operands.size());
+    inputs.reserve(call.operands.size());
     for (const BufferId id : call.operands) {
       inputs.push_back({memory(id), layouts.emplace_back(measure(id)).layout()});
     }

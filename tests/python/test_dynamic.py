@@ -110,3 +110,31 @@ def test_a_marked_size_needs_one_compile(mark, lengths):
         with torch.no_grad():
             torch.testing.assert_close(compiled(x), model(x))
     assert fw.stats().compiles == before + 1
+
+
+def test_rounding_and_dividing_python_numbers():
+    def fn(x, d):
+        return x[: round(x.shape[0] * 0.8)] + 1, x * (1 / d), x * (x.sum().item() / 2)
+
+    assert_matches_eager(fn, (torch.randn(5), 2.0), (torch.randn(12), 0.3), dynamic=True)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, k: x + 10 // k,
+        lambda x, k: x + 10 / k,
+        lambda x, k: x[: len(x) % x[x < k].shape[0]] + 1,
+    ],
+)
+def test_a_division_by_zero_raises(fn):
+    calls = [(torch.rand(5), k) for k in (3, 0, 2)]
+    assert_matches_eager(fn, *calls, dynamic=True, raises=(ZeroDivisionError, fw.Error))
+
+
+@pytest.mark.parametrize(("k", "message"), [(2**40, "overflows"), (2**63, "no integer of 64 bits")])
+def test_an_int_never_wraps(k, message):
+    compiled = torch.compile(lambda x, k: x + k * k % 1001, backend="fusewright", dynamic=True)
+    assert compiled(torch.zeros(2), 100).tolist() == [991, 991]
+    with pytest.raises(fw.InvalidInputError, match=message):
+        compiled(torch.zeros(2), k)

@@ -103,3 +103,8 @@ def test_compiled_functions_are_left_alone():
     assert fw.stats() == before
     compiled(x.double())
     assert fw.stats().compiles == before.compiles + 1
+
+
+def test_a_model_with_no_code_of_the_users_gets_pytorchs_lines():
+    (kernel,) = fw.explain(torch.nn.Sequential(torch.nn.Linear(6, 4)), torch.randn(2, 6)).kernels
+    assert "linear.py" in str(kernel.source)

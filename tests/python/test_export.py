@@ -21,6 +21,11 @@ class Wrap(torch.nn.Module):
         return self.fn(x)
 
 
+class WrapTwo(Wrap):
+    def forward(self, x, y):
+        return self.fn(x, y)
+
+
 def over_rows(fn, example, dim=None, **options):
     exported = export(Wrap(fn), (example,), dynamic_shapes=({0: dim or Dim("rows")},))
     return fw.compile(exported, **({"fallback": False} | options))
@@ -108,6 +113,41 @@ def test_a_guard_of_an_automatic_dim_is_checked():
     assert_close(program(torch.ones(5)), torch.full((5,), 2.0))
     with pytest.raises(fw.InvalidInputError):
         program(torch.ones(6))
+
+
+@pytest.mark.parametrize(
+    ("claim", "refused"),
+    [
+        (lambda n: n // 4 != 0, 3),
+        (lambda n: n - 4 != 1, 5),
+        (lambda n: n / 2 > 2.7, 5),
+        (lambda n: n & 1 == 0, 7),
+    ],
+)
+def test_no_guard_of_a_python_branch_is_lost(claim, refused):
+    program = over_rows(lambda x: x * 2 if claim(x.shape[0]) else x * 3, torch.ones(6), Dim.AUTO)
+    assert program(torch.ones(8)).sum() == 16
+    with pytest.raises(fw.InvalidInputError, match="expected"):
+        program(torch.ones(refused))
+
+
+@pytest.mark.parametrize(("claim", "refused"), [(bool, 0), (lambda k: k > 1, 1)])
+def test_an_int_keeps_its_guards_at_0_and_1(claim, refused):
+    module, x = WrapTwo(lambda x, y: x * y if claim(y) else x - 1), torch.ones(())
+    program = fw.compile(export(module, (x, 4), dynamic_shapes=(None, Dim.AUTO)))
+    assert program(x, 7) == 7
+    with pytest.raises(fw.InvalidInputError, match="y"):
+        program(x, refused)
+
+
+def test_a_changed_input_is_returned_itself_and_may_overlap_no_other():
+    module, z = WrapTwo(lambda x, y: (x.add_(1), x[1:], y * 2)), torch.zeros(6)
+    program = fw.compile(export(module, (torch.ones(3), torch.ones(3))), fallback=False)
+    whole, rest, _ = program(z[:3], z[3:])
+    assert (whole.data_ptr(), rest.data_ptr()) == (z.data_ptr(), z[1:].data_ptr())
+    with pytest.raises(fw.UnsupportedError, match="changes x, whose memory overlaps that of y"):
+        program(z[:3], z[2:5])
+    assert z.tolist() == [1, 1, 1, 0, 0, 0]
 
 
 def test_a_derived_size_may_be_1():

@@ -127,6 +127,10 @@ ATTENTIONS = {
         )
         @ v
     ),
+    "shifted": lambda q, k, v, m: ((s := scores(q, k)) - s.amax(-1, True)).softmax(-1) @ v,
+    "spelled_out": lambda q, k, v, m: (
+        (e := ((s := scores(q, k)) - s.amax(-1, True)).exp()) / e.sum(-1, True) @ v
+    ),
     "three_dimensions": lambda q, k, v, m: F.scaled_dot_product_attention(q[0], k[0], v[0], ~m[0]),
 }
 
@@ -195,6 +199,21 @@ def test_siblings_are_one_launch(fn, kernels, joined, dynamic):
     apart = fw.explain(fn, *args, dynamic=dynamic, disable=["fuse_siblings"])
     assert (len(report.kernels), report.rewrites["fuse_siblings"]) == (kernels, joined)
     assert len(apart.kernels) == 3
+    assert_matches_eager(fn, args, dynamic=dynamic, tol=(1e-4, 1e-5))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, *weights: [F.linear(x, w).softmax(-1) for w in weights],
+        lambda x, *weights: [w @ x.T for w in weights],
+    ],
+    ids=["apart", "right_operand"],
+)
+def test_siblings_are_found(fn, dynamic):
+    args = torch.randn(20, 24), *torch.randn(3, 144, 24) / 5
+    assert fw.explain(fn, *args, dynamic=dynamic).rewrites["fuse_siblings"] == 2
     assert_matches_eager(fn, args, dynamic=dynamic, tol=(1e-4, 1e-5))
 
 

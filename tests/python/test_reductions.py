@@ -91,3 +91,7 @@ def test_norms_over_channels(layout):
 
     x = torch.randn(2, 6, 5, 7).contiguous(memory_format=layout)
     assert_matches_eager(fn, (x, torch.randn(6), torch.randn(6)))
+
+
+def test_the_norm_of_one_element_does_not_overflow():
+    assert_matches_eager(lambda x: x.norm(dim=1), (torch.tensor([[1e30], [-1e-30]]),), tol=(0, 0))

@@ -1,5 +1,6 @@
 """Rules that users write."""
 
+import functools
 from pathlib import Path
 
 import pytest
@@ -195,6 +196,51 @@ def test_a_tail_that_is_dropped_or_misplaced_is_refused():
     inside = fw.rule(pattern=lambda x: fw.tail(x).neg(), name="inside")(lambda x: fw.tail(x).neg())
     assert "dropped is refused" in refusal(dropped)
     assert "only once, at its end" in refusal(inside)
+
+
+@pytest.mark.parametrize("reduce", [torch.mean, torch.amax, torch.amin])
+def test_a_tail_cannot_move_ahead_of_a_reduction(reduce):
+    rule = fw.rule(pattern=lambda x: fw.tail(reduce(x.sigmoid(), -1)), name="early")
+    assert "early is refused" in refusal(rule(lambda x: reduce(fw.tail(x.sigmoid()), -1)))
+
+
+def test_large_values_are_tried():
+    rule = fw.rule(pattern=lambda x: x.clamp(-50, 50), name="loose")(lambda x: x + 0)
+    assert "loose is refused" in refusal(rule)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_rule_may_cure_an_overflow(dtype):
+    def naive(x):
+        return (1 + x.exp()).log()
+
+    rule = fw.rule(pattern=naive, name="cure")(lambda x: F.softplus(x))
+    assert applied(naive, torch.randn(9, 40, dtype=dtype), rules=[rule], tol=5e-3) == {"cure": 1}
+
+
+def test_the_example_suits_the_replacement_too():
+    rule = fw.rule(pattern=lambda x, w: (x * w).sum(-1), name="dots")(lambda x, w: torch.mv(x, w))
+    args = torch.randn(5, 3), torch.randn(3)
+    assert applied(lambda x, w: (x * w).sum(-1), *args, rules=[rule]) == {"dots": 1}
+
+
+def test_a_pattern_may_have_other_primitives_in_four_dimensions():
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v)
+
+    rule = fw.rule(pattern=attend, name="split", guard=lambda q, k, v: q.dim() == 4)
+    halves = rule(lambda q, k, v: (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v)
+    assert applied(attend, *torch.randn(3, 2, 3, 5, 8), rules=[halves]) == {"split": 1}
+
+
+def test_rules_settle_when_they_change_nothing_or_have_far_to_go():
+    def chain(x):
+        return functools.reduce(lambda y, _: y.sin(), range(100), -x)
+
+    same = fw.rule(pattern=lambda x: 1 / x.sqrt(), name="same")(lambda x: x.rsqrt())
+    odd = fw.rule(pattern=lambda x: (-x).sin(), name="odd")(lambda x: -x.sin())
+    assert applied(lambda x: 1 / x.sqrt(), torch.rand(4), rules=[same]) == {}
+    assert applied(chain, torch.randn(4), rules=[odd]) == {"odd": 100}
 
 
 def test_the_author_may_state_a_tolerance_or_opt_out():

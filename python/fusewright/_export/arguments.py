@@ -26,11 +26,12 @@ class Arguments:
 
         self._specs = {name: pytree.tree_structure(x) for name, x in examples.items()}
         self._is_flat = all(isinstance(x, Node) for x in examples.values())
-        self.described = {
+        described = {
             node: Argument(name + pytree.keystr(path), _memory_order(traced(node)))
             for name, example in examples.items()
             for path, node in pytree.tree_flatten_with_path(example)[0]
         }
+        self.described = {node: described[node] for node in inputs}
         self._admitters = [_admitter(self.described[node], traced(node)) for node in inputs]
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -95,7 +96,9 @@ def _admit_value(name: str, example: object, value: Any) -> Any:
     if isinstance(example, torch.SymInt):
         if type(value) is not int or value.bit_length() > 63:
             raise InvalidInputError(f"{name} is {value!r}, expected an int of at most 64 bits")
-    elif isinstance(value, torch.Tensor) or (value != example and repr(value) != repr(example)):
+    elif not isinstance(value, type(example)) or (
+        value != example and repr(value) != repr(example)
+    ):
         raise InvalidInputError(
             f"{name} is {value!r}, but the program was exported for {example!r}"
         )

@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node
 from fusewright._errors import UnsupportedError
 from fusewright._export.dimensions import shape_env_of
 from fusewright._importer.decompositions import DECOMPOSITIONS
+from fusewright._importer.nodes import first_operand, is_view
 
 _MUTATIONS = {"BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION"}
 
@@ -37,19 +38,20 @@ def make_functional(exported: ExportedProgram) -> Functional:
 
     output = graph.output_node()
     returned: Any = output.args[0]
-    results, mutated = [], []
+    results, mutated, copies = [], [], {}
     for spec, value in zip(signature.output_specs, returned, strict=True):
         if spec.kind.name in _MUTATIONS:
             mutated.append(positions[str(spec.target)])
             target = inputs[mutated[-1]][1]
             with graph.inserting_before(output):
-                copy = graph.call_function(torch.ops.aten.copy_.default, (target, value))
-            copy.meta["val"] = target.meta["val"]
+                copies[value] = graph.call_function(torch.ops.aten.copy_.default, (target, value))
+            copies[value].meta["val"] = target.meta["val"]
         elif spec.kind == OutputKind.USER_OUTPUT:
             results.append(value)
         elif spec.kind != OutputKind.TOKEN:
             raise UnsupportedError("fusewright cannot compile an exported backward pass")
-    output.args = (tuple(results),)
+    with graph.inserting_before(output):
+        output.args = (tuple(_rebased(result, copies) for result in results),)
 
     # The original's own tensors, so that changes to them are seen.
     tensors = {
@@ -67,6 +69,19 @@ def make_functional(exported: ExportedProgram) -> Functional:
         ],
         [node for spec, node in inputs if spec.kind == InputKind.USER_INPUT],
         mutated,
+    )
+
+
+def _rebased(result: Any, copies: dict[Node, Node]) -> Any:
+    """A result that shows the new value of an input must show the input itself."""
+    if not isinstance(result, Node):
+        return result
+    if result in copies or not is_view(result):
+        return copies.get(result, result)
+    old = first_operand(result)
+    new = _rebased(old, copies)
+    return (
+        result if new is old else result.graph.node_copy(result, lambda x: new if x is old else x)
     )
 
 

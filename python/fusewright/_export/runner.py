@@ -13,6 +13,7 @@ from fusewright._errors import BrokenAssumptionError
 from fusewright._export.arguments import Arguments
 from fusewright._export.dimensions import declare_dimensions
 from fusewright._export.functional import make_functional
+from fusewright._export.overlap import refuse_overlap
 from fusewright._fallback import Warner
 from fusewright._importer.importer import import_graph
 from fusewright._importer.nodes import traced
@@ -26,26 +27,34 @@ class _Compiled:
         self.functional = make_functional(exported)
         self.arguments = Arguments(exported, self.functional.user_inputs)
         emitter = Emitter(Sizes(), guarded=False)
-        declare_dimensions(emitter, exported, self.functional.user_inputs)
+        self._guards = declare_dimensions(emitter, exported, self.arguments.described)
         imported = import_graph(
             self.functional.module, emitter, self.arguments.described, training=False
         )
         self.graph = imported.graph
         self._compiled = CompiledGraph(imported, options, warner)
+        self._names = [
+            node.name for node in self.functional.module.graph.find_nodes(op="placeholder")
+        ]
         self._runs_ops = bool(imported.callees or imported.epilogue)
 
     def __call__(self, leaves: Sequence[Any]) -> Sequence[Any]:
         state = self.functional.state
         inputs = state + self.arguments.admit(leaves)
+        if self._guards:
+            self._guards.check(leaves)
         if not (self._runs_ops or self.functional.mutated):
             return self._compiled(inputs)
+        originals = [*state, *leaves]
+        if self.functional.mutated:
+            refuse_overlap(originals, self.functional.mutated, self._names)
         with torch.no_grad():
             outputs = self._compiled(inputs)
             for position in self.functional.mutated:
                 torch.autograd.graph.increment_version(inputs[position])
-                original = [*state, *leaves][position]
-                if original is not inputs[position]:
-                    original.copy_(inputs[position])
+                if (original := originals[position]) is not (copy := inputs[position]):
+                    original.copy_(copy)
+                    outputs = [original if x is copy else x for x in outputs]
         return outputs
 
 

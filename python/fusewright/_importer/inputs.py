@@ -73,7 +73,7 @@ def declare_inputs(
         else:
             shape, given = sizes.shape(x.shape), arguments.get(node)
             layout = dense_strides(shape, given.order) if given else sizes.shape(x.stride())
-            name = given.name if given else ""
+            name = given.name if given else "" if emitter.guarded else node.name
             value = emitter.builder.input(DTYPE_NAMES[x.dtype], shape, layout, name)
             scope.add_input(node, Tensor(emitter, value, x.dtype), layout)
             if x.is_neg() or any_may_be_negative:

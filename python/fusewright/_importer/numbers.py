@@ -52,7 +52,7 @@ def lower_arithmetic(emitter: Emitter, node: Node, operand: Callable[[Node], Ope
     if node.target not in (_ROUNDINGS if is_int else _ARITHMETIC):
         raise Declined(f"there is no kernel for {node.target}")
     operands: Any = map_arg(node.args, operand)  # type: ignore[arg-type]
-    floats = [emitter.tensor(x, torch.float64) for x in operands]
+    floats = [emitter.tensor(x, torch.float64) for x in operands if x is not None]  # round's digits
     if is_int:
         return apply(_ROUNDINGS[node.target], floats[0])
     return _ARITHMETIC[node.target](*floats)

@@ -8,11 +8,13 @@ import copy
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import sympy
 import torch
+from torch.fx import Graph
+from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
 
 from fusewright import _native
@@ -74,10 +76,19 @@ _RELATIONS: dict[type, Callable[[Size, Size], Condition]] = {
 }
 
 
-def only_rules_out_a_small_size(guard: sympy.Basic) -> bool:
+def tensor_sizes(graph: Graph) -> set[sympy.Expr]:
+    """The symbolic sizes and element counts of the graph's tensors, without constant factors."""
+    values = tree_leaves([node.meta.get("val") for node in graph.nodes])
+    sizes = (n for x in values if isinstance(x, torch.Tensor) for n in (*x.shape, x.numel()))
+    return {n.node.expr.as_content_primitive()[1] for n in sizes if isinstance(n, torch.SymInt)}
+
+
+def only_rules_out_a_small_size(guard: sympy.Basic, sizes: Container[sympy.Expr]) -> bool:
     """Tracing asks of every size whether it is 0 or 1, for the sake of layouts and broadcasts."""
-    has_remainder = guard.has(functions.Mod, functions.PythonMod)
-    return isinstance(guard, sympy.Ne) and guard.rhs in (0, 1) and not has_remainder
+    if not isinstance(guard, sympy.Ne):
+        return False
+    sides = (guard.lhs - guard.rhs + small for small in (0, 1))
+    return any(side.as_content_primitive()[1] in sizes for side in sides)
 
 
 class Sizes:

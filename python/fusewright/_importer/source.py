@@ -3,18 +3,23 @@
 import functools
 import os
 import re
+from typing import TypeAlias
 
 import torch
 from torch.fx import Node
 
 from fusewright._native import SourceLine
 
+_Frame: TypeAlias = tuple[str, int, str, str]
+
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n {4}(.*))?')
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def source_line(node: Node) -> SourceLine:
-    return SourceLine(op_name(node), *_users_frame(node.meta.get("stack_trace") or ""))
+    frame = _users_frame(node.meta.get("stack_trace") or "") or _module_frame(node)
+    return SourceLine(op_name(node), *frame)
 
 
 def op_name(node: Node) -> str:
@@ -26,9 +31,21 @@ def op_name(node: Node) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _users_frame(stack_trace: str) -> tuple[str, int, str, str]:
+def _users_frame(stack_trace: str) -> _Frame | None:
     """The innermost frame outside PyTorch, if there is one."""
-    frames = _FRAME.findall(stack_trace)
+    frames = [
+        frame for frame in _FRAME.findall(stack_trace) if not frame[0].startswith(_OWN_FOLDER)
+    ]
     frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
-    file, line, function, code = frames[-1] if frames else ("", "0", "", "")
+    if not frames:
+        return None
+    file, line, function, code = frames[-1]
     return file, int(line), function, code
+
+
+def _module_frame(node: Node) -> _Frame:
+    """Dynamo records no frame inside `torch.nn`, but it knows the module."""
+    for _, kind in reversed((node.meta.get("nn_module_stack") or {}).values()):
+        if code := getattr(getattr(kind, "forward", None), "__code__", None):
+            return code.co_filename, code.co_firstlineno, code.co_qualname, ""
+    return "", 0, "", ""

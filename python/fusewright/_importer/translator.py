@@ -32,6 +32,8 @@ from fusewright._native import Condition, equal, indicator
 # A pick gets its value from the op that it picks from, and tracing has checked the metadata.
 _NOTHING_TO_DO = {operator.getitem, aten._assert_tensor_metadata.default}
 
+_DIVISIONS = {operator.floordiv, operator.mod, operator.truediv}
+
 _INTEGER_LIMIT = 2.0**63
 
 
@@ -65,6 +67,8 @@ class Translator:
         """Return the mutations of inputs that are left for PyTorch to make."""
         late_mutations = []
         for node in graph.nodes:
+            if node.target in _DIVISIONS:
+                self._check_divisor(node)
             if nodes.mutates_input(node):
                 if not self._write(node):
                     late_mutations.append(node)
@@ -76,6 +80,17 @@ class Translator:
                 with contextlib.suppress(Declined, InvalidInputError):
                     self._lower(node)
         return late_mutations
+
+    def _check_divisor(self, division: Node) -> None:
+        """The compiler's formulas give 0 where Python raises."""
+        divisor = division.args[1]
+        if not isinstance(divisor, Node) or not nodes.is_symbolic_int(divisor):
+            return
+        number = traced(divisor).node
+        if not self.emitter.guarded or 0 in number.shape_env.bound_sympy(number.expr):
+            is_nonzero = self.condition(divisor)
+            self.locate(division)
+            self.emitter.require(is_nonzero, "division by zero")
 
     def _is_vouched_for(self, view: Node) -> bool:
         """If not, it is lowered at once, for the sake of a size to define or to check."""

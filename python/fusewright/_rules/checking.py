@@ -16,7 +16,7 @@ _GUESSES = [
     *((dtype, rank) for dtype in (torch.int64, torch.bool) for rank in (2, 1)),
 ]
 _MOST_GUESSES = 5000
-_SCALES = 1, 0.1, 8
+_SCALES = 1, 0.1, 8, 1000
 
 # The same sum in another order differs by about this share of the largest element.
 _RELATIVE_ERROR = {
@@ -28,14 +28,14 @@ _RELATIVE_ERROR = {
 
 
 def find_example(rule: Rule) -> Sequence[Tensor]:
-    """Inputs that the pattern accepts, as plain as can be."""
+    """Inputs that the pattern accepts, and if possible the replacement, as plain as can be."""
     if rule._example is not None:
         guesses: Iterator[Sequence[Tensor]] = iter([rule._example])
     else:
         tensors = [torch.ones((_SIDE,) * rank, dtype=dtype) for dtype, rank in _GUESSES]
         uniform = ([x] * rule._arity for x in tensors[:4])
         guesses = itertools.chain(uniform, itertools.product(tensors, repeat=rule._arity))
-    errors = []
+    errors, accepted = [], []
     for guess in itertools.islice(guesses, _MOST_GUESSES):
         try:
             result = rule._pattern(*(x.clone() for x in guess))
@@ -44,7 +44,12 @@ def find_example(rule: Rule) -> Sequence[Tensor]:
             continue
         if not isinstance(result, Tensor):
             raise InvalidInputError(f"the pattern of the rule {rule.name} must return one tensor")
-        return guess
+        accepted.append(guess)
+        with contextlib.suppress(Exception):
+            rule._replacement(*(x.clone() for x in guess))
+            return guess
+    if accepted:
+        return accepted[0]
     raise InvalidInputError(
         f"the pattern of the rule {rule.name} accepts none of the inputs that were tried, "
         f"so give it an example=. The first raised {errors[0]!r}"
@@ -57,14 +62,15 @@ def check(rule: Rule, examples: Sequence[Tensor]) -> None:
         return
     generator = torch.Generator().manual_seed(0)
     compared = False
-    for scale, meaning in zip(_SCALES, (_identity, _bend, _identity), strict=True):
+    has_judge = all(x.dtype != torch.float64 for x in examples)  # see _is_accurate
+    for scale in _SCALES if has_judge else _SCALES[:-1]:
         inputs = [_random(x, scale, generator) for x in examples]
-        expected = None
-        with contextlib.suppress(Exception):  # an index out of range, say
-            expected = call_with_tail(meaning, rule._pattern, *(x.clone() for x in inputs))
-        if expected is not None:
-            _compare(rule, meaning, inputs, expected)
-            compared = True
+        for meaning in _TAILS if _has_tail(rule, inputs) else [_identity]:
+            expected = _try(meaning, rule._pattern, inputs)
+            if expected is not None:
+                counted = _is_accurate(rule, meaning, inputs, expected) if scale > 1 else None
+                _compare(rule, meaning, inputs, expected, counted)
+                compared = True
     if not compared:
         raise InvalidInputError(
             f"the rule {rule.name} cannot be checked, because its pattern raises on random inputs; "
@@ -76,9 +82,42 @@ def _identity(x: Tensor) -> Tensor:
     return x
 
 
-def _bend(x: Tensor) -> Tensor:
-    """A tail that commutes with no arithmetic."""
-    return ~x if x.dtype == torch.bool else (x - 1).abs() + x.clamp(min=0)
+# Nothing but a movement of elements commutes with all of these.
+_TAILS: list[Function] = [
+    _identity,
+    lambda x: ~x if x.dtype == torch.bool else 1 - x,
+    lambda x: x if x.dtype == torch.bool else x * x,
+]
+
+
+def _try(meaning: Function, function: Function, inputs: Sequence[Tensor]) -> Tensor | None:
+    with contextlib.suppress(Exception):  # an index out of range, say
+        return call_with_tail(meaning, function, *(x.clone() for x in inputs))
+    return None
+
+
+def _has_tail(rule: Rule, inputs: Sequence[Tensor]) -> bool:
+    seen: list[Tensor] = []
+
+    def note(x: Tensor) -> Tensor:
+        seen.append(x)
+        return x
+
+    _try(note, rule._pattern, inputs)
+    return bool(seen)
+
+
+def _is_accurate(rule: Rule, meaning: Function, inputs: Sequence[Tensor], result: Tensor) -> Tensor:
+    """Where the pattern itself survives large inputs, by a run in float64. A rule may well be
+    there to cure an overflow.
+    """
+    wide = _try(
+        meaning, rule._pattern, [x.double() if x.is_floating_point() else x for x in inputs]
+    )
+    if wide is None or not result.is_floating_point():
+        return result.isfinite()
+    rtol, atol = _default_tolerance(result)
+    return result.isfinite() & result.double().isclose(wide.double(), rtol / 4, atol / 4)
 
 
 def _random(example: Tensor, scale: float, generator: torch.Generator) -> Tensor:
@@ -92,10 +131,18 @@ def _random(example: Tensor, scale: float, generator: torch.Generator) -> Tensor
     return whole.long().to(example.dtype)
 
 
-def _compare(rule: Rule, meaning: Function, inputs: Sequence[Tensor], expected: Tensor) -> None:
-    rtol, atol = rule._tolerance or _default_tolerance(expected)
+def _compare(
+    rule: Rule,
+    meaning: Function,
+    inputs: Sequence[Tensor],
+    expected: Tensor,
+    counted: Tensor | None,
+) -> None:
+    rtol, atol = map(max, rule._tolerance or (0, 0), _default_tolerance(expected))
     try:
         actual = call_with_tail(meaning, rule._replacement, *(x.clone() for x in inputs))
+        if counted is not None and (actual.dtype, actual.shape) == (expected.dtype, expected.shape):
+            actual = actual.where(counted, expected)
         torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
     except Exception as error:
         with torch._tensor_str.printoptions(threshold=64, edgeitems=2):
@@ -103,7 +150,8 @@ def _compare(rule: Rule, meaning: Function, inputs: Sequence[Tensor], expected: 
             raise InvalidInputError(
                 f"the rule {rule.name} is refused, because its replacement disagrees with its "
                 f"pattern: {error}\nA counter-example:\n{shown}\nThe pattern gives {expected}\n"
-                "rtol= and atol= state a tolerance, and check=False takes the rule on trust."
+                "example= gives other shapes, rtol= and atol= state a tolerance, and check=False "
+                "takes the rule on trust."
             ) from error
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +25,7 @@ from fusewright._rules.tracing import Types, Variables, mark_tail
 
 T = TypeVar("T")
 
-_OTHER_DTYPES = "f32", "f64", "f16", "bf16", "i64", "i32"
+_DTYPES = "f32", "f64", "f16", "bf16", "i64", "i32"
 
 _sketches: WeakKeyDictionary[Rule, list[_native.Graph]] = WeakKeyDictionary()
 
@@ -70,9 +71,10 @@ class Matchable:
         return [f for f in self._shared.fallbacks if f.source.op.startswith("aten.")]
 
     def _sketch(self) -> list[_native.Graph]:
-        """The pattern in each dtype. This is also the rule's first use, where it is checked."""
+        """The pattern in each dtype and in two ranks. This is also the rule's first use, where it is checked."""
         rule, example = self._rule, find_example(self._rule)
-        types = [(DTYPE_NAMES[x.dtype], x.shape) for x in example]
+        types = [(DTYPE_NAMES[x.dtype], tuple(x.shape)) for x in example]
+        tried = [types]
         self._check_tail(example)
         try:
             sketches = [self._trace_pattern(Variables(types))]
@@ -82,10 +84,13 @@ class Matchable:
         if self._guard_holds(types):
             check(rule, example)
 
-        for dtype in _OTHER_DTYPES:
-            other = [(dtype if name == "f32" else name, shape) for name, shape in types]
-            if other != types and (graph := self._pattern(other)):
+        # Attention, for one, has other primitives when its inputs have a batch and heads.
+        batched = [(name, (2,) * (4 - len(shape)) + tuple(shape)) for name, shape in types]
+        for shaped, dtype in itertools.product((types, batched), _DTYPES):
+            other = [(dtype if name == "f32" else name, shape) for name, shape in shaped]
+            if other not in tried and (graph := self._pattern(other)):
                 sketches.append(graph)
+            tried.append(other)
         return sketches
 
     def _check_tail(self, example: Sequence[torch.Tensor]) -> None:

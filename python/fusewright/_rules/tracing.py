@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import sympy
 import torch
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -22,6 +23,7 @@ from fusewright._importer.sizes import (
     Sizes,
     contiguous_strides,
     only_rules_out_a_small_size,
+    tensor_sizes,
 )
 from fusewright._importer.tensor import Emitter, Tensor
 from fusewright._importer.translator import Shared, Translator
@@ -81,12 +83,11 @@ class Variables:
         with FakeTensorMode(shape_env=self._env, allow_non_fake_inputs=True):
             self.fakes = tensors(theirs, "cpu")
         self._settled = len(self._env.guards)
-        self._may_be_small = may_be_small
+        self._never_small: set[sympy.Expr] = set()
 
     def guards_hold(self) -> bool:
         guards = [guard.expr for guard in self._env.guards[self._settled :]]
-        if not self._may_be_small:
-            guards = [guard for guard in guards if not only_rules_out_a_small_size(guard)]
+        guards = [g for g in guards if not only_rules_out_a_small_size(g, self._never_small)]
         try:
             return all(self._sizes.condition(guard) is ALWAYS for guard in guards)
         except Declined:
@@ -97,6 +98,7 @@ class Variables:
         functional = torch.func.functionalize(function)
         tracer = make_fx(functional, DECOMPOSITIONS, "symbolic", _allow_non_fake_inputs=True)
         fx = tracer(*self.fakes).graph
+        self._never_small = tensor_sizes(fx)
         if any(map(mutates_input, fx.nodes)):
             raise Declined("it changes its inputs")
         fx.eliminate_dead_code()

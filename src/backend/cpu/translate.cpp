@@ -86,6 +86,7 @@ class Translator {
   llvm::Value* emit(Id id) {
     const Instruction& instruction = source_.instructions[id];
     std::vector<llvm::Value*> x;
+    x.reserve(instruction.operands.size());
     for (const Id operand : instruction.operands) x.push_back(values_[operand]);
     llvm::Type* type = type_of(instruction.type);
     const int64_t immediate = instruction.immediate;

@@ -30,8 +30,7 @@ void dot_products(Emitter& kb, const Contraction& matmul, const Point& point, in
   const int width = matmul.width * (rows == 1 ? 2 : 1);
   const Value zero = splat(kb.constant(matmul.dtype, 0), width);
   kb.loop(columns.pieces(streams), [&](Expr group) {
-    std::vector<kernel::Variable> sums;
-    for (int i = 0; i < rows * streams; ++i) sums.push_back(kb.variable(zero));
+    const std::vector<kernel::Variable> sums = kb.variables(rows * streams, zero);
 
     for_vectors(kb, matmul.depth.extent, width, [&](Expr k, const Lanes& lanes) {
       const Point at = point.along(matmul.depth.index, k, lanes);

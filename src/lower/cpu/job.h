@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <tuple>
 
 #include "lower/cpu/schedule.h"
 
@@ -12,9 +13,9 @@ namespace fw::lower::cpu {
 struct Workspaces {
   fusion::BufferId first = 0;
   std::vector<Workspace> all;
-  // Where the matmuls in the current run of siblings have packed their left operand, by the width
-  // of its panels.
-  std::map<int, fusion::BufferId> packed;
+  // Where the matmuls in the current run of siblings have packed an operand: by its value, its
+  // position, and the width of its panels.
+  std::map<std::tuple<graph::Value, size_t, int>, fusion::BufferId> packed;
 };
 
 class Job {

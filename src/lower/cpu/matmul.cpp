@@ -35,6 +35,7 @@ constexpr int64_t kStripWidth = 48;
 // Each task reads its strip from memory again, so it should cover much of the small operand.
 constexpr int64_t kMostLinesPerTask = 256;
 constexpr int64_t kStepsPerPackingTask = 256;
+constexpr int64_t kPageBytes = 4096;
 
 // The left operand is taken for the small one.
 Contraction describe(Job& job) {
@@ -102,10 +103,13 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul) {
   b.rows_per_task = per_task(b.rows, std::lcm(b.tile.rows, matmul.width));
   b.columns_per_task = per_task(b.columns, b.panel_width);
 
-  // A strip that runs across the depth has its lines far apart, where they fall into few sets of
-  // L2. On Zen 3, blocks twice as long then cost 8%; for a strip read in place they cost nothing.
-  const int64_t panel_bytes = job.target.l1_bytes / (b.broadcasts_in_place && !flips ? 1 : 4);
-  const auto steps = static_cast<uint64_t>(panel_bytes / (b.panel_width * size_of(matmul.dtype)));
+  // A strip that runs across the depth has its lines far apart, at worst all at one place in their
+  // pages, and L2 must hold two blocks of them. Twice that length costs 8% on Zen 3, and half
+  // of it 4% on Zen 4.
+  const auto steps = static_cast<uint64_t>(
+      b.broadcasts_in_place && !flips
+          ? job.target.l1_bytes / (b.panel_width * size_of(matmul.dtype))
+          : std::clamp<int64_t>(job.target.l2_bytes / kPageBytes / 2, 64, 256));
   b.steps_per_block = balanced_length(matmul.depth.extent, std::bit_ceil(steps), kStepsPerChunk);
   return b;
 }
@@ -151,15 +155,18 @@ class Blocked {
 
   // Siblings pack their common operand once.
   void pack() {
-    std::map<int, fusion::BufferId>& shared = job_.workspaces.packed;
-    if (matmul_.small_is_left && shared.contains(b_.panel_width)) {
-      packed_ = shared.at(b_.panel_width);
+    auto& shared = job_.workspaces.packed;
+    const size_t position = matmul_.small_is_left ? 0 : 1;
+    const std::tuple key(job_.graph[*job_.group.anchor].operands[position], position,
+                         b_.panel_width);
+    if (shared.contains(key)) {
+      packed_ = shared.at(key);
       return;
     }
     const Expr batches = sym::product(extents_of(matmul_.batch));
     packed_ = job_.add_workspace(matmul_.dtype, batches * panels() * panel_elements());
     job_.add_launch([&](Emitter& kb) { emit_packing(kb); });
-    if (matmul_.small_is_left) shared.emplace(b_.panel_width, *packed_);
+    shared.emplace(key, *packed_);
   }
 
   void emit_packing(Emitter& kb) const {

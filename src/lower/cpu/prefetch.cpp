@@ -9,15 +9,18 @@ namespace {
 constexpr int kMostAccesses = 4;
 constexpr int64_t kMostUnrolled = 4;
 
-// The last turns repeat the last line, which costs less than a branch.
-void for_share(Emitter& kb, Expr lines, Turn turn, const std::function<void(Expr)>& body) {
-  const Expr share = sym::ceil_div(lines, turn.count);
-  const auto one = [&](Expr i) { body(sym::min(turn.number * share + i, lines - 1)); };
-  if (const auto count = share.constant(); count && *count <= kMostUnrolled) {
-    for (int64_t i = 0; i < *count; ++i) one(i);
+void repeat(Emitter& kb, Expr count, const std::function<void(Expr)>& body) {
+  if (const auto known = count.constant(); known && *known <= kMostUnrolled) {
+    for (int64_t i = 0; i < *known; ++i) body(i);
   } else {
-    kb.loop(share, one);
+    kb.loop(count, body);
   }
+}
+
+// The last turns repeat the last item, which costs less than a branch.
+void for_share(Emitter& kb, Expr items, Turn turn, const std::function<void(Expr)>& body) {
+  const Expr share = sym::ceil_div(items, turn.count);
+  repeat(kb, share, [&](Expr i) { body(sym::min(turn.number * share + i, items - 1)); });
 }
 
 }  // namespace
@@ -38,11 +41,17 @@ void prefetch(Emitter& kb, const Traffic& traffic, const Point& point, const Spa
     const int64_t per_line = line_bytes / size_of(access.dtype);
     const Expr per_run = sym::ceil_div(along.capacity, per_line);
     const Expr runs = sym::depends_on(access.offset, across.axis) ? across.capacity : 1;
-    for_share(kb, runs * per_run, turn, [&](Expr line) {
-      kb.prefetch(
-          kb.locate(access, point.with(across.axis, across.first + line / per_run)
-                                .with(along.axis, along.first + line % per_run * per_line)));
-    });
+    const auto fetch = [&](Expr run, Expr line) {
+      kb.prefetch(kb.locate(access, point.with(across.axis, across.first + run)
+                                        .with(along.axis, along.first + line * per_line)));
+    };
+    // Sharing out whole runs spares a division for each line.
+    if (runs == 1) {
+      for_share(kb, per_run, turn, [&](Expr line) { fetch(0, line); });
+    } else {
+      for_share(kb, runs, turn,
+                [&](Expr run) { repeat(kb, per_run, [&](Expr line) { fetch(run, line); }); });
+    }
   }
 }
 

@@ -43,6 +43,7 @@ struct Sweep {
 
   [[nodiscard]] std::vector<ScalarId> roots() const {
     std::vector<ScalarId> result;
+    result.reserve(reductions.size());
     for (const Reduction& reduction : reductions) result.push_back(reduction.operand);
     for (const Store* store : stores) result.push_back(store->value);
     return result;

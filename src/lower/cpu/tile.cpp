@@ -12,8 +12,7 @@ constexpr int kUnroll = 4;
 void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, int width, Expr number) {
   if (product.before_tile) product.before_tile(number);
   const Value zero = splat(kb.constant(product.panel.data.dtype, 0), width);
-  std::vector<kernel::Variable> sums;
-  for (int i = 0; i < tile.rows * tile.vectors; ++i) sums.push_back(kb.variable(zero));
+  const std::vector<kernel::Variable> sums = kb.variables(tile.rows * tile.vectors, zero);
 
   const auto step = [&](Expr k) {
     Values panel_row;

@@ -66,6 +66,7 @@ def mul(out: Result, a: Operand, b: Operand) -> Tensor:
     return a & b if out.dtype == torch.bool else a * b
 
 
+@lowers(aten.true_divide.Tensor, aten.true_divide.Scalar)
 @lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
 def div(out: Result, a: Operand, b: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode == "floor":

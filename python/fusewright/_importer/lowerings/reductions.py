@@ -167,6 +167,8 @@ def vector_norm(
     if not isinstance(order, int | float):
         raise Declined("its order is not a constant")
     x, axes = x.cast(out.dtype).widen(), axes_of(x, dims)
+    if order != 0 and all(x.shape[axis] == 1 for axis in axes):
+        return abs(x)  # as in eager, whose powers cannot overflow here
     if order == 2:
         return sqrt((x * x).reduce("sum", axes))
     if order == 1:
