@@ -33,6 +33,10 @@ DType to_dtype(nb::dlpack::dtype dtype) {
       default: return DType::Opaque;
     }
   };
+  // The codes of DLPack 1.1.
+  if (dtype.code == 10) return DType::E4M3;
+  if (dtype.code == 12) return DType::E5M2;
+  if (dtype.code == 14) return DType::E8M0;
   switch (static_cast<Code>(dtype.code)) {
     case Code::Int: return by_width(DType::I8, DType::I16, DType::I32, DType::I64);
     case Code::UInt: return by_width(DType::U8, DType::U16, DType::U32, DType::U64);

@@ -22,10 +22,15 @@ enum class DType : std::uint8_t {
   BF16,
   F32,
   F64,
+  E4M3,
+  E5M2,
+  E8M0,
+  HiF8,
   Opaque,  // anything that only the host can read, such as a complex tensor
 };
 
-enum class DTypeKind : std::uint8_t { Bool, Signed, Unsigned, Float, Opaque };
+// An 8-bit float has no arithmetic. It is moved as a byte, and gets its meaning in a cast.
+enum class DTypeKind : std::uint8_t { Bool, Signed, Unsigned, Float, Float8, Opaque };
 
 struct DTypeInfo {
   std::string_view name;
@@ -47,6 +52,10 @@ inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {"bf16", DTypeKind::Float, 2},
     {"f32", DTypeKind::Float, 4},
     {"f64", DTypeKind::Float, 8},
+    {"e4m3", DTypeKind::Float8, 1},
+    {"e5m2", DTypeKind::Float8, 1},
+    {"e8m0", DTypeKind::Float8, 1},
+    {"hif8", DTypeKind::Float8, 1},
     {"opaque", DTypeKind::Opaque, 0},
 });
 
@@ -54,6 +63,7 @@ constexpr const DTypeInfo& info(DType dtype) { return kDTypes.at(static_cast<siz
 constexpr std::string_view to_string(DType dtype) { return info(dtype).name; }
 constexpr int64_t size_of(DType dtype) { return info(dtype).bytes; }
 constexpr bool is_float(DType dtype) { return info(dtype).kind == DTypeKind::Float; }
+constexpr bool is_float8(DType dtype) { return info(dtype).kind == DTypeKind::Float8; }
 constexpr bool is_signed(DType dtype) { return info(dtype).kind == DTypeKind::Signed; }
 constexpr bool is_integer(DType dtype) {
   return is_signed(dtype) || info(dtype).kind == DTypeKind::Unsigned;

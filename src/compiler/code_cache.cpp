@@ -51,7 +51,7 @@ GeneratedCode code_for(std::span<const kernel::Function* const> functions,
   std::atomic<int64_t> hits = 0;
   const auto work = [&] {
     for (size_t i = next++; i < functions.size(); i = next++) {
-      Cache::Key key(instructions.cpu, *functions[i]);
+      Cache::Key key(instructions.cpu + instructions.extension, *functions[i]);
       SharedCode& code = result.code[i] = cache->find(key);
       if (code) {
         ++hits;

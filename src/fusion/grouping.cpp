@@ -23,6 +23,21 @@ using sym::Expr;
 // Bounds the size of a kernel, and the depth of every recursion over one.
 constexpr int kLongestChain = 200;
 
+// The casts from bytes to i32 that a matmul reads. They belong in its prologue, not in their
+// producer's epilogue.
+std::vector<bool> find_widenings(const graph::Graph& graph) {
+  std::vector<bool> found(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::Matmul || node.type.dtype != DType::I32) continue;
+    for (Value value : node.operands) {
+      while (kind(graph[value].op) == OpKind::View) value = graph[value].operands[0];
+      found[value] =
+          graph[value].op == Op::Cast && size_of(graph[graph[value].operands[0]].type.dtype) == 1;
+    }
+  }
+  return found;
+}
+
 class Grouper {
  public:
   Grouper(Draft& draft, bool with_siblings)
@@ -31,7 +46,8 @@ class Grouper {
         graph_(*draft.graph),
         ready_(graph_.nodes.size()),
         chain_(graph_.nodes.size()),
-        uses_(count_uses(graph_)) {}
+        uses_(count_uses(graph_)),
+        widens_for_matmul_(find_widenings(graph_)) {}
 
   void run() {
     std::multimap<Value, size_t> output_numbers;
@@ -114,6 +130,7 @@ class Grouper {
   }
 
   std::optional<Element> elementwise_place(Value value) {
+    if (widens_for_matmul_[value]) return refuse(value, "a matmul multiplies it as bytes");
     std::optional<Element> place;
     size_t others_ready = 0;
     for (const Value operand : graph_[value].operands) {
@@ -454,6 +471,7 @@ class Grouper {
   std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
   std::vector<int> chain_;     // nodes on its longest path from memory
   std::vector<int> uses_;
+  std::vector<bool> widens_for_matmul_;
   size_t after_statement_ = 0;  // the step after the last statement so far
   size_t after_binding_ = 0;    // and after the last one that binds a size
   std::vector<Expr> unbacked_;  // so far

@@ -25,20 +25,20 @@ FW_OP(Sub,       "sub",        2,      Elementwise, same_as_inputs,  Numbers)
 FW_OP(Mul,       "mul",        2,      Elementwise, same_as_inputs,  Numbers)
 FW_OP(Div,       "div",        2,      Elementwise, same_as_inputs,  Numbers)   // integers: toward 0; by 0 is an error
 FW_OP(Rem,       "rem",        2,      Elementwise, same_as_inputs,  Numbers)   // C's % and fmod; integers: by 0 is an error
-FW_OP(Max,       "max",        2,      Elementwise, same_as_inputs,  Known)     // NaN if either is; the first if they are equal
-FW_OP(Min,       "min",        2,      Elementwise, same_as_inputs,  Known)     // likewise
+FW_OP(Max,       "max",        2,      Elementwise, same_as_inputs,  Ordered)   // NaN if either is; the first if they are equal
+FW_OP(Min,       "min",        2,      Elementwise, same_as_inputs,  Ordered)   // likewise
 FW_OP(And,       "and",        2,      Elementwise, same_as_inputs,  Bits)
 FW_OP(Or,        "or",         2,      Elementwise, same_as_inputs,  Bits)
 FW_OP(Xor,       "xor",        2,      Elementwise, same_as_inputs,  Bits)
 FW_OP(Shl,       "shl",        2,      Elementwise, same_as_inputs,  Integers)  // a count outside [0, bits) shifts every bit out
 FW_OP(Shr,       "shr",        2,      Elementwise, same_as_inputs,  Integers)  // likewise; signed types keep their sign
-FW_OP(Equal,     "equal",      2,      Elementwise, bool_of_inputs,  Known)
-FW_OP(NotEqual,  "not_equal",  2,      Elementwise, bool_of_inputs,  Known)
-FW_OP(Less,      "less",       2,      Elementwise, bool_of_inputs,  Known)
-FW_OP(LessEqual, "less_equal", 2,      Elementwise, bool_of_inputs,  Known)
+FW_OP(Equal,     "equal",      2,      Elementwise, bool_of_inputs,  Ordered)
+FW_OP(NotEqual,  "not_equal",  2,      Elementwise, bool_of_inputs,  Ordered)
+FW_OP(Less,      "less",       2,      Elementwise, bool_of_inputs,  Ordered)
+FW_OP(LessEqual, "less_equal", 2,      Elementwise, bool_of_inputs,  Ordered)
 FW_OP(Where,     "where",      3,      Elementwise, where_type,      Known)
-FW_OP(Cast,      "cast",       1,      Elementwise, cast_type,       Known)     // to 16-bit floats by way of float32, as in PyTorch
-FW_OP(Bitcast,   "bitcast",    1,      Elementwise, bitcast_type,    Numbers)   // between dtypes of one width
+FW_OP(Cast,      "cast",       1,      Elementwise, cast_type,       Known)     // to narrower floats by way of float32, as in PyTorch
+FW_OP(Bitcast,   "bitcast",    1,      Elementwise, bitcast_type,    Codes)     // between dtypes of one width
 
 FW_OP(Exp,       "exp",        1,      Math,        same_as_inputs,  Floats)
 FW_OP(Exp2,      "exp2",       1,      Math,        same_as_inputs,  Floats)
@@ -74,8 +74,8 @@ FW_OP(Gather,    "gather",     kMany,  Gather,      gather_type,     Known)     
 
 FW_OP(Sum,       "sum",        1,      Reduction,   drop_axes,       Numbers)   // 0 over an empty axis
 FW_OP(Prod,      "prod",       1,      Reduction,   drop_axes,       Numbers)   // 1
-FW_OP(ReduceMax, "reduce_max", 1,      Reduction,   drop_axes,       Known)     // the lowest value: -inf, false
-FW_OP(ReduceMin, "reduce_min", 1,      Reduction,   drop_axes,       Known)     // the highest
+FW_OP(ReduceMax, "reduce_max", 1,      Reduction,   drop_axes,       Ordered)   // the lowest value: -inf, false
+FW_OP(ReduceMin, "reduce_min", 1,      Reduction,   drop_axes,       Ordered)   // the highest
 
 FW_OP(Matmul,    "matmul",     2,      Matmul,      matmul_type,     Numbers)   // [..., m, k] by [..., k, n], with equal batch axes
 FW_OP(Attention, "attention",  kMany,  Attention,   attention_type,  Floats)    // see Builder::attention

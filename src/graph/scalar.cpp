@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "graph/float8.h"
 
 namespace fw::graph {
 namespace {
@@ -75,6 +76,7 @@ std::optional<Scalar> parse_scalar(DType dtype, std::string_view text) {
     case DTypeKind::Signed: return if_it_fits(parse_number<int64_t>(text));
     case DTypeKind::Unsigned: return if_it_fits(parse_number<uint64_t>(text));
     case DTypeKind::Float:
+    case DTypeKind::Float8:
       if (text.starts_with("0x")) return if_it_fits(parse_number<uint64_t>(text.substr(2), 16));
       if (dtype == DType::F64) return rounded(parse_number<double>(text));
       return rounded(parse_number<float>(text));
@@ -92,6 +94,7 @@ Scalar Scalar::from_bits(DType dtype, uint64_t bits) {
 Scalar Scalar::from_real(DType dtype, double value) {
   if (dtype == DType::F64) return {dtype, std::bit_cast<uint64_t>(value)};
   const auto single = static_cast<float>(value);
+  if (is_float8(dtype)) return {dtype, encode_float8(dtype, single)};
   if (dtype == DType::F16) return {dtype, encode_f16(single)};
   if (dtype == DType::BF16) return {dtype, encode_bf16(single)};
   return {dtype, std::bit_cast<uint32_t>(single)};
@@ -114,6 +117,7 @@ void Scalar::store(std::span<std::byte> array, size_t index) const {
 
 double Scalar::real() const {
   if (dtype_ == DType::F64) return std::bit_cast<double>(bits_);
+  if (is_float8(dtype_)) return decode_float8(dtype_, bits_);
   if (dtype_ == DType::F16) return decode_f16(bits_);
   return std::bit_cast<float>(static_cast<uint32_t>(dtype_ == DType::BF16 ? bits_ << 16 : bits_));
 }

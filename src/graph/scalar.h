@@ -15,7 +15,7 @@ class Scalar {
  public:
   // Keeps as many of the low bits as the dtype has, so integers wrap. A bool has one.
   static Scalar from_bits(DType dtype, uint64_t bits);
-  // For a float dtype. Rounds to nearest even, and to 16 bits by way of float32.
+  // For a float dtype. Rounds to nearest even, and to fewer bits by way of float32.
   static Scalar from_real(DType dtype, double value);
   // Reads what to_string writes. Throws InvalidInput.
   static Scalar parse(DType dtype, std::string_view text);

@@ -191,6 +191,8 @@ Type gather_type(const Site& site) {
 Type scatter_type(const Site& site) {
   const Shape shape = index_shape(site, 2);
   site.expect_type(1, {site.type(0).dtype, shape}, 2);
+  if (site.attributes().accumulates && is_float8(site.type(0).dtype))
+    site.expected(0, "a dtype with arithmetic");
   return site.type(0);
 }
 
@@ -275,6 +277,10 @@ struct DTypeSet {
 
 constexpr DTypeSet kAny{"any dtype", [](DType) { return true; }};
 constexpr DTypeSet kKnown{"a known dtype", [](DType t) { return t != DType::Opaque; }};
+constexpr DTypeSet kOrdered{"numbers or bool",
+                            [](DType t) { return t != DType::Opaque && !is_float8(t); }};
+constexpr DTypeSet kCodes{"numbers or 8-bit floats",
+                          [](DType t) { return t != DType::Opaque && t != DType::Bool; }};
 constexpr DTypeSet kNumbers{"numbers", [](DType t) { return is_integer(t) || is_float(t); }};
 constexpr DTypeSet kBits{"integers or bool",
                          [](DType t) { return is_integer(t) || t == DType::Bool; }};

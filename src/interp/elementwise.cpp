@@ -75,6 +75,8 @@ uint64_t shift_right(Scalar x, Scalar count) {
 Scalar cast(Scalar x, DType dtype) {
   const DType from = x.dtype();
   if (dtype == from) return x;
+  if (is_float8(from)) return cast(Scalar::from_real(DType::F32, x.real()), dtype);
+  if (is_float8(dtype)) return Scalar::from_real(dtype, cast(x, DType::F32).real());
   if (dtype == DType::Bool) return truth(is_float(from) ? x.real() != 0 : x.bits() != 0);
   if (is_float(from)) {
     if (is_float(dtype)) return Scalar::from_real(dtype, x.real());

@@ -69,9 +69,16 @@ Pointer Builder::scratch(DType dtype, Expr elements) {
 }
 
 Value Builder::load(const Pointer& source, const Lanes& lanes) {
-  const bool uniform = std::ranges::none_of(sym::symbols(source.offset),
-                                            [&](Expr symbol) { return varies_by_lane(symbol); });
+  const bool uniform = !varies_by_lane(source.offset);
   const Lanes read = uniform ? Lanes() : lanes;
+  // Every other element: two vectors that overlap by one reach no further than the last of them.
+  const Pointer first = source + -2 * read.index();
+  if (!uniform && !varies_by_lane(first.offset) && sym::proves_le(read.width, read.active)) {
+    std::vector<int> picks(read.width);
+    for (int i = 0; i < read.width; ++i) picks[i] = (2 * i) + (2 * i >= read.width ? 1 : 0);
+    const Value low = load_vector(first, read.width);
+    return shuffle(low, load_vector(first + (read.width - 1), read.width), std::move(picks));
+  }
   return emit(Op::Load, {source.dtype, read.width}, access_operands(source, read));
 }
 

@@ -118,7 +118,7 @@ class Builder {
   void nest(Value owner, const std::function<void()>& body);
   Value compute_index(Expr e);
   Value divide(Expr e);
-  [[nodiscard]] bool varies_by_lane(Expr symbol) const;
+  [[nodiscard]] bool varies_by_lane(Expr e) const;
   Value address(const Pointer& place);
   Values access_operands(const Pointer& place, const Lanes& lanes);
 

@@ -95,9 +95,11 @@ Value Builder::divide(Expr e) {
   return select(rounded_up, rest + b, rest);
 }
 
-bool Builder::varies_by_lane(Expr symbol) const {
-  const auto bound = indices_.find(symbol);
-  return is_lane(symbol) || (bound != indices_.end() && bound->second.lanes() > 1);
+bool Builder::varies_by_lane(Expr e) const {
+  return std::ranges::any_of(sym::symbols(e), [&](Expr symbol) {
+    const auto bound = indices_.find(symbol);
+    return is_lane(symbol) || (bound != indices_.end() && bound->second.lanes() > 1);
+  });
 }
 
 // One step for each loop depth, and the constant last, where it becomes a displacement.
@@ -126,8 +128,7 @@ std::optional<Value> Builder::mask(const Lanes& lanes) {
 Values Builder::access_operands(const Pointer& place, const Lanes& lanes) {
   if (lanes.width == 1) return {address(place)};
   const Expr first = place.offset - lanes.index();
-  const bool consecutive =
-      std::ranges::none_of(sym::symbols(first), [&](Expr s) { return varies_by_lane(s); });
+  const bool consecutive = !varies_by_lane(first);
   Values operands = {consecutive ? address({place.base, place.dtype, first})
                                  : splat(address(place), lanes.width)};
   if (const auto active = mask(lanes)) operands.push_back(*active);

@@ -5,17 +5,13 @@
 #include <limits>
 
 #include "kernel/builder.h"
+#include "lower/float8.h"
 
 namespace fw::lower {
 namespace {
 
 using kernel::Value;
 using enum DType;
-
-// Drops the low `bits` bits, rounding to nearest, ties to even.
-Value round_off(Value x, int bits) {
-  return (x + ((1 << (bits - 1)) - 1) + ((x >> bits) & 1)) >> bits;
-}
 
 Value widen_bfloat16(Value stored) { return bitcast(convert(stored, U32) << 16, F32); }
 
@@ -62,6 +58,10 @@ Value float_to_integer(Value x, DType to) {
 
 }  // namespace
 
+Value round_off(Value x, int bits) {
+  return (x + ((1 << (bits - 1)) - 1) + ((x >> bits) & 1)) >> bits;
+}
+
 DType storage_type(DType dtype) {
   if (dtype == Bool) return U8;
   return dtype == F16 || dtype == BF16 ? U16 : dtype;
@@ -78,6 +78,11 @@ Value to_storage(Value x, DType dtype) {
 }
 
 Value cast(Value x, DType to) {
+  if (x.dtype() == to) return x;
+  if (is_float8(to)) return narrow_float8(cast(x, F32), to);
+  const bool is_exact = size_of(x.dtype()) == 1 && !(x.dtype() == E8M0 && to == F16);
+  if (is_float8(x.dtype())) x = widen_float8(x);
+  if (to != compute_type(to) && is_exact) return convert(x, F32);
   if (to != compute_type(to)) return from_storage(to_storage(convert(x, F32), to), to);
   return is_float(x.dtype()) && is_integer(to) ? float_to_integer(x, to) : convert(x, to);
 }

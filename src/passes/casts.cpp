@@ -15,6 +15,7 @@ int precision(DType dtype) {
 }
 
 bool is_lossless(DType from, DType to) {
+  if (is_float8(from) || is_float8(to)) return false;  // no float tells all their NaNs apart
   if (is_float(from)) return is_float(to) && size_of(from) < size_of(to);
   return precision(from) <= precision(to) && (!is_signed(from) || is_signed(to) || is_float(to));
 }

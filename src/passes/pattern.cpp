@@ -31,6 +31,7 @@ Pattern with_some(graph::OpKind kind, Pattern operand) {
 }
 
 std::optional<graph::Scalar> element_for(double number, DType dtype) {
+  if (is_float8(dtype)) return std::nullopt;
   if (is_float(dtype)) return graph::Scalar::from_real(dtype, number);
   if (!std::isfinite(number)) return std::nullopt;
   return graph::Scalar::from_bits(dtype, static_cast<int64_t>(number));

@@ -1,5 +1,6 @@
 #include "target/target.h"
 
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,13 +19,17 @@ constexpr int kMostRows = 8;
 // Best first. The caches are the smallest that such CPUs commonly have.
 const std::vector<Target>& all_targets() {
   using enum Architecture;
+  using enum IntegerDot;
   // clang-format off
   static const std::vector<Target> targets = {
-      //                                f16    round  FMA     vector: bytes, count; line, L1, L2
-      {"avx512", {X86_64,  "x86-64-v4", true,  true,  true},  64, 32, 64, 32 * kKiB, 1024 * kKiB},
-      {"avx2",   {X86_64,  "x86-64-v3", true,  true,  true},  32, 16, 64, 32 * kKiB, 256 * kKiB},
-      {"x86-64", {X86_64,  "x86-64",    false, false, false}, 16, 16, 64, 32 * kKiB, 256 * kKiB},
-      {"neon",   {AArch64, "generic",   true,  true,  true},  16, 32, 64, 32 * kKiB, 256 * kKiB},
+      //                                     f16    round  FMA                                vector: bytes, count; line, L1, L2
+      {"avx512-vnni", {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, "+avx512vnni"}, 64, 32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx512",      {X86_64,  "x86-64-v4", true,  true,  true,  Pairs},                     64, 32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx2-vnni",   {X86_64,  "x86-64-v3", true,  true,  true,  MixedBytes, "+avxvnni"},    32, 16, 64, 32 * kKiB, 256 * kKiB},
+      {"avx2",        {X86_64,  "x86-64-v3", true,  true,  true,  Pairs},                     32, 16, 64, 32 * kKiB, 256 * kKiB},
+      {"x86-64",      {X86_64,  "x86-64",    false, false, false, Pairs},                     16, 16, 64, 32 * kKiB, 256 * kKiB},
+      {"neon-dot",    {AArch64, "generic",   true,  true,  true,  Bytes,      "+dotprod"},    16, 32, 64, 32 * kKiB, 256 * kKiB},
+      {"neon",        {AArch64, "generic",   true,  true,  true,  None},                      16, 32, 64, 32 * kKiB, 256 * kKiB},
   };
   // clang-format on
   return targets;
@@ -83,10 +88,13 @@ Target find(std::string_view name) {
 bool runs_on_host(const Target& target) {
   const InstructionSet& wanted = target.instructions;
 #if defined(__x86_64__)
+  if (wanted.extension == "+avx512vnni" && __builtin_cpu_supports("avx512vnni") == 0) return false;
+  if (wanted.extension == "+avxvnni" && __builtin_cpu_supports("avxvnni") == 0) return false;
   if (wanted.cpu == "x86-64-v4") return __builtin_cpu_supports("x86-64-v4") != 0;
   if (wanted.cpu == "x86-64-v3") return __builtin_cpu_supports("x86-64-v3") != 0;
   return wanted.architecture == Architecture::X86_64;
 #elif defined(__aarch64__)
+  if (wanted.extension == "+dotprod" && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return false;
   return wanted.architecture == Architecture::AArch64;
 #else
   return false;

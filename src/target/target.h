@@ -12,6 +12,14 @@ namespace fw::target {
 
 enum class Architecture : std::uint8_t { X86_64, AArch64 };
 
+// The instruction that multiplies the narrow integers in each 32-bit lane, and adds them up.
+enum class IntegerDot : std::uint8_t {
+  None,
+  Pairs,       // two of 16 bits
+  MixedBytes,  // four unsigned bytes by four signed ones
+  Bytes,       // four signed bytes
+};
+
 // The instructions that the back end may use.
 struct InstructionSet {
   Architecture architecture = Architecture::X86_64;
@@ -19,6 +27,8 @@ struct InstructionSet {
   bool float16_conversion = false;
   bool rounding = false;  // floor, ceil and the like
   bool fused_multiply_add = false;
+  IntegerDot integer_dot = IntegerDot::None;
+  std::string extension;  // what it has beyond `cpu`, as LLVM names it
 };
 
 // A matmul keeps `rows` x `vectors` sums in registers.
@@ -43,7 +53,6 @@ struct Target {
   [[nodiscard]] Tile wide_tile() const;
 };
 
-// "avx512", "avx2", "x86-64" and "neon".
 std::vector<std::string> names();
 
 // One of names(), or "host" for the best that this CPU runs. Throws InvalidInput, listing them.

@@ -42,6 +42,16 @@ Tensor special_without_zero_divisors(size_t input, DType dtype, Shape shape) {
   return tensor;
 }
 
+// Every float32 of four fraction bits, with its two neighbours: all that an 8-bit float rounds at.
+constexpr int64_t kBoundaries = 3 << 13;
+Tensor boundaries(size_t /*input*/, DType dtype, Shape shape) {
+  Tensor tensor = Tensor::zeros(dtype, std::move(shape));
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    tensor.set(i, graph::Scalar::from_bits(dtype, ((i / 3) << 19) + (i % 3) - 1));
+  }
+  return tensor;
+}
+
 std::string conversions(Op op, DType from) {
   std::string body;
   std::vector<DType> results;
@@ -75,8 +85,9 @@ void add_op_cases(std::vector<KernelCase>& cases, Op op, size_t inputs) {
 
     const bool divides = (op == Op::Div || op == Op::Rem) && is_integer(dtype);
     const int64_t count = std::ssize(special_values(dtype));
-    c.trials.push_back(
-        {{{n, (count * count) + 37}}, divides ? special_without_zero_divisors : special});
+    const int64_t pairs = is_float8(dtype) ? 3 * count : count * count;
+    c.trials.push_back({{{n, pairs + 37}}, divides ? special_without_zero_divisors : special});
+    if (op == Op::Cast && dtype == DType::F32) c.trials.push_back({{{n, kBoundaries}}, boundaries});
     if (!is_float(dtype)) continue;
     for (const double bound : {1, 6, 100})
       c.trials.push_back({{{n, 1001}}, uniform(-bound, bound)});

@@ -149,7 +149,10 @@ class Experiment {
 program::Program compile_to_run(const graph::Graph& graph, target::Target target) {
   program::Program program = compiler::compile(graph, {target}).program;
   if (runs_on_host(target)) return program;
-  target.instructions = target::find("host").instructions;
+  const target::Target host = target::find("host");
+  target.instructions = host.instructions;
+  if (target.vector_bytes > host.vector_bytes)
+    target.instructions.integer_dot = target::IntegerDot::None;
   return compiler::compile(graph, {target}).program;
 }
 
@@ -172,6 +175,10 @@ program::Program shuffled(program::Program program, uint32_t seed) {
   return program;
 }
 
+bool is_integer_matmul(const graph::Node& node) {
+  return node.op == graph::Op::Matmul && is_integer(node.type.dtype);
+}
+
 class Kernels : public testing::TestWithParam<KernelCase> {};
 
 TEST_P(Kernels, MatchTheInterpreter) {
@@ -182,6 +189,9 @@ TEST_P(Kernels, MatchTheInterpreter) {
   for (const Trial& trial : c.trials) experiments.emplace_back(graph, trial);
 
   for (const std::string& name : c.host_only ? std::vector<std::string>{"host"} : target::names()) {
+    // An extension changes only how integers are multiplied.
+    const bool is_extended = name != "host" && !target::find(name).instructions.extension.empty();
+    if (is_extended && std::ranges::none_of(graph.nodes, is_integer_matmul)) continue;
     SCOPED_TRACE("on " + name);
     const runtime::Executable executable(compile_to_run(graph, target::find(name)));
     for (const Experiment& experiment : experiments) {

@@ -45,7 +45,10 @@ std::vector<Scalar> special_integers(DType dtype) {
 
 std::vector<Scalar> special_values(DType dtype) {
   if (dtype == DType::Bool) return {Scalar::from_bits(dtype, 0), Scalar::from_bits(dtype, 1)};
-  return is_float(dtype) ? special_floats(dtype) : special_integers(dtype);
+  if (!is_float8(dtype)) return is_float(dtype) ? special_floats(dtype) : special_integers(dtype);
+  std::vector<Scalar> codes(256, Scalar::from_bits(dtype, 0));
+  for (size_t code = 0; code < codes.size(); ++code) codes[code] = Scalar::from_bits(dtype, code);
+  return codes;
 }
 
 Tensor random_tensor(DType dtype, interp::Shape shape, double low, double high, uint64_t seed) {
@@ -55,8 +58,9 @@ Tensor random_tensor(DType dtype, interp::Shape shape, double low, double high, 
   for (int64_t i = 0; i < size; ++i) {
     const double unit = std::ldexp(static_cast<double>(random() >> 11), -53);
     const auto integer = static_cast<int64_t>(std::floor(low + (unit * (high - low + 1))));
-    tensor.set(i, is_float(dtype) ? Scalar::from_real(dtype, low + (unit * (high - low)))
-                                  : Scalar::from_bits(dtype, integer));
+    tensor.set(i, is_float(dtype) || is_float8(dtype)
+                      ? Scalar::from_real(dtype, low + (unit * (high - low)))
+                      : Scalar::from_bits(dtype, integer));
   }
   return tensor;
 }

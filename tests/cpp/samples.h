@@ -11,8 +11,9 @@
 namespace fw::test {
 
 inline constexpr std::array kKnownDTypes{
-    DType::Bool, DType::I8,  DType::I16, DType::I32,  DType::I64, DType::U8, DType::U16,
-    DType::U32,  DType::U64, DType::F16, DType::BF16, DType::F32, DType::F64};
+    DType::Bool, DType::I8,   DType::I16,  DType::I32,  DType::I64,  DType::U8,
+    DType::U16,  DType::U32,  DType::U64,  DType::F16,  DType::BF16, DType::F32,
+    DType::F64,  DType::E4M3, DType::E5M2, DType::E8M0, DType::HiF8};
 
 // The values at which ops go wrong: zeros, extremes, ties, NaN, and the edges of other dtypes.
 std::vector<graph::Scalar> special_values(DType dtype);

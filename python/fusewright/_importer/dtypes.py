@@ -1,6 +1,7 @@
 """PyTorch's dtypes as the graph IR knows them, and numbers in them."""
 
 import ctypes
+import functools
 import math
 import sys
 
@@ -22,6 +23,9 @@ DTYPE_NAMES = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
+    torch.float8_e8m0fnu: "e8m0",
 }
 DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
@@ -39,6 +43,18 @@ def why_opaque(tensor: torch.Tensor) -> str | None:
 
 def compute_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def is_float8(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+@functools.cache
+def saturates(dtype: torch.dtype) -> bool:
+    """Whether a cast to it stops at its largest value. That depends on the release of PyTorch."""
+    return is_float8(dtype) and bool(
+        torch.tensor(math.inf, device="cpu").to(dtype).float().isfinite()
+    )
 
 
 def encode(number: float, dtype: torch.dtype) -> bytes:

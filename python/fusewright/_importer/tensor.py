@@ -11,7 +11,14 @@ from typing import TypeAlias
 import torch
 
 from fusewright import _native
-from fusewright._importer.dtypes import DTYPE_NAMES, compute_type, encode, raw_bytes
+from fusewright._importer.dtypes import (
+    DTYPE_NAMES,
+    compute_type,
+    encode,
+    is_float8,
+    raw_bytes,
+    saturates,
+)
 from fusewright._importer.sizes import ALWAYS, Shape, Size, Sizes, Traced, product
 from fusewright._native import INDEXED, Condition, Expr, equal
 
@@ -47,7 +54,7 @@ class Emitter:
             return operand.cast(dtype)
         if isinstance(operand, Expr):
             return Tensor(self, self.builder.size(operand), torch.int64).cast(dtype)
-        wide = compute_type(dtype)
+        wide = torch.float32 if is_float8(dtype) else compute_type(dtype)
         value = self.builder.constant(DTYPE_NAMES[wide], (), encode(operand, wide))
         return Tensor(self, value, wide).cast(dtype)
 
@@ -102,7 +109,12 @@ class Tensor:
             return self
         if dtype == self.dtype:
             return self.derived(self.value)
-        return self.derived(self.builder.cast(self.value, DTYPE_NAMES[dtype]), dtype)
+        x = self
+        if saturates(dtype):
+            x = minimum(
+                maximum(x.cast(torch.float32), torch.finfo(dtype).min), torch.finfo(dtype).max
+            )
+        return x.derived(x.builder.cast(x.value, DTYPE_NAMES[dtype]), dtype)
 
     def copy(self, reason: str) -> Tensor:
         return self.derived(self.builder.copy(self.value, reason))

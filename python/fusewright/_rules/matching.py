@@ -71,7 +71,7 @@ class Matchable:
         return [f for f in self._shared.fallbacks if f.source.op.startswith("aten.")]
 
     def _sketch(self) -> list[_native.Graph]:
-        """The pattern in each dtype and in two ranks. This is also the rule's first use, where it is checked."""
+        """The pattern in each dtype and in two ranks. This first use also checks the rule."""
         rule, example = self._rule, find_example(self._rule)
         types = [(DTYPE_NAMES[x.dtype], tuple(x.shape)) for x in example]
         tried = [types]

@@ -42,7 +42,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const target::InstructionSet& 
   const llvm::Target* architecture = llvm::TargetRegistry::lookupTarget(triple, problem);
   if (architecture == nullptr) throw InternalError("LLVM: " + problem);
   return std::unique_ptr<llvm::TargetMachine>(architecture->createTargetMachine(
-      triple, instructions.cpu, "", llvm::TargetOptions(), llvm::Reloc::PIC_,
+      triple, instructions.cpu, instructions.extension, llvm::TargetOptions(), llvm::Reloc::PIC_,
       llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 

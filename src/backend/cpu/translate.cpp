@@ -3,6 +3,8 @@
 #include <fusewright/kernel_abi.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
@@ -125,6 +127,9 @@ class Translator {
       case Op::Trunc: return intrinsic(llvm::Intrinsic::trunc);
       case Op::Round: return intrinsic(llvm::Intrinsic::roundeven);
       case Op::MulAdd: return intrinsic(llvm::Intrinsic::fmuladd);
+      case Op::DotPairs:
+      case Op::DotMixed:
+      case Op::DotBytes: return emit_dot(instruction, x[0], x[1], x[2]);
       case Op::Add: return binary(FAdd, Add, Add);
       case Op::Sub: return binary(FSub, Sub, Sub);
       case Op::Mul: return binary(FMul, Mul, Mul);
@@ -168,6 +173,29 @@ class Translator {
   llvm::Value* emit_shuffle(llvm::Value* a, llvm::Value* b, const std::vector<int>& picks) {
     if (picks.size() == 1) return ir_.CreateExtractElement(a, picks.front());
     return ir_.CreateShuffleVector(a, b, picks);
+  }
+
+  llvm::Value* emit_dot(const Instruction& dot, llvm::Value* a, llvm::Value* b, llvm::Value* sums) {
+    using namespace llvm::Intrinsic;
+    // The types in which an intrinsic takes its narrow operands differ between releases of LLVM.
+    const auto call = [&](ID name, std::vector<llvm::Value*> x,
+                          llvm::ArrayRef<llvm::Type*> overloads = {}) {
+      const llvm::FunctionType* signature = getType(ir_.getContext(), name, overloads);
+      for (size_t i = 0; i < x.size(); ++i)
+        x[i] = ir_.CreateBitCast(x[i], signature->getParamType(i));
+      return ir_.CreateIntrinsic(name, overloads, x);
+    };
+    if (dot.op == Op::DotBytes) {
+      return call(aarch64_neon_sdot, {sums, a, b},
+                  {sums->getType(), type_of({DType::I8, 4 * dot.type.lanes})});
+    }
+    constexpr std::array<ID, 3> kPairs = {x86_sse2_pmadd_wd, x86_avx2_pmadd_wd,
+                                          x86_avx512_pmaddw_d_512};
+    constexpr std::array<ID, 3> kMixed = {x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256,
+                                          x86_avx512_vpdpbusd_512};
+    const size_t size = dot.type.lanes / 8;
+    if (dot.op == Op::DotMixed) return call(kMixed.at(size), {sums, a, b});
+    return ir_.CreateAdd(sums, call(kPairs.at(size), {a, b}));
   }
 
   llvm::Value* emit_convert(llvm::Value* x, DType from, kernel::Type to) {

@@ -112,12 +112,12 @@ class Attention {
   void stage_panel(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
                    const Span& queries, const Block& block) const {
     kb.when_less(queries.count, panel_width_, [&] { clear(kb, block, rows.count, width_); });
-    stage(kb, source, point, rows, queries, block, width_);
+    stage(kb, {source}, point, rows, queries, block, width_);
   }
 
   Reader read(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
               const Span& depth) const {
-    return read_block(kb, source, point, rows, depth,
+    return read_block(kb, {source}, point, rows, depth,
                       is_plain_load(job_.scalars, source, depth.axis), width_);
   }
 

@@ -37,15 +37,15 @@ Block scratch_block(Emitter& kb, DType dtype, Expr rows, Expr columns, int width
   return {kb.scratch(dtype, sym::round_up(rows, width) * pitch), pitch};
 }
 
-void stage(Emitter& kb, ScalarId source, const Point& point, const Span& rows, const Span& columns,
-           const Block& block, int width) {
+void stage(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
+           const Span& columns, const Block& block, int width) {
   const auto read = [&](const Span& across, Expr i, const Span& along, Expr j, const Lanes& lanes) {
-    Point place =
-        point.with(across.axis, across.first + i).along(along.axis, along.first + j, lanes);
-    return splat(kb.value(source, place), width);
+    const Point line = point.with(across.axis, across.first + i);
+    return splat(source.read(kb, line.along(along.axis, along.first + j, lanes)), width);
   };
 
-  if (columns.axis.constant() || !prefers(Traffic(kb.scalars(), {source}), rows, columns, width)) {
+  if (columns.axis.constant() ||
+      !prefers(Traffic(kb.scalars(), {source.element}), rows, columns, width)) {
     kb.loop(rows.count, [&](Expr i) {
       for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
         kb.store_vector(block.at(i, j), read(rows, i, columns, j, lanes));

@@ -2,7 +2,7 @@
 // staged and epilogues as it is finished, so the tile in between never sees either.
 #pragma once
 
-#include "lower/cpu/loops.h"
+#include "lower/cpu/operand.h"
 
 namespace fw::lower::cpu {
 
@@ -17,10 +17,10 @@ struct Block {
 
 Block scratch_block(Emitter& kb, DType dtype, Expr rows, Expr columns, int width);
 
-// Fills the block with a scalar's values. They are read along whichever axis suits their memory,
+// Fills the block with an operand's values. They are read along whichever axis suits their memory,
 // and transposed in registers if that is the rows'.
-void stage(Emitter& kb, ScalarId source, const Point& point, const Span& rows, const Span& columns,
-           const Block& block, int width);
+void stage(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
+           const Span& columns, const Block& block, int width);
 
 // Runs the group's stores, given a block of its anchor's values. Transposes likewise.
 void finish(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows, const Span& columns,

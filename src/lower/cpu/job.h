@@ -14,8 +14,8 @@ struct Workspaces {
   fusion::BufferId first = 0;
   std::vector<Workspace> all;
   // Where the matmuls in the current run of siblings have packed an operand: by its value, its
-  // position, and the width of its panels.
-  std::map<std::tuple<graph::Value, size_t, int>, fusion::BufferId> packed;
+  // position, the width of its panels, and the steps in each word.
+  std::map<std::tuple<graph::Value, size_t, int, int>, fusion::BufferId> packed;
 };
 
 class Job {

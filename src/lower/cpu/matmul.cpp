@@ -63,6 +63,8 @@ Contraction describe(Job& job) {
 // The tile's roles, and the sizes of the blocks. "Rows" are those of the operand that is broadcast,
 // and "columns" those of the panels.
 struct Blocking {
+  std::optional<Words> words;
+  Axis depth;  // in words, if there are any
   bool large_makes_panels = false;
   bool broadcasts_in_place = false;
   Side rows;
@@ -75,6 +77,8 @@ struct Blocking {
 };
 
 Blocking choose_blocking(const Job& job, const Contraction& matmul) {
+  const auto words = words_for(job.scalars, matmul.small.element, matmul.large.element,
+                               matmul.depth, job.target.instructions.integer_dot);
   const auto runs_along = [&](const Side& side, const Axis& axis) {
     return Traffic(job.scalars, {side.element}).scatter(axis.index, matmul.width) == 0;
   };
@@ -86,10 +90,13 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul) {
   const bool flips = !runs_along(matmul.large, matmul.depth) &&
                      runs_along(matmul.large, matmul.large.axis) && suits_broadcasts(matmul.small);
 
-  Blocking b{.large_makes_panels = flips,
-             .rows = flips ? matmul.small : matmul.large,
-             .columns = flips ? matmul.large : matmul.small,
-             .tile = job.target.tile()};
+  Blocking b{
+      .words = words,
+      .depth = {matmul.depth.index, sym::ceil_div(matmul.depth.extent, words ? words->steps() : 1)},
+      .large_makes_panels = flips,
+      .rows = flips ? matmul.small : matmul.large,
+      .columns = flips ? matmul.large : matmul.small,
+      .tile = job.target.tile()};
   b.broadcasts_in_place = suits_broadcasts(b.rows);
   if (flips && !sym::proves_le(b.columns.axis.extent, 2 * b.tile.vectors * matmul.width)) {
     b.tile = job.target.wide_tile();
@@ -110,7 +117,7 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul) {
       b.broadcasts_in_place && !flips
           ? job.target.l1_bytes / (b.panel_width * size_of(matmul.dtype))
           : std::clamp<int64_t>(job.target.l2_bytes / kPageBytes / 2, 64, 256));
-  b.steps_per_block = balanced_length(matmul.depth.extent, std::bit_ceil(steps), kStepsPerChunk);
+  b.steps_per_block = balanced_length(b.depth.extent, std::bit_ceil(steps), kStepsPerChunk);
   return b;
 }
 
@@ -125,7 +132,7 @@ class Blocked {
         width_(matmul_.width),
         rows_(Span::whole(b_.rows.axis)),
         columns_(Span::whole(b_.columns.axis)),
-        depth_(Span::whole(matmul_.depth)) {}
+        depth_(Span::whole(b_.depth)) {}
 
   void schedule() {
     // Panels that only one task would read are packed by that task.
@@ -142,6 +149,7 @@ class Blocked {
     Expr panels;
   };
 
+  [[nodiscard]] int steps_per_word() const { return b_.words ? b_.words->steps() : 1; }
   [[nodiscard]] Expr panels() const { return columns_.pieces(b_.panel_width); }
   [[nodiscard]] Expr panel_elements() const {
     return sym::round_up(depth_.count, width_) * b_.panel_width;
@@ -158,7 +166,7 @@ class Blocked {
     auto& shared = job_.workspaces.packed;
     const size_t position = matmul_.small_is_left ? 0 : 1;
     const std::tuple key(job_.graph[*job_.group.anchor].operands[position], position,
-                         b_.panel_width);
+                         b_.panel_width, steps_per_word());
     if (shared.contains(key)) {
       packed_ = shared.at(key);
       return;
@@ -173,14 +181,15 @@ class Blocked {
     const Task task =
         batched_task(kb, matmul_.batch, {panels(), depth_.pieces(kStepsPerPackingTask)});
     const Span steps = depth_.piece(task.place[1], kStepsPerPackingTask);
-    stage(kb, b_.columns.element, task.point, steps, columns_.piece(task.place[0], b_.panel_width),
+    stage(kb, {b_.columns.element, b_.words}, task.point, steps,
+          columns_.piece(task.place[0], b_.panel_width),
           packed_block(kb, task.batch, task.place[0], steps.first), width_);
   }
 
   Block panel_block(Emitter& kb, const Task& task, const Span& columns, const Span& steps) const {
     if (packed_) return packed_block(kb, task.batch, columns.first / b_.panel_width, steps.first);
     const Block block = scratch_block(kb, matmul_.dtype, steps.capacity, b_.panel_width, width_);
-    stage(kb, b_.columns.element, task.point, steps, columns, block, width_);
+    stage(kb, {b_.columns.element, b_.words}, task.point, steps, columns, block, width_);
     return block;
   }
 
@@ -208,12 +217,13 @@ class Blocked {
 
     kb.loop(blocks(), [&](Expr block) {
       const Span steps = depth_.piece(block, b_.steps_per_block);
-      const Reader rows =
-          read_block(kb, b_.rows.element, point, part.rows, steps, b_.broadcasts_in_place, width_);
+      const Reader rows = read_block(kb, {b_.rows.element, b_.words, /*is_broadcast=*/true}, point,
+                                     part.rows, steps, b_.broadcasts_in_place, width_);
       kb.loop(part.panels, [&](Expr panel) {
         const Span columns = part.columns.piece(panel, b_.panel_width);
         Product product{rows, part.rows.count, panel_block(kb, part.task, columns, steps),
                         steps.count};
+        product.words = b_.words;
         if (packed_ || b_.large_makes_panels) add_prefetches(kb, product, part, block, panel);
         multiply_panel(kb, product, columns.pieces(width_), sums(panel));
       });
@@ -255,7 +265,9 @@ class Blocked {
       const Point& point = part.task.point;
       Span strip = b_.large_makes_panels ? part.columns : part.rows;
       strip.first = strip.first + (block + 1) / blocks() * strip.capacity;
-      const Span steps{depth_.axis, first_step(block + 1, chunk), kStepsPerChunk, kStepsPerChunk};
+      const Expr length = kStepsPerChunk * steps_per_word();
+      const Span steps{depth_.axis, first_step(block + 1, chunk) * steps_per_word(), length,
+                       length};
       prefetch(kb, large_, point, steps, strip, {panel * tiles + tile, part.panels * tiles}, line);
       if (!packed_) return;
       const Expr next = part.columns.first / b_.panel_width + (panel + 1) % part.panels;

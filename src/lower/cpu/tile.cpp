@@ -9,10 +9,36 @@ namespace {
 
 constexpr int kUnroll = 4;
 
-void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, int width, Expr number) {
-  if (product.before_tile) product.before_tile(number);
+Value accumulate(const Product& product, Value x, Value panel_vector, Value sum) {
+  return product.words ? apply(product.words->dot, {x, panel_vector, sum})
+                       : mul_add(x, panel_vector, sum);
+}
+
+// What each vector of a row's sums starts from.
+Values starts(Emitter& kb, const Product& product, int vectors, int width) {
   const Value zero = splat(kb.constant(product.panel.data.dtype, 0), width);
-  const std::vector<kernel::Variable> sums = kb.variables(tile.rows * tile.vectors, zero);
+  Values all(vectors, zero);
+  if (!product.words || product.words->dot != kernel::Op::DotMixed) return all;
+  const std::vector<kernel::Variable> excess = kb.variables(vectors, zero);
+  kb.loop(product.depth, [&](Expr k) {
+    for (int j = 0; j < vectors; ++j) {
+      const Value words = kb.load_vector(product.panel.at(k, j * width), width);
+      kb.set(excess[j], kb.get(excess[j]) +
+                            accumulate(product, kb.bits(DType::I32, kByteOffsets), words, zero));
+    }
+  });
+  for (int j = 0; j < vectors; ++j) all[j] = -kb.get(excess[j]);
+  return all;
+}
+
+void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, const Values& start,
+                   Expr number) {
+  if (product.before_tile) product.before_tile(number);
+  const int width = start[0].lanes();
+  std::vector<kernel::Variable> sums;
+  while (std::ssize(sums) < tile.rows * tile.vectors) {
+    sums.push_back(kb.variable(start[sums.size() % tile.vectors]));
+  }
 
   const auto step = [&](Expr k) {
     Values panel_row;
@@ -24,7 +50,7 @@ void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, int w
       const Value x = product.broadcast(sym::min(number * tile.rows + i, product.rows - 1), k);
       for (int j = 0; j < tile.vectors; ++j) {
         const kernel::Variable sum = sums[i * tile.vectors + j];
-        kb.set(sum, mul_add(x, panel_row[j], kb.get(sum)));
+        kb.set(sum, accumulate(product, x, panel_row[j], kb.get(sum)));
       }
     }
   };
@@ -52,20 +78,20 @@ bool is_plain_load(const Scalars& scalars, ScalarId id, Expr axis) {
          (axis.constant() || sym::coefficient(access.offset, axis));
 }
 
-Reader read_block(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
+Reader read_block(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
                   const Span& depth, bool in_place, int width) {
   if (in_place) {
     return [=, &kb](Expr row, Expr k) {
-      Point place = point.with(rows.axis, rows.first + row).with(depth.axis, depth.first + k);
-      return kb.value(source, place);
+      return source.read(kb,
+                         point.with(rows.axis, rows.first + row).with(depth.axis, depth.first + k));
     };
   }
   // The copy keeps the source's own direction, so that staging it transposes nothing.
-  const Traffic traffic(kb.scalars(), {source});
+  const Traffic traffic(kb.scalars(), {source.element});
   const bool by_rows = traffic.scatter(depth.axis, width) <= traffic.scatter(rows.axis, width);
   const Span& outer = by_rows ? rows : depth;
   const Span& inner = by_rows ? depth : rows;
-  const DType dtype = compute_type(kb.scalars().node(source).type.dtype);
+  const DType dtype = compute_type(kb.scalars().node(source.element).type.dtype);
   const Block block = scratch_block(kb, dtype, outer.capacity, inner.capacity, width);
   stage(kb, source, point, outer, inner, block, width);
   return
@@ -73,8 +99,9 @@ Reader read_block(Emitter& kb, ScalarId source, const Point& point, const Span& 
 }
 
 void multiply(Emitter& kb, const Product& product, target::Tile tile, int width) {
+  const Values start = starts(kb, product, tile.vectors, width);
   kb.loop(sym::ceil_div(product.rows, tile.rows),
-          [&](Expr number) { multiply_tile(kb, product, tile, width, number); });
+          [&](Expr number) { multiply_tile(kb, product, tile, start, number); });
 }
 
 }  // namespace fw::lower::cpu

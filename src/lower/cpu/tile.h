@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "lower/cpu/block.h"
 #include "target/target.h"
@@ -18,8 +19,8 @@ using Reader = std::function<Value(Expr row, Expr k)>;
 // Whether the scalar is no more than a load, in its compute type, with a fixed stride along `axis`.
 bool is_plain_load(const Scalars& scalars, ScalarId id, Expr axis);
 
-// Reads a block of the scalar in place, or else stages it in scratch memory first.
-Reader read_block(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
+// Reads a block of the operand in place, or else stages it in scratch memory first.
+Reader read_block(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
                   const Span& depth, bool in_place, int width);
 
 struct Product {
@@ -33,6 +34,8 @@ struct Product {
   // Places for prefetches, if set. A chunk is kStepsPerChunk steps of one tile.
   std::function<void(Expr tile)> before_tile;
   std::function<void(Expr tile, Expr chunk)> before_chunk;
+
+  std::optional<Words> words;
 };
 
 inline constexpr int kStepsPerChunk = 16;

@@ -329,7 +329,7 @@ def vector_tails_do_not_leak_into_reductions():
     return fn, [inputs(n) for n in (19, 3, 15, 33, 67)]
 
 
-@case(kind="fp8", tol=EXACT, fallback=True)
+@case(kind="fp8", tol=EXACT)
 def fp8_rounds_once_to_nearest_even():
     """Casts to FP8 round once, ties to even, through the subnormals and down to signed zero."""
 

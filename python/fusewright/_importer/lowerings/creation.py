@@ -1,4 +1,4 @@
-"""Tensors made from nothing, and copies.
+"""Tensors made from nothing, copies and casts.
 
 Where a tensor goes and how it is laid out is in its traced type, so those arguments are ignored.
 """
@@ -8,6 +8,7 @@ import torch
 from fusewright._importer.dtypes import require_in_range
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.tensor import Operand, Tensor
+from fusewright._ops import hifloat8
 
 
 @lowers(
@@ -76,3 +77,14 @@ def convert(out: Result, x: Tensor, *dtype: object, **placement: object) -> Tens
 @lowers(aten.copy.default)
 def copy(out: Result, destination: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
     return out.promote(source)
+
+
+@lowers(hifloat8.ENCODE)
+def to_hifloat8(out: Result, x: Tensor) -> Tensor:
+    return x.derived(x.builder.bitcast(x.builder.cast(x.value, "hif8"), "u8"), torch.uint8)
+
+
+@lowers(hifloat8.DECODE)
+def from_hifloat8(out: Result, codes: Tensor) -> Tensor:
+    values = codes.builder.cast(codes.builder.bitcast(codes.value, "hif8"), "f32")
+    return codes.derived(values, torch.float32)

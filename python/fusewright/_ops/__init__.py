@@ -1,0 +1,1 @@
+"""The definitions behind `fusewright.ops`."""

@@ -1,0 +1,39 @@
+// A contraction's operand, as its blocks hold it.
+//
+// Usually that is one element to a lane. But if both operands of an i32 matmul are cast from 8
+// bits, a lane holds a *word*: two or four consecutive steps of the depth, which one instruction
+// multiplies and adds. Everything else then sees an ordinary matmul whose depth counts words.
+#pragma once
+
+#include <optional>
+
+#include "lower/cpu/loops.h"
+#include "target/target.h"
+
+namespace fw::lower::cpu {
+
+struct Words {
+  kernel::Op dot = kernel::Op::DotPairs;
+  Axis depth;  // in steps
+
+  [[nodiscard]] int steps() const { return dot == kernel::Op::DotPairs ? 2 : 4; }
+};
+
+// Null unless the CPU can multiply these two in words, exactly.
+std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, const Axis& depth,
+                               target::IntegerDot instruction);
+
+struct Operand {
+  ScalarId element = 0;
+  std::optional<Words> words;
+  bool is_broadcast = false;  // in the tile
+
+  // The point's coordinate along the depth counts words. Steps past the end are zeros.
+  Value read(Emitter& kb, Point point) const;
+};
+
+// DotMixed wants the broadcast bytes unsigned, so they are read with this added to each word. The
+// tile takes it off the sums again.
+inline constexpr int64_t kByteOffsets = 0x80808080;
+
+}  // namespace fw::lower::cpu
