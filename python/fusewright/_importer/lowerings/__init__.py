@@ -10,6 +10,7 @@ from fusewright._importer.lowerings import (  # noqa: F401
     matmul,
     norms,
     ordering,
+    quantized,
     quantized_matmul,
     reductions,
     scattering,
