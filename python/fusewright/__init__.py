@@ -3,7 +3,9 @@
 Importing this package does not import PyTorch.
 """
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from types import ModuleType as _ModuleType
 
 from fusewright import sym
 from fusewright._backend import backend
@@ -16,6 +18,7 @@ from fusewright._errors import (
 )
 from fusewright._explain import explain
 from fusewright._program import Program, compile
+from fusewright._quantize.api import load_quantized, quantize
 from fusewright._rules.rule import Rule, rule, tail
 from fusewright._stats import stats
 
@@ -33,8 +36,17 @@ __all__ = [
     "backend",
     "compile",
     "explain",
+    "load_quantized",
+    "ops",
+    "quantize",
     "rule",
     "stats",
     "sym",
     "tail",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name == "ops":  # it imports PyTorch, so it waits until it is used
+        return _import_module("fusewright.ops")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,180 @@
+"""Quantized layers, in plain PyTorch that compiles to one matmul, and their `state_dict`."""
+
+import functools
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fusewright._quantize.scheme import Scheme, type_name
+from fusewright._quantize.tensors import Activations, Weight
+
+
+class QuantizedLayer(nn.Module):
+    """A float layer becomes one of these in place, so its hooks and every reference to it hold."""
+
+    quantized: Weight
+    activations: Activations | None
+    tied: bool  # an earlier layer of the model has the same weight, and saves it
+
+    @property
+    def weight(self) -> Tensor:
+        """A float copy, for a parent that reads the weight instead of calling the layer."""
+        return self.quantized.expand().to(self.quantized.dtype)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        # A class that `quantized_class` made has no name by which pickle could find it.
+        original = vars(type(self)).get("_float_class", type(self))
+        return blank, (original,), self.__getstate__()  # type: ignore[no-untyped-call]
+
+    def _stored(self) -> dict[str, Tensor]:
+        stored = {"weight": self.quantized.codes, "weight_scale": self.quantized.scale}
+        if self.activations is not None and self.activations.scale is not None:
+            stored["input_scale"] = self.activations.scale
+        return stored
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        stored = self._stored()
+        # safetensors refuses a tensor that has two names.
+        if self.tied and any(saved is stored["weight"] for saved in destination.values()):
+            del stored["weight"], stored["weight_scale"]
+        destination.update({prefix + name: tensor for name, tensor in stored.items()})
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        expected = self._stored()
+        if self.activations is not None and prefix + "input_scale" in state_dict:
+            # A calibrated model loads into one that was not.
+            expected["input_scale"] = self.quantized.codes.new_empty(1, dtype=torch.float32)
+        found = {
+            name: state_dict[prefix + name] for name in expected if prefix + name in state_dict
+        }
+        shared = self.tied and not found.keys() & {"weight", "weight_scale"}
+        needed = expected.keys() - ({"weight", "weight_scale"} if shared else set())
+        missing_keys += [prefix + name for name in sorted(needed - found.keys())]
+        errors = [
+            f"{prefix}{name} is {describe(tensor)}, but the quantized layer holds "
+            f"{describe(expected[name])}: quantize the model as the saved one was"
+            for name, tensor in found.items()
+            if describe(tensor) != describe(expected[name])
+        ]
+        error_msgs += errors
+        if not errors:
+            self._restore(found, local_metadata.get("assign_to_params_buffers", False))
+        ours = {prefix + name for name in found}
+        rest = {key: value for key, value in state_dict.items() if key not in ours}
+        super()._load_from_state_dict(
+            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+
+    def _restore(self, found: dict[str, Tensor], assign: bool) -> None:
+        for name, buffer in ("weight", "codes"), ("weight_scale", "scale"):
+            if name in found and assign:
+                setattr(self.quantized, buffer, found[name].detach().contiguous())
+            elif name in found:
+                getattr(self.quantized, buffer).copy_(found[name].detach())
+        if "input_scale" in found:
+            assert self.activations is not None
+            scale = found["input_scale"].detach().to(self.quantized.codes.device, copy=True)
+            self.activations = Activations(Scheme(self.activations.scheme.dtype, None), scale)
+
+
+class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
+    def forward(self, input: Tensor) -> Tensor:
+        weight, activations = self.quantized, self.activations
+        x, x_scale = input.float(), None
+        if activations is not None:
+            x, x_scale = activations(x)
+            if activations.scheme.blocked:
+                x, x_scale = x.float() * x_scale, None
+
+        if weight.scheme.blocked:
+            y = F.linear(x.float(), weight.expand())
+        elif x.dtype == weight.codes.dtype == torch.int8:
+            sums = torch._int_mm(x.reshape(-1, x.shape[-1]), weight.codes.t())
+            y = sums.reshape(*x.shape[:-1], sums.shape[-1]).float() * weight.scale.flatten()
+        else:
+            y = F.linear(x.float(), weight.codes.float()) * weight.scale.flatten()
+
+        if x_scale is not None:
+            y = y * x_scale
+        if self.bias is not None:
+            y = y + self.bias.float()
+        return y.to(input.dtype)
+
+
+class QuantizedConv1D(QuantizedLinear):
+    """Was a `Conv1D` of transformers: a linear layer whose float weight is [K, N]."""
+
+    @property
+    def weight(self) -> Tensor:  # type: ignore[override]
+        return super().weight.t()
+
+
+class QuantizedEmbedding(QuantizedLayer, nn.Embedding):  # type: ignore[override]
+    def forward(self, input: Tensor) -> Tensor:
+        return self.quantized.look_up(input)
+
+
+def describe(tensor: Any) -> str:
+    if not isinstance(tensor, Tensor):
+        return type(tensor).__name__
+    return f"{type_name(tensor.dtype)}{list(tensor.shape)}"
+
+
+def is_conv1d(module: nn.Module) -> bool:
+    return type(module).__name__ == "Conv1D" and hasattr(module, "nf") and hasattr(module, "bias")
+
+
+def is_linear(module: nn.Module) -> bool:
+    return isinstance(module, nn.Linear) or is_conv1d(module)
+
+
+def float_matrix(module: nn.Module) -> Tensor | None:
+    """The weight as [N, K], if this is a float layer that has a quantized form."""
+    weight = module._parameters.get("weight")  # a computed weight, as with weight_norm, is not here
+    if type(weight) is not nn.Parameter or not weight.is_floating_point() or weight.dim() != 2:
+        return None
+    # With max_norm, an embedding rewrites its rows.
+    if is_linear(module) or (isinstance(module, nn.Embedding) and module.max_norm is None):
+        return weight.t() if is_conv1d(module) else weight
+    return None
+
+
+@functools.cache
+def quantized_class(original: type) -> type[QuantizedLayer]:
+    """For a subclass of Linear or Embedding, a class in which its `super().forward` is ours."""
+    if issubclass(original, QuantizedLayer):
+        return original
+    base = QuantizedEmbedding if issubclass(original, nn.Embedding) else QuantizedLinear
+    if original in (nn.Linear, nn.Embedding):
+        return base
+    return type(f"Quantized{original.__name__}", (original, base), {"_float_class": original})
+
+
+def blank(original: type) -> QuantizedLayer:
+    return object.__new__(quantized_class(original))
+
+
+def convert(layer: nn.Module, weight: Weight, activations: Activations | None, tied: bool) -> None:
+    del layer._parameters["weight"]
+    if is_conv1d(layer):
+        vars(layer).update(zip(("out_features", "in_features"), weight.codes.shape, strict=True))
+        layer.__class__ = QuantizedConv1D
+    else:
+        original: type = type(layer)
+        layer.__class__ = quantized_class(original)
+    assert isinstance(layer, QuantizedLayer)
+    layer.quantized, layer.activations, layer.tied = weight, activations, tied
+    for operand in filter(None, (weight, activations)):
+        operand.train(layer.training)

@@ -1,0 +1,82 @@
+"""A transformers model with no memory for its parameters, and its names for a checkpoint's keys."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import transformers
+
+from fusewright._errors import InvalidInputError, UnsupportedError
+from fusewright._quantize.checkpoint import Checkpoint
+
+
+def build(
+    checkpoint: Checkpoint, settings: dict[str, Any], model_class: Any, dtype: torch.dtype | None
+) -> Any:
+    """Its parameters are on the meta device, and its buffers have their initial values."""
+    if int(transformers.__version__.split(".")[0]) < 5:
+        raise UnsupportedError(f"this needs transformers 5, found {transformers.__version__}")
+    kind = settings.get("model_type")
+    config_class: Any
+    if isinstance(kind, str) and kind in transformers.CONFIG_MAPPING:
+        config_class = transformers.CONFIG_MAPPING[kind]
+    elif (config_class := getattr(model_class, "config_class", None)) is None:
+        raise UnsupportedError(f"transformers has no model_type {kind!r}: pass a model_class")
+    try:
+        config = config_class.from_dict(settings)
+    except Exception as error:  # each config validates itself, with errors of its own
+        raise InvalidInputError(f"config.json of {checkpoint.name!r} is wrong: {error}") from error
+
+    if model_class is None:
+        names = config.architectures or []
+        model_class = getattr(transformers, names[0], None) if names else None
+        if model_class is None:
+            raise InvalidInputError(
+                f"transformers has none of the checkpoint's architectures, {names}: "
+                f"pass a model_class"
+            )
+    construct = getattr(model_class, "from_config", getattr(model_class, "_from_config", None))
+    if construct is None:
+        raise InvalidInputError(f"model_class should be one of transformers', got {model_class!r}")
+    with torch.device("meta"):
+        model = construct(config, dtype=dtype or config.dtype or torch.float32)
+
+    # A checkpoint lacks buffers such as rotary frequencies. This is how from_pretrained gets them.
+    for module in model.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, torch.zeros_like(buffer, device="cpu"))
+    model.initialize_weights()
+
+    model.name_or_path = model.config.name_or_path = checkpoint.name
+    if model.can_generate() and checkpoint.find("generation_config.json"):
+        generation = checkpoint.json("generation_config.json")
+        model.generation_config = transformers.GenerationConfig.from_dict(generation)
+    return model.eval()
+
+
+def rename(model: Any, keys: Iterable[str]) -> dict[str, str]:
+    """From the model's name for each tensor to the checkpoint's key."""
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+
+    transforms = get_model_conversion_mapping(model)
+    renamings = [each for each in transforms if isinstance(each, WeightRenaming)]
+    converters = [each for each in transforms if isinstance(each, WeightConverter)]
+    state, prefix = model.state_dict(), model.base_model_prefix
+
+    names = {}
+    for key in keys:
+        # A layer's scales go where its weight goes.
+        layer, _, leaf = key.rpartition(".")
+        follows = leaf.startswith("weight_") or leaf == "input_scale"
+        source = f"{layer}.weight" if follows and key not in state else key
+        name, converted = rename_source_key(source, renamings, converters, prefix, state)
+        if name not in state:
+            name, converted = rename_source_key(source, [], [], prefix, state)
+        if converted is not None:
+            raise UnsupportedError(
+                f"transformers merges or splits {key} into {name}, as it does with a mixture's "
+                f"experts: that is not supported"
+            )
+        names[name if source == key else name.removesuffix("weight") + leaf] = key
+    return names

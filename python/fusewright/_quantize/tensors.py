@@ -1,0 +1,110 @@
+"""The two operands of a quantized layer: its weight, and what becomes of its input."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fusewright._quantize.scheme import Scheme, block_maxima, encode, scale_for, spread, widen
+
+
+class Operand(nn.Module):
+    """Buffers that move between devices with the model, but that `model.to(dtype)` leaves alone.
+
+    They are not persistent, because the layer saves them under the names of the stored format.
+    """
+
+    def __init__(self, scheme: Scheme, **buffers: Tensor | None) -> None:
+        super().__init__()
+        self.scheme = scheme
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+
+    def extra_repr(self) -> str:
+        return str(self.scheme)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        for name, buffer in self._buffers.items():
+            if buffer is not None:
+                probe = fn(buffer.new_empty(0))
+                keeps_type = probe.dtype == buffer.dtype
+                self._buffers[name] = fn(buffer) if keeps_type else buffer.to(probe.device)
+        return self
+
+
+class Weight(Operand):
+    """An [N, K] matrix of codes with its scales. Tied layers share one of these.
+
+    `dtype` is the type that the float weight would have by now.
+    """
+
+    codes: Tensor
+    scale: Tensor
+
+    def __init__(self, scheme: Scheme, codes: Tensor, scale: Tensor, dtype: torch.dtype) -> None:
+        super().__init__(scheme, codes=codes, scale=scale)
+        self.dtype = dtype
+
+    @classmethod
+    def quantize(cls, matrix: Tensor, scheme: Scheme, powers_of_two: bool) -> Self:
+        values = matrix.detach().float().contiguous()
+        maxima = block_maxima(values, scheme)
+        if powers_of_two and scheme.mx is None:
+            scale = widen(scale_for(maxima, replace(scheme, mx="round_up")))
+        else:
+            scale = scale_for(maxima, scheme)
+        codes = encode(values / spread(scale, values, scheme.rows, scheme.columns), scheme.dtype)
+        return cls(scheme, codes, scale.reshape(scheme.scale_shape(*values.shape)), matrix.dtype)
+
+    def expand(self) -> Tensor:
+        """The whole matrix in float32. Compiled, this is a prologue of the matmul that reads it."""
+        scheme = self.scheme
+        return self.codes.float() * spread(self.scale, self.codes, scheme.rows, scheme.columns)
+
+    def look_up(self, ids: Tensor) -> Tensor:
+        """Rows of the matrix, in `dtype`."""
+        codes, scale = F.embedding(ids, self.codes), self.scale
+        if self.scheme.rows is None:
+            scale = scale.flatten()
+        else:
+            scale = F.embedding(ids // self.scheme.rows, scale)
+        return (codes.float() * spread(scale, codes, 1, self.scheme.columns)).to(self.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.dtype = fn(self.codes.new_empty(0, dtype=self.dtype)).dtype
+        return super()._apply(fn, recurse)
+
+    # PyTorch cannot unpickle an FP8 tensor, so the codes travel as bytes.
+    def __getstate__(self) -> dict[str, Any]:
+        buffers = self._buffers | {"codes": self.codes.view(torch.uint8)}
+        return vars(self) | {"_buffers": buffers}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.codes = self.codes.view(self.scheme.dtype)
+
+
+class Activations(Operand):
+    """Quantizes a layer's input: with the one static `scale`, or else from the input itself."""
+
+    scale: Tensor | None
+
+    def __init__(self, scheme: Scheme, scale: Tensor | None = None) -> None:
+        super().__init__(scheme, scale=scale)
+
+    def extra_repr(self) -> str:
+        return f"{self.scheme}, {'dynamic' if self.scale is None else 'static'}"
+
+    def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The codes of a float32 tensor, and float32 scales that broadcast with them."""
+        scheme, scale = self.scheme, self.scale
+        if scale is None:
+            if scheme.per_tensor:  # the zero is for an input that has no rows
+                maxima = F.pad(values.abs().amax(-1).flatten(), (0, 1)).amax(0, keepdim=True)
+            else:
+                maxima = block_maxima(values, scheme)
+            scale = spread(scale_for(maxima, scheme), values, 1, scheme.columns)
+        return encode(values / scale, scheme.dtype), scale
