@@ -189,7 +189,7 @@ def test_no_float_weight_is_allocated(tmp_path):
     "options",
     [
         {"format": "fp8"},
-        {"format": "mxfp8", "activations": True},
+        {"format": "mxfp8", "granularity": "block", "activations": True},
         {"format": "int8", "granularity": (16, 32), "activations": True, "calibration": [IDS]},
     ],
 )

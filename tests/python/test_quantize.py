@@ -30,7 +30,7 @@ SCHEMES = [
             ((4, 48), (4, 48)),
         ]
     ),
-    ("mxfp8", None, (1, 32)),
+    ("mxfp8", "block", (1, 32)),
 ]
 
 
@@ -183,7 +183,23 @@ def test_a_tied_embedding_looks_up_the_codes_of_the_head(format, granularity, bl
 def test_fp8_rounds_what_the_rows_of_an_embedding_share_alike():
     model = Tied()
     model.embed.weight.data[:, 0] = 0.3
-    assert fw.quantize(model, "fp8").head.weight[:, 0].unique().tolist() == [0.3125]
+    fw.quantize(model, "fp8", granularity="channel")
+    assert model.head.weight[:, 0].unique().tolist() == [0.3125]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_by_default_a_tied_weight_is_int8_by_columns(format):
+    model, x = Tied(), torch.randn(3, 140)
+    weight = model.head.weight.data.mul_(torch.rand(140)).clone()
+    real = round_trip(weight, weight.abs().amax(0) / 127, "int8")
+    for options in {"activations": True}, {"activations": True, "calibration": [IDS]}:
+        other = fw.quantize(copy.deepcopy(model), format, **options)
+        assert error(other(IDS), model(IDS)) < 0.07
+    state = fw.quantize(model, format).state_dict()
+    assert (state["embed.weight"].dtype, state["body.weight"].dtype) == (torch.int8, CODES[format])
+    torch.testing.assert_close(real_weight(state, (150, 1), "embed.").float(), real)
+    torch.testing.assert_close(model.embed(IDS), real[IDS])
+    torch.testing.assert_close(model.head(x), F.linear(x, real))
 
 
 def test_a_subclass_of_embedding_keeps_its_behaviour():
@@ -343,15 +359,15 @@ def test_the_stored_format(case):
 
 
 def test_the_stored_format_has_a_tied_weight_once():
-    model = nn.Sequential(nn.Embedding(2, 1), nn.Linear(1, 2))
+    model = nn.Sequential(nn.Embedding(2, 2), nn.Linear(2, 2))
     model[1].weight = model[0].weight
     state = {
-        "0.weight": torch.tensor([[3], [-4]], dtype=torch.int8),
-        "0.weight_scale": torch.tensor([[1.0], [0.5]]),
+        "0.weight": torch.tensor([[3, 0], [-4, 2]], dtype=torch.int8),
+        "0.weight_scale": torch.tensor([[1.0, 0.5]]),
         "1.bias": torch.tensor([0.0, 1.0]),
     }
     fw.quantize(model, "int8").load_state_dict(state)
-    assert model(torch.tensor([0, 1])).tolist() == [[9, -5], [-6, 5]]
+    assert model(torch.tensor([0, 1])).tolist() == [[9, -11], [-12, 18]]
     assert save(model.state_dict()) == save(state)
 
 
@@ -390,18 +406,28 @@ def test_parents_that_read_the_weight(format):
         assert 0 < error(call(fw.quantize(model, format)), expected) < 0.1
 
 
-@pytest.mark.parametrize("activations", [False, True])
-@pytest.mark.parametrize(("format", "granularity", "block"), SCHEMES)
-def test_it_compiles(format, granularity, block, activations):
+@pytest.mark.parametrize(
+    ("format", "granularity", "activations"),
+    [
+        *((format, None, activations) for format in FORMATS for activations in (False, True)),
+        ("fp8", "block", False),
+        ("int8", "tensor", True),
+        ("int8", (4, 48), True),
+    ],
+)
+def test_it_compiles(format, granularity, activations):
     layer = fw.quantize(
         nn.Linear(140, 150), format, granularity=granularity, activations=activations
     )
     assert_matches_eager(layer, (torch.randn(2, 3, 140),), (torch.randn(4, 9, 140),), dynamic=True)
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_a_tied_model_compiles_and_exports(format):
-    model = fw.quantize(Tied(ScaledEmbedding), format)
+@pytest.mark.parametrize(
+    ("format", "granularity"), [("int8", None), ("fp8", "channel"), ("mxfp8", "block")]
+)
+def test_a_tied_model_compiles_and_exports(format, granularity):
+    model = fw.quantize(Tied(ScaledEmbedding), format, granularity=granularity)
+    assert fw.explain(model, IDS).peak_memory < 150 * 140 * 4 / 2
     assert_matches_eager(model, (IDS,), tol=(1e-4, 1e-4))
     program = fw.compile(torch.export.export(model, (IDS,)), fallback=False)
     with torch.no_grad():

@@ -27,7 +27,8 @@ def quantize(
 
     `skip` names layers to leave, by patterns such as "lm_head" and "layers.*.mlp", or is a function
     of a layer's name and the layer. `granularity` is what shares a scale: by default a channel,
-    and for "mxfp8" always 32 elements, whose scale `mx_rounding` chooses.
+    and for "mxfp8" always 32 elements, whose scale `mx_rounding` chooses. Unless it is given, a
+    head that is tied to an embedding is int8 with a scale for each column, in every format.
 
     With `activations`, each row of a layer's input is quantized at run time. With `calibration`
     too, the model is first run on those batches, and `observer` fixes one scale for each input.
@@ -38,7 +39,8 @@ def quantize(
 
     scheme = conversion.weight_scheme(format, granularity, mx_rounding)
     conversion.check_activation_options(activations, calibration, observer)
-    conversion.quantize_model(model, scheme, skip, activations, calibration, observer)
+    by_default = granularity is None
+    conversion.quantize_model(model, scheme, by_default, skip, activations, calibration, observer)
     return model
 
 

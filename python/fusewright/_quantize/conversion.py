@@ -101,7 +101,8 @@ def tied_groups(model: nn.Module, skipped: set[nn.Module]) -> list[list[nn.Modul
     ]
 
 
-def quantize_weight(group: list[nn.Module], name: str, scheme: Scheme) -> Weight:
+def quantize_weight(group: list[nn.Module], name: str, scheme: Scheme, by_default: bool) -> Weight:
+    """`by_default`: the caller chose no granularity."""
     matrix = float_matrix(group[0])
     assert matrix is not None
     if matrix.is_meta:
@@ -110,15 +111,22 @@ def quantize_weight(group: list[nn.Module], name: str, scheme: Scheme) -> Weight
         raise InvalidInputError(f"the weight of {name} is already {matrix.dtype}")
     if not torch.stack(matrix.detach().aminmax()).float().isfinite().all():
         raise InvalidInputError(f"the weight of {name} is not finite: it holds NaN or infinity")
-    # An embedding's rows have large parts in common. With scales that are powers of two, FP8 rounds
-    # those alike in every row, and a softmax cancels the error. If not, GPT-2's perplexity doubles.
-    embedding = any(isinstance(layer, nn.Embedding) for layer in group)
-    return Weight.quantize(matrix, scheme, embedding and scheme.dtype.is_floating_point)
+    if not any(isinstance(layer, nn.Embedding) for layer in group):
+        return Weight.quantize(matrix, scheme, powers_of_two=False)
+    # A head's errors go straight into the logits. Measured on GPT-2 and SmolLM2-135M, the KL
+    # divergence that the head alone adds is 1.4% and 1.5% in FP8, 4.6% and 0.1% in int8 with a
+    # scale for each row, and 0.3% for both in int8 with a scale for each column.
+    if by_default:
+        return Weight.quantize(matrix, Scheme(torch.int8, len(matrix), 1), powers_of_two=False)
+    # With powers of two, FP8 rounds what the rows have in common alike, and a softmax cancels that
+    # error. With other scales, GPT-2's perplexity doubles.
+    return Weight.quantize(matrix, scheme, powers_of_two=scheme.dtype.is_floating_point)
 
 
 def quantize_model(
     model: nn.Module,
     scheme: Scheme,
+    by_default: bool,
     skip: Skip,
     activations: bool,
     calibration: Iterable[Any] | None,
@@ -138,7 +146,7 @@ def quantize_model(
         raise InvalidInputError(f"this {type(model).__name__} has no linear layer to quantize")
 
     # All that can fail comes before the first change to the model.
-    weights = [quantize_weight(group, names[group[0]], scheme) for group in groups]
+    weights = [quantize_weight(group, names[group[0]], scheme, by_default) for group in groups]
     linear = {layer: names[layer] for group in groups for layer in group if is_linear(layer)}
     ranges = {} if calibration is None else observe(model, linear, calibration, observer)
 

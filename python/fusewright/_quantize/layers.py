@@ -93,19 +93,25 @@ class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
     def forward(self, input: Tensor) -> Tensor:
         weight, activations = self.quantized, self.activations
         x, x_scale = input.float(), None
+        # The scales of columns move to the input, unless its own scale was fixed without them.
+        moved = weight.per_column and (activations is None or activations.scale is None)
+        if moved:
+            x = x * weight.scale.flatten()
         if activations is not None:
             x, x_scale = activations(x)
             if activations.scheme.blocked:
                 x, x_scale = x.float() * x_scale, None
 
-        if weight.scheme.blocked:
+        if weight.scheme.blocked and not moved:
             y = F.linear(x.float(), weight.expand())
         elif x.dtype == weight.codes.dtype == torch.int8:
             sums = torch._int_mm(x.reshape(-1, x.shape[-1]), weight.codes.t())
-            y = sums.reshape(*x.shape[:-1], sums.shape[-1]).float() * weight.scale.flatten()
+            y = sums.reshape(*x.shape[:-1], sums.shape[-1]).float()
         else:
-            y = F.linear(x.float(), weight.codes.float()) * weight.scale.flatten()
+            y = F.linear(x.float(), weight.codes.float())
 
+        if not weight.scheme.blocked:
+            y = y * weight.scale.flatten()
         if x_scale is not None:
             y = y * x_scale
         if self.bias is not None:

@@ -94,7 +94,7 @@ def spread(scale: Tensor, like: Tensor, rows: int | None, columns: int | None) -
     scale = widen(scale)
     if rows is not None and rows > 1:
         scale = scale.repeat_interleave(rows, 0)[: like.shape[0]]
-    if columns is not None:
+    if columns is not None and columns > 1:
         scale = scale.repeat_interleave(columns, -1)[..., : like.shape[-1]]
     return scale
 

@@ -59,6 +59,10 @@ class Weight(Operand):
         codes = encode(values / spread(scale, values, scheme.rows, scheme.columns), scheme.dtype)
         return cls(scheme, codes, scale.reshape(scheme.scale_shape(*values.shape)), matrix.dtype)
 
+    @property
+    def per_column(self) -> bool:
+        return self.scheme.columns == 1 and self.scale.shape[0] == 1
+
     def expand(self) -> Tensor:
         """The whole matrix in float32. Compiled, this is a prologue of the matmul that reads it."""
         scheme = self.scheme
@@ -67,7 +71,7 @@ class Weight(Operand):
     def look_up(self, ids: Tensor) -> Tensor:
         """Rows of the matrix, in `dtype`."""
         codes, scale = F.embedding(ids, self.codes), self.scale
-        if self.scheme.rows is None:
+        if self.scheme.rows is None or self.per_column:
             scale = scale.flatten()
         else:
             scale = F.embedding(ids // self.scheme.rows, scale)
