@@ -206,6 +206,14 @@ def test_save_pretrained(tmp_path, build, options):
         assert torch.equal(each(IDS).logits, model(IDS).logits)
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_transformers_reads_what_we_save(tmp_path, tied):
+    model = fw.quantize(llama(tie_word_embeddings=tied), "fp8")
+    model.save_pretrained(tmp_path)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(theirs(IDS).logits, model(IDS).logits)
+
+
 def test_a_hub_name(tmp_path, monkeypatch):
     def download(name, file):
         if name != "someone/tiny":

@@ -364,6 +364,7 @@ def test_the_stored_format_has_a_tied_weight_once():
     state = {
         "0.weight": torch.tensor([[3, 0], [-4, 2]], dtype=torch.int8),
         "0.weight_scale": torch.tensor([[1.0, 0.5]]),
+        "1.weight_scale": torch.tensor([[1.0, 0.5]]),
         "1.bias": torch.tensor([0.0, 1.0]),
     }
     fw.quantize(model, "int8").load_state_dict(state)

@@ -36,9 +36,10 @@ class QuantizedLayer(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         stored = self._stored()
-        # safetensors refuses a tensor that has two names.
+        # safetensors refuses a tensor with two names. transformers ties weights, but not scales.
         if self.tied and any(saved is stored["weight"] for saved in destination.values()):
-            del stored["weight"], stored["weight_scale"]
+            del stored["weight"]
+            stored["weight_scale"] = stored["weight_scale"].clone()
         destination.update({prefix + name: tensor for name, tensor in stored.items()})
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
@@ -59,8 +60,7 @@ class QuantizedLayer(nn.Module):
         found = {
             name: state_dict[prefix + name] for name in expected if prefix + name in state_dict
         }
-        shared = self.tied and not found.keys() & {"weight", "weight_scale"}
-        needed = expected.keys() - ({"weight", "weight_scale"} if shared else set())
+        needed = expected.keys() - ({"weight"} if self.tied else set())
         missing_keys += [prefix + name for name in sorted(needed - found.keys())]
         errors = [
             f"{prefix}{name} is {describe(tensor)}, but the quantized layer holds "
