@@ -10,7 +10,7 @@ CXX_FILES := $(shell find include src python tests -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := CMakeLists.txt pyproject.toml python/CMakeLists.txt \
                 $(shell find cmake include src python/bindings)
 
-.PHONY: setup test test-cpp test-python demo bench wheel lint format clean
+.PHONY: setup test test-cpp test-python demo bench bench-language wheel lint format clean
 .NOTPARALLEL:
 
 setup: $(BUILD)/installed
@@ -29,6 +29,9 @@ demo: setup
 
 bench: setup
 	$(BIN)/python -m bench
+
+bench-language: setup
+	$(BIN)/python -m bench.language
 
 # auditwheel copies in the shared libraries that a user may not have. It runs patchelf from .venv.
 wheel: .venv/installed

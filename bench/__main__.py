@@ -3,6 +3,7 @@ import argparse
 import torch
 
 from bench import cold, steady
+from bench.low_precision import ONE_ROWS, QUANTIZED_BATCHES
 from bench.workloads import BRANCHES, COLD, DYNAMIC, MATMULS, MODELS
 
 SECTIONS = [
@@ -10,6 +11,8 @@ SECTIONS = [
     (BRANCHES, steady.branches),
     (DYNAMIC, steady.dynamic),
     (MATMULS, steady.matmuls),
+    (QUANTIZED_BATCHES, steady.quantized_batches),
+    (ONE_ROWS, steady.one_rows),
     (COLD, cold.first_calls),
 ]
 
@@ -25,7 +28,7 @@ def main() -> None:
     if not any(name.startswith(settings.only) for name in names):
         parser.error(f"no row starts with {settings.only!r}")
 
-    print(f"torch {torch.__version__}, {settings.threads} threads, float32, random weights")
+    print(f"torch {torch.__version__}, {settings.threads} threads, random weights")
     for workloads, measure in SECTIONS:
         if chosen := [w for w in workloads if w.name.startswith(settings.only)]:
             print()

@@ -27,8 +27,8 @@ class Timing(NamedTuple):
 
 class Engine:
     """Eager PyTorch or a back end of `torch.compile`, by name; or else fusewright for all sizes,
-    as "dynamic" through `torch.compile` and as "exported" through `torch.export`; or "serial", for
-    fusewright without streams.
+    as "dynamic" through `torch.compile` and as "exported" through `torch.export`; "direct", for an
+    export of fixed sizes; or "serial", for fusewright without streams.
     """
 
     def __init__(self, name: str, threads: int) -> None:
@@ -66,6 +66,12 @@ def time_calls(call: Callable[[], Any], duration: float) -> Timing:
     return Timing(statistics.median(times), min(times))
 
 
+class _Function(torch.nn.Module):
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = fn
+
+
 def _compile(
     engine: str, fn: Any, args: tuple[torch.Tensor, ...], dynamic: bool
 ) -> Callable[..., Any]:
@@ -76,6 +82,8 @@ def _compile(
         examples = tuple(torch.cat([x, x]) for x in args)
         shapes = [dict.fromkeys(range(x.dim()), torch.export.Dim.DYNAMIC) for x in args]
         return fw.compile(torch.export.export(fn, examples, dynamic_shapes=shapes), fallback=False)
+    if engine == "direct":
+        return fw.compile(torch.export.export(_Function(fn), args), fallback=False)
     if engine in ("inductor", "aot_eager"):
         return torch.compile(fn, backend=engine, fullgraph=True, dynamic=dynamic)
     options: Any = {"fallback": False, "streams": engine != "serial"}
@@ -96,7 +104,7 @@ def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
     elapsed = time.perf_counter() - start
 
     _loaded = lambda: fn(*args)  # noqa: E731
-    return getattr(result, "last_hidden_state", result).numpy(), elapsed
+    return getattr(result, "last_hidden_state", result).float().numpy(), elapsed
 
 
 def _time(duration: float) -> Timing:

@@ -29,3 +29,21 @@ float run(int64_t steps, float scale, float shift) {
   }
   return total;
 }
+
+/* Reads the bytes as fast as one core can: several streams, each prefetched well ahead. */
+uint32_t read_all(const uint32_t* memory, int64_t bytes) {
+  typedef uint32_t Line __attribute__((vector_size(64), aligned(4)));
+  enum { kStreams = 4, kLinesAhead = 32 };
+  const Line* lines = (const Line*)memory;
+  const int64_t length = bytes / (int64_t)sizeof(Line) / kStreams;
+  Line total = {0};
+  for (int64_t i = 0; i < length; ++i) {
+    for (int stream = 0; stream < kStreams; ++stream) {
+      __builtin_prefetch(lines + stream * length + i + kLinesAhead, 0, 2);
+      total |= lines[stream * length + i];
+    }
+  }
+  uint32_t result = 0;
+  for (int lane = 0; lane < 16; ++lane) result |= total[lane];
+  return result;
+}

@@ -1,35 +1,46 @@
-"""The machine's float32 FMA peak, measured now."""
+"""The machine's limits, measured now: the float32 FMA peak, and the memory bandwidth."""
 
 import ctypes
+import functools
 import subprocess
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import torch
 
 from bench.engines import Timing, time_calls
 
 STEPS = 2_000_000  # a few milliseconds, like the calls that it is compared with
 
 
-class Peak:
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        with tempfile.TemporaryDirectory() as folder:
-            library = Path(folder, "peak.so")
-            flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"
-            source = Path(__file__).with_suffix(".c")
-            subprocess.run(["cc", *flags, source, "-o", library], check=True)
-            self._code = ctypes.CDLL(str(library))
-        self._code.run.argtypes = ctypes.c_int64, ctypes.c_float, ctypes.c_float
-        self._code.flop_per_step.restype = ctypes.c_int64
+@functools.cache
+def _code() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "peak.so")
+        flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"
+        subprocess.run(["cc", *flags, Path(__file__).with_suffix(".c"), "-o", library], check=True)
+        code = ctypes.CDLL(str(library))
+    code.run.argtypes = ctypes.c_int64, ctypes.c_float, ctypes.c_float
+    code.flop_per_step.restype = ctypes.c_int64
+    code.read_all.argtypes = ctypes.c_void_p, ctypes.c_int64
+    return code
 
-    def time(self, duration: float) -> Timing:
-        """For one FLOP. Each thread times itself, so starting and joining them costs nothing."""
-        flop = STEPS * self._code.flop_per_step()
 
-        def one_thread(_: int) -> Timing:
-            return time_calls(lambda: self._code.run(STEPS, 0.5, 1.0), duration)
+def _together(calls: list[Callable[[], object]], units: int, duration: float) -> Timing:
+    """For one unit. Each thread times itself, so starting and joining them costs nothing."""
+    with ThreadPoolExecutor(len(calls)) as pool:
+        timings = list(pool.map(lambda call: time_calls(call, duration), calls))
+    return Timing(*(1 / sum(units / s for s in each) for each in zip(*timings, strict=True)))
 
-        with ThreadPoolExecutor(self._threads) as pool:
-            timings = list(pool.map(one_thread, range(self._threads)))
-        return Timing(*(1 / sum(flop / s for s in each) for each in zip(*timings, strict=True)))
+
+def flop_timer(threads: int) -> Callable[[float], Timing]:
+    call = functools.partial(_code().run, STEPS, 0.5, 1.0)
+    return functools.partial(_together, [call] * threads, STEPS * _code().flop_per_step())
+
+
+def byte_timer(threads: int, total_bytes: int) -> Callable[[float], Timing]:
+    parts = torch.ones(threads, total_bytes // threads, dtype=torch.uint8)
+    calls = [lambda part=part: _code().read_all(part.data_ptr(), len(part)) for part in parts]
+    return functools.partial(_together, calls, parts.shape[1])

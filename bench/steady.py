@@ -11,7 +11,8 @@ from contextlib import ExitStack
 from statistics import median
 
 from bench.engines import Engine, Timing, check_answer
-from bench.peak import Peak
+from bench.low_precision import OneRow, QuantizedBatch
+from bench.peak import byte_timer, flop_timer
 from bench.table import print_row, verdict
 from bench.workloads import Encoder, Matmul, Model, Towers, Workload
 
@@ -58,7 +59,7 @@ def branches(workloads: Sequence[Towers], settings: Namespace) -> None:
 def dynamic(workloads: Sequence[Encoder], settings: Namespace) -> None:
     kinds = "dynamic", "exported"
     print_row("time beside a static program", "static, ms", *kinds, "goal")
-    for workload, rounds in _race(workloads, settings, ["eager", "fusewright", *kinds], {}):
+    for workload, rounds in _race(workloads, settings, ["fusewright", *kinds], {}):
         ratios = [median(r[k].median / r["fusewright"].median for r in rounds) for k in kinds]
         print_row(
             workload.name,
@@ -69,25 +70,56 @@ def dynamic(workloads: Sequence[Encoder], settings: Namespace) -> None:
 
 
 def matmuls(workloads: Sequence[Matmul], settings: Namespace) -> None:
-    """Other work on the same core slows a matmul more than it slows the peak's loop, which loads
+    """Other work on the machine slows a matmul more than it slows the peak's loop, which loads
     nothing. "at best" shows how much: it compares our fastest call with that loop's fastest.
+    "direct" is an exported program, which shows the cost of Dynamo on each call.
     """
-    print_row("share of the FMA peak", *ENGINES, "at best", "peak GFLOP/s", "goal")
-    for workload, rounds in _race(
-        workloads, settings, ENGINES, {"peak": Peak(settings.threads).time}
-    ):
-        shares = {
-            engine: median(workload.flop * r["peak"].median / r[engine].median for r in rounds)
-            for engine in ENGINES
-        }
-        least = {name: min(r[name].least for r in rounds) for name in ("peak", "fusewright")}
+    engines, peak = [*ENGINES, "direct"], {"limit": flop_timer(settings.threads)}
+    print_row("share of the FMA peak", *engines, "at best", "peak GFLOP/s", "goal")
+    for workload, rounds in _race(workloads, settings, engines, peak):
+        shares = {engine: _share(rounds, engine, workload.flop) for engine in engines}
+        least = {name: min(r[name].least for r in rounds) for name in ("limit", "fusewright")}
         print_row(
             workload.name,
             *(f"{share:.1%}" for share in shares.values()),
-            f"{workload.flop * least['peak'] / least['fusewright']:.1%}",
-            f"{1e-9 / median(r['peak'].median for r in rounds):.0f}",
+            f"{workload.flop * least['limit'] / least['fusewright']:.1%}",
+            _limit(rounds),
             verdict(f"{workload.goal:.0%}", shares["fusewright"] >= workload.goal),
         )
+
+
+def quantized_batches(workloads: Sequence[QuantizedBatch], settings: Namespace) -> None:
+    peak = {"limit": flop_timer(settings.threads)}
+    print_row("microseconds for a call", *ENGINES, "speed-up", "goal", "FMA peak", "goal")
+    for workload, rounds in _race(workloads, settings, ENGINES, peak):
+        ratio = median(_speed_up(r, "fusewright") for r in rounds)
+        share = _share(rounds, "fusewright", workload.flop)
+        print_row(
+            workload.name,
+            *(f"{median(r[engine].median for r in rounds) * 1e6:.0f}" for engine in ENGINES),
+            f"{ratio:.2f}x",
+            verdict(f"{workload.speed_goal}x", ratio >= workload.speed_goal),
+            f"{share:.1%}",
+            verdict(f"{workload.peak_goal:.0%}", share >= workload.peak_goal),
+        )
+
+
+def one_rows(workloads: Sequence[OneRow], settings: Namespace) -> None:
+    """Eager only checks the answer: it expands the weight, and takes a second to do so."""
+    bandwidth = {"limit": byte_timer(settings.threads, workloads[0].weight_bytes)}
+    print_row("share of memory bandwidth", "fusewright", "memory, GB/s", "goal")
+    for workload, rounds in _race(workloads, settings, ["fusewright"], bandwidth):
+        share = _share(rounds, "fusewright", workload.weight_bytes)
+        goal = verdict(f"{workload.goal:.0%}", share >= workload.goal)
+        print_row(workload.name, f"{share:.1%}", _limit(rounds), goal)
+
+
+def _share(rounds: Sequence[Round], engine: str, units: int) -> float:
+    return median(units * r["limit"].median / r[engine].median for r in rounds)
+
+
+def _limit(rounds: Sequence[Round]) -> str:
+    return f"{1e-9 / median(r['limit'].median for r in rounds):.0f}"
 
 
 def _speed_up(timings: Round, engine: str) -> float:
@@ -101,8 +133,9 @@ def _race(
     others: dict[str, Turn],
 ) -> Iterator[tuple[Workload, list[Round]]]:
     with ExitStack() as stack:
-        engines = [stack.enter_context(Engine(name, settings.threads)) for name in names]
-        turns = {engine.name: engine.time for engine in engines} | others
+        started = dict.fromkeys(["eager", *names])
+        engines = [stack.enter_context(Engine(name, settings.threads)) for name in started]
+        turns = {engine.name: engine.time for engine in engines if engine.name in names} | others
         for workload in workloads:
             answers = {engine.name: engine.load(workload)[0] for engine in engines}
             for name, answer in answers.items():

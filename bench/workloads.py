@@ -2,13 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 Program = tuple[Callable[..., Any], tuple[torch.Tensor, ...]]
+
+
+class Workload(Protocol):
+    name: str
+    dynamic: bool
+
+    def build(self) -> Program: ...
+
 
 BERT_BASE: dict[str, int] = {}  # the defaults of BertConfig
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
@@ -111,7 +119,6 @@ class Towers:
 
 
 Model = Encoder | Experts
-Workload = Model | Towers | Matmul
 
 _BERT = Encoder("bert-1x128", BERT_BASE, (128,))
 _MINILM = Encoder("minilm-1x16", MINILM, (16,))

@@ -64,12 +64,13 @@ int nearest_code(DType dtype, double magnitude) {
 
 double decode_float8(DType dtype, uint8_t code) {
   constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+  if (dtype == HiF8 && code == kSign) return kNaN;
   if (dtype == E8M0) return code == overflow_code(dtype) ? kNaN : magnitude_of(dtype, code);
   const double sign = (code & kSign) != 0 ? -1 : 1;
   const int rest = code & kMagnitude;
   if (dtype != E4M3 && rest == overflow_code(dtype))
     return sign * std::numeric_limits<double>::infinity();
-  const bool is_nan = dtype == HiF8 ? code == kSign : rest >= overflow_code(dtype);
+  const bool is_nan = dtype != HiF8 && rest >= overflow_code(dtype);
   return std::copysign(is_nan ? kNaN : magnitude_of(dtype, rest), sign);
 }
 

@@ -56,7 +56,7 @@ class Grower {
   }
 
   Value leaf(const Pattern& pattern, const Type& type) {
-    if (pattern->is_splat || pick(6) == 0) {
+    if (!is_float8(type.dtype) && (pattern->is_splat || pick(6) == 0)) {
       const double number = pattern->number.value_or(pick(9) - 3);
       return splat(b_, element_for(number, type.dtype).value(), type.shape);
     }

@@ -62,8 +62,8 @@ def test_every_boundary(dtype):
     # The libraries differ on overflow, and on what is no normal scale.
     limits = torch.finfo(dtype)
     x = BOUNDARIES[
-        (BOUNDARIES <= limits.max)
-        & (BOUNDARIES >= 2 * limits.min if dtype == E8M0 else BOUNDARIES >= limits.min)
+        (limits.max >= BOUNDARIES)
+        & (2 * limits.min <= BOUNDARIES if dtype == E8M0 else limits.min <= BOUNDARIES)
     ]
     assert torch.equal(compiled(encode)(x), encoded_by(OTHERS[dtype], x))
 

@@ -12,8 +12,7 @@ from torch.export import Dim, export
 import fusewright as fw
 from harness import EXACT, FLOATS, INF, NAN, assert_matches_eager, assert_same_value, each
 
-# As after any first compilation: the fake-quantize ops can now be traced with dynamic shapes.
-importlib.import_module("fusewright._importer.lowerings")
+importlib.import_module("torch.ao.quantization.fx._decomposed")  # defines those ops
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 INT8 = -128, 127, torch.int8

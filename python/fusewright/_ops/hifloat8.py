@@ -1,4 +1,4 @@
-"""HiFloat8 in eager PyTorch, which has no such dtype. The compiler has, and lowers these to casts."""
+"""HiFloat8 in eager PyTorch, which has no such dtype. The compiler lowers these to casts."""
 
 import functools
 import math

@@ -1,17 +1,25 @@
 // A matmul with a few rows. Nothing is packed: vectors run through the large operand in the order
 // in which it lies in memory.
+#include <functional>
 #include <vector>
 
 #include "lower/cpu/block.h"
 #include "lower/cpu/contraction.h"
+#include "lower/cpu/prefetch.h"
 #include "lower/cpu/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {
 
 constexpr int64_t kDotsPerTask = 32;
-constexpr int64_t kColumnsPerTask = 128;
+// Long runs of a line suit the memory, but a narrow result should still make a few tasks.
+constexpr int64_t kMostColumnsPerTask = 1024;
+constexpr int64_t kLeastTasks = 8;
 constexpr int kStepsPerPass = 8;
+
+// Prefetches a block of the large operand: its first step and their count, then likewise for
+// columns.
+using Ahead = std::function<void(Expr, int, Expr, int)>;
 
 Value read(Emitter& kb, const Side& side, const Point& point, Expr place) {
   Point element = point.with(side.axis.index, place);
@@ -25,7 +33,7 @@ Value read_small(Emitter& kb, const Side& side, const Point& point, int row) {
 
 // Vectors along the contraction, for several dot products at a time.
 void dot_products(Emitter& kb, const Contraction& matmul, const Point& point, int rows,
-                  const Span& columns, const Block& block) {
+                  const Span& columns, const Block& block, const Ahead& fetch) {
   const int streams = rows <= 2 ? 4 : 2;
   const int width = matmul.width * (rows == 1 ? 2 : 1);
   const Value zero = splat(kb.constant(matmul.dtype, 0), width);
@@ -35,6 +43,7 @@ void dot_products(Emitter& kb, const Contraction& matmul, const Point& point, in
     for_vectors(kb, matmul.depth.extent, width, [&](Expr k, const Lanes& lanes) {
       const Point at = point.along(matmul.depth.index, k, lanes);
       const auto active = kb.mask(lanes);
+      fetch(k, width, columns.first + (group + 1) * streams, streams);
       Values small;
       for (int i = 0; i < rows; ++i) small.push_back(read_small(kb, matmul.small, at, i));
       for (int j = 0; j < streams; ++j) {
@@ -56,11 +65,13 @@ void dot_products(Emitter& kb, const Contraction& matmul, const Point& point, in
 
 // Vectors along the result: each step of the contraction adds a multiple of one line to each row.
 void scaled_lines(Emitter& kb, const Contraction& matmul, const Point& point, int rows,
-                  const Span& columns, const Block& block) {
+                  const Span& columns, const Block& block, const Ahead& fetch) {
+  const int width = matmul.width * (rows == 1 ? 2 : 1);
   const auto add_lines = [&](Expr first, int steps) {
-    for_vectors(kb, columns.count, matmul.width, [&](Expr j, const Lanes& lanes) {
+    for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
+      fetch(first + kStepsPerPass, steps, columns.first + j, width);
       Values sums;
-      for (int i = 0; i < rows; ++i) sums.push_back(kb.load_vector(block.at(i, j), matmul.width));
+      for (int i = 0; i < rows; ++i) sums.push_back(kb.load_vector(block.at(i, j), width));
       for (int step = 0; step < steps; ++step) {
         const Point at = point.with(matmul.depth.index, first + step);
         Point line = at.along(columns.axis, columns.first + j, lanes);
@@ -85,7 +96,9 @@ void schedule_few_rows(Job& job, Contraction matmul, int most_rows) {
   const bool dots = large.scatter(matmul.depth.index, matmul.width) <=
                         large.scatter(matmul.large.axis.index, matmul.width) ||
                     matmul.large.axis.extent == 1;
-  const Expr length = dots ? kDotsPerTask : kColumnsPerTask;
+  const Expr share = sym::round_up(sym::max(matmul.large.axis.extent / kLeastTasks, 1),
+                                   job.target.cache_line_bytes);
+  const Expr length = dots ? kDotsPerTask : sym::min(share, kMostColumnsPerTask);
   const Span all_columns = Span::whole(matmul.large.axis);
   const Expr row_index = matmul.small.axis.index;
   if (most_rows == 1) matmul.small.axis = {0, 1};
@@ -97,7 +110,11 @@ void schedule_few_rows(Job& job, Contraction matmul, int most_rows) {
     const Span columns = all_columns.piece(task.place[0], length);
     const Point point = task.point.with(row_index, 0);
     const Block sums = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
-    (dots ? dot_products : scaled_lines)(kb, matmul, point, most_rows, columns, sums);
+    const auto fetch = [&](Expr step, int steps, Expr column, int count) {
+      prefetch(kb, large, point, {matmul.depth.index, step, steps, steps},
+               {columns.axis, column, count, count}, {0, 1}, job.target.cache_line_bytes);
+    };
+    (dots ? dot_products : scaled_lines)(kb, matmul, point, most_rows, columns, sums, fetch);
     finish(kb, matmul.anchor, point, rows, columns, sums, matmul.width);
   });
 }

@@ -7,7 +7,7 @@ namespace {
 
 // Beyond a few streams, prefetches crowd out each other and the work.
 constexpr int kMostAccesses = 4;
-constexpr int64_t kMostUnrolled = 4;
+constexpr int64_t kMostUnrolled = 8;
 
 void repeat(Emitter& kb, Expr count, const std::function<void(Expr)>& body) {
   if (const auto known = count.constant(); known && *known <= kMostUnrolled) {

@@ -4,6 +4,7 @@ from fusewright._importer.lowerings import (  # noqa: F401
     activations,
     arithmetic,
     creation,
+    fake_quantized,
     indexing,
     joining,
     logic,

@@ -1,147 +1,31 @@
-"""Quantizing, dequantizing, and fake-quantizing, which does both.
+"""The `quantized_decomposed` ops.
 
 A value near a tie changes its code with the last bit of the arithmetic, so each lowering takes
-eager's steps in eager's order and precision, and rounds its 16-bit intermediates. Tracing checks
-few of these ops' arguments: what eager rejects is declined, or checked at run time.
+eager's steps in eager's order and precision, and rounds its 16-bit intermediates.
 """
 
 import contextlib
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
 from fusewright._importer.declined import Declined
 from fusewright._importer.dtypes import compute_type, require_in_range
-from fusewright._importer.registry import AnyLowering, Result, aten, lowers
+from fusewright._importer.expectations import expect, expect_shape, only_element
+from fusewright._importer.registry import AnyLowering, Result, lowers
 from fusewright._importer.sizes import Size, product
 from fusewright._importer.tensor import Operand, Tensor, apply, maximum, minimum, where
-from fusewright._native import equal, less_equal
+from fusewright._native import less_equal
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 _CODES = (torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32, *FP8)
 _ARITHMETIC = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, *_FLOATS)
 
-# Up to here, float32 holds every whole number.
-_LARGEST_EXACT = 2**24
-
-_ONLY_FLOATS = "only floats can be fake-quantized"
-_ZERO_POINT_RANGE = "`zero_point` must be between `quant_min` and `quant_max`"
-
-
-def expect(out: Result, claim: Tensor | bool, reason: str) -> None:
-    """A tensor must be true throughout."""
-    if isinstance(claim, Tensor):
-        out.emitter.require(claim.reduce("reduce_min", range(claim.rank)).truth(), reason)
-    elif not claim:
-        raise Declined(reason)
-
-
-def expect_shape(out: Result, have: Sequence[Size], want: Sequence[Size], reason: str) -> None:
-    expect(out, len(have) == len(want), reason)
-    for sizes in zip(have, want, strict=True):
-        traced = {out.emitter.sizes.traced_value(size) for size in sizes}
-        expect(out, len(traced) == 1 or None in traced, reason)
-        out.emitter.require(equal(*sizes), reason)
-
-
-def _only_element(out: Result, x: Tensor) -> Tensor:
-    expect_shape(out, [product(x.shape)], [1], "a per-tensor parameter must have one element")
-    return x.reshape(())
-
 
 def _clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
     return minimum(maximum(x, low), high)
-
-
-def _fake_quantize_types(x: torch.Tensor, *_: object) -> tuple[torch.Tensor, torch.Tensor]:
-    return torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)
-
-
-def _lowers_fake_quantize(op: Any) -> Callable[[AnyLowering], AnyLowering]:
-    """PyTorch traces these by running them on zeros, which it cannot do for dynamic shapes."""
-    if not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
-        torch.library.register_fake(op, _fake_quantize_types)
-    return lowers(op)
-
-
-# This gradient cannot be traced with dynamic shapes either. The stand-in serves only for tracing.
-_CHANNEL_GRADIENT = aten.fake_quantize_per_channel_affine_cachemask_backward.default
-if torch._C.DispatchKey.CompositeImplicitAutograd not in _CHANNEL_GRADIENT.py_kernels:
-    _CHANNEL_GRADIENT.py_impl(torch._C.DispatchKey.CompositeImplicitAutograd)(torch.mul)
-
-
-def _clip_codes(out: Result, codes: Tensor, low: int, high: int) -> tuple[Tensor, Tensor]:
-    """The clipped codes, of which NaN is the lowest, and the mask of those that were in range."""
-    expect(out, low <= high, "`quant_min` should be less than or equal to `quant_max`")
-    mask = (codes >= low) & (codes <= high)
-    if max(-low, high) > _LARGEST_EXACT:
-        codes = codes.cast(torch.float64)
-    return where(codes > low, minimum(codes, high), low), mask
-
-
-def _round_scaled(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    x = x.widen()
-    return apply("round", x * (1 / scale).cast(x.dtype)) + zero.cast(x.dtype)
-
-
-def _fake_quantize(
-    out: Result, x: Tensor, scale: Operand, zero: Tensor, low: int, high: int
-) -> tuple[Tensor, Tensor]:
-    """The result has the precision of float32, even in float64."""
-    expect(out, x.dtype in _FLOATS, _ONLY_FLOATS)
-    scale = out.emitter.tensor(scale, torch.float32)
-    codes, mask = _clip_codes(out, _round_scaled(x, scale, zero), low, high)
-    return (codes - zero.cast(codes.dtype)).cast(torch.float32) * scale, mask
-
-
-@_lowers_fake_quantize(aten.fake_quantize_per_tensor_affine_cachemask.default)
-def fake_quantize_per_tensor(
-    out: Result, x: Tensor, scale: Operand, zero: int, low: int, high: int
-) -> tuple[Tensor, Tensor]:
-    expect(out, low <= zero <= high, _ZERO_POINT_RANGE)
-    return _fake_quantize(out, x, scale, out.emitter.tensor(zero, torch.int64), low, high)
-
-
-@_lowers_fake_quantize(aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default)
-def fake_quantize_per_tensor_if_enabled(
-    out: Result, x: Tensor, scale: Tensor, zero: Tensor, enabled: Tensor, low: int, high: int
-) -> tuple[Tensor, Tensor]:
-    scale, zero, enabled = (_only_element(out, t) for t in (scale, zero, enabled))
-    y, mask = _fake_quantize(out, x, scale, zero.cast(torch.int32), low, high)
-    disabled = enabled.cast(torch.int32).eq(0)
-    return where(disabled, x, y.cast(x.dtype)), mask | disabled
-
-
-@_lowers_fake_quantize(aten.fake_quantize_per_channel_affine_cachemask.default)
-def fake_quantize_per_channel(
-    out: Result, x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int
-) -> tuple[Tensor, Tensor]:
-    expect(out, x.dtype in _FLOATS, _ONLY_FLOATS)
-    expect(out, 0 <= axis < x.rank, "`axis` must be between 0 and the input's last dimension")
-    expect(out, scale.dtype == torch.float32, "the scales must be float32")
-    known = zero.dtype in (torch.int32, torch.float32, torch.float16)
-    expect(out, known, "the zero points must be int32, float32 or float16")
-    channels = x.shape[axis]
-    for parameter in (scale, zero):
-        expect_shape(
-            out, parameter.shape, [channels], "each channel needs a scale and a zero point"
-        )
-    scale, zero = (t.reshape([channels]).along(axis, x.rank) for t in (scale, zero))
-
-    if zero.dtype == torch.int32:
-        expect(out, (zero >= low) & (zero <= high), _ZERO_POINT_RANGE)
-        codes, mask = _clip_codes(out, _round_scaled(x, scale, zero), low, high)
-    else:
-        # A float zero point is added before rounding. Eager's kernel for a float32 one has a fused
-        # multiply-add, for which float64 stands in. Adding 0 clears the sign of a zero code.
-        wide = torch.float64 if zero.dtype == torch.float32 else compute_type(x.dtype)
-        shifted = x.cast(wide) * (1 / scale).cast(wide) + zero.cast(wide)
-        codes, mask = _clip_codes(out, apply("round", shifted.cast(torch.float32)) + 0, low, high)
-        codes = codes.cast(torch.float64)
-    return (codes - zero.cast(codes.dtype)) * scale.cast(codes.dtype), mask
 
 
 # PyTorch defines the `quantized_decomposed` ops in a module that it has deprecated.
@@ -185,7 +69,7 @@ def _expect_code_range(out: Result, low: Operand, high: Operand, dtype: torch.dt
 
 
 def _item(out: Result, x: Operand) -> Operand:
-    return _only_element(out, x) if isinstance(x, Tensor) else x
+    return only_element(out, x) if isinstance(x, Tensor) else x
 
 
 @_lowers_decomposed("quantize_per_tensor", "default", "tensor", "tensor2")

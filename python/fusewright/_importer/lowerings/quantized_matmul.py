@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch.nn.functional import ScalingType, SwizzleType
 
-from fusewright._importer.lowerings.quantized import FP8, expect, expect_shape, promoted
+from fusewright._importer.expectations import expect, expect_shape
+from fusewright._importer.lowerings.quantized import FP8, promoted
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import product
 from fusewright._importer.tensor import Tensor
