@@ -1,6 +1,6 @@
 """Matmuls on 8-bit operands, and their goals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -23,8 +23,8 @@ class QuantizedBatch:
     b: int = 32
     k: int = 512
     n: int = 128
-    speed_goal: float = 3
-    peak_goal: float = 0.65
+    speed_goal: float | None = 3
+    peak_goal: float | None = 0.65
 
     @property
     def flop(self) -> int:
@@ -79,8 +79,14 @@ class OneRow:
 
 
 QUANTIZED_BATCHES = [
-    QuantizedBatch(f"quant-{'mx' if mx else 'rows'}{'-packed' * packed}", mx, packed)
-    for mx in (False, True)
+    replace(w, name=w.name + "-packed" * packed, packed=packed)
+    for w in (
+        QuantizedBatch("quant-rows", mx=False),
+        QuantizedBatch("quant-mx", mx=True),
+        QuantizedBatch(
+            "quant-wide", True, m=2, b=2, k=2048, n=2048, speed_goal=None, peak_goal=None
+        ),
+    )
     for packed in (False, True)
 ]
 

@@ -94,13 +94,14 @@ def quantized_batches(workloads: Sequence[QuantizedBatch], settings: Namespace) 
     for workload, rounds in _race(workloads, settings, ENGINES, peak):
         ratio = median(_speed_up(r, "fusewright") for r in rounds)
         share = _share(rounds, "fusewright", workload.flop)
+        speed_goal, peak_goal = workload.speed_goal, workload.peak_goal
         print_row(
             workload.name,
             *(f"{median(r[engine].median for r in rounds) * 1e6:.0f}" for engine in ENGINES),
             f"{ratio:.2f}x",
-            verdict(f"{workload.speed_goal}x", ratio >= workload.speed_goal),
+            verdict(f"{speed_goal}x", ratio >= speed_goal) if speed_goal else "",
             f"{share:.1%}",
-            verdict(f"{workload.peak_goal:.0%}", share >= workload.peak_goal),
+            verdict(f"{peak_goal:.0%}", share >= peak_goal) if peak_goal else "",
         )
 
 

@@ -56,7 +56,7 @@ def transpose_quant_batchmatmul(
 
 
 def pack_weight(x2: Tensor, perm_x2: Sequence[int] = (0, 1, 2)) -> Tensor:
-    """The same weight, laid out as `transpose_quant_batchmatmul` reads it fastest."""
+    """The same weight, with K innermost in memory."""
     return _batchmatmul.pack(x2, perm_x2)
 
 

@@ -23,17 +23,19 @@ using sym::Expr;
 // Bounds the size of a kernel, and the depth of every recursion over one.
 constexpr int kLongestChain = 200;
 
-// The casts from bytes to i32 that a matmul reads. They belong in its prologue, not in their
-// producer's epilogue.
+// The casts under each matmul of two 8-bit operands. They belong in its prologue, not in their
+// producers' epilogues.
 std::vector<bool> find_widenings(const graph::Graph& graph) {
   std::vector<bool> found(graph.nodes.size());
   for (const Node& node : graph.nodes) {
-    if (node.op != Op::Matmul || node.type.dtype != DType::I32) continue;
+    if (node.op != Op::Matmul) continue;
+    std::vector<Value> casts;
     for (Value value : node.operands) {
       while (kind(graph[value].op) == OpKind::View) value = graph[value].operands[0];
-      found[value] =
-          graph[value].op == Op::Cast && size_of(graph[graph[value].operands[0]].type.dtype) == 1;
+      if (graph[value].op == Op::Cast && size_of(graph[graph[value].operands[0]].type.dtype) == 1)
+        casts.push_back(value);
     }
+    if (casts.size() == 2) found[casts[0]] = found[casts[1]] = true;
   }
   return found;
 }

@@ -20,13 +20,6 @@ Value number(Value model, int64_t x) { return constant_like(model, x); }
 Value at_most(Value x, int limit) { return select(x > limit, limit, x); }
 Value sign_byte(Value x) { return (bitcast(x, I32) >> 24) & 0x80; }
 
-// Seven places up, the code is a float16 of 1/256 the value, but for bit 14, where the sign has
-// spread. That bit must be set for NaN alone: the one code that carries into it when 1 is added.
-Value widen_e4m3(Value x) {
-  const Value shifted = convert(bitcast(x, I8), I16) << 7;
-  return from_storage(bitcast(shifted ^ ((shifted + 0x80) & 0x4000), U16), F16) * 256;
-}
-
 Value widen_e5m2(Value x) { return from_storage(convert(bitcast(x, U8), U16) << 8, F16); }
 
 // Both ends need the top fraction bit: it makes 2^-127 of the one, and NaN of the other.
@@ -91,8 +84,15 @@ Value narrow_hifloat8(Value x) {
 
 }  // namespace
 
+// Seven places up, the code is that float16 but for bit 14, where the sign has spread. That bit
+// must be set for NaN alone: the one code that carries into it when 1 is added.
+Value shrunk_e4m3(Value x) {
+  const Value shifted = convert(bitcast(x, I8), I16) << 7;
+  return from_storage(bitcast(shifted ^ ((shifted + 0x80) & 0x4000), U16), F16);
+}
+
 Value widen_float8(Value x) {
-  if (x.dtype() == E4M3) return widen_e4m3(x);
+  if (x.dtype() == E4M3) return shrunk_e4m3(x) * kE4m3Shrinkage;
   if (x.dtype() == E5M2) return widen_e5m2(x);
   return x.dtype() == E8M0 ? widen_e8m0(x) : widen_hifloat8(x);
 }

@@ -9,4 +9,8 @@ namespace fw::lower {
 kernel::Value widen_float8(kernel::Value x);
 kernel::Value narrow_float8(kernel::Value x, DType to);
 
+// The value of an e4m3 over this number, which takes one instruction less.
+inline constexpr int kE4m3Shrinkage = 256;
+kernel::Value shrunk_e4m3(kernel::Value x);
+
 }  // namespace fw::lower

@@ -50,6 +50,12 @@ Target host() {
   const auto best = std::ranges::find_if(all_targets(), runs_on_host);
   if (best == all_targets().end()) throw Unsupported("fusewright runs on x86-64 and AArch64 only");
   Target target = *best;
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("amd") != 0 && __builtin_cpu_supports("avx512bf16") != 0) {
+    target.instructions.extension += ",+avx512bf16";
+    target.instructions.bfloat16_dot = true;
+  }
+#endif
   target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, target.l1_bytes);
   target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, target.l2_bytes);
   return target;

@@ -29,6 +29,8 @@ struct InstructionSet {
   bool fused_multiply_add = false;
   IntegerDot integer_dot = IntegerDot::None;
   std::string extension;  // what it has beyond `cpu`, as LLVM names it
+  // It multiplies pairs of bfloat16 faster than float32. AMD's cores do, and Intel's do not.
+  bool bfloat16_dot = false;
 };
 
 // A matmul keeps `rows` x `vectors` sums in registers.

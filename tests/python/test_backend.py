@@ -38,7 +38,7 @@ def test_importing_does_not_import_torch():
 
 
 def test_the_public_names():
-    assert {name for name in vars(fw) if not name.startswith("_")} | {"__version__"} == {
+    assert {name for name in vars(fw) if not name.startswith("_")} | {"__version__", "ops"} == {
         *fw.__all__
     }
 

@@ -6,7 +6,14 @@ from harness import examples_in
 
 
 @pytest.mark.parametrize(
-    ("page", "section"), [("sym.md", ""), ("passes.md", ""), ("shapes.md", "Exported programs")]
+    ("page", "section"),
+    [
+        ("sym.md", ""),
+        ("passes.md", ""),
+        ("quantization.md", ""),
+        ("low-precision.md", ""),
+        ("shapes.md", "Exported programs"),
+    ],
 )
 def test_the_examples_run(page, section):
     examples, names = examples_in(f"docs/{page}", section), {}

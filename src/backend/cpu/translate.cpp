@@ -129,6 +129,7 @@ class Translator {
       case Op::MulAdd: return intrinsic(llvm::Intrinsic::fmuladd);
       case Op::DotPairs:
       case Op::DotMixed:
+      case Op::DotFloats:
       case Op::DotBytes: return emit_dot(instruction, x[0], x[1], x[2]);
       case Op::Add: return binary(FAdd, Add, Add);
       case Op::Sub: return binary(FSub, Sub, Sub);
@@ -193,7 +194,10 @@ class Translator {
                                           x86_avx512_pmaddw_d_512};
     constexpr std::array<ID, 3> kMixed = {x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256,
                                           x86_avx512_vpdpbusd_512};
+    constexpr std::array<ID, 3> kFloats = {x86_avx512bf16_dpbf16ps_128, x86_avx512bf16_dpbf16ps_256,
+                                           x86_avx512bf16_dpbf16ps_512};
     const size_t size = dot.type.lanes / 8;
+    if (dot.op == Op::DotFloats) return call(kFloats.at(size), {sums, a, b});
     if (dot.op == Op::DotMixed) return call(kMixed.at(size), {sums, a, b});
     return ir_.CreateAdd(sums, call(kPairs.at(size), {a, b}));
   }

@@ -5,6 +5,8 @@
 namespace fw::lower::cpu {
 namespace {
 
+constexpr int kRowsTogether = 8;
+
 bool prefers(const Traffic& traffic, const Span& span, const Span& over, int width) {
   if (span.axis.constant()) return false;
   return over.axis.constant() ||
@@ -41,16 +43,27 @@ void stage(Emitter& kb, const Operand& source, const Point& point, const Span& r
            const Span& columns, const Block& block, int width) {
   const auto read = [&](const Span& across, Expr i, const Span& along, Expr j, const Lanes& lanes) {
     const Point line = point.with(across.axis, across.first + i);
-    return splat(source.read(kb, line.along(along.axis, along.first + j, lanes)), width);
+    return splat(source.read(kb, line.along(along.axis, along.first + j, lanes)), lanes.width);
   };
 
-  if (columns.axis.constant() ||
-      !prefers(Traffic(kb.scalars(), {source.element}), rows, columns, width)) {
-    kb.loop(rows.count, [&](Expr i) {
-      for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
-        kb.store_vector(block.at(i, j), read(rows, i, columns, j, lanes));
+  const Traffic traffic(kb.scalars(), {source.element});
+  if (columns.axis.constant() || !prefers(traffic, rows, columns, width)) {
+    // A block's scale is decoded once for two vectors, or for several rows: with no store between
+    // them, the code generator merges equal loads.
+    const bool doubles =
+        traffic.is_shared(columns.axis, 2 * width) && block.pitch % (2 * width) == 0;
+    const auto copy_rows = [&](Expr first, int count) {
+      for_vectors(kb, columns.count, doubles ? 2 * width : width, [&](Expr j, const Lanes& lanes) {
+        Values lines;
+        while (std::ssize(lines) < count)
+          lines.push_back(read(rows, first + std::ssize(lines), columns, j, lanes));
+        for (int i = 0; i < count; ++i) kb.store_vector(block.at(first + i, j), lines[i]);
       });
-    });
+    };
+    const int together = traffic.is_shared(rows.axis, kRowsTogether) ? kRowsTogether : 1;
+    const Expr groups = rows.count / together;
+    kb.loop(groups, [&](Expr group) { copy_rows(group * together, together); });
+    kb.loop(rows.count % together, [&](Expr i) { copy_rows(groups * together + i, 1); });
     return;
   }
   kb.loop(columns.pieces(width), [&](Expr strip) {

@@ -1,12 +1,16 @@
 // A matmul with a few rows. Nothing is packed: vectors run through the large operand in the order
 // in which it lies in memory.
-#include <functional>
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "lower/cpu/block.h"
 #include "lower/cpu/contraction.h"
 #include "lower/cpu/prefetch.h"
 #include "lower/cpu/traffic.h"
+#include "lower/float8.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -17,77 +21,146 @@ constexpr int64_t kMostColumnsPerTask = 1024;
 constexpr int64_t kLeastTasks = 8;
 constexpr int kStepsPerPass = 8;
 
-// Prefetches a block of the large operand: its first step and their count, then likewise for
-// columns.
-using Ahead = std::function<void(Expr, int, Expr, int)>;
-
-Value read(Emitter& kb, const Side& side, const Point& point, Expr place) {
-  Point element = point.with(side.axis.index, place);
-  return kb.value(side.element, element);
+// The cast from e4m3 to which the scalar is proportional, if there is one.
+std::optional<ScalarId> e4m3_factor(const Scalars& scalars, ScalarId id) {
+  if (scalars[id].kind != Scalar::Kind::Apply) return std::nullopt;
+  const std::vector<ScalarId>& operands = scalars[id].operands;
+  const graph::Op op = scalars.node(id).op;
+  if (op == graph::Op::Cast && scalars.node(operands[0]).type.dtype == DType::E4M3) return id;
+  for (size_t i = 0; op == graph::Op::Mul && i < 2; ++i) {
+    const auto cast = e4m3_factor(scalars, operands[i]);
+    if (cast && std::ranges::count(scalars.closure({operands[1 - i]}), *cast) == 0) return cast;
+  }
+  return std::nullopt;
 }
 
-// The last row repeats to fill the count that the code is written for.
-Value read_small(Emitter& kb, const Side& side, const Point& point, int row) {
-  return read(kb, side, point, row == 0 ? 0 : sym::min(row, side.axis.extent - 1));
-}
+// One task's sums, for `rows` rows.
+class Sums {
+ public:
+  Sums(Emitter& kb, const Contraction& matmul, Point point, int rows, Span columns, Block block,
+       int64_t line_bytes)
+      : kb_(kb),
+        matmul_(matmul),
+        point_(std::move(point)),
+        rows_(rows),
+        columns_(columns),
+        block_(block),
+        line_bytes_(line_bytes),
+        width_(matmul.width) {
+    if (matmul.dtype == DType::F32) shrunk_ = e4m3_factor(kb.scalars(), matmul.large.element);
+  }
 
-// Vectors along the contraction, for several dot products at a time.
-void dot_products(Emitter& kb, const Contraction& matmul, const Point& point, int rows,
-                  const Span& columns, const Block& block, const Ahead& fetch) {
-  const int streams = rows <= 2 ? 4 : 2;
-  const int width = matmul.width * (rows == 1 ? 2 : 1);
-  const Value zero = splat(kb.constant(matmul.dtype, 0), width);
-  kb.loop(columns.pieces(streams), [&](Expr group) {
-    const std::vector<kernel::Variable> sums = kb.variables(rows * streams, zero);
+  // Vectors along the contraction, for several dot products at a time.
+  void dot_products() {
+    const int streams = rows_ <= 2 ? 4 : 2;
+    const int parts = rows_ == 1 ? 2 : 1;  // so that no sum waits for the one before
+    const Value zero = splat(kb_.constant(matmul_.dtype, 0), width_);
+    kb_.loop(columns_.pieces(streams), [&](Expr group) {
+      const std::vector<kernel::Variable> sums = kb_.variables(parts * rows_ * streams, zero);
+      const auto add = [&](int part, Expr k, const Lanes& lanes) {
+        add_vectors(std::span(sums).subspan(part * rows_ * streams, rows_ * streams), group, k,
+                    lanes);
+      };
+      const int stride = parts * width_;
+      const Expr turns = matmul_.depth.extent / stride;
+      kb_.loop(turns, [&](Expr turn) {
+        fetch(turn * stride, stride, columns_.first + (group + 1) * streams, streams);
+        for (int part = 0; part < parts; ++part) add(part, turn * stride + part * width_, {width_});
+      });
+      for_vectors(kb_, matmul_.depth.extent % stride, width_,
+                  [&](Expr k, const Lanes& lanes) { add(0, turns * stride + k, lanes); });
 
-    for_vectors(kb, matmul.depth.extent, width, [&](Expr k, const Lanes& lanes) {
-      const Point at = point.along(matmul.depth.index, k, lanes);
-      const auto active = kb.mask(lanes);
-      fetch(k, width, columns.first + (group + 1) * streams, streams);
-      Values small;
-      for (int i = 0; i < rows; ++i) small.push_back(read_small(kb, matmul.small, at, i));
-      for (int j = 0; j < streams; ++j) {
-        const Expr column = columns.first + sym::min(group * streams + j, columns.count - 1);
-        const Value large = read(kb, matmul.large, at, column);
-        for (int i = 0; i < rows; ++i) {
-          const Value before = kb.get(sums[i * streams + j]);
-          const Value after = mul_add(small[i], large, before);
-          kb.set(sums[i * streams + j], active ? select(*active, after, before) : after);
-        }
+      for (int i = 0; i < rows_ * streams; ++i) {
+        Value sum = kb_.get(sums[i]);
+        if (parts == 2) sum = sum + kb_.get(sums[(rows_ * streams) + i]);
+        const Value total = fold_lanes(sum, [](Value a, Value b) { return a + b; });
+        kb_.store(block_.at(i / streams, group * streams + i % streams), restored(total));
       }
     });
-    for (int i = 0; i < rows * streams; ++i) {
-      const Value total = fold_lanes(kb.get(sums[i]), [](Value a, Value b) { return a + b; });
-      kb.store(block.at(i / streams, group * streams + i % streams), total);
+  }
+
+  // Vectors along the result: each step of the contraction adds a multiple of one line to each row.
+  void scaled_lines() {
+    clear(kb_, block_, rows_, width_);
+    const Expr passes = matmul_.depth.extent / kStepsPerPass;
+    kb_.loop(passes, [&](Expr pass) { add_lines(pass * kStepsPerPass, kStepsPerPass); });
+    kb_.loop(matmul_.depth.extent % kStepsPerPass,
+             [&](Expr k) { add_lines(passes * kStepsPerPass + k, 1); });
+    if (!shrunk_) return;
+    kb_.loop(rows_ * block_.pitch / width_, [&](Expr i) {
+      const Pointer place = block_.data + i * width_;
+      kb_.store_vector(place, restored(kb_.load_vector(place, width_)));
+    });
+  }
+
+ private:
+  // The last row repeats to fill the count that the code is written for.
+  [[nodiscard]] Value read_small(const Point& at, int row) const {
+    const auto [element, axis] = matmul_.small;
+    Point place = at.with(axis.index, row == 0 ? 0 : sym::min(row, axis.extent - 1));
+    return kb_.value(element, place);
+  }
+
+  // Decoding bounds these kernels, so the last multiplication of e4m3's waits for the sums.
+  [[nodiscard]] Value read_large(Point place) const {
+    if (shrunk_) {
+      const Value codes = kb_.value(kb_.scalars()[*shrunk_].operands[0], place);
+      place.values.emplace(*shrunk_, shrunk_e4m3(codes));
     }
-  });
-}
+    return kb_.value(matmul_.large.element, place);
+  }
+  [[nodiscard]] Value restored(Value sum) const { return shrunk_ ? sum * kE4m3Shrinkage : sum; }
 
-// Vectors along the result: each step of the contraction adds a multiple of one line to each row.
-void scaled_lines(Emitter& kb, const Contraction& matmul, const Point& point, int rows,
-                  const Span& columns, const Block& block, const Ahead& fetch) {
-  const int width = matmul.width * (rows == 1 ? 2 : 1);
-  const auto add_lines = [&](Expr first, int steps) {
-    for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
-      fetch(first + kStepsPerPass, steps, columns.first + j, width);
-      Values sums;
-      for (int i = 0; i < rows; ++i) sums.push_back(kb.load_vector(block.at(i, j), width));
-      for (int step = 0; step < steps; ++step) {
-        const Point at = point.with(matmul.depth.index, first + step);
-        Point line = at.along(columns.axis, columns.first + j, lanes);
-        const Value large = kb.value(matmul.large.element, line);
-        for (int i = 0; i < rows; ++i)
-          sums[i] = mul_add(read_small(kb, matmul.small, at, i), large, sums[i]);
+  void fetch(Expr step, int steps, Expr column, int columns) const {
+    prefetch(kb_, Traffic(kb_.scalars(), {matmul_.large.element}), point_,
+             {matmul_.depth.index, step, steps, steps}, {columns_.axis, column, columns, columns},
+             {0, 1}, line_bytes_);
+  }
+
+  void add_vectors(std::span<const kernel::Variable> sums, Expr group, Expr k,
+                   const Lanes& lanes) const {
+    const int streams = static_cast<int>(sums.size()) / rows_;
+    const Point at = point_.along(matmul_.depth.index, k, lanes);
+    const auto active = kb_.mask(lanes);
+    Values small;
+    while (std::ssize(small) < rows_) small.push_back(read_small(at, std::ssize(small)));
+    for (int j = 0; j < streams; ++j) {
+      const Expr column = columns_.first + sym::min(group * streams + j, columns_.count - 1);
+      const Value large = read_large(at.with(columns_.axis, column));
+      for (int i = 0; i < rows_; ++i) {
+        const Value before = kb_.get(sums[(i * streams) + j]);
+        const Value after = mul_add(small[i], large, before);
+        kb_.set(sums[(i * streams) + j], active ? select(*active, after, before) : after);
       }
-      for (int i = 0; i < rows; ++i) kb.store_vector(block.at(i, j), sums[i]);
+    }
+  }
+
+  void add_lines(Expr first, int steps) const {
+    const int width = width_ * (rows_ == 1 ? 2 : 1);
+    for_vectors(kb_, columns_.count, width, [&](Expr j, const Lanes& lanes) {
+      fetch(first + kStepsPerPass, steps, columns_.first + j, width);
+      Values sums;
+      while (std::ssize(sums) < rows_)
+        sums.push_back(kb_.load_vector(block_.at(std::ssize(sums), j), width));
+      for (int step = 0; step < steps; ++step) {
+        const Point at = point_.with(matmul_.depth.index, first + step);
+        const Value large = read_large(at.along(columns_.axis, columns_.first + j, lanes));
+        for (int i = 0; i < rows_; ++i) sums[i] = mul_add(read_small(at, i), large, sums[i]);
+      }
+      for (int i = 0; i < rows_; ++i) kb_.store_vector(block_.at(i, j), sums[i]);
     });
-  };
-  clear(kb, block, rows, matmul.width);
-  const Expr passes = matmul.depth.extent / kStepsPerPass;
-  kb.loop(passes, [&](Expr pass) { add_lines(pass * kStepsPerPass, kStepsPerPass); });
-  kb.loop(matmul.depth.extent % kStepsPerPass,
-          [&](Expr k) { add_lines(passes * kStepsPerPass + k, 1); });
-}
+  }
+
+  Emitter& kb_;
+  const Contraction& matmul_;
+  Point point_;
+  int rows_;
+  Span columns_;
+  Block block_;
+  int64_t line_bytes_;
+  int width_;
+  std::optional<ScalarId> shrunk_;
+};
 
 }  // namespace
 
@@ -109,13 +182,10 @@ void schedule_few_rows(Job& job, Contraction matmul, int most_rows) {
     const Task task = batched_task(kb, matmul.batch, {all_columns.pieces(length)});
     const Span columns = all_columns.piece(task.place[0], length);
     const Point point = task.point.with(row_index, 0);
-    const Block sums = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
-    const auto fetch = [&](Expr step, int steps, Expr column, int count) {
-      prefetch(kb, large, point, {matmul.depth.index, step, steps, steps},
-               {columns.axis, column, count, count}, {0, 1}, job.target.cache_line_bytes);
-    };
-    (dots ? dot_products : scaled_lines)(kb, matmul, point, most_rows, columns, sums, fetch);
-    finish(kb, matmul.anchor, point, rows, columns, sums, matmul.width);
+    const Block block = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
+    Sums sums(kb, matmul, point, most_rows, columns, block, job.target.cache_line_bytes);
+    dots ? sums.dot_products() : sums.scaled_lines();
+    finish(kb, matmul.anchor, point, rows, columns, block, matmul.width);
   });
 }
 

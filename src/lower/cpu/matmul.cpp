@@ -12,7 +12,7 @@
 // The strides decide which operand makes the panels. As a rule it is the small one, packed by a
 // launch of its own, and the large one is broadcast from where it lies. But a large operand that is
 // consecutive across the depth, a [K, N] weight, makes panels by a plain copy, and then nothing is
-// transposed or packed ahead.
+// transposed or packed ahead. A batch of many small matrices has one strip for each.
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -35,6 +35,7 @@ constexpr int64_t kStripWidth = 48;
 // Each task reads its strip from memory again, so it should cover much of the small operand.
 constexpr int64_t kMostLinesPerTask = 256;
 constexpr int64_t kStepsPerPackingTask = 256;
+constexpr int64_t kPlentyOfTasks = 16;
 constexpr int64_t kPageBytes = 4096;
 
 // The left operand is taken for the small one.
@@ -78,17 +79,22 @@ struct Blocking {
 
 Blocking choose_blocking(const Job& job, const Contraction& matmul) {
   const auto words = words_for(job.scalars, matmul.small.element, matmul.large.element,
-                               matmul.depth, job.target.instructions.integer_dot);
-  const auto runs_along = [&](const Side& side, const Axis& axis) {
-    return Traffic(job.scalars, {side.element}).scatter(axis.index, matmul.width) == 0;
+                               matmul.depth, job.target.instructions);
+  const auto scatter = [&](const Side& side, const Axis& axis) {
+    return Traffic(job.scalars, {side.element}).scatter(axis.index, matmul.width);
   };
   // Across its lines, a stride would put a tile's elements in too few sets of the cache.
   const auto suits_broadcasts = [&](const Side& side) {
     return is_plain_load(job.scalars, side.element, matmul.depth.index) &&
-           runs_along(side, matmul.depth);
+           scatter(side, matmul.depth) == 0;
   };
-  const bool flips = !runs_along(matmul.large, matmul.depth) &&
-                     runs_along(matmul.large, matmul.large.axis) && suits_broadcasts(matmul.small);
+  // Then each operand is staged once, by the thread that uses it.
+  const bool is_one_strip =
+      sym::proves_le(kPlentyOfTasks, sym::product(extents_of(matmul.batch))) &&
+      sym::proves_le(matmul.large.axis.extent, kMostLinesPerTask);
+  const bool flips =
+      scatter(matmul.large, matmul.large.axis) < scatter(matmul.large, matmul.depth) &&
+      (is_one_strip || suits_broadcasts(matmul.small));
 
   Blocking b{
       .words = words,
@@ -98,13 +104,14 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul) {
       .columns = flips ? matmul.large : matmul.small,
       .tile = job.target.tile()};
   b.broadcasts_in_place = suits_broadcasts(b.rows);
-  if (flips && !sym::proves_le(b.columns.axis.extent, 2 * b.tile.vectors * matmul.width)) {
+  if (flips && !is_one_strip &&
+      !sym::proves_le(b.columns.axis.extent, 2 * b.tile.vectors * matmul.width)) {
     b.tile = job.target.wide_tile();
   }
   b.panel_width = b.tile.vectors * matmul.width;
 
   const auto per_task = [&](const Side& side, int64_t unit) -> Expr {
-    if (side.element == matmul.large.element) return round_up(kStripWidth, unit);
+    if (side.element == matmul.large.element && !is_one_strip) return round_up(kStripWidth, unit);
     return balanced_length(side.axis.extent, kMostLinesPerTask, unit);
   };
   b.rows_per_task = per_task(b.rows, std::lcm(b.tile.rows, matmul.width));
@@ -113,10 +120,11 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul) {
   // A strip that runs across the depth has its lines far apart, at worst all at one place in their
   // pages, and L2 must hold two blocks of them. Twice that length costs 8% on Zen 3, and half
   // of it 4% on Zen 4.
+  const bool is_spread = (flips || !b.broadcasts_in_place) && !is_one_strip;
   const auto steps = static_cast<uint64_t>(
-      b.broadcasts_in_place && !flips
-          ? job.target.l1_bytes / (b.panel_width * size_of(matmul.dtype))
-          : std::clamp<int64_t>(job.target.l2_bytes / kPageBytes / 2, 64, 256));
+      is_spread
+          ? std::clamp<int64_t>(job.target.l2_bytes / kPageBytes / 2, 64, 256)
+          : job.target.l1_bytes * (is_one_strip ? 2 : 1) / (b.panel_width * size_of(matmul.dtype)));
   b.steps_per_block = balanced_length(b.depth.extent, std::bit_ceil(steps), kStepsPerChunk);
   return b;
 }

@@ -1,5 +1,10 @@
 #include "lower/cpu/operand.h"
 
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+#include <vector>
+
 namespace fw::lower::cpu {
 namespace {
 
@@ -12,15 +17,27 @@ DType source_type(const Scalars& scalars, ScalarId id) {
   return scalars.node(is_cast ? scalars[id].operands[0] : id).type.dtype;
 }
 
+// The bits that one step has in a word.
+Value read_step(Emitter& kb, ScalarId element, const Words& words, Point place) {
+  if (words.dot == kernel::Op::DotFloats) {
+    const Value x = kb.value(element, place);
+    const Value halves = kb.emit(kernel::Op::Bitcast, {U16, 2 * x.lanes()}, {x});
+    std::vector<int> high(x.lanes());
+    for (int i = 0; i < x.lanes(); ++i) high[i] = (2 * i) + 1;
+    return shuffle(halves, halves, std::move(high));
+  }
+  return convert(kb.value(kb.scalars()[element].operands[0], place), words.steps() == 2 ? U16 : U8);
+}
+
 // Lanes that run along the depth: a longer vector of steps is the words as it stands.
-Value read_along(Emitter& kb, ScalarId narrow, const Words& words, const Point& point, Expr first) {
+Value read_along(Emitter& kb, ScalarId element, const Words& words, const Point& point,
+                 Expr first) {
   const int width = point.lanes.width * words.steps();
   const auto read = [&](Expr active) {
     const Lanes lanes{width, active};
-    Point place = point.along(words.depth.index, first, lanes);
-    Value steps = splat(kb.value(narrow, place), width);
+    Value steps =
+        splat(read_step(kb, element, words, point.along(words.depth.index, first, lanes)), width);
     if (const auto mask = kb.mask(lanes)) steps = select(~*mask, 0, steps);
-    if (words.steps() == 2) steps = convert(steps, I16);
     return kb.emit(kernel::Op::Bitcast, {I32, point.lanes.width}, {steps});
   };
   const Expr wanted = point.lanes.active * words.steps();
@@ -34,7 +51,7 @@ Value read_along(Emitter& kb, ScalarId narrow, const Words& words, const Point& 
   return kb.get(result);
 }
 
-Value read_across(Emitter& kb, ScalarId narrow, const Words& words, const Point& point,
+Value read_across(Emitter& kb, ScalarId element, const Words& words, const Point& point,
                   Expr first) {
   const auto [axis, extent, reduced] = words.depth;
   const int bits = 32 / words.steps();
@@ -42,7 +59,11 @@ Value read_across(Emitter& kb, ScalarId narrow, const Words& words, const Point&
   for (int i = 0; i < words.steps(); ++i) {
     const bool exists = i == 0 || extent % words.steps() == 0;
     Point place = point.with(axis, exists ? first + i : sym::min(first + i, extent - 1));
-    const Value step = (convert(kb.value(narrow, place), I32) & ((1 << bits) - 1)) << (i * bits);
+    // The low half of such a float32 is zero already.
+    const Value step =
+        words.dot == kernel::Op::DotFloats
+            ? bitcast(bitcast(kb.value(element, place), U32) >> ((1 - i) * bits), I32)
+            : convert(read_step(kb, element, words, place), I32) << (i * bits);
     word = word | (exists ? step : select(kb.index(first + i) >= kb.index(extent), 0, step));
   }
   return word;
@@ -51,29 +72,33 @@ Value read_across(Emitter& kb, ScalarId narrow, const Words& words, const Point&
 }  // namespace
 
 std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, const Axis& depth,
-                               target::IntegerDot instruction) {
+                               const target::InstructionSet& cpu) {
   using enum target::IntegerDot;
-  const auto is_byte = [&](ScalarId id) {
-    return source_type(scalars, id) == I8 || source_type(scalars, id) == U8;
+  using enum kernel::Op;
+  const auto both_are = [&](std::initializer_list<DType> dtypes) {
+    return std::ranges::count(dtypes, source_type(scalars, a)) > 0 &&
+           std::ranges::count(dtypes, source_type(scalars, b)) > 0;
   };
-  if (scalars.node(a).type.dtype != I32 || !is_byte(a) || !is_byte(b) || depth.index.constant())
-    return std::nullopt;
-
-  const bool are_signed = source_type(scalars, a) == I8 && source_type(scalars, b) == I8;
-  if (instruction == MixedBytes && are_signed) return Words{kernel::Op::DotMixed, depth};
-  if (instruction == Bytes && are_signed) return Words{kernel::Op::DotBytes, depth};
-  if (instruction == MixedBytes || instruction == Pairs) return Words{kernel::Op::DotPairs, depth};
+  const DType sums = compute_type(scalars.node(a).type.dtype);
+  if (depth.index.constant()) return std::nullopt;
+  // bfloat16 holds all their values, and no product of two is subnormal.
+  if (sums == F32 && cpu.bfloat16_dot && both_are({I8, U8, E4M3, E5M2, HiF8}))
+    return Words{DotFloats, depth};
+  if (sums != I32 || !both_are({I8, U8})) return std::nullopt;
+  if (cpu.integer_dot == MixedBytes) return Words{both_are({I8}) ? DotMixed : DotPairs, depth};
+  if (cpu.integer_dot == Pairs) return Words{DotPairs, depth};
+  if (cpu.integer_dot == Bytes && both_are({I8})) return Words{DotBytes, depth};
   return std::nullopt;
 }
 
 Value Operand::read(Emitter& kb, Point point) const {
   if (!words) return kb.value(element, point);
-  const ScalarId narrow = kb.scalars()[element].operands[0];
   const Expr number = point.coordinates.at(words->depth.index);
   const Expr lane = point.lanes.index();
   const Value word = point.lanes.width > 1 && sym::depends_on(number, lane)
-                         ? read_along(kb, narrow, *words, point, (number - lane) * words->steps())
-                         : read_across(kb, narrow, *words, point, number * words->steps());
+                         ? read_along(kb, element, *words, point, (number - lane) * words->steps())
+                         : read_across(kb, element, *words, point, number * words->steps());
+  if (words->dot == kernel::Op::DotFloats) return bitcast(word, F32);
   return is_broadcast && words->dot == kernel::Op::DotMixed ? word ^ kByteOffsets : word;
 }
 

@@ -1,7 +1,7 @@
 // A contraction's operand, as its blocks hold it.
 //
-// Usually that is one element to a lane. But if both operands of an i32 matmul are cast from 8
-// bits, a lane holds a *word*: two or four consecutive steps of the depth, which one instruction
+// Usually that is one element to a lane. But if both operands of a matmul are cast from 8 bits, a
+// lane may hold a *word*: two or four consecutive steps of the depth, which one instruction
 // multiplies and adds. Everything else then sees an ordinary matmul whose depth counts words.
 #pragma once
 
@@ -16,12 +16,14 @@ struct Words {
   kernel::Op dot = kernel::Op::DotPairs;
   Axis depth;  // in steps
 
-  [[nodiscard]] int steps() const { return dot == kernel::Op::DotPairs ? 2 : 4; }
+  [[nodiscard]] int steps() const {
+    return dot == kernel::Op::DotPairs || dot == kernel::Op::DotFloats ? 2 : 4;
+  }
 };
 
 // Null unless the CPU can multiply these two in words, exactly.
 std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, const Axis& depth,
-                               target::IntegerDot instruction);
+                               const target::InstructionSet& cpu);
 
 struct Operand {
   ScalarId element = 0;

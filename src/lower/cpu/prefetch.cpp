@@ -30,10 +30,10 @@ void prefetch(Emitter& kb, const Traffic& traffic, const Point& point, const Spa
   const Scalars& scalars = kb.scalars();
   int streams = 0;
   for (const Access& access : traffic.accesses()) {
-    const bool along_a = traffic.is_consecutive(access, a.axis, 2);
+    const bool along_a = traffic.has_step(access, a.axis, 2, 1);
     const bool is_indirect = std::ranges::any_of(sym::symbols(access.offset),
                                                  [&](Expr s) { return scalars.is_lookup(s); });
-    if (is_indirect || (!along_a && !traffic.is_consecutive(access, b.axis, 2))) continue;
+    if (is_indirect || (!along_a && !traffic.has_step(access, b.axis, 2, 1))) continue;
     if (++streams > kMostAccesses) return;
 
     const Span& along = along_a ? a : b;

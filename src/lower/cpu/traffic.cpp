@@ -38,21 +38,30 @@ std::vector<Access> Traffic::accesses() const {
   return all;
 }
 
-bool Traffic::is_consecutive(const Access& access, Expr axis, int width) const {
+bool Traffic::has_step(const Access& access, Expr axis, int width, int step) const {
   if (axis.constant()) return false;
   // Vectors start at multiples of their width, so one never straddles an axis that it divides.
   const Expr lane = kernel::Lanes{std::max(width, 2)}.index();
   const Expr place = sym::size(".vector") * std::max(width, 2) + lane;
-  const Expr first = sym::substitute(access.offset, {{axis, place}}) - lane;
+  const Expr first = sym::substitute(access.offset, {{axis, place}}) - lane * step;
   return !sym::depends_on(first, lane) && !scalars_->varies(first, axis);
 }
 
+bool Traffic::is_shared(Expr axis, int length) const {
+  return std::ranges::any_of(loads_, [&](const Access& load) {
+    return scalars_->varies(load.offset, axis) && has_step(load, axis, length, 0);
+  });
+}
+
 int Traffic::scatter(Expr axis, int width) const {
-  const auto is_scattered = [&](const Access& access) {
-    return scalars_->varies(access.offset, axis) && !is_consecutive(access, axis, width);
+  const auto scatters = [&](const Access& access) {
+    return scalars_->varies(access.offset, axis) && !has_step(access, axis, width, 1);
   };
-  return static_cast<int>(std::ranges::count_if(loads_, is_scattered) +
-                          2 * std::ranges::count_if(stores_, is_scattered));
+  const auto gathers = [&](const Access& load) {
+    return scatters(load) && !has_step(load, axis, width, 0) && !has_step(load, axis, width, 2);
+  };
+  return static_cast<int>(std::ranges::count_if(loads_, gathers) +
+                          2 * std::ranges::count_if(stores_, scatters));
 }
 
 int64_t Traffic::typical_stride(Expr axis) const {

@@ -21,8 +21,11 @@ class Traffic {
 
   // The price of vectors along this axis: 0 unless some access would gather or scatter.
   [[nodiscard]] int scatter(Expr axis, int width) const;
-  // Whether a vector along this axis is consecutive in memory for the access.
-  [[nodiscard]] bool is_consecutive(const Access& access, Expr axis, int width) const;
+  // Whether the lanes of a vector along this axis lie `step` elements apart, for the access.
+  [[nodiscard]] bool has_step(const Access& access, Expr axis, int width, int step) const;
+
+  // Whether some load changes along the axis, but not within a run of `length`: a block's scale.
+  [[nodiscard]] bool is_shared(Expr axis, int length) const;
 
   struct Loops {
     std::vector<Axis> axes;  // outermost first; never empty
