@@ -32,6 +32,7 @@ def perplexity(model: Callable[..., Any], token_ids: torch.Tensor | Sequence[int
     loss = 0.0
     with torch.no_grad():
         for inputs, targets in zip(ids[:-1].split(WINDOW), ids[1:].split(WINDOW), strict=True):
-            logits = model(inputs[None], use_cache=False).logits[0]
+            mask = torch.ones_like(inputs[None])
+            logits = model(inputs[None], attention_mask=mask, use_cache=False).logits[0]
             loss += F.cross_entropy(logits.float(), targets, reduction="sum").item()
     return torch.tensor(loss / (len(ids) - 1)).exp().item()
