@@ -109,6 +109,12 @@ def edit_json(path, edit):
     path.write_text(json.dumps(content))
 
 
+def edit_tensors(folder, edit):
+    state = {key: value.clone() for key, value in load_file(folder / "model.safetensors").items()}
+    edit(state)
+    save_file(state, folder / "model.safetensors")
+
+
 def one_byte_weights(model):
     state = model.state_dict()
     return [n for n, t in state.items() if n.endswith(".weight") and t.element_size() == 1]
@@ -287,6 +293,60 @@ def test_damaged_and_missing_files(tmp_path, pattern):
         fw.load_quantized(tmp_path)
     file.unlink()
     with pytest.raises(fw.InvalidInputError, match=r"has no (config|model)"):
+        fw.load_quantized(tmp_path)
+
+
+@pytest.mark.parametrize("leaf", ["input_scale", "activation_scale"])
+def test_static_fp8(tmp_path, leaf):
+    def add_scales(state):
+        for name in [name for name in state if name.endswith("weight_scale_inv")]:
+            state[name.replace("weight_scale_inv", leaf)] = torch.tensor(0.25)
+
+    write_fp8(tmp_path, llama())
+    edit_tensors(tmp_path, add_scales)
+    edit_json(
+        tmp_path / "config.json",
+        lambda config: config["quantization_config"].update(activation_scheme="static"),
+    )
+    assert fw.load_quantized(tmp_path).state_dict()[f"{UP}.input_scale"] == 0.25
+    assert fw.load_quantized(tmp_path, transformers.LlamaModel)(IDS)[0].isfinite().all()
+    edit_tensors(tmp_path, lambda state: state[f"{UP}.{leaf}"].zero_())
+    with pytest.raises(fw.InvalidInputError, match=f"{UP}.{leaf} is zero"):
+        fw.load_quantized(tmp_path)
+
+
+def test_what_transformers_keeps_in_float32(tmp_path):
+    config = transformers.T5Config(vocab_size=50, d_model=32, d_kv=8, d_ff=48, num_layers=1)
+    transformers.T5EncoderModel(config).save_pretrained(tmp_path / "float")
+    model = transformers.T5EncoderModel.from_pretrained(tmp_path / "float", dtype=torch.float16)
+    fw.quantize(model, "int8").save_pretrained(tmp_path)
+    loaded = fw.load_quantized(tmp_path)
+    assert loaded.encoder.block[0].layer[1].DenseReluDense.wo.weight.dtype == torch.float32
+    assert torch.equal(loaded(IDS)[0], model(IDS)[0])
+
+
+def test_a_missing_buffer(tmp_path):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    fw.quantize(transformers.ResNetForImageClassification(config), "int8").save_pretrained(tmp_path)
+    fw.load_quantized(tmp_path)
+    name = "resnet.embedder.embedder.normalization.running_var"
+    edit_tensors(tmp_path, lambda state: state.pop(name))
+    with pytest.raises(fw.InvalidInputError, match=f"lacks {name}"):
+        fw.load_quantized(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("config.json", {"hidden_act": "unknown"}, "does not make a LlamaForCausalLM"),
+        ("config.json", {"architectures": [3]}, "architectures"),
+        ("generation_config.json", {"max_new_tokens": -3}, "generation_config.json of .* is wrong"),
+    ],
+)
+def test_wrong_settings(tmp_path, file, change, message):
+    write_fp8(tmp_path, llama())
+    edit_json(tmp_path / file, lambda config: config.update(change))
+    with pytest.raises(fw.InvalidInputError, match=message):
         fw.load_quantized(tmp_path)
 
 

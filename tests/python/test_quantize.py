@@ -390,6 +390,36 @@ def test_other_float_types(format, dtype):
     assert error(model(IDS), expected) < 0.07
 
 
+@pytest.mark.parametrize("activations", [False, True])
+@pytest.mark.parametrize("format", FORMATS)
+@torch.no_grad()
+def test_autocast_changes_nothing(format, activations):
+    layer = fw.quantize(nn.Linear(256, 8), format, activations=activations)
+    x = torch.randn(4, 256) * 30
+    expected = layer(x)
+    with torch.autocast("cpu", torch.float16):
+        assert torch.equal(layer(x), expected)
+        torch.compiler.reset()
+        compiled = torch.compile(layer, backend="fusewright", fullgraph=True)
+        assert error(compiled(x), expected) < 1e-5
+
+
+def test_a_sum_that_is_too_long_for_int32():
+    layer = nn.Linear(140_000, 1, bias=False)
+    nn.init.ones_(layer.weight)
+    result = fw.quantize(layer, "int8", activations=True)(torch.ones(140_000))
+    assert result.item() == pytest.approx(140_000, rel=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_calibration_on_a_padded_batch():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 48, batch_first=True), 1)
+    padding = torch.tensor([[False, False, True], [False, False, False]])
+    batch = {"src": torch.randn(2, 3, 32), "src_key_padding_mask": padding}
+    fw.quantize(model, "int8", activations=True, calibration=[batch])
+    assert "layers.0.linear1.input_scale" in model.state_dict()
+
+
 @pytest.mark.parametrize("format", FORMATS)
 @torch.no_grad()
 def test_parents_that_read_the_weight(format):

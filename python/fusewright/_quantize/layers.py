@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from fusewright._quantize.scheme import Scheme, type_name
 from fusewright._quantize.tensors import Activations, Weight
 
+LONGEST_INT8_SUM = (2**31 - 1) // 128**2  # more products than this may overflow an int32
+
 
 class QuantizedLayer(nn.Module):
     """A float layer becomes one of these in place, so its hooks and every reference to it hold."""
@@ -91,6 +93,13 @@ class QuantizedLayer(nn.Module):
 
 class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
     def forward(self, input: Tensor) -> Tensor:
+        # Sums of codes that are not yet scaled overflow float16.
+        if not input.is_meta and torch.is_autocast_enabled(input.device.type):
+            with torch.autocast(input.device.type, enabled=False):
+                return self._product(input)
+        return self._product(input)
+
+    def _product(self, input: Tensor) -> Tensor:
         weight, activations = self.quantized, self.activations
         x, x_scale = input.float(), None
         # The scales of columns move to the input, unless its own scale was fixed without them.
@@ -104,7 +113,7 @@ class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
 
         if weight.scheme.blocked and not moved:
             y = F.linear(x.float(), weight.expand())
-        elif x.dtype == weight.codes.dtype == torch.int8:
+        elif x.dtype == weight.codes.dtype == torch.int8 and x.shape[-1] <= LONGEST_INT8_SUM:
             sums = torch._int_mm(x.reshape(-1, x.shape[-1]), weight.codes.t())
             y = sums.reshape(*x.shape[:-1], sums.shape[-1]).float()
         else:

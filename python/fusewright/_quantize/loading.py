@@ -1,5 +1,6 @@
 """Filling a model from a quantized checkpoint, without a float copy of any 8-bit weight."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 from importlib.util import find_spec
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 SCALES = ("weight_scale", "weight_scale_inv")  # both multiply, despite the second's name
+INPUT_SCALES = ("input_scale", "activation_scale")  # the second is transformers' name, for FP8
 
 
 def load(
@@ -62,8 +64,11 @@ class Loader:
         self.checkpoint, self.keys, self.groups = checkpoint, keys, groups
 
     def fill(self, model: nn.Module) -> None:
+        saved = model.state_dict().keys()
+        optional = getattr(model, "_keys_to_ignore_on_load_missing", None) or ()
         for name, buffer in model.named_buffers():
-            if name in self.keys:
+            needed = name in saved and not any(re.search(each, name) for each in optional)
+            if needed or name in self.keys:
                 buffer.copy_(self.read(name, buffer.shape))
         # For each parameter, the modules that hold it, each with its names for it.
         ties: dict[nn.Parameter, dict[nn.Module, list[str]]] = defaultdict(dict)
@@ -172,8 +177,14 @@ class Loader:
         group = self.group(name, module)
         if group is None or group.inputs is None or not is_linear(module):
             return None
-        scale = name.removesuffix("weight") + "input_scale"
-        return Activations(group.inputs, self.scale(scale, (1,), False) if group.static else None)
+        if not group.static:
+            return Activations(group.inputs)
+        names = [name.removesuffix("weight") + scale for scale in INPUT_SCALES]
+        scale_name = next((each for each in names if each in self.keys), names[0])
+        scale = self.scale(scale_name, (1,), False)
+        if scale == 0:
+            raise InvalidInputError(f"{scale_name} is zero, and inputs are divided by it")
+        return Activations(group.inputs, scale)
 
     def scale(self, name: str, shape: tuple[int, ...], mx: bool) -> Tensor:
         stored = self.read(name)

@@ -28,6 +28,8 @@ def observe(
 
     def record(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         values = next(iter((*args, *kwargs.values())))
+        if values.is_nested:  # as nn.TransformerEncoder makes of a padded batch
+            values = torch.nested.to_padded_tensor(values, 0)
         if values.numel() == 0:
             return
         largest = values.abs().amax().float()

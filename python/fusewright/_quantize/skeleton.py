@@ -1,5 +1,6 @@
 """A transformers model with no memory for its parameters, and its names for a checkpoint's keys."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,7 +30,7 @@ def build(
 
     if model_class is None:
         names = config.architectures or []
-        model_class = getattr(transformers, names[0], None) if names else None
+        model_class = getattr(transformers, str(names[0]), None) if names else None
         if model_class is None:
             raise InvalidInputError(
                 f"transformers has none of the checkpoint's architectures, {names}: "
@@ -38,8 +39,15 @@ def build(
     construct = getattr(model_class, "from_config", getattr(model_class, "_from_config", None))
     if construct is None:
         raise InvalidInputError(f"model_class should be one of transformers', got {model_class!r}")
-    with torch.device("meta"):
-        model = construct(config, dtype=dtype or config.dtype or torch.float32)
+    dtype = dtype or config.dtype or torch.float32
+    try:
+        with torch.device("meta"):
+            model = construct(config, dtype=dtype)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InvalidInputError(
+            f"config.json of {checkpoint.name!r} does not make a {model_class.__name__}: {error!r}"
+        ) from error
+    keep_in_float32(model, dtype)
 
     # A checkpoint lacks buffers such as rotary frequencies. This is how from_pretrained gets them.
     for module in model.modules():
@@ -50,8 +58,24 @@ def build(
     model.name_or_path = model.config.name_or_path = checkpoint.name
     if model.can_generate() and checkpoint.find("generation_config.json"):
         generation = checkpoint.json("generation_config.json")
-        model.generation_config = transformers.GenerationConfig.from_dict(generation)
+        try:
+            model.generation_config = transformers.GenerationConfig.from_dict(generation)
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(
+                f"generation_config.json of {checkpoint.name!r} is wrong: {error}"
+            ) from error
     return model.eval()
+
+
+def keep_in_float32(model: Any, dtype: torch.dtype) -> None:
+    """Widen the tensors that from_pretrained does, such as T5's `wo`, which overflows float16."""
+    patterns = list(model._keep_in_fp32_modules_strict or ())
+    if dtype == torch.float16:
+        patterns += model._keep_in_fp32_modules or ()
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        narrow = tensor.dtype in (torch.float16, torch.bfloat16)
+        if narrow and any(re.search(each.replace("*", ".*"), name) for each in patterns):
+            tensor.data = tensor.data.float()
 
 
 def rename(model: Any, keys: Iterable[str]) -> dict[str, str]:
@@ -68,7 +92,7 @@ def rename(model: Any, keys: Iterable[str]) -> dict[str, str]:
     for key in keys:
         # A layer's scales go where its weight goes.
         layer, _, leaf = key.rpartition(".")
-        follows = leaf.startswith("weight_") or leaf == "input_scale"
+        follows = leaf.startswith("weight_") or leaf in ("input_scale", "activation_scale")
         source = f"{layer}.weight" if follows and key not in state else key
         name, converted = rename_source_key(source, renamings, converters, prefix, state)
         if name not in state:
