@@ -19,7 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     try:
         data = sys.stdin.buffer.read() if settings.file == "-" else Path(settings.file).read_bytes()
-        graph = _native.Graph.parse(data.decode("utf-8-sig"))
+        lines = data.splitlines()  # whichever way they end
+        graph = _native.Graph.parse(b"\n".join(lines).decode("utf-8-sig"))
     except (OSError, UnicodeError, Error) as error:
         sys.exit(f"fusewright: {settings.file}: {error}")
     try:

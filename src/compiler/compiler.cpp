@@ -29,8 +29,9 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
                        Report& report) {
   const auto plan =
       timed(report, "fusion", [&] { return fusion::fuse(graph, journal.allows(kFuseSiblings)); });
-  const auto schedule =
-      timed(report, "lowering", [&] { return lower::cpu::schedule(graph, plan, options.target); });
+  const auto schedule = timed(report, "lowering", [&] {
+    return lower::cpu::schedule(graph, plan, options.target, journal.allows(passes::kShrinkSums));
+  });
   auto assembly = timed(report, "memory plan",
                         [&] { return assemble(graph, plan, schedule, options.streams); });
   auto generated = timed(report, "machine code",

@@ -68,6 +68,7 @@ std::vector<std::string> names() {
                                   "fold_constants",
                                   "fuse_attention",
                                   std::string(kFuseSiblings),
+                                  std::string(kShrinkSums),
                                   "merge_duplicates"};
   for (const Rule& rule : built_in_rules()) all.emplace_back(rule.name);
   std::ranges::sort(all);

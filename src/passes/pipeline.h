@@ -12,6 +12,8 @@ namespace fw::passes {
 
 // This pass only brings siblings together. Fusion joins them, and that is what is counted.
 inline constexpr std::string_view kFuseSiblings = "fuse_siblings";
+// No pass, but it is disabled like one: a schedule may keep sums of e4m3 smaller than they are.
+inline constexpr std::string_view kShrinkSums = "shrink_sums";
 
 // Those of the passes and of the built-in rules, which a Journal may disable.
 std::vector<std::string> names();

@@ -354,3 +354,16 @@ def test_a_float_checkpoint(tmp_path):
     llama().save_pretrained(tmp_path)
     with pytest.raises(fw.InvalidInputError, match="has no quantization_config"):
         fw.load_quantized(tmp_path)
+
+
+def test_no_tensor_is_dropped_in_silence(tmp_path):
+    write_fp8(tmp_path, llama())
+    layer = "model.layers.0.mlp.up_proj"
+    edit_tensors(tmp_path, lambda state: state.update({f"{layer}.bias": torch.ones(3)}))
+    with pytest.warns(UserWarning, match=f"no place for 1 of the tensors .*: {layer}.bias$"):
+        fw.load_quantized(tmp_path)
+    edit_tensors(
+        tmp_path, lambda state: state.update({f"{layer}.weight_zero_point": torch.ones(1)})
+    )
+    with pytest.raises(fw.UnsupportedError, match="weight_zero_point is not zero"):
+        fw.load_quantized(tmp_path)

@@ -136,3 +136,27 @@ def test_bytes_are_multiplied_as_bytes_even_when_they_come_from_a_kernel(target,
 
     args = torch.randn(20, 64), torch.randint(-128, 128, (50, 64), dtype=torch.int8)
     assert instruction in fw.explain(fn, *args, target=target).kernels[-1].code
+
+
+@pytest.mark.parametrize("format", ["fp8", "mxfp8", "int8"])
+def test_no_expanded_weight_is_saved_for_the_backward_pass(format):
+    model = fw.quantize(
+        torch.nn.Sequential(torch.nn.LayerNorm(256), torch.nn.Linear(256, 128)), format
+    )
+    x, saved = torch.randn(8, 256, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: saved.append(t.nbytes) or t, lambda t: t
+    ):
+        y = compiled(model)(x)
+    assert max(saved) == 256 * 128
+    torch.testing.assert_close(*(torch.autograd.grad(z.square().sum(), x) for z in (y, model(x))))
+
+
+def test_shrunk_sums_can_be_switched_off():
+    def fn(x, w, scale):
+        return x @ (w.float() * scale).t()
+
+    args = torch.full((1, 8), 2.0**-100), torch.full((8, 8), 4.0).to(E4M3), torch.tensor(2.0**127)
+    assert compiled(fn)(*args).unique().tolist() == [2.0**32]
+    as_written = torch.compile(fn, backend="fusewright", options={"disable": ["shrink_sums"]})
+    assert torch.equal(as_written(*args), fn(*args))

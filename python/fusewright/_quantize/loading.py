@@ -1,6 +1,7 @@
 """Filling a model from a quantized checkpoint, without a float copy of any 8-bit weight."""
 
 import re
+import warnings
 from collections import defaultdict
 from dataclasses import replace
 from importlib.util import find_spec
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 SCALES = ("weight_scale", "weight_scale_inv")  # both multiply, despite the second's name
 INPUT_SCALES = ("input_scale", "activation_scale")  # the second is transformers' name, for FP8
+# What a sound checkpoint may hold that is not needed here.
+SPARE = r"\.((input|activation|[qkv])_scale|weight_shape|inv_freq|position_ids)$"
 
 
 def load(
@@ -62,6 +65,7 @@ class Loader:
         self, checkpoint: "Checkpoint", keys: dict[str, str], groups: list[configs.Group]
     ) -> None:
         self.checkpoint, self.keys, self.groups = checkpoint, keys, groups
+        self.unread = set(keys)
 
     def fill(self, model: nn.Module) -> None:
         saved = model.state_dict().keys()
@@ -77,6 +81,20 @@ class Loader:
             ties[parameter].setdefault(module, []).append(name)
         for parameter, holders in ties.items():
             self.fill_tied(parameter, holders)
+        self.report_unread(model)
+
+    def report_unread(self, model: nn.Module) -> None:
+        for name in [name for name in self.unread if name.endswith("_zero_point")]:
+            if self.read(name).float().any():
+                raise UnsupportedError(f"{name} is not zero, and zero points are not supported")
+        spare = [SPARE, *(getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ())]
+        names = sorted(n for n in self.unread if not any(re.search(each, n) for each in spare))
+        if names:
+            warnings.warn(
+                f"a {type(model).__name__} has no place for {len(names)} of the tensors in "
+                f"{self.checkpoint.name!r}: {', '.join(names[:5])}{', ...' * (len(names) > 5)}",
+                stacklevel=5,
+            )
 
     def fill_tied(self, parameter: nn.Parameter, holders: dict[nn.Module, list[str]]) -> None:
         """A holder that has a tensor in the checkpoint takes that, and the rest share the first."""
@@ -94,6 +112,7 @@ class Loader:
             value = loaded[source]
             if isinstance(value, Weight):
                 self.matrix(names[0], module)
+                self.unread.discard(f"{names[0]}_scale")  # a tied layer's may be a copy
                 convert(module, value, self.activations(names[0], module), tied)
             else:
                 for name in names:
@@ -112,6 +131,7 @@ class Loader:
     def read(self, name: str, shape: tuple[int, ...] | None = None) -> Tensor:
         if name not in self.keys:
             raise InvalidInputError(f"the checkpoint {self.checkpoint.name!r} lacks {name}")
+        self.unread.discard(name)
         tensor = self.checkpoint.tensor(self.keys[name])
         if shape is not None and tensor.shape != shape:
             raise InvalidInputError(

@@ -38,16 +38,17 @@ std::optional<ScalarId> e4m3_factor(const Scalars& scalars, ScalarId id) {
 class Sums {
  public:
   Sums(Emitter& kb, const Contraction& matmul, Point point, int rows, Span columns, Block block,
-       int64_t line_bytes)
+       const Job& job)
       : kb_(kb),
         matmul_(matmul),
         point_(std::move(point)),
         rows_(rows),
         columns_(columns),
         block_(block),
-        line_bytes_(line_bytes),
+        line_bytes_(job.target.cache_line_bytes),
         width_(matmul.width) {
-    if (matmul.dtype == DType::F32) shrunk_ = e4m3_factor(kb.scalars(), matmul.large.element);
+    if (job.may_shrink_sums && matmul.dtype == DType::F32)
+      shrunk_ = e4m3_factor(kb.scalars(), matmul.large.element);
   }
 
   // Vectors along the contraction, for several dot products at a time.
@@ -183,7 +184,7 @@ void schedule_few_rows(Job& job, Contraction matmul, int most_rows) {
     const Span columns = all_columns.piece(task.place[0], length);
     const Point point = task.point.with(row_index, 0);
     const Block block = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
-    Sums sums(kb, matmul, point, most_rows, columns, block, job.target.cache_line_bytes);
+    Sums sums(kb, matmul, point, most_rows, columns, block, job);
     dots ? sums.dot_products() : sums.scaled_lines();
     finish(kb, matmul.anchor, point, rows, columns, block, matmul.width);
   });

@@ -28,6 +28,7 @@ class Job {
   const target::Target& target;
   Workspaces& workspaces;
   Scalars scalars;
+  bool may_shrink_sums = false;  // see few_rows.cpp
 
   // A symbol that hides a size from the kernel, which gets it as an argument. Groups that differ
   // only in hidden sizes share their code, so hide whatever the code would gain nothing from.

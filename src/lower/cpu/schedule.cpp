@@ -8,12 +8,14 @@ namespace fw::lower::cpu {
 namespace {
 
 std::vector<Launch> schedule_group(const graph::Graph& graph, const fusion::Group& group,
-                                   const target::Target& target, Workspaces& workspaces) {
+                                   const target::Target& target, Workspaces& workspaces,
+                                   bool may_shrink_sums) {
   if (!group.is_sibling) workspaces.packed.clear();
   const auto is_empty = [](const fusion::Axis& axis) { return axis.extent == 0 && !axis.reduced; };
   if (std::ranges::any_of(group.axes, is_empty)) return {};
 
   Job job(graph, group, target, workspaces);
+  job.may_shrink_sums = may_shrink_sums;
   switch (group.kind) {
     case fusion::Group::Kind::Map: schedule_map(job); break;
     case fusion::Group::Kind::Rows: schedule_rows(job); break;
@@ -28,14 +30,15 @@ std::vector<Launch> schedule_group(const graph::Graph& graph, const fusion::Grou
 
 }  // namespace
 
-Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
-                  const target::Target& target) {
+Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
+                  bool may_shrink_sums) {
   Schedule result;
   Workspaces workspaces{.first = plan.buffers.size()};
   for (const fusion::Step& step : plan.steps) {
     const auto* group = std::get_if<fusion::Group>(&step);
-    result.launches.push_back(group ? schedule_group(graph, *group, target, workspaces)
-                                    : std::vector<Launch>());
+    result.launches.push_back(
+        group ? schedule_group(graph, *group, target, workspaces, may_shrink_sums)
+              : std::vector<Launch>());
   }
   result.workspaces = std::move(workspaces.all);
   return result;

@@ -24,8 +24,8 @@ struct Schedule {
   std::vector<Workspace> workspaces;
 };
 
-Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
-                  const target::Target& target);
+Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
+                  bool may_shrink_sums);
 
 // As many float32 multiply-adds as the target can issue, in tasks of `flop_per_task` each.
 struct PeakKernel {
