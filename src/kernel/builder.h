@@ -25,6 +25,7 @@ using sym::Expr;
 struct Features {
   bool float16_conversion = false;
   bool rounding = false;
+  bool byte_lookup = false;
 };
 
 // A place in memory: `offset` elements of `dtype` past `base`.

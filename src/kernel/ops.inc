@@ -12,6 +12,7 @@ FW_KERNEL_OP(Task,      "task",       true)
 FW_KERNEL_OP(Ramp,      "ramp",       true)   // 0, 1, 2, ...
 FW_KERNEL_OP(Splat,     "splat",      true)
 FW_KERNEL_OP(Shuffle,   "shuffle",    true)   // lanes `picks` of two vectors laid end to end
+FW_KERNEL_OP(Lookup,    "lookup",     true)   // of 64 bytes, by their low 7 bits, in the table `picks`
 
 FW_KERNEL_OP(Neg,       "neg",        true)   // these eight are for floats
 FW_KERNEL_OP(Abs,       "abs",        true)

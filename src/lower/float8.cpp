@@ -1,5 +1,10 @@
 #include "lower/float8.h"
 
+#include <bit>
+#include <utility>
+#include <vector>
+
+#include "graph/float8.h"
 #include "kernel/builder.h"
 #include "lower/convert.h"
 
@@ -89,6 +94,32 @@ Value narrow_hifloat8(Value x) {
 Value shrunk_e4m3(Value x) {
   const Value shifted = convert(bitcast(x, I8), I16) << 7;
   return from_storage(bitcast(shifted ^ ((shifted + 0x80) & 0x4000), U16), F16);
+}
+
+// The tables give the two bytes of a bfloat16. The codes are first put in the order from which the
+// cheap shuffles and shifts that follow lead back to theirs.
+Value look_up_float8(Value x, int part) {
+  std::vector<int> order(kLookupLanes);
+  std::vector<int> pairs(kLookupLanes);
+  for (int i = 0; i < kLookupLanes; ++i) {
+    const int block = i / 16;
+    order[i] = (i / 8 % 2 * 32) + (i % 2 * 16) + (block * 4) + (i % 8 / 2);
+    pairs[i] = (i % 2 * kLookupLanes) + (block * 16) + (part / 2 * 8) + (i % 16 / 2);
+  }
+  const Value codes = shuffle(bitcast(x, U8), bitcast(x, U8), std::move(order));
+  const auto byte_at = [&](int shift) {
+    std::vector<int> table(128);
+    for (int code = 0; code < std::ssize(table); ++code) {
+      const auto value = static_cast<float>(graph::decode_float8(x.dtype(), code));
+      table[code] = (std::bit_cast<int>(value) >> shift) & 0xff;
+    }
+    const Value found =
+        x.builder->emit(kernel::Op::Lookup, codes.type, {codes}, 0, std::move(table));
+    return x.dtype() == HiF8 ? select(equal(codes, 0x80), (kNaN >> shift) & 0xff, found) : found;
+  };
+  const Value bytes = shuffle(byte_at(16), byte_at(24) | (codes & 0x80), std::move(pairs));
+  const Value two = x.builder->emit(kernel::Op::Bitcast, {I32, kLookupLanes / 4}, {bytes});
+  return bitcast(part % 2 == 0 ? two << 16 : two & ~0xffff, F32);
 }
 
 Value widen_float8(Value x) {

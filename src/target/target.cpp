@@ -47,13 +47,20 @@ Tile tile_of(const Target& target, int vectors) {
 }
 
 Target host() {
+  [[maybe_unused]] const auto extend = [](InstructionSet& set,
+                                          std::string_view name) -> InstructionSet& {
+    set.extension += fmt::format("{}{}", set.extension.empty() ? "" : ",", name);
+    return set;
+  };
   const auto best = std::ranges::find_if(all_targets(), runs_on_host);
   if (best == all_targets().end()) throw Unsupported("fusewright runs on x86-64 and AArch64 only");
   Target target = *best;
 #if defined(__x86_64__)
+  if (target.vector_bytes == 64 && __builtin_cpu_supports("avx512vbmi") != 0) {
+    extend(target.instructions, "+avx512vbmi").byte_lookup = true;
+  }
   if (__builtin_cpu_is("amd") != 0 && __builtin_cpu_supports("avx512bf16") != 0) {
-    target.instructions.extension += ",+avx512bf16";
-    target.instructions.bfloat16_dot = true;
+    extend(target.instructions, "+avx512bf16").bfloat16_dot = true;
   }
 #endif
   target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, target.l1_bytes);

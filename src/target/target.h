@@ -31,6 +31,7 @@ struct InstructionSet {
   std::string extension;  // what it has beyond `cpu`, as LLVM names it
   // It multiplies pairs of bfloat16 faster than float32. AMD's cores do, and Intel's do not.
   bool bfloat16_dot = false;
+  bool byte_lookup = false;  // 64 at a time, in a table of 128
 };
 
 // A matmul keeps `rows` x `vectors` sums in registers.

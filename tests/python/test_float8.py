@@ -75,6 +75,16 @@ def test_hifloat8(wrap):
     assert torch.equal(wrap(fw.ops.to_hifloat8)(BOUNDARIES), expected)
 
 
+@pytest.mark.parametrize("rows", [1, 3, 9])
+@pytest.mark.parametrize("dtype", [E4M3, E5M2, torch.uint8], ids=["e4m3", "e5m2", "hifloat8"])
+def test_every_code_inside_a_matmul(dtype, rows):
+    def fn(x, codes):
+        w = fw.ops.from_hifloat8(codes) if dtype == torch.uint8 else codes.view(dtype).float()
+        return x @ w.t(), x.to(E5M2).float() @ w.t()
+
+    assert_matches_eager(fn, (torch.rand(rows, 256) + 1, CODES.diag()), tol=(0, 1e-45))
+
+
 def test_movement_keeps_every_bit():
     def fn(codes, ids):
         x = codes.view(E5M2).view(16, 16)
@@ -154,7 +164,7 @@ def test_no_expanded_weight_is_saved_for_the_backward_pass(format):
 
 def test_shrunk_sums_can_be_switched_off():
     def fn(x, w, scale):
-        return x @ (w.float() * scale).t()
+        return x @ (w.float() * scale)
 
     args = torch.full((1, 8), 2.0**-100), torch.full((8, 8), 4.0).to(E4M3), torch.tensor(2.0**127)
     assert compiled(fn)(*args).unique().tolist() == [2.0**32]

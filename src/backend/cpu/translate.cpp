@@ -119,6 +119,7 @@ class Translator {
       case Op::Splat: return ir_.CreateVectorSplat(instruction.type.lanes, x[0]);
       case Op::Shuffle: return emit_shuffle(x[0], x[1], instruction.picks);
 
+      case Op::Lookup: return emit_lookup(x[0], instruction.picks);
       case Op::Neg: return ir_.CreateFNeg(x[0]);
       case Op::Abs: return intrinsic(llvm::Intrinsic::fabs);
       case Op::Sqrt: return intrinsic(llvm::Intrinsic::sqrt);
@@ -174,6 +175,16 @@ class Translator {
   llvm::Value* emit_shuffle(llvm::Value* a, llvm::Value* b, const std::vector<int>& picks) {
     if (picks.size() == 1) return ir_.CreateExtractElement(a, picks.front());
     return ir_.CreateShuffleVector(a, b, picks);
+  }
+
+  llvm::Value* emit_lookup(llvm::Value* indices, const std::vector<int>& table) {
+    const std::vector<uint8_t> bytes(table.begin(), table.end());
+    const auto half = [&](size_t first) {
+      return llvm::ConstantDataVector::get(ir_.getContext(),
+                                           llvm::ArrayRef(bytes).slice(first, 64));
+    };
+    return ir_.CreateIntrinsic(llvm::Intrinsic::x86_avx512_vpermi2var_qi_512, {},
+                               {half(0), indices, half(64)});
   }
 
   llvm::Value* emit_dot(const Instruction& dot, llvm::Value* a, llvm::Value* b, llvm::Value* sums) {

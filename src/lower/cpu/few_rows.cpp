@@ -1,6 +1,7 @@
 // A matmul with a few rows. Nothing is packed: vectors run through the large operand in the order
 // in which it lies in memory.
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <span>
 #include <utility>
@@ -21,14 +22,15 @@ constexpr int64_t kMostColumnsPerTask = 1024;
 constexpr int64_t kLeastTasks = 8;
 constexpr int kStepsPerPass = 8;
 
-// The cast from e4m3 to which the scalar is proportional, if there is one.
-std::optional<ScalarId> e4m3_factor(const Scalars& scalars, ScalarId id) {
+// The cast from a signed 8-bit float to which the scalar is proportional, if there is one.
+std::optional<ScalarId> float8_factor(const Scalars& scalars, ScalarId id) {
   if (scalars[id].kind != Scalar::Kind::Apply) return std::nullopt;
   const std::vector<ScalarId>& operands = scalars[id].operands;
   const graph::Op op = scalars.node(id).op;
-  if (op == graph::Op::Cast && scalars.node(operands[0]).type.dtype == DType::E4M3) return id;
+  const DType from = scalars.node(operands[0]).type.dtype;
+  if (op == graph::Op::Cast && is_float8(from) && from != DType::E8M0) return id;
   for (size_t i = 0; op == graph::Op::Mul && i < 2; ++i) {
-    const auto cast = e4m3_factor(scalars, operands[i]);
+    const auto cast = float8_factor(scalars, operands[i]);
     if (cast && std::ranges::count(scalars.closure({operands[1 - i]}), *cast) == 0) return cast;
   }
   return std::nullopt;
@@ -47,33 +49,41 @@ class Sums {
         block_(block),
         line_bytes_(job.target.cache_line_bytes),
         width_(matmul.width) {
-    if (job.may_shrink_sums && matmul.dtype == DType::F32)
-      shrunk_ = e4m3_factor(kb.scalars(), matmul.large.element);
+    if (matmul.dtype == DType::F32) cast_ = float8_factor(kb.scalars(), matmul.large.element);
+    shrinks_ = job.may_shrink_sums && cast_ && kb.scalars().node(codes()).type.dtype == DType::E4M3;
   }
 
   // Vectors along the contraction, for several dot products at a time.
   void dot_products() {
     const int streams = rows_ <= 2 ? 4 : 2;
-    const int parts = rows_ == 1 ? 2 : 1;  // so that no sum waits for the one before
+    const int sets = rows_ == 1 ? 2 : 1;  // of sums, so that none waits for the one before
+    const bool looks_up = cast_ && kb_.features().byte_lookup && 4 * width_ == kLookupLanes;
+    const int stride = looks_up ? kLookupLanes : sets * width_;
+    shrinks_ = shrinks_ && !looks_up;
     const Value zero = splat(kb_.constant(matmul_.dtype, 0), width_);
     kb_.loop(columns_.pieces(streams), [&](Expr group) {
-      const std::vector<kernel::Variable> sums = kb_.variables(parts * rows_ * streams, zero);
-      const auto add = [&](int part, Expr k, const Lanes& lanes) {
-        add_vectors(std::span(sums).subspan(part * rows_ * streams, rows_ * streams), group, k,
-                    lanes);
+      const std::vector<kernel::Variable> sums = kb_.variables(sets * rows_ * streams, zero);
+      const auto set = [&](int part) {
+        return std::span(sums).subspan(part % sets * rows_ * streams, rows_ * streams);
       };
-      const int stride = parts * width_;
+      const auto plainly = [&](const Point& place) { return read_large(place); };
       const Expr turns = matmul_.depth.extent / stride;
       kb_.loop(turns, [&](Expr turn) {
         fetch(turn * stride, stride, columns_.first + (group + 1) * streams, streams);
-        for (int part = 0; part < parts; ++part) add(part, turn * stride + part * width_, {width_});
+        for (int part = 0; part < stride / width_; ++part) {
+          add_vectors(
+              set(part), group, turn * stride + part * width_, {width_}, [&](const Point& place) {
+                return looks_up ? look_up_large(place, turn * stride, part) : plainly(place);
+              });
+        }
       });
-      for_vectors(kb_, matmul_.depth.extent % stride, width_,
-                  [&](Expr k, const Lanes& lanes) { add(0, turns * stride + k, lanes); });
+      for_vectors(kb_, matmul_.depth.extent % stride, width_, [&](Expr k, const Lanes& lanes) {
+        add_vectors(set(0), group, turns * stride + k, lanes, plainly);
+      });
 
       for (int i = 0; i < rows_ * streams; ++i) {
         Value sum = kb_.get(sums[i]);
-        if (parts == 2) sum = sum + kb_.get(sums[(rows_ * streams) + i]);
+        if (sets == 2) sum = sum + kb_.get(sums[(rows_ * streams) + i]);
         const Value total = fold_lanes(sum, [](Value a, Value b) { return a + b; });
         kb_.store(block_.at(i / streams, group * streams + i % streams), restored(total));
       }
@@ -87,7 +97,7 @@ class Sums {
     kb_.loop(passes, [&](Expr pass) { add_lines(pass * kStepsPerPass, kStepsPerPass); });
     kb_.loop(matmul_.depth.extent % kStepsPerPass,
              [&](Expr k) { add_lines(passes * kStepsPerPass + k, 1); });
-    if (!shrunk_) return;
+    if (!shrinks_) return;
     kb_.loop(rows_ * block_.pitch / width_, [&](Expr i) {
       const Pointer place = block_.data + i * width_;
       kb_.store_vector(place, restored(kb_.load_vector(place, width_)));
@@ -102,15 +112,23 @@ class Sums {
     return kb_.value(element, place);
   }
 
+  [[nodiscard]] ScalarId codes() const { return kb_.scalars()[cast_.value()].operands[0]; }
+
   // Decoding bounds these kernels, so the last multiplication of e4m3's waits for the sums.
   [[nodiscard]] Value read_large(Point place) const {
-    if (shrunk_) {
-      const Value codes = kb_.value(kb_.scalars()[*shrunk_].operands[0], place);
-      place.values.emplace(*shrunk_, shrunk_e4m3(codes));
-    }
+    if (shrinks_) place.values.emplace(*cast_, shrunk_e4m3(kb_.value(codes(), place)));
     return kb_.value(matmul_.large.element, place);
   }
-  [[nodiscard]] Value restored(Value sum) const { return shrunk_ ? sum * kE4m3Shrinkage : sum; }
+
+  // The place is one part of the steps from `first` on. The code generator merges the parts' work.
+  [[nodiscard]] Value look_up_large(Point place, Expr first, int part) const {
+    Point whole = place.along(matmul_.depth.index, first, {kLookupLanes});
+    place.values.emplace(*cast_,
+                         look_up_float8(splat(kb_.value(codes(), whole), kLookupLanes), part));
+    return kb_.value(matmul_.large.element, place);
+  }
+
+  [[nodiscard]] Value restored(Value sum) const { return shrinks_ ? sum * kE4m3Shrinkage : sum; }
 
   void fetch(Expr step, int steps, Expr column, int columns) const {
     prefetch(kb_, Traffic(kb_.scalars(), {matmul_.large.element}), point_,
@@ -118,8 +136,8 @@ class Sums {
              {0, 1}, line_bytes_);
   }
 
-  void add_vectors(std::span<const kernel::Variable> sums, Expr group, Expr k,
-                   const Lanes& lanes) const {
+  void add_vectors(std::span<const kernel::Variable> sums, Expr group, Expr k, const Lanes& lanes,
+                   const std::function<Value(const Point&)>& read) const {
     const int streams = static_cast<int>(sums.size()) / rows_;
     const Point at = point_.along(matmul_.depth.index, k, lanes);
     const auto active = kb_.mask(lanes);
@@ -127,7 +145,7 @@ class Sums {
     while (std::ssize(small) < rows_) small.push_back(read_small(at, std::ssize(small)));
     for (int j = 0; j < streams; ++j) {
       const Expr column = columns_.first + sym::min(group * streams + j, columns_.count - 1);
-      const Value large = read_large(at.with(columns_.axis, column));
+      const Value large = read(at.with(columns_.axis, column));
       for (int i = 0; i < rows_; ++i) {
         const Value before = kb_.get(sums[(i * streams) + j]);
         const Value after = mul_add(small[i], large, before);
@@ -160,7 +178,8 @@ class Sums {
   Block block_;
   int64_t line_bytes_;
   int width_;
-  std::optional<ScalarId> shrunk_;
+  std::optional<ScalarId> cast_;
+  bool shrinks_ = false;
 };
 
 }  // namespace

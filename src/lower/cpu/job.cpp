@@ -33,7 +33,8 @@ fusion::BufferId Job::add_workspace(DType dtype, Expr elements) {
 }
 
 void Job::add_launch(const std::function<void(Emitter&)>& emit) {
-  Emitter kb(scalars, {target.instructions.float16_conversion, target.instructions.rounding});
+  Emitter kb(scalars, {target.instructions.float16_conversion, target.instructions.rounding,
+                       target.instructions.byte_lookup});
   emit(kb);
   Launch launch = kb.finish_launch();
   kernel::Kernel& kernel = launch.kernel;
