@@ -80,7 +80,7 @@ Value to_storage(Value x, DType dtype) {
 Value cast(Value x, DType to) {
   if (x.dtype() == to) return x;
   if (is_float8(to)) return narrow_float8(cast(x, F32), to);
-  const bool is_exact = size_of(x.dtype()) == 1 && !(x.dtype() == E8M0 && to == F16);
+  const bool is_exact = size_of(x.dtype()) == 1 && (x.dtype() != E8M0 || to != F16);
   if (is_float8(x.dtype())) x = widen_float8(x);
   if (to != compute_type(to) && is_exact) return convert(x, F32);
   if (to != compute_type(to)) return from_storage(to_storage(convert(x, F32), to), to);
