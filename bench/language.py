@@ -37,7 +37,7 @@ def tokens_per_second(model: Any, step: Callable[..., Any], prompt: torch.Tensor
     start = time.perf_counter()
     for _ in range(NEW_TOKENS):
         token = output.logits[:, -1:].argmax(-1)
-        output = step(token, cache=output.past_key_values, use_cache=True)
+        output = step(token, cache=output.cache, use_cache=True)
     return NEW_TOKENS / (time.perf_counter() - start)
 
 
