@@ -80,6 +80,8 @@ Tile Target::tile() const {
   return tile_of(*this, vector_registers == 32 && vector_bytes == 16 ? 4 : 2);
 }
 
+Tile Target::broad_tile() const { return tile_of(*this, vector_registers / 8); }
+
 Tile Target::wide_tile() const { return tile_of(*this, std::max(tile().vectors, 3)); }
 
 std::vector<std::string> names() {

@@ -52,6 +52,8 @@ struct Target {
   [[nodiscard]] int lanes(DType dtype) const;
   // For panels that may be narrow, such as a short input's tokens.
   [[nodiscard]] Tile tile() const;
+  // For panels of a power of two, where they can be filled: twice as wide, given the registers.
+  [[nodiscard]] Tile broad_tile() const;
   // For panels that are plentiful. It takes the fewest loads for each product.
   [[nodiscard]] Tile wide_tile() const;
 };

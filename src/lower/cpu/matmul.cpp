@@ -2,7 +2,7 @@
 //
 // The large operand, usually a weight, is never copied as a whole: a cached copy could go stale,
 // and a fresh one would cost as much as a short input's whole product. A task takes a strip of it,
-// a few dozen wide, and multiplies that by a few hundred lines of the small operand:
+// a few dozen wide, and multiplies that by up to a few hundred lines of the small operand:
 //
 //   for each block of the depth:      the strip's block sits in L2; the next is being prefetched
 //     for each panel:                 the panel's block sits in L1
@@ -33,6 +33,7 @@ constexpr int64_t kTypicalExtent = 128;
 // On Zen 3 at BERT's shapes, strips of 24 and of 96 are up to 4% slower.
 constexpr int64_t kStripWidth = 48;
 // Each task reads its strip from memory again, so it should cover much of the small operand.
+constexpr int64_t kFewestLinesPerTask = 64;
 constexpr int64_t kMostLinesPerTask = 256;
 constexpr int64_t kStepsPerPackingTask = 256;
 constexpr int64_t kPlentyOfTasks = 16;
@@ -77,7 +78,17 @@ struct Blocking {
   Expr steps_per_block;
 };
 
-Blocking choose_blocking(const Job& job, const Contraction& matmul) {
+// A thread meets the same packed lines again with each strip, so they should stay in its L2. It then
+// also reads mostly what it packed itself: sharing with a core on another die makes packing four
+// times as slow.
+int64_t packed_lines_per_task(const Job& job, Expr depth, DType dtype) {
+  const int64_t line_bytes = std::max<int64_t>(depth.constant().value_or(0), 1) * size_of(dtype);
+  const int64_t lines = job.target.l2_bytes / 4 / line_bytes;
+  return std::clamp(lines - (lines % kFewestLinesPerTask), kFewestLinesPerTask, kMostLinesPerTask);
+}
+
+// `tile` is for panels that the small operand makes.
+Blocking choose_blocking(const Job& job, const Contraction& matmul, target::Tile tile) {
   const auto words = words_for(job.scalars, matmul.small.element, matmul.large.element,
                                matmul.depth, job.target.instructions);
   const auto scatter = [&](const Side& side, const Axis& axis) {
@@ -102,7 +113,7 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul) {
       .large_makes_panels = flips,
       .rows = flips ? matmul.small : matmul.large,
       .columns = flips ? matmul.large : matmul.small,
-      .tile = job.target.tile()};
+      .tile = flips ? job.target.tile() : tile};
   b.broadcasts_in_place = suits_broadcasts(b.rows);
   if (flips && !is_one_strip &&
       !sym::proves_le(b.columns.axis.extent, 2 * b.tile.vectors * matmul.width)) {
@@ -112,7 +123,10 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul) {
 
   const auto per_task = [&](const Side& side, int64_t unit) -> Expr {
     if (side.element == matmul.large.element && !is_one_strip) return round_up(kStripWidth, unit);
-    return balanced_length(side.axis.extent, kMostLinesPerTask, unit);
+    const int64_t most = flips || is_one_strip
+                             ? kMostLinesPerTask
+                             : packed_lines_per_task(job, b.depth.extent, matmul.dtype);
+    return balanced_length(side.axis.extent, most, unit);
   };
   b.rows_per_task = per_task(b.rows, std::lcm(b.tile.rows, matmul.width));
   b.columns_per_task = per_task(b.columns, b.panel_width);
@@ -121,20 +135,21 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul) {
   // pages, and L2 must hold two blocks of them. Twice that length costs 8% on Zen 3, and half
   // of it 4% on Zen 4.
   const bool is_spread = (flips || !b.broadcasts_in_place) && !is_one_strip;
+  // A broad panel gains more from long blocks than it loses by outgrowing L1.
+  const int64_t step_bytes = job.target.tile().vectors * matmul.width * size_of(matmul.dtype);
   const auto steps = static_cast<uint64_t>(
-      is_spread
-          ? std::clamp<int64_t>(job.target.l2_bytes / kPageBytes / 2, 64, 256)
-          : job.target.l1_bytes * (is_one_strip ? 2 : 1) / (b.panel_width * size_of(matmul.dtype)));
+      is_spread ? std::clamp<int64_t>(job.target.l2_bytes / kPageBytes / 2, 64, 256)
+                : job.target.l1_bytes * (is_one_strip ? 2 : 1) / step_bytes);
   b.steps_per_block = balanced_length(b.depth.extent, std::bit_ceil(steps), kStepsPerChunk);
   return b;
 }
 
 class Blocked {
  public:
-  Blocked(Job& job, Contraction matmul)
+  Blocked(Job& job, Contraction matmul, Blocking blocking)
       : job_(job),
         matmul_(std::move(matmul)),
-        b_(choose_blocking(job, matmul_)),
+        b_(std::move(blocking)),
         large_(job.scalars, {matmul_.large.element}),
         epilogue_(job.scalars, {}, job.scalars.stores()),
         width_(matmul_.width),
@@ -303,10 +318,22 @@ class Blocked {
   std::optional<fusion::BufferId> packed_;
 };
 
+// The broad tile is a few percent faster, but only if the small operand's `lines` fill its panels.
+void schedule_blocked(Job& job, const Contraction& matmul, Expr lines) {
+  const Blocking narrow = choose_blocking(job, matmul, job.target.tile());
+  const Blocking broad = choose_blocking(job, matmul, job.target.broad_tile());
+  const sym::Condition is_broad =
+      broad.panel_width == narrow.panel_width
+          ? sym::Condition(false)
+          : equal(sym::ceil_div(lines, matmul.width) % broad.tile.vectors, 0);
+  job.only_if(is_broad, [&] { Blocked(job, matmul, broad).schedule(); });
+  job.only_if(!is_broad, [&] { Blocked(job, matmul, narrow).schedule(); });
+}
+
 }  // namespace
 
 // The left operand's rows are usually tokens or samples. Their number is an argument, and where it
-// is not known yet, it picks one of three schedules at run time.
+// is not known yet, it picks the schedule at run time.
 void schedule_matmul(Job& job) {
   Contraction matmul = describe(job);
   const Expr rows = matmul.small.axis.extent;
@@ -324,7 +351,7 @@ void schedule_matmul(Job& job) {
   }
   job.only_if(equal(rows, 1), [&] { schedule_few_rows(job, matmul, 1); });
   job.only_if(within(rows, {2, kFewRows}), [&] { schedule_few_rows(job, matmul, kFewRows); });
-  job.only_if(less(kFewRows, rows), [&] { Blocked(job, usual).schedule(); });
+  job.only_if(less(kFewRows, rows), [&] { schedule_blocked(job, usual, swaps ? usual.small.axis.extent : rows); });
 }
 
 }  // namespace fw::lower::cpu
