@@ -36,6 +36,16 @@ def test_dynamic_sizes():
     assert_matches_eager(products, *calls, tol=EXACT, dynamic=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_siblings_share_packed_rows_whichever_tile_those_choose(dtype):
+    def fn(x, wide, narrow, across):
+        return F.linear(x, wide), F.linear(x, narrow), x @ across
+
+    weights = [whole(*shape, dtype=dtype) for shape in ((200, 1100), (140, 1100), (1100, 150))]
+    calls = [(whole(rows, 1100, dtype=dtype), *weights) for rows in (48, 49, 64, 65, 128, 250)]
+    assert_matches_eager(fn, *calls, tol=EXACT, dynamic=True)
+
+
 @pytest.mark.parametrize("dtype", [*FLOATS[1:], torch.int32, torch.int64, torch.int8], ids=str)
 def test_dtypes(dtype):
     assert_matches_eager(products, operands(19, 13, 35, dtype), tol=EXACT)

@@ -78,9 +78,9 @@ struct Blocking {
   Expr steps_per_block;
 };
 
-// A thread meets the same packed lines again with each strip, so they should stay in its L2. It then
-// also reads mostly what it packed itself: sharing with a core on another die makes packing four
-// times as slow.
+// A thread meets the same packed lines again with each strip, so they should stay in its L2. It
+// then also reads mostly what it packed itself: sharing with a core on another die makes packing
+// four times as slow.
 int64_t packed_lines_per_task(const Job& job, Expr depth, DType dtype) {
   const int64_t line_bytes = std::max<int64_t>(depth.constant().value_or(0), 1) * size_of(dtype);
   const int64_t lines = job.target.l2_bytes / 4 / line_bytes;
@@ -351,7 +351,8 @@ void schedule_matmul(Job& job) {
   }
   job.only_if(equal(rows, 1), [&] { schedule_few_rows(job, matmul, 1); });
   job.only_if(within(rows, {2, kFewRows}), [&] { schedule_few_rows(job, matmul, kFewRows); });
-  job.only_if(less(kFewRows, rows), [&] { schedule_blocked(job, usual, swaps ? usual.small.axis.extent : rows); });
+  job.only_if(less(kFewRows, rows),
+              [&] { schedule_blocked(job, usual, swaps ? usual.small.axis.extent : rows); });
 }
 
 }  // namespace fw::lower::cpu
