@@ -146,10 +146,10 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul, target::Tile
 
 class Blocked {
  public:
-  Blocked(Job& job, Contraction matmul, Blocking blocking)
+  Blocked(Job& job, Contraction matmul, const Blocking& blocking)
       : job_(job),
         matmul_(std::move(matmul)),
-        b_(std::move(blocking)),
+        b_(blocking),
         large_(job.scalars, {matmul_.large.element}),
         epilogue_(job.scalars, {}, job.scalars.stores()),
         width_(matmul_.width),
