@@ -12,6 +12,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from fusewright._importer.decompositions import DECOMPOSITIONS
 from fusewright._importer.nodes import first_operand, is_view, owner, traced
 from fusewright._importer.registry import aten
+from fusewright._ops.attention import SUBSTITUTES
 
 # AOTAutograd's calling convention: one list of arguments, and a true attribute `_boxed_call`.
 Boxed: TypeAlias = Callable[[list[Any]], Sequence[Any]]
@@ -50,6 +51,6 @@ def trace(
         inference_compiler=lambda graph, _: compile_graph(graph, False),
         fw_compiler=lambda graph, _: compile_graph(graph, True),
         partition_fn=_partition,
-        decompositions=DECOMPOSITIONS,
+        decompositions=DECOMPOSITIONS | SUBSTITUTES,
         keep_inference_input_mutations=True,  # or a KV cache would be copied on every step
     )(module, example_inputs)

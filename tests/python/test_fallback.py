@@ -109,7 +109,7 @@ PROGRAMS = {
     ).abs(),
     "size_from_pytorch": lambda x: torch.ops.fusewright_tests.positive_rows(x * 2).sum(0),
     "effects": lambda x: torch.linalg.inv(x[:, :4] * 2),
-    "list_of_results": lambda x: [y + 1 for y in torch._foreach_neg([x * 2, x[0]])],
+    "list_of_results": lambda x: [y + 1 for y in torch.linalg.qr(x * 2)],
     "fp8": lambda x: (x * 2).to(torch.float8_e4m3fnuz).t(),
     "convolution": lambda x: F.conv1d(x[None].relu(), x[:2, :4, None]).relu(),
     "integer_power": lambda x: x.long() ** x.long().abs(),

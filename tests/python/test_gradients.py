@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from harness import assert_matches_eager
+from harness import INF, Case, assert_matches_eager, check, sample
 
 REORDERED_SUM = (1e-4, 1e-4)
 
@@ -22,6 +22,7 @@ def test_a_network_trains_without_fallback(dynamic):
 def test_activations_views_and_losses():
     def fn(x, y):
         activations = F.relu, F.silu, F.elu, F.softplus, F.leaky_relu, F.hardtanh, F.hardswish
+        activations += F.gelu, lambda x: F.gelu(x, approximate="tanh")
         smooth = x.tanh(), x.sigmoid(), x.softmax(0), x.pow(3), x.var(1), x.amax(1), F.mish(x)
         moved = (
             x[1],
@@ -37,13 +38,11 @@ def test_activations_views_and_losses():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_transformer_trains_with_fallback(dynamic):
+def test_a_transformer_trains_without_fallback(dynamic):
     layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
     model = nn.Sequential(nn.Embedding(11, 16), layer)
     calls = [(torch.randint(11, shape),) for shape in ((2, 5), (3, 7))]
-    assert_matches_eager(
-        model, *calls, grad=True, dynamic=dynamic, tol=REORDERED_SUM, fallback=True
-    )
+    assert_matches_eager(model, *calls, grad=True, dynamic=dynamic, tol=REORDERED_SUM)
 
 
 def test_a_gradient_that_is_a_negative_view():
@@ -51,3 +50,127 @@ def test_a_gradient_that_is_a_negative_view():
     y = torch.compile(lambda x: x * x, backend="fusewright")(x)
     y.backward(torch._neg_view(torch.ones(7)))
     assert torch.equal(x.grad, -2 * x.detach())
+
+
+def trained(*shape, dtype=torch.float32):
+    return sample(dtype, *shape).requires_grad_()
+
+
+def attention_inputs(queries, keys, dtype=torch.float32):
+    mask = torch.rand(2, 1, queries, keys) < 0.7
+    mask[0, 0, 0] = False  # a query that sees nothing
+    return *(trained(2, length, 4, 8, dtype=dtype) for length in (queries, keys, keys)), mask
+
+
+def attentions(q, k, v, mask):
+    attend = F.scaled_dot_product_attention
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    bias = torch.where(mask[1, 0], k.detach()[0, 0, :, 0], -INF)
+    return (
+        attend(q, k, v, mask),
+        attend(q, k, v, bias, scale=0.3),
+        attend(q, k[:, :2], v[:, :2], is_causal=True, enable_gqa=True),
+    )
+
+
+@pytest.mark.parametrize(
+    ("lengths", "dynamic"), [([(1, 9)], False), ([(70, 33)], False), ([(5, 7), (19, 40)], True)]
+)
+def test_attention(lengths, dynamic):
+    calls = [attention_inputs(*pair) for pair in lengths]
+    assert_matches_eager(attentions, *calls, grad=True, dynamic=dynamic)
+
+
+def test_attention_in_bfloat16_is_within_its_precision_of_the_truth():
+    *tensors, mask = attention_inputs(19, 45, torch.bfloat16)
+
+    def gradients(fn, dtype):
+        inputs = [x.detach().to(dtype).requires_grad_() for x in tensors]
+        loss = sum(y.double().square().sum() for y in fn(*inputs, mask))
+        return torch.cat([grad.double().flatten() for grad in torch.autograd.grad(loss, inputs)])
+
+    compiled = torch.compile(attentions, backend="fusewright", options={"fallback": False})
+    truth = gradients(attentions, torch.float64)
+    error = gradients(compiled, torch.bfloat16) - truth
+    assert error.norm() < torch.finfo(torch.bfloat16).eps * truth.norm()
+
+
+def test_attention_saves_nothing_quadratic():
+    attend = torch.compile(F.scaled_dot_product_attention, backend="fusewright")
+    q, k, v = (trained(1, 2, 100, 8) for _ in range(3))
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.shape), lambda x: x):
+        attend(q, k, v, is_causal=True)
+    assert saved == [q.shape] * 4
+
+
+def test_attentions_logsumexp():
+    def fn(q, k, v, mask):
+        attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        return attend(q, k, v, attn_mask=torch.where(mask, 0, -INF)), attend(q, k, v, 0, True)
+
+    assert_matches_eager(fn, attention_inputs(9, 21))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_embeddings(dynamic):
+    def fn(ids, table):
+        hows = {}, {"padding_idx": 2}, {"padding_idx": -1, "scale_grad_by_freq": True}
+        return [F.embedding(ids, table, **how) for how in hows], F.embedding(ids[0, 0].int(), table)
+
+    calls = [(torch.randint(5, shape), trained(5, 19)) for shape in ((3, 7), (4, 2))]
+    assert_matches_eager(fn, *calls, grad=True, dynamic=dynamic)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dynamic"), [((5,), False), ((9, 5), True), ((3, 5, 2, 4), False)], ids=str
+)
+def test_cross_entropy(shape, dynamic):
+    def fn(x, target, weight):
+        return [
+            F.cross_entropy(x, target, reduction=reduction, **how)
+            for reduction in ("none", "mean", "sum")
+            for how in ({}, {"weight": weight, "ignore_index": 1})
+        ], F.cross_entropy(x, target.masked_fill(target == 2, -100), label_smoothing=0.1)
+
+    some = torch.randint(5, shape[:1] + shape[2:] if len(shape) > 1 else ())
+    calls = [(trained(*shape), target, torch.rand(5)) for target in (some, torch.ones_like(some))]
+    assert_matches_eager(fn, *calls, grad=True, dynamic=dynamic)
+
+
+def test_a_target_that_is_no_class_raises():
+    calls = [(torch.randn(2, 3), torch.tensor([0, target])) for target in (3, -1, -100, 2)]
+    assert_matches_eager(F.cross_entropy, *calls, raises=IndexError)
+
+
+class Norms(nn.ModuleList):
+    def __init__(self):
+        frozen = nn.BatchNorm2d(6).eval()
+        frozen.running_mean.normal_()
+        frozen.running_var.uniform_(0.5, 2)
+        super().__init__(
+            [
+                nn.BatchNorm2d(6, momentum=0.3),
+                nn.BatchNorm2d(6, affine=False, track_running_stats=False),
+                frozen,
+                nn.InstanceNorm2d(6, affine=True, track_running_stats=True),
+                nn.GroupNorm(2, 6),
+                nn.GroupNorm(3, 6, affine=False),
+                nn.LayerNorm([4, 5]),
+                nn.LayerNorm(5, bias=False),
+                nn.LayerNorm(5, elementwise_affine=False),
+                nn.RMSNorm(5),
+            ]
+        )
+        for parameter in self.parameters():
+            nn.init.normal_(parameter)
+
+    def forward(self, x):
+        return [norm(x) for norm in self]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_norms_and_their_running_statistics(dynamic):
+    calls = [(trained(batch, 6, 4, 5),) for batch in (3, 7)]
+    check(Case(lambda: (Norms(), calls), grad=True, dynamic=dynamic, tol=REORDERED_SUM))

@@ -13,10 +13,7 @@ from fusewright._importer.registry import aten
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = get_decompositions(
     [
-        aten._log_softmax_backward_data,
-        aten._softmax_backward_data,
         aten.elu_backward,
-        aten.gelu_backward,
         aten.hardsigmoid_backward,
         aten.hardswish_backward,
         aten.hardtanh_backward,
@@ -29,10 +26,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = get_decompositions(
         aten.mse_loss,
         aten.mse_loss_backward,
         aten.native_dropout_backward,
-        aten.native_layer_norm_backward,
         aten.select_backward,
         aten.sigmoid_backward,
-        aten.silu_backward,
         aten.sinc,
         aten.slice_backward,
         aten.smooth_l1_loss,

@@ -20,8 +20,10 @@ from fusewright._native import Expr
 
 aten = torch.ops.aten
 
-# None stands for a result that the lowering cannot give: the op falls back if that one is used.
-Lowering: TypeAlias = Callable[..., Tensor | Sequence[Tensor | None]]
+# One of several results. A function is called only if the graph uses that result. None stands for
+# one that the lowering cannot give: the op falls back if it is used.
+Item: TypeAlias = Tensor | Callable[[], Tensor] | None
+Lowering: TypeAlias = Callable[..., Tensor | Sequence[Item]]
 Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 AnyLowering = TypeVar("AnyLowering", bound=Lowering)
 

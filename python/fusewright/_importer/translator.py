@@ -22,7 +22,7 @@ from fusewright._importer.host_calls import Callee, HostCalls
 from fusewright._importer.lowerings import LOWERINGS
 from fusewright._importer.nodes import traced
 from fusewright._importer.numbers import lower_arithmetic
-from fusewright._importer.registry import Result, aten
+from fusewright._importer.registry import Item, Result, aten
 from fusewright._importer.replay import attribute
 from fusewright._importer.scope import Scope
 from fusewright._importer.source import source_line
@@ -124,7 +124,8 @@ class Translator:
 
     def _apply_lowering(self, node: Node) -> None:
         for fake in _fakes(node):
-            _require_readable(fake)
+            if fake is not None:  # a gradient that nothing asked for
+                _require_readable(fake)
         args, kwargs = map_arg((node.args, node.kwargs), self.operand)
         self.locate(node)
         lowered = LOWERINGS[node.target](Result(self.emitter, _fakes(node)), *args, **kwargs)
@@ -134,10 +135,12 @@ class Translator:
             items = nodes.used_items(node).items()
             self.scope.values |= {item: self._conform(lowered[i], item) for item, i in items}
 
-    def _conform(self, x: Tensor | None, node: Node) -> Tensor:
+    def _conform(self, x: Item, node: Node) -> Tensor:
         """PyTorch knows more about sizes than we do, so its shape wins where it has one."""
         if x is None:
             raise Declined("the graph uses a result that its kernel does not keep")
+        if callable(x):
+            x = x()
         sizes, fake = self.emitter.sizes, traced(node)
         if x.rank == fake.dim():
             for theirs, ours in zip(fake.shape, x.shape, strict=True):

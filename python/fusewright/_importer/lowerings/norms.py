@@ -34,16 +34,26 @@ def log_softmax(out: Result, x: Tensor, dim: int, half_to_float: bool) -> Tensor
     return shifted - log(exp(shifted).reduce("sum", axes))
 
 
-def _standardize(x: Tensor, axes: Sequence[int], eps: Operand) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, the mean, and the reciprocal of the standard deviation."""
+def _standardize(x: Tensor, axes: Sequence[int], eps: Operand) -> tuple[Tensor, ...]:
+    """The result, the mean, the reciprocal of the standard deviation, and the variance."""
     x = x.widen()
     center = mean(x, axes)
     deviation = x - center
-    scale = 1 / sqrt(mean(deviation * deviation, axes) + eps)
-    return deviation * scale, center, scale
+    variance = mean(deviation * deviation, axes)
+    scale = 1 / sqrt(variance + eps)
+    return deviation * scale, center, scale, variance
 
 
-def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int) -> Tensor:
+def across_channels(x: Tensor) -> list[int]:
+    """The axes over which each channel has one statistic."""
+    return [0, *range(2, x.rank)]
+
+
+def in_groups(x: Tensor, groups: int) -> Tensor:
+    return x.reshape([x.shape[0], groups, x.shape[1] // groups, product(x.shape[2:])])
+
+
+def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int) -> Tensor:
     if weight is not None:
         x = x * weight.widen().along(axis, x.rank)
     if bias is not None:
@@ -61,8 +71,8 @@ def layer_norm(
     eps: Operand,
 ) -> tuple[Tensor, ...]:
     first = x.rank - len(shape)
-    normal, center, scale = _standardize(x, range(first, x.rank), eps)
-    return _affine(normal, weight, bias, first), center, scale
+    normal, center, scale, _ = _standardize(x, range(first, x.rank), eps)
+    return affine(normal, weight, bias, first), center, scale
 
 
 @lowers(aten.native_group_norm.default)
@@ -77,9 +87,8 @@ def group_norm(
     groups: int,
     eps: Operand,
 ) -> tuple[Tensor, ...]:
-    grouped = x.reshape([x.shape[0], groups, x.shape[1] // groups, product(x.shape[2:])])
-    normal, center, scale = _standardize(grouped, (2, 3), eps)
-    return _affine(normal.reshape(x.shape), weight, bias, 1), center, scale
+    normal, center, scale, _ = _standardize(in_groups(x, groups), (2, 3), eps)
+    return affine(normal.reshape(x.shape), weight, bias, 1), center, scale
 
 
 @lowers(aten._native_batch_norm_legit.no_stats)
@@ -92,8 +101,8 @@ def batch_norm_from_batch(
     momentum: Operand,
     eps: Operand,
 ) -> tuple[Tensor, ...]:
-    normal, center, scale = _standardize(x, (0, *range(2, x.rank)), eps)
-    return _affine(normal, weight, bias, 1), center, scale
+    normal, center, scale, _ = _standardize(x, across_channels(x), eps)
+    return affine(normal, weight, bias, 1), center, scale
 
 
 @lowers(aten._native_batch_norm_legit_no_training.default)
@@ -111,5 +120,29 @@ def batch_norm_from_statistics(
         statistic.widen().along(1, x.rank) for statistic in (running_mean, running_var)
     )
     normal = (x.widen() - center) * (1 / sqrt(variance + eps))
-    nothing_saved = (out.emitter.full(shape, 0, x.dtype) for shape in out.shapes[1:])
-    return _affine(normal, weight, bias, 1), *nothing_saved
+    nothing_saved = (out.emitter.full(shape, 0, x.dtype) for shape in out.shapes[1:3])
+    return affine(normal, weight, bias, 1), *nothing_saved
+
+
+@lowers(aten._native_batch_norm_legit_functional.default)
+def batch_norm_and_new_statistics(
+    out: Result,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    training: bool,
+    momentum: Operand,
+    eps: Operand,
+) -> tuple[Tensor, ...]:
+    running = running_mean, running_var
+    if not training:
+        return *batch_norm_from_statistics(out, x, weight, bias, *running, momentum, eps), *running
+    normal, center, scale, variance = _standardize(x, across_channels(x), eps)
+    count = out.emitter.tensor(product(x.resized(1, 1)), variance.dtype)
+    updated = (
+        new * momentum + old.widen().along(1, x.rank) * (1 - momentum)
+        for old, new in zip(running, (center, variance * (count / (count - 1))), strict=True)
+    )
+    return affine(normal, weight, bias, 1), center, scale, *updated
