@@ -1,10 +1,12 @@
 #include "graph/graph.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -100,6 +102,7 @@ void bind_ops(nb::class_<Builder>& builder) {
       .def("broadcast", &Builder::broadcast)
       .def("permute", &Builder::permute)
       .def("slice", &Builder::slice)
+      .def("windows", &Builder::windows)
       .def("concat", &Builder::concat)
       .def("gather",
            [](Builder& b, Value table, std::vector<Value> indices, std::vector<int64_t> axes,
@@ -107,12 +110,17 @@ void bind_ops(nb::class_<Builder>& builder) {
              return b.gather(table, std::move(indices), std::move(axes), wraps,
                              failure_if(index_error));
            })
-      .def("scatter",
-           [](Builder& b, Value table, Value updates, std::vector<Value> indices,
-              std::vector<int64_t> axes, bool accumulates, bool wraps) {
-             return b.scatter(table, updates, std::move(indices), std::move(axes), accumulates,
-                              wraps, Failure::Index);
-           })
+      .def(
+          "scatter",
+          [](Builder& b, Value table, Value updates, std::vector<Value> indices,
+             std::vector<int64_t> axes, std::optional<std::string_view> combine, bool wraps) {
+            return b.scatter(table, updates, std::move(indices), std::move(axes),
+                             combine ? std::optional(op_named(*combine)) : std::nullopt, wraps,
+                             Failure::Index);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("scan", [](Builder& b, std::string_view op, Value x,
+                      int64_t axis) { return b.scan(op_named(op), x, axis); })
       .def("repeat", &Builder::repeat)
       .def("argsort", &Builder::argsort)
       .def("reduce",
@@ -120,6 +128,14 @@ void bind_ops(nb::class_<Builder>& builder) {
              return b.reduce(op_named(op), x, std::move(axes));
            })
       .def("matmul", &Builder::matmul)
+      .def("convolve",
+           [](Builder& b, Value x, Value w, const std::vector<Shape>& slidings,
+              const Shape& extents) {
+             std::vector<graph::Sliding> all;
+             all.reserve(slidings.size());
+             for (const Shape& each : slidings) all.push_back({each.at(0), each.at(1), each.at(2)});
+             return b.convolve(x, w, all, extents);
+           })
       .def("copy", &Builder::copy)
       .def("attention", &Builder::attention);
 }

@@ -37,7 +37,9 @@ class Backend:
         check_runs_here(checked.target)
 
         def compile_graph(aten_module: GraphModule, training: bool) -> _aot.Boxed:
-            imported = import_guarded(aten_module, training=training)
+            imported = import_guarded(
+                aten_module, training=training, eager_random=checked.eager_random
+            )
             return CompiledGraph(imported, checked, self._warner)
 
         return _aot.trace(module, example_inputs, compile_graph)

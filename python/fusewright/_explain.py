@@ -44,7 +44,7 @@ def explain(
 
     def describe(module: GraphModule, training: bool) -> _aot.Boxed:
         start = time.perf_counter()
-        imported = import_guarded(module, training=training)
+        imported = import_guarded(module, training=training, eager_random=checked.eager_random)
         report._add_time("import", time.perf_counter() - start)
         compilation, fallbacks = compile_graph(imported, checked, describe=True)
         first_kernel = report._add(compilation.report, fallbacks)

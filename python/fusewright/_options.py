@@ -17,6 +17,7 @@ _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no
 class Options:
     fallback: bool = True
     disable: Sequence[str] = ()
+    eager_random: bool = False
     rules: Sequence[Rule] = ()
     streams: bool = True
     target: str = "host"
@@ -34,6 +35,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     _require_type(options, "target", str, "the name of a target")
     _require_type(options, "rules", (list, tuple), "a list of rules, or of files and folders")
     _require_type(options, "streams", bool, "True or False")
+    _require_type(options, "eager_random", bool, "True or False")
     options = replace(options, rules=load_rules(options.rules))
     names = [*_native.pass_names(), *(rule.name for rule in options.rules)]
     for name in options.disable:

@@ -1,6 +1,7 @@
 #include "fusion/cost.h"
 
 #include <algorithm>
+#include <span>
 
 #include "fusion/plan.h"
 
@@ -11,6 +12,10 @@ sym::Expr operations_of(const graph::Graph& graph, const Group& group) {
   for (const Axis& axis : group.axes) points = points * axis.extent;
   const auto operand = [&](size_t i) { return graph[graph[*group.anchor].operands[i]].type.shape; };
   if (group.kind == Group::Kind::Matmul) return 2 * points * operand(0).back();
+  if (group.kind == Group::Kind::Convolution) {
+    const graph::Shape weight = operand(1);
+    return 2 * points * sym::product(std::span(weight).subspan(2));
+  }
   if (group.kind == Group::Kind::Attention) {
     const sym::Expr keys = operand(1)[group.axes.size() - 2];
     return 2 * (sym::product(operand(0)) + points) * keys;

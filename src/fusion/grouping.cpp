@@ -88,6 +88,7 @@ class Grouper {
       case OpKind::Reduction: add_reduction(value); break;
       case OpKind::Matmul: add_matmul(value); break;
       case OpKind::Attention: start_group(value, Group::Kind::Attention).anchor = value; break;
+      case OpKind::Convolution: start_group(value, Group::Kind::Convolution).anchor = value; break;
       case OpKind::Irregular: add_irregular(value); break;
       case OpKind::Effect:
       case OpKind::Call: add_statement(value); break;
@@ -157,7 +158,7 @@ class Grouper {
   std::optional<Element> view_place(Value value) {
     const Node& node = graph_[value];
     const Home* home = open_home(node.operands.front(), value);
-    if (home == nullptr || node.op == Op::Slice) return std::nullopt;
+    if (home == nullptr || node.op == Op::Slice || node.op == Op::Windows) return std::nullopt;
     const graph::Shape& from = graph_[node.operands.front()].type.shape;
     Element place = home->element;
     if (node.op == Op::Reshape) {
@@ -360,7 +361,8 @@ class Grouper {
     } else {
       group = node.op == Op::Repeat
                   ? group_over(Group::Kind::Repeat, graph_[node.operands[0]].type.shape)
-                  : group_over(Group::Kind::Sort, node.type.shape);
+                  : group_over(node.op == Op::Scan ? Group::Kind::Scan : Group::Kind::Sort,
+                               node.type.shape);
       group.result = final_place(value);
     }
     group.anchor = value;

@@ -61,6 +61,10 @@ Index operand_index(const graph::Graph& graph, const graph::Node& view, const In
       result[attributes.axes[axis]] = index[axis];
     } else if (view.op == graph::Op::Slice) {
       result[axis] = attributes.sizes[axis] + index[axis] * attributes.steps[axis];
+    } else if (view.op == graph::Op::Windows) {
+      result[axis] = std::cmp_equal(axis, attributes.axes[0])
+                         ? slidings_of(attributes)[0].position(index[axis], index.back())
+                         : index[axis];
     } else {
       throw InternalError(fmt::format("{} has no index map", view.op));
     }

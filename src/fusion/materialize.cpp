@@ -160,6 +160,7 @@ class Materializer {
         for (const Value operand : operands) cost += weigh(operand, use);
         break;
       case OpKind::View:
+        if (node.op == Op::Windows) return weigh_repeated(operands[0], indirect);
         if (is_member(value) || node.op != Op::Broadcast) return weigh(operands[0], indirect);
         return weigh_repeated(operands[0], use.mask && spreads_mask(node) ? Use() : indirect);
       case OpKind::Gather:
@@ -175,6 +176,10 @@ class Materializer {
       }
       case OpKind::Matmul:
         for (const Value operand : operands) weigh_repeated(operand, {.cheap = kLongestPrologue});
+        break;
+      case OpKind::Convolution:
+        weigh_repeated(operands[0], {});
+        weigh_filters(operands[1]);
         break;
       case OpKind::Attention:
         for (size_t i = 0; i < operands.size(); ++i) {
@@ -208,6 +213,15 @@ class Materializer {
       value = graph_[value].operands.front();
     }
     return is_loaded(value) ? kLoadCost : store_if_above(use.cheap, value, cost);
+  }
+
+  // Every task of a convolution reads the filters, so they are rearranged once, ahead of it.
+  void weigh_filters(Value value) {
+    weigh_repeated(value, {});
+    while (!is_loaded(value) && graph_[value].op == Op::Reshape) value = graph_[value].operands[0];
+    if (!is_loaded(value) && kind(graph_[value].op) == OpKind::View) {
+      store_if_above(0, value, kLoadCost);
+    }
   }
 
   int store_if_above(int cheap, Value value, int cost) {

@@ -41,6 +41,8 @@ std::string_view to_string(Group::Kind kind) {
     case Group::Kind::Rows: return "rows";
     case Group::Kind::Matmul: return "matmul";
     case Group::Kind::Attention: return "attention";
+    case Group::Kind::Convolution: return "convolution";
+    case Group::Kind::Scan: return "scan";
     case Group::Kind::Scatter: return "scatter";
     case Group::Kind::Repeat: return "repeat";
     case Group::Kind::Sort: return "sort";

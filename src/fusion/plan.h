@@ -67,13 +67,15 @@ struct Reduction {
 
 struct Group {
   enum class Kind : std::uint8_t {
-    Map,        // no anchor
-    Rows,       // reductions over the same axes, with elementwise work between them
-    Matmul,     // the axes are those of the anchor's result
-    Attention,  // likewise
-    Scatter,    // the axes are those of the updates; `result` already holds the table
-    Repeat,     // the axis is that of the counts
-    Sort,       // the axes are those of the anchor's result
+    Map,          // no anchor
+    Rows,         // reductions over the same axes, with elementwise work between them
+    Matmul,       // the axes are those of the anchor's result
+    Attention,    // likewise
+    Convolution,  // likewise
+    Scatter,      // the axes are those of the updates; `result` already holds the table
+    Repeat,       // the axis is that of the counts
+    Sort,         // the axes are those of the anchor's result
+    Scan,         // likewise
   };
 
   Kind kind = Kind::Map;

@@ -9,6 +9,7 @@ std::string_view why_loaded(const Draft& draft, graph::Value value,
                             std::optional<graph::Value> reader) {
   const OpKind made_by = kind((*draft.graph)[value].op);
   if (made_by == OpKind::Concat) return "the pieces of a concatenation meet in memory";
+  if ((*draft.graph)[value].op == graph::Op::Scan) return "a scan has no epilogue";
   if (made_by == OpKind::Irregular) return "the data decide where its elements go";
   if (made_by == OpKind::Result) return "a call lies between them";
   if (!draft.homes[value]) return "it is read more than once, and too costly to compute again";
@@ -16,13 +17,15 @@ std::string_view why_loaded(const Draft& draft, graph::Value value,
   if (const auto noted = draft.refusals.find(*reader); noted != draft.refusals.end())
     return noted->second;
 
+  if ((*draft.graph)[*reader].op == graph::Op::Scan) return "a scan reads whole rows in order";
   switch (kind((*draft.graph)[*reader].op)) {
     case OpKind::Matmul: return "a matmul reads each element many times";
     case OpKind::Attention: return "attention reads each element many times";
+    case OpKind::Convolution: return "a convolution reads each element many times";
     case OpKind::Reduction: return "the reduction needs whole rows, which the first does not have";
     case OpKind::Gather:
     case OpKind::Irregular: return "the data decide which elements the second reads or writes";
-    case OpKind::View: return "a slice or a broadcast reads it at other positions";
+    case OpKind::View: return "a slice, a window or a broadcast reads it at other positions";
     case OpKind::Elementwise:
     case OpKind::Math:
     case OpKind::Source:

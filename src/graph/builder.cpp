@@ -73,6 +73,16 @@ Value Builder::slice(Value x, std::vector<sym::Expr> starts, std::vector<int64_t
                  {.steps = std::move(steps), .sizes = std::move(starts)}});
 }
 
+Value Builder::windows(Value x, int64_t axis, sym::Expr size, sym::Expr step, sym::Expr dilation) {
+  Shape shape = type(x).shape;
+  shape.at(axis) = (shape.at(axis) - (size - 1) * dilation - 1) / step + 1;
+  shape.push_back(size);
+  return append({Op::Windows,
+                 Type{.shape = std::move(shape)},
+                 {x},
+                 {.axes = {axis}, .sizes = {step, dilation}}});
+}
+
 Value Builder::concat(std::vector<Value> pieces, int64_t axis) {
   return append({Op::Concat, Type{}, std::move(pieces), {.axes = {axis}}});
 }
@@ -87,13 +97,14 @@ Value Builder::gather(Value table, std::vector<Value> indices, std::vector<int64
 }
 
 Value Builder::scatter(Value table, Value updates, std::vector<Value> indices,
-                       std::vector<int64_t> axes, bool accumulates, bool wraps, Failure failure) {
+                       std::vector<int64_t> axes, std::optional<Op> combine, bool wraps,
+                       Failure failure) {
   indices.insert(indices.begin(), {table, updates});
   return append(
       {Op::Scatter,
        Type{},
        std::move(indices),
-       {.axes = std::move(axes), .wraps = wraps, .accumulates = accumulates, .failure = failure}});
+       {.axes = std::move(axes), .wraps = wraps, .combine = combine, .failure = failure}});
 }
 
 Value Builder::repeat(Value counts, sym::Expr total) {
@@ -104,6 +115,10 @@ Value Builder::argsort(Value keys, sym::Expr count) {
   return append({Op::Argsort, Type{.shape = {count}}, {keys}});
 }
 
+Value Builder::scan(Op combine, Value x, int64_t axis) {
+  return append({Op::Scan, Type{}, {x}, {.axes = {axis}, .combine = combine}});
+}
+
 Value Builder::reduce(Op op, Value x, std::vector<int64_t> axes) {
   if (kind(op) != OpKind::Reduction) {
     throw InvalidInput(fmt::format("{} is not a reduction{}", op, at_line(location_)));
@@ -112,6 +127,15 @@ Value Builder::reduce(Op op, Value x, std::vector<int64_t> axes) {
 }
 
 Value Builder::matmul(Value a, Value b) { return append({Op::Matmul, Type{}, {a, b}}); }
+
+Value Builder::convolve(Value x, Value w, const std::vector<Sliding>& slidings,
+                        const Shape& extents) {
+  Node node{Op::Convolve, Type{.shape = extents}, {x, w}};
+  for (const auto& [step, dilation, padding] : slidings) {
+    node.attributes.sizes.insert(node.attributes.sizes.end(), {step, dilation, padding});
+  }
+  return append(std::move(node));
+}
 
 Value Builder::attention(Value q, Value k, Value v, Value scale, const std::vector<Value>& masks,
                          bool causal, bool nan_if_masked) {

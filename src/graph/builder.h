@@ -2,6 +2,7 @@
 // the offending types and the user's line.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -38,6 +39,8 @@ class Builder {
   Value broadcast(Value x, Shape shape);
   Value permute(Value x, std::vector<int64_t> axes);
   Value slice(Value x, std::vector<sym::Expr> starts, std::vector<int64_t> steps, Shape shape);
+  // Windows of `size` taps along an axis, which then counts them. A new last axis holds the taps.
+  Value windows(Value x, int64_t axis, sym::Expr size, sym::Expr step, sym::Expr dilation);
   Value concat(std::vector<Value> pieces, int64_t axis);
 
   // result[i] = table[j], where j[d] is i[axes[d]], or, if axes[d] is kIndexed, the element at i
@@ -47,19 +50,24 @@ class Builder {
   Value gather(Value table, std::vector<Value> indices, std::vector<int64_t> axes, bool wraps,
                Failure failure);
   // The table, after table[j] = updates[i] for each i in row-major order, with j as for a gather.
-  // If it accumulates, += takes the place of =; for bools, |=.
+  // Given a reduction, each update is combined with what is there.
   Value scatter(Value table, Value updates, std::vector<Value> indices, std::vector<int64_t> axes,
-                bool accumulates, bool wraps, Failure failure);
+                std::optional<Op> combine, bool wraps, Failure failure);
   // Each position i of a vector, counts[i] times: for bools, where they are true. The result is
   // i64[total]. Counts that add up to more are cut short; to less, leave the rest unspecified.
   Value repeat(Value counts, sym::Expr total);
   // For keys[..., n, width], the positions of the `count` lowest of the n rows, as i64[..., count].
   // Rows compare lexicographically, and equal ones keep their order.
   Value argsort(Value keys, sym::Expr count);
+  // Each element is the reduction of those up to it along the axis, in order.
+  Value scan(Op combine, Value x, int64_t axis);
 
   // `axes` ascend, and are dropped from the shape.
   Value reduce(Op op, Value x, std::vector<int64_t> axes);
   Value matmul(Value a, Value b);
+  // y[n, g, o, i...] is the sum of x[n, g, c, position(i, j)...] * w[g, o, c, j...] over c and j,
+  // with zeros outside x. `extents` are y's along the spatial axes.
+  Value convolve(Value x, Value w, const std::vector<Sliding>& slidings, const Shape& extents);
 
   // softmax(q @ k^T * scale + bias) @ v, for q[..., l, d], k[..., s, d], v[..., s, e] and
   // bias[..., l, s]. `masks` holds nothing, the bias, or the bias and a gate of its shape: where

@@ -50,6 +50,15 @@ void replace_output_sizes(Graph& graph, const std::function<sym::Expr(sym::Expr)
   }
 }
 
+std::vector<Sliding> slidings_of(const Attributes& attributes) {
+  const std::vector<sym::Expr>& sizes = attributes.sizes;
+  std::vector<Sliding> slidings;
+  for (size_t i = 0; i + 1 < sizes.size(); i += 3) {
+    slidings.push_back({sizes[i], sizes[i + 1], i + 2 < sizes.size() ? sizes[i + 2] : 0});
+  }
+  return slidings;
+}
+
 bool share_an_operand(const Node& a, const Node& b) {
   return a.operands[0] == b.operands[0] || a.operands[1] == b.operands[1];
 }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -60,7 +61,7 @@ struct Attributes {
   bool causal = false;                 // attention
   bool nan_if_masked = false;          // attention
   bool wraps = false;                  // gather, scatter: a negative index counts from the end
-  bool accumulates = false;            // scatter
+  std::optional<Op> combine;           // scatter, scan: a reduction
   Failure failure = Failure::Invalid;  // what a bad index or a failed check raises
 
   sym::Condition condition;  // check, branch
@@ -81,6 +82,23 @@ struct Node {
   Attributes attributes;
   Location location;
 };
+
+// How a window moves along one axis: tap j of window i is at i * step + j * dilation - padding.
+struct Sliding {
+  sym::Expr step = 1;
+  sym::Expr dilation = 1;
+  sym::Expr padding = 0;
+
+  [[nodiscard]] sym::Expr position(sym::Expr i, sym::Expr j) const {
+    return i * step + j * dilation - padding;
+  }
+};
+
+// That of a `windows` node, or one for each spatial axis of a convolution.
+std::vector<Sliding> slidings_of(const Attributes& attributes);
+
+// A convolution's operands and its result have this many axes ahead of the spatial ones.
+inline constexpr size_t kFirstSpatialAxis = 3;
 
 // Visit or replace every size and stride that a node reads, which leaves out those that it binds.
 void for_each_size(const Node& node, const std::function<void(sym::Expr)>& visit);

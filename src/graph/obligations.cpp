@@ -20,6 +20,22 @@ Condition slice_stays_inside(const Node& slice, const Shape& whole) {
   return all;
 }
 
+Condition slides_forward(const Node& node) {
+  Condition all;
+  for (const Sliding& sliding : slidings_of(node.attributes)) {
+    all = all & less(0, sliding.step) & less(0, sliding.dilation);
+  }
+  return all;
+}
+
+Condition windows_stay_inside(const Node& windows, const Shape& whole) {
+  const int64_t axis = windows.attributes.axes[0];
+  const Expr count = windows.type.shape[axis];
+  const Expr last =
+      slidings_of(windows.attributes)[0].position(count - 1, windows.type.shape.back() - 1);
+  return slides_forward(windows) & (less(last, whole[axis]) | less_equal(count, 0));
+}
+
 Condition plain_axes_fit(const std::vector<int64_t>& axes, const Shape& index, const Shape& table) {
   Condition all;
   for (size_t d = 0; d < axes.size(); ++d) {
@@ -32,6 +48,8 @@ Condition particular_to_op(const Graph& graph, const Node& node) {
   const auto operand = [&](size_t i) -> const Type& { return graph[node.operands[i]].type; };
   if (node.op == Op::Reshape) return equal(operand(0).elements(), node.type.elements());
   if (node.op == Op::Slice) return slice_stays_inside(node, operand(0).shape);
+  if (node.op == Op::Windows) return windows_stay_inside(node, operand(0).shape);
+  if (node.op == Op::Convolve) return slides_forward(node);
   if (node.op == Op::Gather || node.op == Op::Scatter) {
     return plain_axes_fit(node.attributes.axes, operand(1).shape, operand(0).shape);
   }

@@ -23,7 +23,8 @@ enum class OpKind : std::uint8_t {
   Reduction,
   Matmul,
   Attention,
-  Irregular,  // where an element goes depends on data, so the result is always in memory
+  Convolution,
+  Irregular,  // its elements come in an order of its own, so the result is always in memory
   Effect,     // about sizes
   Call,       // of the host, or of a region
   Result,
@@ -41,6 +42,13 @@ inline bool is_elementwise(Op op) {
 inline bool is_commutative(Op op) {
   return op == Op::Add || op == Op::Mul || op == Op::And || op == Op::Or || op == Op::Xor ||
          op == Op::Equal || op == Op::NotEqual;
+}
+
+// The elementwise op with which a reduction takes in one more element.
+inline Op step_of(Op reduction) {
+  if (reduction == Op::Sum) return Op::Add;
+  if (reduction == Op::Prod) return Op::Mul;
+  return reduction == Op::ReduceMax ? Op::Max : Op::Min;
 }
 
 // Whether it is there for what it does, and has no tensor for other ops to read.

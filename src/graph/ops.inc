@@ -63,11 +63,13 @@ FW_OP(Acosh,     "acosh",      1,      Math,        same_as_inputs,  Floats)
 FW_OP(Atanh,     "atanh",      1,      Math,        same_as_inputs,  Floats)
 FW_OP(Pow,       "pow",        2,      Math,        same_as_inputs,  Floats)
 FW_OP(Atan2,     "atan2",      2,      Math,        same_as_inputs,  Floats)
+FW_OP(Philox,    "philox",     2,      Math,        philox_type,     Integers)  // the low half of Philox4x32-10, for an i64 key and counter
 
 FW_OP(Reshape,   "reshape",    1,      View,        reshape_type,    Known)     // in row-major order
 FW_OP(Broadcast, "broadcast",  1,      View,        broadcast_type,  Known)     // keeps the rank; axes of size 1 grow
 FW_OP(Permute,   "permute",    1,      View,        permute_type,    Known)     // result axis i is operand axis axes[i]
 FW_OP(Slice,     "slice",      1,      View,        slice_type,      Known)     // result[i] is operand[sizes + i * steps], per axis
+FW_OP(Windows,   "windows",    1,      View,        windows_type,    Known)     // see Builder::windows
 
 FW_OP(Concat,    "concat",     kMany,  Concat,      concat_type,     Known)     // along axes[0]
 FW_OP(Gather,    "gather",     kMany,  Gather,      gather_type,     Known)     // see Builder::gather
@@ -79,10 +81,12 @@ FW_OP(ReduceMin, "reduce_min", 1,      Reduction,   drop_axes,       Ordered)   
 
 FW_OP(Matmul,    "matmul",     2,      Matmul,      matmul_type,     Numbers)   // [..., m, k] by [..., k, n], with equal batch axes
 FW_OP(Attention, "attention",  kMany,  Attention,   attention_type,  Floats)    // see Builder::attention
+FW_OP(Convolve,  "convolve",   2,      Convolution, convolve_type,   Numbers)   // see Builder::convolve
 
 FW_OP(Scatter,   "scatter",    kMany,  Irregular,   scatter_type,    Known)     // see Builder for each of these
 FW_OP(Repeat,    "repeat",     1,      Irregular,   repeat_type,     Bits)
 FW_OP(Argsort,   "argsort",    1,      Irregular,   argsort_type,    Integers)
+FW_OP(Scan,      "scan",       1,      Irregular,   scan_type,       Ordered)
 
 FW_OP(Bind,      "bind",       1,      Effect,      bind_type,       Any)       // likewise
 FW_OP(Check,     "check",      0,      Effect,      no_type,         Any)

@@ -131,7 +131,7 @@ class Parser {
     else if (in_->accept("causal"))      a.causal = true;
     else if (in_->accept("nan_if_masked")) a.nan_if_masked = true;
     else if (in_->accept("wraps"))       a.wraps = true;
-    else if (in_->accept("accumulates")) a.accumulates = true;
+    else if (key("combine"))             a.combine = keyword(parse_op, "an op");
     else if (in_->accept("index_error")) a.failure = Failure::Index;
     else if (in_->accept("assumption"))  a.failure = Failure::Assumption;
     else if (key("condition"))           a.condition = condition();

@@ -50,7 +50,7 @@ std::string attributes(const Node& node) {
   if (a.causal) text += " causal";
   if (a.nan_if_masked) text += " nan_if_masked";
   if (a.wraps) text += " wraps";
-  if (a.accumulates) text += " accumulates";
+  if (a.combine) text += fmt::format(" combine={}", *a.combine);
   if (a.failure == Failure::Index) text += " index_error";
   if (a.failure == Failure::Assumption) text += " assumption";
   if (!a.condition.is(true)) text += fmt::format(" condition=[{}]", a.condition);

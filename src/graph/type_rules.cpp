@@ -47,9 +47,13 @@ Type constant_type(const Site& site) {
   return type;
 }
 
-Type size_type(const Site& site) {
+void expect_sizes(const Site& site, size_t wanted) {
   const size_t count = site.attributes().sizes.size();
-  if (count != 1) site.fail("got {} sizes, expected 1", count);
+  if (count != wanted) site.fail("got {} sizes, expected {}", count, wanted);
+}
+
+Type size_type(const Site& site) {
+  expect_sizes(site, 1);
   return {DType::I64, {}};
 }
 
@@ -64,6 +68,11 @@ Type same_as_inputs(const Site& site) {
 }
 
 Type bool_of_inputs(const Site& site) { return {DType::Bool, same_as_inputs(site).shape}; }
+
+Type philox_type(const Site& site) {
+  if (site.type(0).dtype != DType::I64) site.expected(0, "an i64 key");
+  return same_as_inputs(site);
+}
 
 Type where_type(const Site& site) {
   site.expect_type(0, {DType::Bool, site.type(1).shape}, 1);
@@ -140,18 +149,36 @@ Type slice_type(const Site& site) {
   return type;
 }
 
-Type concat_type(const Site& site) {
-  site.expect_count(1, kMany);
+int64_t only_axis(const Site& site) {
   const std::vector<int64_t>& axes = site.attributes().axes;
-  Type type = site.type(0);
-  if (axes.size() != 1 || !is_axis(axes[0], type)) {
+  if (axes.size() != 1 || !is_axis(axes[0], site.type(0))) {
     site.fail("got axes [{}], expected one axis of {}", fmt::join(axes, ", "), site.describe(0));
   }
-  sym::Expr& length = type.shape[axes[0]];
+  return axes[0];
+}
+
+Type windows_type(const Site& site) {
+  const int64_t axis = only_axis(site);
+  expect_sizes(site, 2);
+  const Shape& claimed = claimed_shape(site);
+  Type type = site.type(0);
+  if (claimed.size() != type.rank() + 1) {
+    site.fail("got {}, expected one axis more than {}", site.claimed(), site.describe(0));
+  }
+  type.shape[axis] = claimed[axis];
+  type.shape.push_back(claimed.back());
+  return type;
+}
+
+Type concat_type(const Site& site) {
+  site.expect_count(1, kMany);
+  const int64_t axis = only_axis(site);
+  Type type = site.type(0);
+  sym::Expr& length = type.shape[axis];
   sym::Expr total = 0;
   for (size_t i = 0; i < site.count(); ++i) {
     site.expect_rank(i, type.rank(), "first piece");
-    length = site.type(i).shape[axes[0]];
+    length = site.type(i).shape[axis];
     site.expect_type(i, type, 0);
     total = total + length;
   }
@@ -188,11 +215,22 @@ Type gather_type(const Site& site) {
   return {site.type(0).dtype, std::move(shape)};
 }
 
+void expect_reduction(const Site& site) {
+  const std::optional<Op> combine = site.attributes().combine;
+  if (!combine || kind(*combine) != OpKind::Reduction) site.fail("expected a reduction to combine");
+  if (!accepts(*combine, site.type(0).dtype)) site.expected(0, "a dtype that has a {}", *combine);
+}
+
+Type scan_type(const Site& site) {
+  only_axis(site);
+  expect_reduction(site);
+  return site.type(0);
+}
+
 Type scatter_type(const Site& site) {
   const Shape shape = index_shape(site, 2);
   site.expect_type(1, {site.type(0).dtype, shape}, 2);
-  if (site.attributes().accumulates && is_float8(site.type(0).dtype))
-    site.expected(0, "a dtype with arithmetic");
+  if (site.attributes().combine) expect_reduction(site);
   return site.type(0);
 }
 
@@ -268,6 +306,24 @@ Type attention_type(const Site& site) {
     site.expect_type(i, {compute_type(q.dtype), like(q, rows(q), rows(k)).shape}, 0);
   }
   return like(q, rows(q), columns(v));
+}
+
+Type convolve_type(const Site& site) {
+  const Type& x = site.type(0);
+  if (x.rank() <= kFirstSpatialAxis) site.expected(0, "rank {} or more", kFirstSpatialAxis + 1);
+  const auto spatial = static_cast<ptrdiff_t>(x.rank() - kFirstSpatialAxis);
+  expect_sizes(site, 3 * spatial);
+  site.expect_rank(1, x.rank(), "input");
+  Type weight{x.dtype, site.type(1).shape};
+  weight.shape[0] = x.shape[1];
+  weight.shape[2] = x.shape[2];
+  site.expect_type(1, weight, 0);
+
+  const Shape& claimed = claimed_shape(site);
+  if (std::ssize(claimed) < spatial) site.fail("{} has too few axes", site.claimed());
+  Type type{x.dtype, {x.shape[0], x.shape[1], weight.shape[1]}};
+  type.shape.insert(type.shape.end(), claimed.end() - spatial, claimed.end());
+  return type;
 }
 
 struct DTypeSet {

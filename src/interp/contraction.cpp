@@ -15,7 +15,8 @@ using graph::Op;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Scalar identity(Op combine, DType dtype) {
+Scalar identity(Op reduction, DType dtype) {
+  const Op combine = graph::step_of(reduction);
   if (combine == Op::Add) return Scalar::from_bits(dtype, 0);
   if (combine == Op::Mul) return cast(Scalar::from_bits(DType::I64, 1), dtype);
   if (is_float(dtype)) return Scalar::from_real(dtype, combine == Op::Max ? -kInfinity : kInfinity);
@@ -78,6 +79,31 @@ void matmul_in(Tensor& result, const Tensor& a, const Tensor& b) {
   }
 }
 
+template <typename T>
+void convolve_in(Tensor& result, const Tensor& x, const Tensor& w, Index slidings) {
+  const std::vector<T> inputs = widen<T>(x);
+  const std::vector<T> weights = widen<T>(w);
+  const Shape terms(w.shape.begin() + 2, w.shape.end());  // the channel, then the taps
+  std::vector<T> sums;
+  std::vector<int64_t> source(x.shape.size());
+  for_each_index(result.shape, [&](Index i, int64_t) {
+    T& sum = sums.emplace_back();
+    const int64_t filter = (i[1] * w.shape[1]) + i[2];
+    for_each_index(terms, [&](Index j, int64_t term) {
+      std::ranges::copy(std::array{i[0], i[1], j[0]}, source.begin());
+      bool is_inside = true;
+      for (size_t d = graph::kFirstSpatialAxis; d < source.size(); ++d) {
+        const Index sliding = slidings.subspan(3 * (d - graph::kFirstSpatialAxis));
+        source[d] = (i[d] * sliding[0]) + (j[d - 2] * sliding[1]) - sliding[2];
+        is_inside = is_inside && source[d] >= 0 && source[d] < x.shape[d];
+      }
+      const T weight = weights[(filter * (w.size() / w.shape[0] / w.shape[1])) + term];
+      sum += (is_inside ? inputs[x.position(source)] : T{}) * weight;
+    });
+  });
+  set_row(result, 0, sums);
+}
+
 // No weights at all make the query's result zero.
 void softmax(std::vector<double>& scores, bool nan_if_masked) {
   const auto is_masked = [](double score) { return score == -kInfinity; };
@@ -93,9 +119,9 @@ void softmax(std::vector<double>& scores, bool nan_if_masked) {
 
 }  // namespace
 
-void reduce(Tensor& result, const Tensor& x, std::span<const int64_t> axes, Op combine) {
+void reduce(Tensor& result, const Tensor& x, std::span<const int64_t> axes, Op reduction) {
   const DType wide = is_float(x.dtype) ? DType::F64 : x.dtype;
-  std::vector<Scalar> totals(result.size(), identity(combine, wide));
+  std::vector<Scalar> totals(result.size(), identity(reduction, wide));
   std::vector<int64_t> kept;
   for_each_index(x.shape, [&](Index index, int64_t position) {
     kept.clear();
@@ -103,9 +129,29 @@ void reduce(Tensor& result, const Tensor& x, std::span<const int64_t> axes, Op c
       if (!std::ranges::binary_search(axes, axis)) kept.push_back(index[axis]);
     }
     Scalar& total = totals[result.position(kept)];
-    total = apply(combine, wide, std::array{total, cast(x[position], wide)});
+    total = apply(step_of(reduction), wide, std::array{total, cast(x[position], wide)});
   });
   for (int64_t i = 0; i < result.size(); ++i) result.set(i, cast(totals[i], result.dtype));
+}
+
+void scan(Tensor& result, const Tensor& x, int64_t axis, Op reduction) {
+  const DType wide = is_float(x.dtype) ? DType::F64 : x.dtype;
+  std::vector<Scalar> totals;
+  for_each_index(x.shape, [&](Index index, int64_t position) {
+    std::vector<int64_t> previous(index.begin(), index.end());
+    const Scalar before =
+        previous[axis]-- == 0 ? identity(reduction, wide) : totals[x.position(previous)];
+    totals.push_back(apply(step_of(reduction), wide, {{before, cast(x[position], wide)}}));
+    result.set(position, cast(totals.back(), result.dtype));
+  });
+}
+
+void convolve(Tensor& result, const Tensor& x, const Tensor& w, Index slidings) {
+  if (is_float(result.dtype)) {
+    convolve_in<double>(result, x, w, slidings);
+  } else {
+    convolve_in<uint64_t>(result, x, w, slidings);
+  }
 }
 
 void matmul(Tensor& result, const Tensor& a, const Tensor& b) {

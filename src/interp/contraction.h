@@ -10,9 +10,11 @@
 
 namespace fw::interp {
 
-// Folds `x` along `axes` with Add, Mul, Max or Min.
-void reduce(Tensor& result, const Tensor& x, std::span<const int64_t> axes, graph::Op combine);
+void reduce(Tensor& result, const Tensor& x, std::span<const int64_t> axes, graph::Op reduction);
+void scan(Tensor& result, const Tensor& x, int64_t axis, graph::Op reduction);
 void matmul(Tensor& result, const Tensor& a, const Tensor& b);
+// `slidings` holds a step, a dilation and a padding for each spatial axis.
+void convolve(Tensor& result, const Tensor& x, const Tensor& w, Index slidings);
 // The operands are those of graph::Builder::attention.
 void attention(Tensor& result, Operands operands, const graph::Attributes& attributes);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/philox.h"
 
 namespace fw::interp {
 namespace {
@@ -151,15 +152,16 @@ Scalar apply(Op op, DType dtype, std::span<const Scalar> operands) {
     case Op::Acosh: return real(std::acosh(x));
     case Op::Atanh: return real(std::atanh(x));
     case Op::Pow: return real(std::pow(x, y));
-    case Op::Atan2:
-      return real(std::atan2(x, y));
+    case Op::Atan2: return real(std::atan2(x, y));
+    case Op::Philox:
+      return bits(philox(a.bits(), b.bits(), uint64_t{0}));
 
       // clang-format off
     case Op::Input: case Op::Constant: case Op::Size: case Op::Iota:
-    case Op::Reshape: case Op::Broadcast: case Op::Permute: case Op::Slice:
+    case Op::Reshape: case Op::Broadcast: case Op::Permute: case Op::Slice: case Op::Windows:
     case Op::Concat: case Op::Gather: case Op::Scatter: case Op::Repeat: case Op::Argsort:
-    case Op::Sum: case Op::Prod: case Op::ReduceMax: case Op::ReduceMin:
-    case Op::Matmul: case Op::Attention: case Op::Bind: case Op::Check:
+    case Op::Sum: case Op::Prod: case Op::ReduceMax: case Op::ReduceMin: case Op::Scan:
+    case Op::Matmul: case Op::Attention: case Op::Convolve: case Op::Bind: case Op::Check:
     case Op::HostCall: case Op::Branch: case Op::Loop: case Op::Result: break;
       // clang-format on
   }

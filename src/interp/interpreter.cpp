@@ -46,12 +46,15 @@ void fill(Tensor& result, const Node& node, Operands x, const Symbols& symbols) 
     case Op::Broadcast: broadcast(result, *x[0]); break;
     case Op::Permute: permute(result, *x[0], a.axes); break;
     case Op::Slice: slice(result, *x[0], sizes, a.steps); break;
+    case Op::Windows: windows(result, *x[0], a.axes[0], sizes[0], sizes[1]); break;
     case Op::Concat: concat(result, x, a.axes[0]); break;
     case Op::Gather: gather(result, *x[0], x.subspan(1), a); break;
-    case Op::Sum: reduce(result, *x[0], a.axes, Op::Add); break;
-    case Op::Prod: reduce(result, *x[0], a.axes, Op::Mul); break;
-    case Op::ReduceMax: reduce(result, *x[0], a.axes, Op::Max); break;
-    case Op::ReduceMin: reduce(result, *x[0], a.axes, Op::Min); break;
+    case Op::Sum:
+    case Op::Prod:
+    case Op::ReduceMax:
+    case Op::ReduceMin: reduce(result, *x[0], a.axes, node.op); break;
+    case Op::Scan: scan(result, *x[0], a.axes[0], a.combine.value()); break;
+    case Op::Convolve: convolve(result, *x[0], *x[1], sizes); break;
     case Op::Matmul: matmul(result, *x[0], *x[1]); break;
     case Op::Attention: attention(result, x, a); break;
     case Op::Scatter: scatter(result, *x[0], *x[1], x.subspan(2), a); break;

@@ -1,5 +1,7 @@
 #include "interp/movement.h"
 
+#include <algorithm>
+
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/format.h"
@@ -66,6 +68,14 @@ void slice(Tensor& result, const Tensor& x, Index starts, std::span<const int64_
   });
 }
 
+void windows(Tensor& result, const Tensor& x, int64_t axis, int64_t step, int64_t dilation) {
+  remap(result, x, [&](std::span<int64_t> j, Index i, int64_t) {
+    std::ranges::copy(i.first(j.size()), j.begin());
+    j[axis] = check_index(checked_add(checked_mul(i[axis], step), checked_mul(i.back(), dilation)),
+                          x.shape[axis]);
+  });
+}
+
 void concat(Tensor& result, Operands pieces, int64_t axis) {
   std::vector<int64_t> i;
   int64_t start = 0;
@@ -89,12 +99,12 @@ void gather(Tensor& result, const Tensor& table, Operands indices,
 void scatter(Tensor& result, const Tensor& table, const Tensor& updates, Operands indices,
              const graph::Attributes& attributes) {
   result.data = table.data;
-  const graph::Op add = result.dtype == DType::Bool ? graph::Op::Or : graph::Op::Add;
+  const std::optional<graph::Op> combine = attributes.combine;
   for_each_index(updates.shape, [&](Index i, int64_t position) {
     const int64_t place = look_up(table, indices, attributes, i, position);
     const Scalar update = updates[position];
-    result.set(place, attributes.accumulates ? apply(add, result.dtype, {{result[place], update}})
-                                             : update);
+    result.set(place, combine ? apply(step_of(*combine), result.dtype, {{result[place], update}})
+                              : update);
   });
 }
 

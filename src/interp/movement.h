@@ -14,6 +14,7 @@ void reshape(Tensor& result, const Tensor& x);
 void broadcast(Tensor& result, const Tensor& x);
 void permute(Tensor& result, const Tensor& x, std::span<const int64_t> axes);
 void slice(Tensor& result, const Tensor& x, Index starts, std::span<const int64_t> steps);
+void windows(Tensor& result, const Tensor& x, int64_t axis, int64_t step, int64_t dilation);
 void concat(Tensor& result, Operands pieces, int64_t axis);
 void gather(Tensor& result, const Tensor& table, Operands indices,
             const graph::Attributes& attributes);

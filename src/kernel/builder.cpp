@@ -73,11 +73,15 @@ Value Builder::load(const Pointer& source, const Lanes& lanes) {
   const Lanes read = uniform ? Lanes() : lanes;
   // Every other element: two vectors that overlap by one reach no further than the last of them.
   const Pointer first = source + -2 * read.index();
-  if (!uniform && !varies_by_lane(first.offset) && sym::proves_le(read.width, read.active)) {
+  if (!uniform && !varies_by_lane(first.offset)) {
     std::vector<int> picks(read.width);
     for (int i = 0; i < read.width; ++i) picks[i] = (2 * i) + (2 * i >= read.width ? 1 : 0);
-    const Value low = load_vector(first, read.width);
-    return shuffle(low, load_vector(first + (read.width - 1), read.width), std::move(picks));
+    const auto from = [&](int skipped) {
+      const Lanes part{read.width, 2 * read.active - 1 - skipped};
+      return load(first + (skipped + part.index()), part);
+    };
+    const Value low = from(0);
+    return shuffle(low, from(read.width - 1), std::move(picks));
   }
   return emit(Op::Load, {source.dtype, read.width}, access_operands(source, read));
 }

@@ -37,7 +37,8 @@ struct Pointer {
   Pointer operator+(Expr elements) const { return {base, dtype, offset + elements}; }
 };
 
-// The lanes of a vector. Only the first `active` of them, at least one, touch memory.
+// The lanes of a vector. Only the first `active` of them touch memory. An access with one address
+// for all lanes takes at least one to be active.
 struct Lanes {
   int width = 1;
   Expr active = width;

@@ -100,9 +100,7 @@ Value identity(kernel::Builder& kb, Op reduction, DType dtype) {
 }
 
 Value combine(Op reduction, Value total, Value x) {
-  if (reduction == Op::Sum) return total + x;
-  if (reduction == Op::Prod) return total * x;
-  return elementwise(reduction == Op::ReduceMax ? Op::Max : Op::Min, {total, x});
+  return elementwise(step_of(reduction), {total, x});
 }
 
 }  // namespace fw::lower

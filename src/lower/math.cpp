@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/philox.h"
 #include "kernel/builder.h"
 
 namespace fw::lower {
@@ -171,6 +172,11 @@ Value exp(Value x) {
 
 Value math_function(graph::Op op, const kernel::Values& operands) {
   const Value x = operands.front();
+  if (op == graph::Op::Philox) {
+    const Value key = bitcast(x, DType::U64);
+    const Value counter = bitcast(operands[1], DType::U64);
+    return bitcast(philox(key, counter, constant_like(key, int64_t{0})), DType::I64);
+  }
   if (op == graph::Op::Exp) return exp(x);
   if (op == graph::Op::Log) return log(x);
   if (op == graph::Op::Tanh) return tanh(x);

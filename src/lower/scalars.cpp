@@ -58,6 +58,7 @@ ScalarId Scalars::compute(graph::Value value, const fusion::Index& index) {
     case OpKind::Gather: return gather(value, index);
     case OpKind::Reduction:
     case OpKind::Matmul:
+    case OpKind::Convolution:
     case OpKind::Attention: return add({.kind = Anchor, .node = value});
     case OpKind::Concat:
     case OpKind::Irregular:

@@ -146,7 +146,7 @@ TEST(Interpreter, IrregularOps) {
   const std::vector<Constant> operands{
       {"i32[3]", "1, 2, 3"}, {"i32[3]", "10, 20, 30"}, {"i64[3]", "2, 0, 2"}};
   EXPECT_EQ(value_of(operands, "scatter %0, %1, %2 axes=[-1] : i32[3]"), "20, 2, 30");
-  EXPECT_EQ(value_of(operands, "scatter %0, %1, %2 axes=[-1] accumulates : i32[3]"), "21, 2, 43");
+  EXPECT_EQ(value_of(operands, "scatter %0, %1, %2 axes=[-1] combine=sum : i32[3]"), "21, 2, 43");
   EXPECT_EQ(value_of(operands, "repeat %2 : i64[4]"), "0, 0, 2, 2");
   EXPECT_EQ(value_of({{"bool[3]", "false, true, true"}}, "repeat %0 : i64[2]"), "1, 2");
   EXPECT_EQ(value_of({{"i8[4, 2]", "1, 5, -1, 9, 1, 4, -1, 9"}}, "argsort %0 : i64[3]"), "1, 3, 2");

@@ -30,7 +30,7 @@ graph(%0: f16[n, 4] strides=[1, s], %1: i64[2, n] @0, %2: opaque) sizes=[k, 2*n]
   %14 = constant : u8[0]
   %15 = check assumption condition=[all(k <= 8, any(n%4 == 0, k != u))] text="why" : opaque
   %16 = bind %5 binds=[trips] : opaque
-  %17 = scatter %0, %7, %1 axes=[1, -1] accumulates : f16[n, 4]
+  %17 = scatter %0, %7, %1 axes=[1, -1] combine=sum : f16[n, 4]
   %18 = branch %4 operand_strides=[[]] condition=[trips <= n] graph(%0: f32[] text="x") {
     return %0
   } graph(%0: f32[]) {

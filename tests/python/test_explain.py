@@ -44,19 +44,19 @@ def test_a_norm_is_one_kernel(norm, dtype, dynamic):
 
 def scaled(x, *, factor=1):
     same = x.exp() + x.exp()
-    return same.cumsum(0) * factor
+    return torch.special.bessel_j0(same) * factor
 
 
 def test_what_the_report_holds():
     report = fw.explain(scaled, torch.randn(8), kwargs={"factor": 3})
     assert (report.ops_before.count("exp"), report.ops_after.count("exp")) == (2, 1)
     assert report.rewrites["merge_duplicates"] > 0
-    assert report.fallbacks == ["aten.cumsum.default"]
+    assert report.fallbacks == ["aten.special_bessel_j0.default"]
     first, second = report.kernels
     assert "exp" in first.ops
     assert "same = x.exp() + x.exp()" in first.source
     assert "mul" in second.ops
-    for text in ("map x2", "aten.cumsum.default", "test_explain.py", "merge_duplicates"):
+    for text in ("map x2", "aten.special_bessel_j0.default", "test_explain.py", "merge_duplicates"):
         assert text in str(report)
 
 
@@ -67,7 +67,7 @@ def test_disable():
 
 
 def test_fallback_false():
-    with pytest.raises(RuntimeError, match=r"aten\.cumsum"):
+    with pytest.raises(RuntimeError, match=r"aten\.special_bessel_j0"):
         fw.explain(scaled, torch.randn(8), fallback=False)
 
 

@@ -244,12 +244,14 @@ def test_state_is_shared_with_the_module_and_inputs_are_mutated():
 def test_a_loaded_export_compiles_and_falls_back_with_a_warning():
     file = io.BytesIO()
     exported = export(
-        Wrap(lambda x: x.cumsum(0) * 2), (torch.ones(4),), dynamic_shapes=({0: Dim("n")},)
+        Wrap(lambda x: torch.special.bessel_j0(x - 1) * 2),
+        (torch.ones(4),),
+        dynamic_shapes=({0: Dim("n")},),
     )
     torch.export.save(exported, file)
-    with pytest.warns(fw.FallbackWarning, match="cumsum"):
+    with pytest.warns(fw.FallbackWarning, match="bessel"):
         program = fw.compile(torch.export.load(file))
-    assert program(torch.ones(3)).tolist() == [2, 4, 6]
+    assert program(torch.ones(3)).tolist() == [2, 2, 2]
 
 
 def test_nonzero_compiles_once():

@@ -102,10 +102,10 @@ PROGRAMS = {
     "as_strided": lambda x: (x * 2)[1:].as_strided((2, 3), (1, 2), 1) + 1,
     "as_strided_of_input": lambda x: x[1:].as_strided((2, 3), (1, 2)) + 1,
     "as_strided_of_clone": lambda x: x.clone().as_strided((2, 3), (1, 2), 1) + 1,
-    "expanded_operand": lambda x: (x[:1] * 2).expand(3, -1).cumsum(0) + 1,
+    "expanded_operand": lambda x: torch.special.bessel_j0((x[:1] * 2).expand(3, -1)) + 1,
     "wider_dtype": lambda x: (x * 2).view(torch.int64) >> 40,
     "inside_cond": lambda x: torch.cond(
-        x.sum() > 0, lambda y: y.cumsum(0), torch.neg, (x * 2,)
+        x.sum() > 0, lambda y: torch.special.bessel_j0(y), torch.neg, (x * 2,)
     ).abs(),
     "size_from_pytorch": lambda x: torch.ops.fusewright_tests.positive_rows(x * 2).sum(0),
     "effects": lambda x: torch.linalg.inv(x[:, :4] * 2),
@@ -137,9 +137,9 @@ def test_inputs_that_overlap_are_mutated():
     assert_matches_eager(fn, (x[:2], x[1:3]), tol=EXACT, fallback=True)
 
 
-def test_random_ops_draw_from_pytorchs_stream():
+def test_random_ops_that_fall_back_draw_in_eagers_order():
     def fn(x):
-        return F.dropout(x * 2, 0.5) + torch.rand_like(x), torch.rand_like(x)
+        return torch.poisson(x.abs() * 9) + torch.poisson(x * x), torch.poisson(x * x)
 
     assert_matches_eager(fn, (torch.randn(50),), (torch.randn(50),), fallback=True)
 

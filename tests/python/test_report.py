@@ -49,10 +49,11 @@ def test_the_text_tells_the_whole_story():
     [
         (lambda x: x.softmax(1) @ x, "a matmul reads each element many times"),
         (lambda x: (x @ x).sum(1), "needs whole rows"),
-        (lambda x: (x @ x)[1:] * 2, "a slice or a broadcast"),
+        (lambda x: (x @ x)[1:] * 2, "a slice, a window or a broadcast"),
         (lambda x: (y := x @ x) + y.t(), "at two positions"),
         (lambda x: torch.cat([x @ x, x]).sum(), "concatenation"),
-        (lambda x: (x * 2).cumsum(0) * 2, "a call lies between them"),
+        (lambda x: torch.special.bessel_j0(x * 2) * 2, "a call lies between them"),
+        (lambda x: x.cumsum(0) * 2, "a scan has no epilogue"),
         (lambda x: x @ x.exp().sin(), "too costly to compute again"),
         (lambda x: (x @ x) * (x @ x.t()), "a sibling"),
     ],
@@ -112,7 +113,7 @@ def test_streams_run_the_towers_a_layer_at_a_time(streams, tmp_path):
 def test_the_page_stands_alone_and_keeps_the_users_names_as_text(tmp_path):
     hostile = '</code></pre></title><img src=x onerror="alert(1)">$summary'
     source = tmp_path / "<b>model.py"
-    source.write_text(f"def fn(x):\n    return (x.clone() @ x).cumsum(0).sum(1)  # {hostile}\n")
+    source.write_text(f"def fn(x):\n    return (x.clone() @ x).pinverse().sum(1)  # {hostile}\n")
     names = {}
     exec(compile(source.read_text(), source, "exec"), names)
     fw.explain(names["fn"], torch.randn(9, 9)).save_html(tmp_path / "report.html")

@@ -272,7 +272,7 @@ def test_other_mistakes_are_named(tmp_path):
     (tmp_path / "broken.py").write_text("import nothing_of_the_kind")
     for rules, message in [
         ([rule(lambda x: x * 1)], "the pattern of the rule mine computes nothing"),
-        ([rule(lambda x: x.cumsum(0))], "aten.cumsum.default has no kernel"),
+        ([rule(lambda x: torch.special.bessel_j0(x))], "bessel_j0.default has no kernel"),
         ([rule(lambda x: x.view(3, 5))], "give it an example="),
         ([rule(lambda x: x.relu(), lambda x: x.double(), check=False)], "with torch.float64 [4]"),
         ([rule(lambda x: x.relu(), guard=lambda x: x.colour)], "the guard of the rule mine raised"),

@@ -29,7 +29,11 @@ class _Compiled:
         emitter = Emitter(Sizes(), guarded=False)
         self._guards = declare_dimensions(emitter, exported, self.arguments.described)
         imported = import_graph(
-            self.functional.module, emitter, self.arguments.described, training=False
+            self.functional.module,
+            emitter,
+            self.arguments.described,
+            training=False,
+            eager_random=options.eager_random,
         )
         self.graph = imported.graph
         self._compiled = CompiledGraph(imported, options, warner)

@@ -11,7 +11,7 @@ from fusewright import _native
 from fusewright._fallback import Fallback
 from fusewright._importer import nodes
 from fusewright._importer.host_calls import Callee
-from fusewright._importer.inputs import Argument, Inputs, declare_inputs
+from fusewright._importer.inputs import Argument, Inputs, declare_inputs, random_keys
 from fusewright._importer.outputs import Epilogue, as_good_as_fresh, declare_outputs
 from fusewright._importer.sizes import Sizes
 from fusewright._importer.tensor import Emitter, Tensor
@@ -28,15 +28,22 @@ class ImportedGraph:
     sizes: Sizes
 
 
-def import_guarded(module: GraphModule, *, training: bool) -> ImportedGraph:
+def import_guarded(module: GraphModule, *, training: bool, eager_random: bool) -> ImportedGraph:
     """For a graph that is called only behind Dynamo's guards."""
-    return import_graph(module, Emitter(Sizes(), guarded=True), {}, training=training)
+    return import_graph(
+        module, Emitter(Sizes(), guarded=True), {}, training=training, eager_random=eager_random
+    )
 
 
 def import_graph(
-    module: GraphModule, emitter: Emitter, arguments: Mapping[Node, Argument], *, training: bool
+    module: GraphModule,
+    emitter: Emitter,
+    arguments: Mapping[Node, Argument],
+    *,
+    training: bool,
+    eager_random: bool,
 ) -> ImportedGraph:
-    shared = Shared(types_every_result=training)
+    shared = Shared(types_every_result=training, eager_random=eager_random)
     translator = Translator(emitter, shared)
     scope, placeholders = translator.scope, module.graph.find_nodes(op="placeholder")
     results: Any = module.graph.output_node().args[0]
@@ -45,6 +52,7 @@ def import_graph(
         inputs = declare_inputs(
             emitter, scope, placeholders, arguments, any_may_be_negative=training
         )
+        emitter.keys = random_keys(emitter, inputs)
         mutations = translator.walk(module.graph)
         fresh_views = {
             node: translator.tensor(node)

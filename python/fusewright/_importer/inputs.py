@@ -1,6 +1,7 @@
 """The graph's inputs: which arguments the Program takes, and as what."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,11 +23,15 @@ class Inputs:
     size_positions: list[int] = field(default_factory=list)
     negative_bits: dict[int, bool] = field(default_factory=dict)
     """Inputs that may be negative views, each with whether the graph expects that."""
+    has_seed: bool = False
+    """Whether a last input is drawn from torch's generator, for the graph's random ops."""
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
         inputs = [arguments[position] for position in self.positions]
         for i, expected in self.negative_bits.items():
             inputs[i] = (torch._neg_view(inputs[i]) if expected else inputs[i]).resolve_neg()
+        if self.has_seed:
+            inputs.append(torch.randint(2**62, (), device="cpu"))
         return inputs, [arguments[position] for position in self.size_positions]
 
 
@@ -80,6 +85,14 @@ def declare_inputs(
                 inputs.negative_bits[len(inputs.positions)] = x.is_neg()
         inputs.positions.append(position)
     return inputs
+
+
+def random_keys(emitter: Emitter, inputs: Inputs) -> Iterator[Tensor]:
+    """The seed becomes an input when the first one is taken."""
+    inputs.has_seed = True
+    seed = Tensor(emitter, emitter.builder.input("i64", (), (), "seed"), torch.int64)
+    for number in itertools.count():
+        yield seed + number
 
 
 def _needs_type(node: Node, checked: bool) -> bool:

@@ -5,7 +5,7 @@ Operators broadcast, and convert numbers to the tensors' dtype. They never promo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import torch
@@ -20,7 +20,7 @@ from fusewright._importer.dtypes import (
     saturates,
 )
 from fusewright._importer.sizes import ALWAYS, Shape, Size, Sizes, Traced, product
-from fusewright._native import INDEXED, Condition, Expr, equal
+from fusewright._native import INDEXED, Condition, Expr, equal, size_max
 
 
 class Emitter:
@@ -32,6 +32,8 @@ class Emitter:
         self.sizes = sizes
         self.guarded = guarded
         """Whether Dynamo's guards vouch for all that tracing assumed of the inputs' sizes."""
+        self.keys: Iterator[Tensor] | None = None
+        """One for each random op, in a graph that can be handed a seed."""
 
     def require(self, condition: Condition, reason: str = "") -> None:
         if condition is not ALWAYS:
@@ -175,6 +177,20 @@ class Tensor:
         shape = self.resized(axis, length)
         return self.derived(self.builder.slice(self.value, starts, steps, shape))
 
+    def windows(self, axis: int, size: Size, step: Size = 1, dilation: Size = 1) -> Tensor:
+        """The axis then counts the windows that fit, and a new last axis runs through each."""
+        return self.derived(self.builder.windows(self.value, axis, size, step, dilation))
+
+    def pad(self, axis: int, before: Size, after: Size, fill: Operand = 0) -> Tensor:
+        """A negative width cuts elements off."""
+        cut_before, cut_after = size_max(-before, 0), size_max(-after, 0)
+        kept = self.narrow(axis, cut_before, self.shape[axis] - cut_before - cut_after)
+        first, last = (
+            self.emitter.full(self.resized(axis, size_max(width, 0)), fill, self.dtype)
+            for width in (before, after)
+        )
+        return concat([first, kept, last], axis)
+
     def gather(
         self,
         indices: Iterable[Tensor],
@@ -201,14 +217,23 @@ class Tensor:
         indices: Iterable[Tensor],
         axes: Sequence[int],
         *,
-        accumulates: bool = False,
+        combine: str | None = None,
         wraps: bool = False,
     ) -> Tensor:
         values = [index.value for index in indices]
         source = updates.cast(self.dtype).value
+        reduction = combine and self._reduction(combine)
         return self.derived(
-            self.builder.scatter(self.value, source, values, axes, accumulates, wraps)
+            self.builder.scatter(self.value, source, values, axes, reduction, wraps)
         )
+
+    def scan(self, op: str, axis: int) -> Tensor:
+        """Each element becomes the reduction of those up to it."""
+        return self.derived(self.builder.scan(self._reduction(op), self.value, axis))
+
+    def _reduction(self, op: str) -> str:
+        of_bools = {"sum": "reduce_max", "prod": "reduce_min"}
+        return of_bools.get(op, op) if self.dtype == torch.bool else op
 
     def item(self, low: int | None = None, high: int | None = None) -> Expr:
         """Its one element, as a size that is known from here on. The bounds are checked."""

@@ -20,6 +20,7 @@ from fusewright._importer.declined import Declined
 from fusewright._importer.dtypes import DTYPE_NAMES, why_opaque
 from fusewright._importer.host_calls import Callee, HostCalls
 from fusewright._importer.lowerings import LOWERINGS
+from fusewright._importer.lowerings.sampling import RANDOM_OPS
 from fusewright._importer.nodes import traced
 from fusewright._importer.numbers import lower_arithmetic
 from fusewright._importer.registry import Item, Result, aten
@@ -43,6 +44,7 @@ class Shared:
 
     types_every_result: bool
     """Of an op that runs in PyTorch, even one that no kernel of this graph reads."""
+    eager_random: bool = False
     callees: list[Callee] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
 
@@ -102,6 +104,9 @@ class Translator:
 
     def _import(self, node: Node) -> None:
         if node.target in _NOTHING_TO_DO:
+            return
+        if self._shared.eager_random and node.target in RANDOM_OPS:
+            self._host.run(node)
             return
         try:
             self._lower(node)

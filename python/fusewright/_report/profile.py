@@ -38,11 +38,10 @@ def profile(
 
     def run() -> list[Span]:
         pairs = zip(inputs, arguments, strict=True)
-        tensors, sizes = imported.inputs(
-            [clone_preserve_strides(x) if n in written else x for n, x in pairs]
-        )
+        copies = [clone_preserve_strides(x) if n in written else x for n, x in pairs]
         threads = torch.get_num_threads()
         with torch.random.fork_rng(devices=[]):
+            tensors, sizes = imported.inputs(copies)
             return _tidy(executable.trace(tensors, sizes, allocate, imported.callees, threads))
 
     return sorted((run() for _ in range(_RUNS)), key=_duration)[_RUNS // 2]

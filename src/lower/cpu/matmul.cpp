@@ -248,29 +248,14 @@ class Blocked {
                         steps.count};
         product.words = b_.words;
         if (packed_ || b_.large_makes_panels) add_prefetches(kb, product, part, block, panel);
-        multiply_panel(kb, product, columns.pieces(width_), sums(panel));
+        multiply_into(kb, sums(panel), blocks() != 1, product, columns.pieces(width_), b_.tile,
+                      width_);
       });
     });
     kb.loop(part.panels, [&](Expr panel) {
       finish(kb, matmul_.anchor, point, part.rows, part.columns.piece(panel, b_.panel_width),
              sums(panel), width_);
     });
-  }
-
-  // The last panel may have fewer vectors than a tile. It goes one vector at a time.
-  void multiply_panel(Emitter& kb, Product product, Expr vectors, const Block& sums) const {
-    const Block panel = product.panel;
-    const auto run = [&](Expr start, int count) {
-      product.panel.data = panel.at(0, start);
-      product.deliver = [&](Expr row, int column, Value sum) {
-        const Pointer place = sums.at(row, start + column);
-        kb.store_vector(place, blocks() == 1 ? sum : sum + kb.load_vector(place, width_));
-      };
-      multiply(kb, product, {b_.tile.rows, count}, width_);
-    };
-    kb.when_less(b_.tile.vectors - 1, vectors, [&] { run(0, b_.tile.vectors); });
-    kb.when_less(vectors, b_.tile.vectors,
-                 [&] { kb.loop(vectors, [&](Expr vector) { run(vector * width_, 1); }); });
   }
 
   // While a panel's tiles run, they fetch the strip's next block, the next packed panel and, in the

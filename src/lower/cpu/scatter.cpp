@@ -6,6 +6,7 @@
 #include "lower/convert.h"
 #include "lower/cpu/job.h"
 #include "lower/cpu/loops.h"
+#include "lower/elementwise.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -70,9 +71,8 @@ class Scatter {
     const Pointer destination =
         kb.locate(access_to(job_.group.result.value(), dtype, place), point);
     Value value = kb.value(operands_[0], point);
-    if (node_.attributes.accumulates) {
-      const Value before = from_storage(kb.load(destination, point.lanes), dtype);
-      value = dtype == DType::Bool ? before | value : before + value;
+    if (const auto reduction = node_.attributes.combine) {
+      value = combine(*reduction, from_storage(kb.load(destination, point.lanes), dtype), value);
     }
     kb.store(destination, to_storage(value, dtype), point.lanes);
   }

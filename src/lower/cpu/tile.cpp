@@ -104,4 +104,20 @@ void multiply(Emitter& kb, const Product& product, target::Tile tile, int width)
           [&](Expr number) { multiply_tile(kb, product, tile, start, number); });
 }
 
+void multiply_into(Emitter& kb, const Block& sums, bool adds, Product product, Expr vectors,
+                   target::Tile tile, int width) {
+  const Block panel = product.panel;
+  const auto run = [&](Expr start, int count) {
+    product.panel.data = panel.at(0, start);
+    product.deliver = [&](Expr row, int column, Value sum) {
+      const Pointer place = sums.at(row, start + column);
+      kb.store_vector(place, adds ? sum + kb.load_vector(place, width) : sum);
+    };
+    multiply(kb, product, {tile.rows, count}, width);
+  };
+  kb.when_less(tile.vectors - 1, vectors, [&] { run(0, tile.vectors); });
+  kb.when_less(vectors, tile.vectors,
+               [&] { kb.loop(vectors, [&](Expr vector) { run(vector * width, 1); }); });
+}
+
 }  // namespace fw::lower::cpu

@@ -43,4 +43,9 @@ inline constexpr int kStepsPerChunk = 16;
 // Multiplies by the first `tile.vectors` vectors of the panel's rows.
 void multiply(Emitter& kb, const Product& product, target::Tile tile, int width);
 
+// Multiplies by a panel of which only `vectors` may be in use, and stores the products in `sums`,
+// or adds them to it. Those of a panel that is not full are formed one vector at a time.
+void multiply_into(Emitter& kb, const Block& sums, bool adds, Product product, Expr vectors,
+                   target::Tile tile, int width);
+
 }  // namespace fw::lower::cpu

@@ -57,12 +57,12 @@ def embedding_gradient(
     if by_frequency:
         ones = out.emitter.full(ids.shape, 1, torch.int64)
         none = out.emitter.full([rows], 0, torch.int64)
-        frequency = none.scatter(ones, [ids], [INDEXED], accumulates=True).take(0, ids)
+        frequency = none.scatter(ones, [ids], [INDEXED], combine="sum").take(0, ids)
         grad = grad.widen() * (1 / frequency.cast(grad.widen().dtype)).unsqueeze(1)
     row = ids.unsqueeze(1).broadcast_to(grad.shape)
     if padding != -1:
         grad = where(row.eq(padding), 0, grad)
-    return out.promote(0).scatter(grad, [row], [INDEXED, 1], accumulates=True)
+    return out.promote(0).scatter(grad, [row], [INDEXED, 1], combine="sum")
 
 
 def _through_statistics(grad: Tensor, normal: Tensor, axes: Sequence[int]) -> Tensor:

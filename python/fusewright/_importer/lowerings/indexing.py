@@ -88,8 +88,4 @@ def diagonal(out: Result, x: Tensor, offset: int = 0, dim1: int = 0, dim2: int =
 
 @lowers(aten.unfold.default)
 def unfold(out: Result, x: Tensor, dim: int, size: Size, step: Size) -> Tensor:
-    if not x.rank:
-        return x.broadcast_to(out.shape)
-    window, within = (out.emitter.positions(out.shape, axis) for axis in (x.axis(dim), x.rank))
-    axes = [INDEXED if axis == x.axis(dim) else axis for axis in range(x.rank)]
-    return x.gather([window * step + within], axes)
+    return x.windows(x.axis(dim), size, step) if x.rank else x.broadcast_to(out.shape)

@@ -7,7 +7,7 @@ from fusewright._importer.lowerings.views import from_start, slice_start
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import Size
 from fusewright._importer.tensor import Operand, Tensor, apply, concat, where
-from fusewright._native import size_max, size_min
+from fusewright._native import size_min
 
 
 @lowers(aten.cat.default)
@@ -29,13 +29,7 @@ def constant_pad(out: Result, x: Tensor, widths: Sequence[Size], value: Operand 
     for axis, before, after in zip(
         reversed(range(x.rank)), widths[::2], widths[1::2], strict=False
     ):
-        cut_before, cut_after = size_max(-before, 0), size_max(-after, 0)
-        kept = x.narrow(axis, cut_before, x.shape[axis] - cut_before - cut_after)
-        first, last = (
-            out.emitter.full(x.resized(axis, size_max(width, 0)), value, x.dtype)
-            for width in (before, after)
-        )
-        x = concat([first, kept, last], axis)
+        x = x.pad(axis, before, after, value)
     return x
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -40,15 +41,15 @@ def index_put(
 
     everywhere, axes = advanced_index(x, indices)
     updates = values.broadcast_to(everywhere[0].shape)
-    return x.scatter(updates, everywhere, axes, accumulates=accumulate, wraps=True)
+    return x.scatter(updates, everywhere, axes, combine="sum" if accumulate else None, wraps=True)
 
 
-def _along(x: Tensor, axis: int, index: Tensor, updates: Operand, **how: bool) -> Tensor:
+def _along(x: Tensor, axis: int, index: Tensor, updates: Operand, **how: Any) -> Tensor:
     axes = [INDEXED if other == axis else other for other in range(x.rank)]
     return x.scatter(x.emitter.full(index.shape, updates, x.dtype), [index], axes, **how)
 
 
-def _whole_slices(x: Tensor, dim: int, index: Tensor, updates: Operand, **how: bool) -> Tensor:
+def _whole_slices(x: Tensor, dim: int, index: Tensor, updates: Operand, **how: Any) -> Tensor:
     x, axis = at_least_1d(x), x.axis(dim)
     shape = x.resized(axis, product(index.shape))
     if isinstance(updates, Tensor) and updates.rank:
@@ -63,7 +64,7 @@ def index_add(
 ) -> Tensor:
     if alpha != 1:
         source = source & alpha if source.dtype == torch.bool else source * alpha
-    return _whole_slices(x, dim, index, source, accumulates=True)
+    return _whole_slices(x, dim, index, source, combine="sum")
 
 
 @lowers(aten.index_copy.default)
@@ -78,7 +79,7 @@ def index_fill(out: Result, x: Tensor, dim: int, index: Tensor, value: Operand) 
 
 
 def _scatter(
-    accumulates: bool, out: Result, x: Tensor, dim: int, index: Tensor, source: Operand
+    combine: str | None, out: Result, x: Tensor, dim: int, index: Tensor, source: Operand
 ) -> Tensor:
     if 0 in index.shape:
         return x
@@ -87,8 +88,8 @@ def _scatter(
     if isinstance(source, Tensor):
         for axis in range(source.rank):
             source = source.narrow(axis, 0, index.shape[axis])
-    return _along(at_least_1d(x), x.axis(dim), index, source, accumulates=accumulates)
+    return _along(at_least_1d(x), x.axis(dim), index, source, combine=combine)
 
 
-lowers(aten.scatter.src, aten.scatter.value)(partial(_scatter, False))
-lowers(aten.scatter_add.default)(partial(_scatter, True))
+lowers(aten.scatter.src, aten.scatter.value)(partial(_scatter, None))
+lowers(aten.scatter_add.default)(partial(_scatter, "sum"))

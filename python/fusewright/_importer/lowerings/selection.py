@@ -1,10 +1,12 @@
 """Ops whose results have a size that depends on data. Each counts first, and then fills in."""
 
+from functools import partial
+
 import torch
 
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import Size, product
-from fusewright._importer.tensor import Tensor, common_shape, concat, maximum
+from fusewright._importer.tensor import Emitter, Tensor, common_shape, concat, maximum, minimum, where
 from fusewright._native import INDEXED, equal, less_equal
 
 
@@ -19,7 +21,11 @@ def positions_of_nonzero(x: Tensor) -> Tensor:
 
 
 def coordinates_of_nonzero(x: Tensor) -> list[Tensor]:
-    rest, coordinates = positions_of_nonzero(x), []
+    return _coordinates(x, positions_of_nonzero(x))
+
+
+def _coordinates(x: Tensor, positions: Tensor) -> list[Tensor]:
+    rest, coordinates = positions, []
     for axis in range(x.rank - 1):
         step = maximum(x.emitter.tensor(product(x.shape[axis + 1 :]), torch.int64), 1)
         coordinates.append(rest / step)
@@ -31,6 +37,37 @@ def coordinates_of_nonzero(x: Tensor) -> list[Tensor]:
 def nonzero(out: Result, x: Tensor) -> Tensor:
     columns = concat([c.unsqueeze(1) for c in coordinates_of_nonzero(x)], 1)
     return columns.narrow(1, 0, x.rank)
+
+
+@lowers(aten.nonzero_static.default)
+def nonzero_static(out: Result, x: Tensor, *, size: Size, fill_value: int = -1) -> Tensor:
+    flags = x.cast(torch.bool).flatten()
+    coordinates = _coordinates(x, repeat_positions(flags, size))
+    columns = concat([c.unsqueeze(1) for c in coordinates], 1).narrow(1, 0, x.rank)
+    is_found = out.emitter.iota(size) < flags.cast(torch.int64).reduce("sum", [0])
+    return where(is_found.unsqueeze(1), columns, fill_value)
+
+
+def triangle(
+    emitter: Emitter, rows: Size, columns: Size, offset: Size, total: Size, *, upper: bool
+) -> list[Tensor]:
+    """The coordinates of the `total` elements on one side of a diagonal, and on it."""
+    edge = minimum(maximum(emitter.iota(rows) + (offset + int(not upper)), 0), columns)
+    counts = columns - edge if upper else edge
+    row = repeat_positions(counts, total)
+    shift = counts.scan("sum", 0) - (columns if upper else edge)
+    return [row, emitter.iota(total) - shift.take(0, row)]
+
+
+def _triangle_indices(
+    upper: bool, out: Result, rows: Size, columns: Size, offset: Size = 0, **placement: object
+) -> Tensor:
+    coordinates = triangle(out.emitter, rows, columns, offset, out.shape[1], upper=upper)
+    return concat([c.unsqueeze(0) for c in coordinates], 0)
+
+
+lowers(aten.tril_indices.default)(partial(_triangle_indices, False))
+lowers(aten.triu_indices.default)(partial(_triangle_indices, True))
 
 
 @lowers(aten.masked_select.default)
@@ -64,4 +101,4 @@ def bincount(out: Result, x: Tensor, weights: Tensor | None = None, minlength: S
     x = x.cast(torch.int64)
     bins = maximum(x.reduce("reduce_max", [0]) + 1, minlength).item(low=0)
     updates = out.emitter.full(x.shape, 1 if weights is None else weights, out.dtype)
-    return out.emitter.full([bins], 0, out.dtype).scatter(updates, [x], [INDEXED], accumulates=True)
+    return out.emitter.full([bins], 0, out.dtype).scatter(updates, [x], [INDEXED], combine="sum")
