@@ -174,3 +174,10 @@ class Norms(nn.ModuleList):
 def test_norms_and_their_running_statistics(dynamic):
     calls = [(trained(batch, 6, 4, 5),) for batch in (3, 7)]
     check(Case(lambda: (Norms(), calls), grad=True, dynamic=dynamic, tol=REORDERED_SUM))
+
+
+def test_weight_norm():
+    def fn(v, rows, columns):
+        return torch._weight_norm(v, rows, 0), torch._weight_norm(v, columns, 2)
+
+    assert_matches_eager(fn, (trained(4, 3, 5), trained(4, 1, 1), trained(1, 1, 5)), grad=True)

@@ -56,7 +56,8 @@ def test_a_learning_rate_in_a_tensor_follows_its_schedule(name, foreach):
         return OPTIMIZERS[name](parameters, lr=torch.tensor(0.1), foreach=foreach)
 
     compiles = assert_trains_like_eager(make_optimizer, scheduled=True)
-    assert compiles[0] and not any(compiles[2:])
+    assert compiles[0] == 1
+    assert not any(compiles[2:])
 
 
 def test_gradients_are_clipped():

@@ -9,8 +9,11 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx import Node
 
+from fusewright._importer.collectives import collective_behind, is_wait, shares_its_result
 from fusewright._importer.dtypes import DTYPE_NAMES, why_opaque
 from fusewright._importer.nodes import (
+    first_operand,
+    is_number,
     is_symbolic_int,
     is_view,
     kernels_may_touch,
@@ -45,6 +48,8 @@ class _Part:
         # The compiler takes a result for memory of its own, which writing to an input leaves alone.
         if is_view(self.node):
             return self.pick(returned).clone(memory_format=torch.contiguous_format)
+        if shares_its_result(self.node):
+            return self.pick(returned).clone()
         return self.pick(returned).resolve_neg()
 
     def sizes(self) -> Iterator[tuple[Traced, Reader]]:
@@ -90,7 +95,7 @@ class HostCalls:
 
     def run(self, node: Node) -> None:
         """Have PyTorch compute the node. Sizes that only its results reveal become symbols."""
-        replay = Replay(node, lambda other: other is not node and self._scope.supplies(other))
+        replay = self._replay(node)
         parts = list(_used_parts(node))
         sizes = [size for part in parts for size in part.sizes()]
         symbols = self._emitter.sizes.declare([size for size, _ in sizes])
@@ -115,10 +120,19 @@ class HostCalls:
         value = self._emitter.builder.result(call, 0, DTYPE_NAMES[dtype], (), ())
         return Tensor(self._emitter, value, dtype)
 
+    def _replay(self, node: Node) -> Replay:
+        return Replay(node, lambda other: other is not node and self._scope.supplies(other))
+
+    def _in_flight(self, node: Node) -> list[Node]:
+        """A wait counts as a reader of its collective's operands, so that no kernel reuses them."""
+        collective = collective_behind(first_operand(node)) if is_wait(node) else None
+        operands = self._replay(collective).leaves if collective else []
+        return [operand for operand in operands if not is_number(operand)]
+
     def _call(
         self, node: Node, replay: Replay, results: Sequence[Reader], binds: dict[Expr, Reader]
     ) -> int:
-        given = self._scope.hand_over(replay.leaves)
+        given = self._scope.hand_over(replay.leaves + self._in_flight(node))
 
         def callee(arguments: list[Any]) -> tuple[list[Any], list[int]]:
             operands = map(_as_traced, given.leaves, arguments)
@@ -135,7 +149,7 @@ class HostCalls:
     def _needs_type(self, node: Node) -> bool:
         """A typed result is given its traced layout, which a backward graph counts on too."""
         x = traced(node)
-        if not isinstance(x, torch.Tensor) or why_opaque(x):
+        if not isinstance(x, torch.Tensor) or why_opaque(x) or collective_behind(node):
             return False
         return self._types_every_result or kernels_may_touch(node)
 

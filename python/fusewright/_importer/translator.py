@@ -15,6 +15,7 @@ from fusewright._errors import InvalidInputError
 from fusewright._fallback import Fallback
 from fusewright._importer import nodes
 from fusewright._importer.assertions import ASSERTIONS
+from fusewright._importer.collectives import communicates
 from fusewright._importer.control_flow import CONTROL_FLOW
 from fusewright._importer.declined import Declined
 from fusewright._importer.dtypes import DTYPE_NAMES, why_opaque
@@ -105,7 +106,7 @@ class Translator:
     def _import(self, node: Node) -> None:
         if node.target in _NOTHING_TO_DO:
             return
-        if self._shared.eager_random and node.target in RANDOM_OPS:
+        if communicates(node) or (self._shared.eager_random and node.target in RANDOM_OPS):
             self._host.run(node)
             return
         try:

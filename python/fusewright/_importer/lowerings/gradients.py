@@ -7,7 +7,7 @@ from typing import TypeAlias
 import torch
 
 from fusewright._importer.lowerings.indexing import as_index
-from fusewright._importer.lowerings.norms import across_channels, affine, in_groups
+from fusewright._importer.lowerings.norms import affine, all_but, in_groups
 from fusewright._importer.lowerings.reductions import axes_of, mean
 from fusewright._importer.registry import Result, aten, lowers, pointwise
 from fusewright._importer.sizes import Size
@@ -111,7 +111,7 @@ def group_norm_gradients(
     center, scale = (statistic.widen().along(0, 4) for statistic in (center, scale))
     normal = (in_groups(x.widen(), groups) - center) * scale
     for_x = _through_statistics(in_groups(affine(grad, weight, None, 1), groups), normal, (2, 3))
-    return for_x * scale, *_of_weight_and_bias(grad, normal.reshape(x.shape), across_channels(x))
+    return for_x * scale, *_of_weight_and_bias(grad, normal.reshape(x.shape), all_but(x, 1))
 
 
 @lowers(aten.native_batch_norm_backward.default)
@@ -131,7 +131,17 @@ def batch_norm_gradients(
     if not training:
         center, scale = running_mean, 1 / sqrt(running_var.widen() + eps)
     center, scale = (statistic.widen().along(1, x.rank) for statistic in (center, scale))
-    grad, axes = grad.widen().reshape(x.shape), across_channels(x)
+    grad, axes = grad.widen().reshape(x.shape), all_but(x, 1)
     normal = (x.widen() - center) * scale
     for_x = _through_statistics(grad, normal, axes) if training else grad
     return affine(for_x * scale, weight, None, 1), *_of_weight_and_bias(grad, normal, axes)
+
+
+@lowers(aten._weight_norm_interface_backward.default)
+def weight_norm_gradients(
+    out: Result, grad: Tensor, v: Tensor, length: Tensor, norm: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    length, norm = (x.widen().flatten().along(v.axis(dim), v.rank) for x in (length, norm))
+    grad, direction = grad.widen(), v.widen() / norm
+    for_length = (grad * direction).reduce("sum", all_but(v, dim))
+    return (grad - direction * for_length) * (length / norm), for_length

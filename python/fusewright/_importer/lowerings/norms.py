@@ -44,9 +44,8 @@ def _standardize(x: Tensor, axes: Sequence[int], eps: Operand) -> tuple[Tensor, 
     return deviation * scale, center, scale, variance
 
 
-def across_channels(x: Tensor) -> list[int]:
-    """The axes over which each channel has one statistic."""
-    return [0, *range(2, x.rank)]
+def all_but(x: Tensor, dim: int) -> list[int]:
+    return [axis for axis in range(x.rank) if axis != x.axis(dim)]
 
 
 def in_groups(x: Tensor, groups: int) -> Tensor:
@@ -91,6 +90,13 @@ def group_norm(
     return affine(normal.reshape(x.shape), weight, bias, 1), center, scale
 
 
+@lowers(aten._weight_norm_interface.default)
+def weight_norm(out: Result, v: Tensor, length: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    v = v.widen()
+    norm = sqrt((v * v).reduce("sum", all_but(v, dim)))
+    return v * (length.widen().reshape(norm.shape) / norm), norm
+
+
 @lowers(aten._native_batch_norm_legit.no_stats)
 def batch_norm_from_batch(
     out: Result,
@@ -101,7 +107,7 @@ def batch_norm_from_batch(
     momentum: Operand,
     eps: Operand,
 ) -> tuple[Tensor, ...]:
-    normal, center, scale, _ = _standardize(x, across_channels(x), eps)
+    normal, center, scale, _ = _standardize(x, all_but(x, 1), eps)
     return affine(normal, weight, bias, 1), center, scale
 
 
@@ -139,7 +145,7 @@ def batch_norm_and_new_statistics(
     running = running_mean, running_var
     if not training:
         return *batch_norm_from_statistics(out, x, weight, bias, *running, momentum, eps), *running
-    normal, center, scale, variance = _standardize(x, across_channels(x), eps)
+    normal, center, scale, variance = _standardize(x, all_but(x, 1), eps)
     count = out.emitter.tensor(product(x.resized(1, 1)), variance.dtype)
     updated = (
         new * momentum + old.widen().along(1, x.rank) * (1 - momentum)
