@@ -5,7 +5,6 @@ import warnings
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 import fusewright as fw
 from harness import EXACT, assert_matches_eager
@@ -37,24 +36,24 @@ positive_rows.register_fake(
 )
 
 
-def scans_twice(x):
+def falls_back_twice(x):
     for _ in range(2):
-        x = (x * -2).cummax(0).values
+        x = torch.special.airy_ai(-x)
     return x + 1
 
 
 def test_one_warning_names_the_op_and_the_line():
-    compiled = torch.compile(scans_twice, backend="fusewright")
+    compiled = torch.compile(falls_back_twice, backend="fusewright")
     before = fw.stats().fallbacks
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for x in (torch.randn(5), torch.randn(2, 6)):
-            assert torch.equal(compiled(x), scans_twice(x))
+            assert torch.equal(compiled(x), falls_back_twice(x))
 
     (warning,) = [w for w in caught if w.category is fw.FallbackWarning]
-    line = inspect.getsourcelines(scans_twice)[1] + 2
-    assert "aten.cummax" in str(warning.message)
-    assert f"{__file__}:{line}, in scans_twice: x = (x * -2).cummax(0).values" in str(
+    line = inspect.getsourcelines(falls_back_twice)[1] + 2
+    assert "aten.special_airy_ai" in str(warning.message)
+    assert f"{__file__}:{line}, in falls_back_twice: x = torch.special.airy_ai(-x)" in str(
         warning.message
     )
     assert (warning.filename, warning.lineno) == (__file__, line)
@@ -62,20 +61,22 @@ def test_one_warning_names_the_op_and_the_line():
 
 
 def test_the_line_is_the_users_and_not_pytorchs():
-    pool = torch.nn.MaxPool1d(2)
-    with pytest.warns(fw.FallbackWarning, match=r"max_pool(.|\n)*test_fallback\.py"):
-        torch.compile(lambda x: pool(x), backend="fusewright")(torch.randn(2, 3, 8))
+    layer = torch.nn.Linear(8, 2, dtype=torch.complex64)
+    x = torch.randn(3, 8, dtype=torch.complex64)
+    with torch.no_grad(), pytest.warns(fw.FallbackWarning, match=r"addmm(.|\n)*test_fallback\.py"):
+        torch.compile(lambda x: layer(x), backend="fusewright")(x)
 
 
 def test_fallback_false_raises():
-    compiled = torch.compile(scans_twice, backend="fusewright", options={"fallback": False})
-    with pytest.raises(RuntimeError, match=r"fallback=False.*\naten\.cummax.*\n.*in scans_twice"):
+    compiled = torch.compile(falls_back_twice, backend="fusewright", options={"fallback": False})
+    message = r"fallback=False.*\naten\.special_airy_ai.*\n.*in falls_back_twice"
+    with pytest.raises(RuntimeError, match=message):
         compiled(torch.randn(5))
 
 
 def test_the_rest_is_still_compiled():
-    report = fw.explain(scans_twice, torch.randn(5))
-    assert report.fallbacks == ["aten.cummax.default"] * 2
+    report = fw.explain(falls_back_twice, torch.randn(5))
+    assert report.fallbacks == ["aten.special_airy_ai.default"] * 2
     assert [kernel.kind for kernel in report.kernels] == ["map"] * 3
 
 
@@ -111,7 +112,6 @@ PROGRAMS = {
     "effects": lambda x: torch.linalg.inv(x[:, :4] * 2),
     "list_of_results": lambda x: [y + 1 for y in torch.linalg.qr(x * 2)],
     "fp8": lambda x: (x * 2).to(torch.float8_e4m3fnuz).t(),
-    "convolution": lambda x: F.conv1d(x[None].relu(), x[:2, :4, None]).relu(),
     "integer_power": lambda x: x.long() ** x.long().abs(),
 }
 

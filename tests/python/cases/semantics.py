@@ -135,7 +135,7 @@ def negative_pad_crops():
     return fn, [(ramp(4, 7), ramp(3, 2))]
 
 
-@case(kind="cat_slice_pad", fallback=True)
+@case(kind="cat_slice_pad")
 def zero_pad_is_not_pool_padding():
     """Explicit zeros win a max pool over negative data and count in an average pool."""
 
@@ -182,7 +182,7 @@ def value_copied_into_input_stays_separate():
     return fn, [(ramp(3, 4), -ramp(4))]
 
 
-@case(kind="layout", tol=EXACT, fallback=True)
+@case(kind="layout", tol=EXACT)
 def channels_last_is_preserved():
     """Results keep a channels-last input's layout, and flattening follows logical order."""
 
@@ -407,7 +407,7 @@ def integer_division_by_zero_raises():
     return fn, [(torch.arange(37), row(b, dtype=torch.long)) for b in ([3, -2], [3, 0], [5])]
 
 
-@case(kind="weights", tol=REORDERED_SUM, fallback=True)
+@case(kind="weights", tol=REORDERED_SUM)
 def weights_updated_in_place():
     """In-place changes to weights and statistics show in the next call, even through .data."""
     model = nn.Sequential(nn.Conv2d(2, 3, 3), used_batch_norm(3), nn.Flatten(), nn.Linear(12, 5))
@@ -444,7 +444,7 @@ def weights_reloaded_from_state_dict():
     return model, calls()
 
 
-@case(kind="conv_bn", tol=REORDERED_SUM, fallback=True)
+@case(kind="conv_bn", tol=REORDERED_SUM)
 def grouped_transposed_conv_folds_per_output_channel():
     """A norm after a grouped transposed convolution scales output, not input, channels."""
     model = nn.Sequential(nn.ConvTranspose2d(4, 4, 3, stride=2, groups=2), used_batch_norm(4))

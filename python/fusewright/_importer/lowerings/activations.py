@@ -53,6 +53,11 @@ def softshrink(x: Tensor, limit: Operand = 0.5) -> Tensor:
     return where(abs(x) > limit, where(x > 0, x - limit, x + limit), x * 0)
 
 
+@pointwise(aten.hardshrink_backward.default, aten.softshrink_backward.default)
+def shrink_backward(gradient: Tensor, x: Tensor, limit: Tensor) -> Tensor:
+    return where(abs(x) <= limit, 0, gradient)
+
+
 @pointwise(aten.sigmoid.default, wide=True)
 def sigmoid(x: Tensor) -> Tensor:
     return 1 / (1 + exp(-x))

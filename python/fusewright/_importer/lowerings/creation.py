@@ -3,11 +3,16 @@
 Where a tensor goes and how it is laid out is in its traced type, so those arguments are ignored.
 """
 
+from typing import Any
+
 import torch
 
 from fusewright._importer.dtypes import require_in_range
+from fusewright._importer.expectations import expect
 from fusewright._importer.registry import Result, aten, lowers
-from fusewright._importer.tensor import Operand, Tensor
+from fusewright._importer.sizes import Size
+from fusewright._importer.tensor import Operand, Tensor, apply, where
+from fusewright._native import size_max
 from fusewright._ops import hifloat8
 
 
@@ -16,9 +21,7 @@ from fusewright._ops import hifloat8
     aten.empty.memory_format,
     aten.empty_like.default,
     aten.empty_permuted.default,
-    aten.empty_strided.default,
     aten.new_empty.default,
-    aten.new_empty_strided.default,
     aten.new_zeros.default,
     aten.zero.default,
     aten.zeros.default,
@@ -26,6 +29,14 @@ from fusewright._ops import hifloat8
 )
 def zeros(out: Result, *model: object, **placement: object) -> Tensor:
     return out.promote(0)
+
+
+@lowers(aten.empty_strided.default, aten.new_empty_strided.default)
+def zeros_with_strides(out: Result, *model: object, **placement: object) -> Tensor:
+    axes = zip(out.shape, out.emitter.sizes.shape(out.traced[0].stride()), strict=True)
+    is_expanded = 0 not in out.shape and any(step == 0 and size != 1 for size, step in axes)
+    expect(out, not is_expanded, "a kernel gives each element a place of its own")
+    return zeros(out)
 
 
 @lowers(aten.new_ones.default, aten.ones.default, aten.ones_like.default)
@@ -62,6 +73,30 @@ def arange(
 @lowers(aten.arange.default)
 def arange_from_zero(out: Result, end: Operand, **placement: object) -> Tensor:
     return out.emitter.iota(out.shape[0])
+
+
+def _overloads(op: Any) -> list[object]:
+    return [op.default, op.Tensor_Tensor, op.Tensor_Scalar, op.Scalar_Tensor]
+
+
+@lowers(*_overloads(aten.linspace))
+def linspace(out: Result, start: Operand, end: Operand, steps: Size, **placement: object) -> Tensor:
+    """From the nearer end, so that both ends are exact."""
+    expect(out, out.dtype.is_floating_point, "the last bit of a step could change an integer")
+    for bound in (start, end):
+        require_in_range(bound, out.dtype)
+    first, last = (out.emitter.tensor(x, out.dtype).cast(torch.float64) for x in (start, end))
+    count, i = out.shape[0], out.emitter.iota(out.shape[0])
+    step = (last - first) / size_max(count - 1, 1)
+    ahead, behind = i.cast(step.dtype), (count - 1 - i).cast(step.dtype)
+    return where(i < size_max(count // 2, 1), first + step * ahead, last - step * behind)
+
+
+@lowers(*_overloads(aten.logspace))
+def logspace(
+    out: Result, start: Operand, end: Operand, steps: Size, base: Operand = 10, **placement: object
+) -> Tensor:
+    return apply("pow", base, linspace(out, start, end, steps))
 
 
 @lowers(aten.clone.default, aten.lift_fresh_copy.default)

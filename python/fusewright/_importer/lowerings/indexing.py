@@ -43,6 +43,11 @@ def gather(out: Result, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool
     return x.gather([index], axes)
 
 
+@lowers(aten.take.default)
+def take(out: Result, x: Tensor, index: Tensor) -> Tensor:
+    return x.flatten().take(0, as_index(index), wraps=True, index_error=True)
+
+
 def is_mask(index: Tensor) -> bool:
     return index.dtype in (torch.bool, torch.uint8)
 

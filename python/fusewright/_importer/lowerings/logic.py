@@ -26,7 +26,7 @@ def _category(dtype: torch.dtype) -> int:
     return 2 if dtype.is_floating_point else int(dtype != torch.bool)
 
 
-def _common_dtype(a: Operand, b: Operand) -> torch.dtype:
+def common_dtype(a: Operand, b: Operand) -> torch.dtype:
     """What `torch.result_type` gives. A comparison's result does not reveal it."""
     (less_say, minor), (more_say, major) = sorted(map(_standing, (a, b)), key=lambda s: s[0])
     if less_say == more_say or _category(minor) > _category(major):
@@ -37,7 +37,7 @@ def _common_dtype(a: Operand, b: Operand) -> torch.dtype:
 def _compare(
     relation: Callable[[Tensor, Tensor], Tensor], out: Result, a: Operand, b: Operand
 ) -> Tensor:
-    dtype = _common_dtype(a, b)
+    dtype = common_dtype(a, b)
     return relation(out.emitter.full(out.shape, a, dtype), out.emitter.full(out.shape, b, dtype))
 
 

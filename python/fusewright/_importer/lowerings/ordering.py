@@ -1,21 +1,27 @@
-"""Sorting, and finding the distinct elements."""
+"""Sorting, and what follows from it: medians, modes and the distinct elements."""
+
+import math
+from functools import partial
 
 import torch
 
+from fusewright._importer.expectations import expect
+from fusewright._importer.lowerings.floats import bits_of
 from fusewright._importer.lowerings.indexing import at_least_1d
+from fusewright._importer.lowerings.reductions import extreme_and_index
 from fusewright._importer.lowerings.selection import positions_of_nonzero, repeat_positions
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import Size, product
 from fusewright._importer.tensor import Tensor, concat, maximum, where
-from fusewright._native import INDEXED
+from fusewright._native import INDEXED, equal, indicator
 
 
 def _keys(x: Tensor) -> Tensor:
     """Integers in the elements' order: NaN is the highest, and the two zeros are equal."""
     if not x.dtype.is_floating_point:
         return x.cast(torch.uint8) if x.dtype == torch.bool else x
-    integer = {2: torch.int16, 4: torch.int32, 8: torch.int64}[x.dtype.itemsize]
-    highest, bits = torch.iinfo(integer).max, x.bitcast(integer)
+    bits = bits_of(x)
+    highest = torch.iinfo(bits.dtype).max
     magnitude = bits & highest
     signed = where(bits < 0, -magnitude, magnitude)
     return where(x.isnan(), highest, signed)
@@ -25,7 +31,7 @@ def _argsort(rows: Tensor, count: Size) -> Tensor:
     return rows.derived(rows.builder.argsort(rows.value, count), torch.int64)
 
 
-def _first_in_order(x: Tensor, dim: int, count: Size | None, descending: bool) -> list[Tensor]:
+def first_in_order(x: Tensor, dim: int, count: Size | None, descending: bool) -> list[Tensor]:
     x, axis = at_least_1d(x), x.axis(dim)
     keys = (~_keys(x) if descending else _keys(x)).move_axis(axis, x.rank - 1)
     order = _argsort(keys.unsqueeze(x.rank), x.shape[axis] if count is None else count)
@@ -38,14 +44,63 @@ def _first_in_order(x: Tensor, dim: int, count: Size | None, descending: bool) -
 def sort(
     out: Result, x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None
 ) -> list[Tensor]:
-    return _first_in_order(x, dim, None, descending)
+    return first_in_order(x, dim, None, descending)
 
 
 @lowers(aten.topk.default)
 def topk(
     out: Result, x: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Tensor]:
-    return _first_in_order(x, dim, k, largest)
+    return first_in_order(x, dim, k, largest)
+
+
+@lowers(aten.kthvalue.default)
+def kth_value(
+    out: Result, x: Tensor, k: Size, dim: int = -1, keepdim: bool = False
+) -> list[Tensor]:
+    return [lowest.narrow(x.axis(dim), k - 1, 1) for lowest in first_in_order(x, dim, k, False)]
+
+
+def _at_rank(ordered: list[Tensor], axis: int, rank: Tensor) -> list[Tensor]:
+    axes = [INDEXED if other == axis else other for other in range(rank.rank)]
+    return [x.gather([rank], axes) for x in ordered]
+
+
+def _median_along(
+    skips_nan: bool, out: Result, x: Tensor, dim: int, keepdim: bool = False
+) -> list[Tensor]:
+    """The lower of two middle elements, or else the first NaN, which sorts after the numbers."""
+    x, axis = at_least_1d(x), x.axis(dim)
+    numbers = (~x.isnan()).cast(torch.int64).reduce("sum", [axis])
+    rank = maximum(numbers - 1, 0) / 2
+    if not skips_nan:
+        rank = where(numbers < x.shape[axis], numbers, rank)
+    return _at_rank(first_in_order(x, axis, None, False), axis, rank)
+
+
+def _median(skips_nan: bool, out: Result, x: Tensor) -> Tensor:
+    x = x.flatten()
+    if x.dtype.is_floating_point and out.emitter.sizes.traced_value(x.shape[0]) in (0, None):
+        x = x.pad(0, 0, indicator(equal(x.shape[0], 0)), math.nan)
+    expect(out, x.shape[0] != 0, "there are no elements to choose from")
+    return _median_along(skips_nan, out, x, 0)[0]
+
+
+for _op, _skips_nan in ((aten.median, False), (aten.nanmedian, True)):
+    lowers(_op.default)(partial(_median, _skips_nan))
+    lowers(_op.dim)(partial(_median_along, _skips_nan))
+
+
+@lowers(aten.mode.default)
+def mode(out: Result, x: Tensor, dim: int = -1, keepdim: bool = False) -> list[Tensor]:
+    """The lowest of the commonest values, and where it last occurs."""
+    axis, ordered = x.axis(dim), first_in_order(x, dim, None, False)
+    values = ordered[0]
+    position = out.emitter.iota(values.shape[axis])
+    differs = values.ne(values.take(axis, maximum(position - 1, 0)))
+    position = position.along(axis, values.rank)
+    run = position - where(differs, position, 0).scan("reduce_max", axis)
+    return _at_rank(ordered, axis, extreme_and_index("reduce_max", out, run, axis)[1])
 
 
 def _distinct(x: Tensor, dim: int | None, *, sorts: bool) -> list[Tensor]:

@@ -82,7 +82,7 @@ def _extreme(op: str, out: Result, x: Tensor, dims: Dims = None, keepdim: bool =
     return x.widen().reduce(op, axes)
 
 
-def _extreme_and_index(
+def extreme_and_index(
     op: str, out: Result, x: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     x, axes = x.widen(), axes_of(x, dim)
@@ -96,7 +96,7 @@ def _extreme_and_index(
 def _index_of_extreme(
     op: str, out: Result, x: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> Tensor:
-    return _extreme_and_index(op, out, x, dim)[1]
+    return extreme_and_index(op, out, x, dim)[1]
 
 
 for _op, _plain, _along, _index in (
@@ -104,7 +104,7 @@ for _op, _plain, _along, _index in (
     ("reduce_min", aten.min, aten.amin, aten.argmin),
 ):
     lowers(_plain.default, _along.default)(partial(_extreme, _op))
-    lowers(_plain.dim)(partial(_extreme_and_index, _op))
+    lowers(_plain.dim)(partial(extreme_and_index, _op))
     lowers(_index.default)(partial(_index_of_extreme, _op))
 
 

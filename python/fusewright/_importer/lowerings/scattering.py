@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from fusewright._importer.dtypes import require_in_range
+from fusewright._importer.expectations import expect, expect_shape
 from fusewright._importer.lowerings.indexing import advanced_index, as_index, at_least_1d, is_mask
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import product
@@ -49,7 +50,7 @@ def _along(x: Tensor, axis: int, index: Tensor, updates: Operand, **how: Any) ->
     return x.scatter(x.emitter.full(index.shape, updates, x.dtype), [index], axes, **how)
 
 
-def _whole_slices(x: Tensor, dim: int, index: Tensor, updates: Operand, **how: Any) -> Tensor:
+def whole_slices(x: Tensor, dim: int, index: Tensor, updates: Operand, **how: Any) -> Tensor:
     x, axis = at_least_1d(x), x.axis(dim)
     shape = x.resized(axis, product(index.shape))
     if isinstance(updates, Tensor) and updates.rank:
@@ -64,21 +65,21 @@ def index_add(
 ) -> Tensor:
     if alpha != 1:
         source = source & alpha if source.dtype == torch.bool else source * alpha
-    return _whole_slices(x, dim, index, source, combine="sum")
+    return whole_slices(x, dim, index, source, combine="sum")
 
 
 @lowers(aten.index_copy.default)
 def index_copy(out: Result, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return _whole_slices(x, dim, index, source)
+    return whole_slices(x, dim, index, source)
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def index_fill(out: Result, x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     require_in_range(value, x.dtype)
-    return _whole_slices(x, dim, index, value, wraps=True)
+    return whole_slices(x, dim, index, value, wraps=True)
 
 
-def _scatter(
+def scatter(
     combine: str | None, out: Result, x: Tensor, dim: int, index: Tensor, source: Operand
 ) -> Tensor:
     if 0 in index.shape:
@@ -91,5 +92,14 @@ def _scatter(
     return _along(at_least_1d(x), x.axis(dim), index, source, combine=combine)
 
 
-lowers(aten.scatter.src, aten.scatter.value)(partial(_scatter, None))
-lowers(aten.scatter_add.default)(partial(_scatter, "sum"))
+lowers(aten.scatter.src, aten.scatter.value)(partial(scatter, None))
+lowers(aten.scatter_add.default)(partial(scatter, "sum"))
+
+
+@lowers(aten.put.default)
+def put(out: Result, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    combine = "sum" if accumulate else None
+    expect(out, (index.dtype, source.dtype) == (torch.int64, x.dtype), "its dtypes do not match")
+    index, source = index.flatten(), source.flatten()
+    expect_shape(out, index.shape, source.shape, "there must be one index for each element")
+    return _along(x.flatten(), 0, index, source, combine=combine, wraps=True).reshape(out.shape)

@@ -6,7 +6,15 @@ import torch
 
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import Size, product
-from fusewright._importer.tensor import Emitter, Tensor, common_shape, concat, maximum, minimum, where
+from fusewright._importer.tensor import (
+    Emitter,
+    Tensor,
+    common_shape,
+    concat,
+    maximum,
+    minimum,
+    where,
+)
 from fusewright._native import INDEXED, equal, less_equal
 
 
