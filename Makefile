@@ -10,7 +10,8 @@ CXX_FILES := $(shell find include src python tests -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := CMakeLists.txt pyproject.toml python/CMakeLists.txt \
                 $(shell find cmake include src python/bindings)
 
-.PHONY: setup test test-cpp test-python demo bench bench-language wheel lint format clean
+.PHONY: setup test test-cpp test-python test-models conformance demo bench bench-language \
+        wheel lint format clean
 .NOTPARALLEL:
 
 setup: $(BUILD)/installed
@@ -23,6 +24,12 @@ test-cpp: setup
 
 test-python: setup
 	$(BIN)/pytest -n 2
+
+test-models: setup
+	$(BIN)/pytest -m models
+
+conformance: setup
+	PYTHONPATH=tests/python $(BIN)/python -m conformance $(ARGS)
 
 demo: setup
 	$(BIN)/python examples/demo.py

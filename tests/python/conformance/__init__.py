@@ -1,0 +1,1 @@
+"""PyTorch's own operator samples, compiled and compared with eager: `make conformance`."""
