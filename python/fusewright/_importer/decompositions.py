@@ -5,9 +5,12 @@ lowering, and the whole table changes output strides and expands attention.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import torch
 from torch._decomp import get_decompositions
+from torch._prims_common import suggest_memory_format
 
 from fusewright._importer.registry import aten
 
@@ -57,3 +60,15 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = get_decompositions(
         aten.xlogy,
     ]
 )
+
+
+def _keep_channels_last(op: Callable[..., torch.Tensor], x: torch.Tensor, *others: Any) -> Any:
+    """Tracing calls the op's result contiguous, where eager gives it the input's layout."""
+    layout = suggest_memory_format(x)
+    if layout == torch.contiguous_format or x.is_contiguous():
+        return NotImplemented
+    return op(x.contiguous(), *others).contiguous(memory_format=layout)
+
+
+for _op in (aten.channel_shuffle.default, aten.max_unpool2d.default):
+    DECOMPOSITIONS[_op] = partial(_keep_channels_last, _op)
