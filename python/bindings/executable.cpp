@@ -52,8 +52,8 @@ Handle own(nb::object object) {
 // The runtime enters it without the GIL.
 class PythonHost final : public runtime::Host {
  public:
-  PythonHost(TensorReader reader, nb::handle allocator, nb::handle callees)
-      : reader_(reader), allocator_(allocator), callees_(callees) {}
+  PythonHost(TensorReader reader, nb::handle inputs, nb::handle allocator, nb::handle callees)
+      : reader_(reader), inputs_(inputs), allocator_(allocator), callees_(callees) {}
 
   Memory allocate(const Layout& layout) override {
     const nb::gil_scoped_acquire gil;
@@ -89,8 +89,14 @@ class PythonHost final : public runtime::Host {
     return copy;
   }
 
+  void release_input(size_t number) override {
+    const nb::gil_scoped_acquire gil;
+    inputs_[number] = nb::none();
+  }
+
  private:
   TensorReader reader_;
+  nb::handle inputs_;
   nb::handle allocator_;
   nb::handle callees_;
 };
@@ -134,7 +140,7 @@ class Executable {
       throw InvalidInput(
           fmt::format("got {} inputs, expected {}", inputs.size(), program.inputs.size()));
     }
-    PythonHost host(reader_, allocator, callees);
+    PythonHost host(reader_, inputs, allocator, callees);
     std::vector<runtime::Tensor> tensors(inputs.size());
     for (size_t i = 0; i < tensors.size(); ++i) {
       const nb::object input = inputs[i];

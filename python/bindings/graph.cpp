@@ -46,6 +46,10 @@ void bind_boundary(nb::module_& module) {
            [](Graph& g, Value value, Strides strides) {
              g.outputs.push_back({.value = value, .strides = std::move(strides)});
            })
+      .def("donate_inputs",
+           [](Graph& g) {
+             for (const Value input : g.inputs) g.nodes[input].attributes.donated = true;
+           })
       .def("add_write", [](Graph& g, Value input,
                            Value value) { g.writes.push_back({.input = input, .value = value}); })
       .def("__str__", &graph::print)

@@ -30,19 +30,17 @@ class Backend:
     ) -> Callable[..., Any]:
         from fusewright import _aot
         from fusewright._compiled_graph import CompiledGraph
-        from fusewright._importer.importer import import_guarded
+        from fusewright._importer.importer import Role, import_guarded
 
         check_mode(mode)
         checked = parse_options(options or {})
         check_runs_here(checked.target)
 
-        def compile_graph(aten_module: GraphModule, training: bool) -> _aot.Boxed:
-            imported = import_guarded(
-                aten_module, training=training, eager_random=checked.eager_random
-            )
+        def compile_graph(aten_module: GraphModule, role: Role) -> _aot.Boxed:
+            imported = import_guarded(aten_module, role=role, eager_random=checked.eager_random)
             return CompiledGraph(imported, checked, self._warner)
 
-        return _aot.trace(module, example_inputs, compile_graph)
+        return _aot.trace(module, example_inputs, compile_graph, eager_random=checked.eager_random)
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset`."""

@@ -61,6 +61,8 @@ class CompiledGraph:
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
         tensors, sizes = self._inputs(arguments)
+        kept = self._epilogue.keep(arguments) if self._epilogue else []
+        arguments.clear()  # so that a saved tensor is freed when the Program lets go of it
         threads = torch.get_num_threads()
         outputs = self._executable.run(tensors, sizes, allocate, self._callees, threads)
-        return self._epilogue(arguments, outputs) if self._epilogue else outputs
+        return self._epilogue(kept, outputs) if self._epilogue else outputs

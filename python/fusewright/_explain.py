@@ -33,7 +33,7 @@ def explain(
 
     from fusewright import _aot
     from fusewright._compiled_graph import compile_graph
-    from fusewright._importer.importer import import_guarded
+    from fusewright._importer.importer import Role, import_guarded
     from fusewright._report import profile as profiler
 
     checked = parse_options(options)
@@ -42,9 +42,9 @@ def explain(
         check_runs_here(checked.target)
         report._peak_rate = profiler.peak_rate(checked.target)
 
-    def describe(module: GraphModule, training: bool) -> _aot.Boxed:
+    def describe(module: GraphModule, role: Role) -> _aot.Boxed:
         start = time.perf_counter()
-        imported = import_guarded(module, training=training, eager_random=checked.eager_random)
+        imported = import_guarded(module, role=role, eager_random=checked.eager_random)
         report._add_time("import", time.perf_counter() - start)
         compilation, fallbacks = compile_graph(imported, checked, describe=True)
         first_kernel = report._add(compilation.report, fallbacks)
@@ -60,7 +60,7 @@ def explain(
         return in_pytorch
 
     def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        return _aot.trace(module, example_inputs, describe)
+        return _aot.trace(module, example_inputs, describe, eager_random=checked.eager_random)
 
     def call() -> Any:
         return fn(*args, **(kwargs or {}))

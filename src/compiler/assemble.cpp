@@ -87,6 +87,7 @@ class Assembler {
     if (buffer.kind == Input) added.name = node.attributes.text;
     if (buffer.kind == Constant) added.data = node.attributes.data;
     facts_.back().from_call = buffer.kind == Result;
+    facts_.back().is_donated = buffer.kind == Input && node.attributes.donated;
   }
 
   void add_statement(const fusion::Statement& statement) {

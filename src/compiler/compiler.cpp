@@ -27,8 +27,10 @@ auto timed(Report& report, const std::string& stage, const auto& run) {
 
 program::Program build(const graph::Graph& graph, const Options& options, passes::Journal& journal,
                        Report& report) {
-  const auto plan =
-      timed(report, "fusion", [&] { return fusion::fuse(graph, journal.allows(kFuseSiblings)); });
+  const auto plan = timed(report, "fusion", [&] {
+    return fusion::fuse(graph,
+                        {journal.allows(kFuseSiblings), journal.allows(passes::kUpdateInPlace)});
+  });
   const auto schedule = timed(report, "lowering", [&] {
     return lower::cpu::schedule(graph, plan, options.target, journal.allows(passes::kShrinkSums));
   });

@@ -40,7 +40,10 @@ int64_t peak_bytes(const program::Program& program, const Example& example) {
   int64_t peak = 0;
   const Overloaded account{
       [&](const program::Allocate& step) { held += bytes_of(step.buffer); },
-      [&](const program::Release& step) { held -= bytes_of(step.buffer); },
+      [&](const program::Release& step) {
+        if (program.buffers[step.buffer].storage == program::Storage::Host)
+          held -= bytes_of(step.buffer);
+      },
       [&](const program::Reserve& step) {
         const int64_t growth = std::max<int64_t>(sizes[step.bytes] - arenas[step.arena], 0);
         arenas[step.arena] += growth;

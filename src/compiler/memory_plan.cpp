@@ -49,11 +49,13 @@ class Planner {
     }
   }
 
-  // Memory is managed only between runs of launches, so that a run's threads stay together.
+  // Memory is managed only between runs of launches, so that a run's threads stay together. A
+  // run ends early where a donated input can go.
   void run(Formulas& formulas) {
     for (size_t begin = 0, end = 0; begin < work_.size(); begin = end) {
       end = begin + 1;
-      while (end < work_.size() && is_launch(work_[begin].step) && is_launch(work_[end].step))
+      while (end < work_.size() && is_launch(work_[begin].step) && is_launch(work_[end].step) &&
+             !frees_an_input(end - 1))
         ++end;
       std::set<BufferId> touched;
       for (size_t i = begin; i < end; ++i) touched.merge(buffers_of(work_[i]));
@@ -83,6 +85,12 @@ class Planner {
   };
 
   [[nodiscard]] Storage storage(BufferId buffer) const { return program_.buffers[buffer].storage; }
+
+  [[nodiscard]] bool frees_an_input(size_t i) const {
+    return std::ranges::any_of(work_[i].reads, [&](BufferId buffer) {
+      return facts_[buffer].is_donated && last_use_[buffer] == i;
+    });
+  }
 
   program::Reserve& reserve_step(size_t arena) {
     return std::get<program::Reserve>(program_.steps[arenas_[arena].step].action);
@@ -115,7 +123,8 @@ class Planner {
 
   void release(BufferId buffer) {
     const bool returned = std::ranges::count(program_.outputs, buffer) > 0;
-    if (storage(buffer) == Storage::Host && !returned) add_barrier({program::Release{buffer}});
+    const bool is_ours = storage(buffer) == Storage::Host || facts_[buffer].is_donated;
+    if (is_ours && !returned) add_barrier({program::Release{buffer}});
   }
 
   void add_work(size_t i) {

@@ -12,8 +12,9 @@ namespace fw::compiler {
 
 struct BufferFacts {
   sym::Expr bytes;
-  bool is_late = false;    // its size is known only once some step has bound a symbol
-  bool from_call = false;  // a call makes it, so nobody allocates it
+  bool is_late = false;     // its size is known only once some step has bound a symbol
+  bool from_call = false;   // a call makes it, so nobody allocates it
+  bool is_donated = false;  // an input that is released after its last use
 };
 
 // A step, with the buffers that it uses.

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "fusion/plan.h"
@@ -47,7 +48,7 @@ Group group_over(Group::Kind kind, const graph::Shape& shape);
 std::string_view why_loaded(const Draft& draft, graph::Value value,
                             std::optional<graph::Value> reader);
 
-void form_groups(Draft& draft, bool with_siblings);
+void form_groups(Draft& draft, bool with_siblings, const std::set<graph::Value>& in_place);
 void materialize(Draft& draft);
 
 }  // namespace fw::fusion

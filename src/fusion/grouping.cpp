@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "fusion/draft.h"
+#include "fusion/places.h"
 
 namespace fw::fusion {
 namespace {
@@ -42,13 +43,14 @@ std::vector<bool> find_widenings(const graph::Graph& graph) {
 
 class Grouper {
  public:
-  Grouper(Draft& draft, bool with_siblings)
+  Grouper(Draft& draft, bool with_siblings, const std::set<Value>& in_place)
       : with_siblings_(with_siblings),
         draft_(draft),
         graph_(*draft.graph),
+        in_place_(in_place),
+        places_(draft, in_place),
         ready_(graph_.nodes.size()),
         chain_(graph_.nodes.size()),
-        uses_(count_uses(graph_)),
         widens_for_matmul_(find_widenings(graph_)) {}
 
   void run() {
@@ -289,22 +291,18 @@ class Grouper {
     return draft_.homes[value].value().step + 1;
   }
 
+  // For a destination that will change, where other readers of the value must not find it.
+  size_t place_unseen(Value value, const Window& destination) {
+    const std::optional<Stored> before = draft_.stored[value];
+    const size_t ready = place(value, destination);
+    draft_.stored[value] = before;
+    return ready;
+  }
+
   size_t add_copy(Value value, const Window& destination) {
     Group copy = group_over(Group::Kind::Map, graph_[value].type.shape);
     copy.stores.push_back({{value, copy.index()}, destination});
     return add_step(std::move(copy)) + 1;
-  }
-
-  Window temporary(Value value) {
-    return draft_.add_buffer(Buffer::Kind::Temporary, value,
-                             graph::contiguous_strides(graph_[value].type.shape));
-  }
-
-  // For a value that must be in memory: its output's buffer, if it has one.
-  Window final_place(Value value) {
-    const auto output = std::ranges::find(graph_.outputs, value, &graph::Output::value);
-    if (output == graph_.outputs.end()) return temporary(value);
-    return draft_.add_buffer(Buffer::Kind::Shared, value, output->strides);
   }
 
   void put_in_memory(Value value, const Window& window, size_t ready) {
@@ -323,7 +321,7 @@ class Grouper {
       }
     }
     if (chain_[value] < kLongestChain) return;
-    const Window window = temporary(value);
+    const Window window = places_.temporary(value);
     put_in_memory(value, window, place(value, window));
   }
 
@@ -340,16 +338,14 @@ class Grouper {
 
   // Each piece is stored straight into its part of the result, by the group that computes it.
   void add_concat(Value value) {
-    const Node& node = graph_[value];
-    const Window whole = final_place(value);
-    const auto axis = static_cast<size_t>(node.attributes.axes.front());
-    Window part = whole;
+    const std::vector<Value>& pieces = graph_[value].operands;
     size_t ready = 0;
-    for (const Value piece : node.operands) {
-      ready = std::max(ready, place(piece, part));
-      part.offset = part.offset + graph_[piece].type.shape[axis] * whole.strides[axis];
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      const Window part = places_.of_piece(value, i);
+      ready = std::max(ready, places_.is_scattered_on(part) ? place_unseen(pieces[i], part)
+                                                            : place(pieces[i], part));
     }
-    put_in_memory(value, whole, ready);
+    put_in_memory(value, places_.of(value), ready);
   }
 
   void add_irregular(Value value) {
@@ -357,31 +353,18 @@ class Grouper {
     Group group;
     if (node.op == Op::Scatter) {
       group = group_over(Group::Kind::Scatter, graph_[node.operands[1]].type.shape);
-      group.result = table_to_update(value);
+      group.result = places_.of(value);
+      place_unseen(node.operands[0], *group.result);
     } else {
       group = node.op == Op::Repeat
                   ? group_over(Group::Kind::Repeat, graph_[node.operands[0]].type.shape)
                   : group_over(node.op == Op::Scan ? Group::Kind::Scan : Group::Kind::Sort,
                                node.type.shape);
-      group.result = final_place(value);
+      group.result = places_.of(value);
     }
     group.anchor = value;
     const Window result = *group.result;
     put_in_memory(value, result, add_step(std::move(group)) + 1);
-  }
-
-  // A scatter works on a copy of its table, unless that is a temporary which nothing else reads.
-  Window table_to_update(Value scatter) {
-    const Value table = graph_[scatter].operands[0];
-    const std::optional<Stored> before = draft_.stored[table];
-    if (before && uses_[table] == 1) {
-      const Buffer& buffer = draft_.plan.buffers[before->window.buffer];
-      if (buffer.kind == Buffer::Kind::Temporary) return before->window;
-    }
-    Window copy = final_place(scatter);
-    place(table, copy);
-    draft_.stored[table] = before;  // other readers must not find it there
-    return copy;
   }
 
   // The buffer that the value fills, if the host can take it as it is.
@@ -419,7 +402,7 @@ class Grouper {
   BufferId operand_buffer(const Node& statement, size_t i) {
     const Value operand = statement.operands[i];
     if (statement.op == Op::Bind) {
-      if (!draft_.stored[operand]) place(operand, temporary(operand));
+      if (!draft_.stored[operand]) place(operand, places_.temporary(operand));
       return draft_.stored[operand].value().window.buffer;
     }
     // A loop that runs no step returns the very tensors that it was to replace.
@@ -456,25 +439,35 @@ class Grouper {
     put_in_memory(value, {results[number], node.attributes.strides}, ready);
   }
 
-  // Every new value is in a buffer of its own before any input changes.
+  // A new value that cannot go straight over its input waits in a buffer of its own until the end.
   void add_writes() {
-    std::vector<Window> sources;
+    std::vector<std::pair<graph::Write, Window>> waiting;
+    std::vector<graph::Write> direct;
     for (const graph::Write& write : graph_.writes) {
-      place(write.value, sources.emplace_back(temporary(write.value)));
+      if (in_place_.contains(write.input) && !draft_.homes[write.value]) {
+        direct.push_back(write);
+      } else {
+        place(write.value, waiting.emplace_back(write, places_.temporary(write.value)).second);
+      }
     }
-    for (size_t i = 0; i < sources.size(); ++i) {
-      const graph::Write& write = graph_.writes[i];
-      const size_t ready = add_copy(write.value, draft_.stored[write.input].value().window);
-      draft_.group(ready - 1).loads.emplace(write.value, sources[i]);
+    const auto memory_of = [&](Value input) { return draft_.stored[input].value().window; };
+    std::ranges::sort(direct, {}, &graph::Write::value);
+    for (const auto& [input, value] : direct) {
+      draft_.homes[value] ? add_copy(value, memory_of(input)) : place(value, memory_of(input));
+    }
+    for (const auto& [write, source] : waiting) {
+      draft_.group(add_copy(write.value, memory_of(write.input)) - 1)
+          .loads.emplace(write.value, source);
     }
   }
 
   bool with_siblings_;
   Draft& draft_;
   const graph::Graph& graph_;
+  const std::set<Value>& in_place_;
+  Places places_;
   std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
   std::vector<int> chain_;     // nodes on its longest path from memory
-  std::vector<int> uses_;
   std::vector<bool> widens_for_matmul_;
   size_t after_statement_ = 0;  // the step after the last statement so far
   size_t after_binding_ = 0;    // and after the last one that binds a size
@@ -484,6 +477,8 @@ class Grouper {
 
 }  // namespace
 
-void form_groups(Draft& draft, bool with_siblings) { Grouper(draft, with_siblings).run(); }
+void form_groups(Draft& draft, bool with_siblings, const std::set<Value>& in_place) {
+  Grouper(draft, with_siblings, in_place).run();
+}
 
 }  // namespace fw::fusion

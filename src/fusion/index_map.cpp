@@ -72,6 +72,16 @@ Index operand_index(const graph::Graph& graph, const graph::Node& view, const In
   return result;
 }
 
+graph::Strides dense_strides(const graph::Shape& shape, const std::vector<size_t>& order) {
+  graph::Strides strides(shape.size());
+  sym::Expr stride = 1;
+  for (size_t i = order.size(); i-- > 0;) {
+    strides[order[i]] = stride;
+    stride = stride * shape[order[i]];
+  }
+  return strides;
+}
+
 Expr offset_of(const Index& index, const graph::Strides& strides) {
   Expr offset = 0;
   for (size_t axis = 0; axis < index.size(); ++axis) offset = offset + index[axis] * strides[axis];

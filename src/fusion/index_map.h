@@ -16,6 +16,9 @@ Index operand_index(const graph::Graph& graph, const graph::Node& view, const In
 // The same place in row-major order, in another shape.
 Index reshape_index(const Index& index, const graph::Shape& from, const graph::Shape& to);
 
+// `order` lists the axes from the outermost in memory.
+graph::Strides dense_strides(const graph::Shape& shape, const std::vector<size_t>& order);
+
 // In elements.
 sym::Expr offset_of(const Index& index, const graph::Strides& strides);
 

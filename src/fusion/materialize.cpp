@@ -49,14 +49,7 @@ graph::Strides strides_in_loop_order(const Group& group, const Element& element,
   std::vector<size_t> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t axis) { return loop_of[axis]; });
-
-  graph::Strides strides(shape.size());
-  sym::Expr stride = 1;
-  for (size_t i = order.size(); i-- > 0;) {
-    strides[order[i]] = stride;
-    stride = stride * shape[order[i]];
-  }
-  return strides;
+  return dense_strides(shape, order);
 }
 
 class Materializer {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "fusion/draft.h"
+#include "fusion/places.h"
 
 namespace fw::fusion {
 namespace {
@@ -72,12 +73,22 @@ void Draft::store_at_home(graph::Value value, const Window& destination) {
   if (!stored[value]) stored[value] = {home.step + 1, destination};
 }
 
-Plan fuse(const graph::Graph& graph, bool with_siblings) {
-  Draft draft(graph);
-  form_groups(draft, with_siblings);
-  materialize(draft);
-  if (with_siblings) pair_look_ups(graph, draft.plan);
-  return std::move(draft.plan);
+// Only a finished plan shows whether an input can be updated in place, so each is tried.
+Plan fuse(const graph::Graph& graph, Options options) {
+  std::set<graph::Value> in_place;
+  for (const graph::Write& write : graph.writes) {
+    if (options.updates_in_place) in_place.insert(write.input);
+  }
+  while (true) {
+    Draft draft(graph);
+    form_groups(draft, options.with_siblings, in_place);
+    materialize(draft);
+    drop_idle_copies(graph, draft.plan);
+    const auto fails = [&](graph::Value x) { return !may_update_in_place(graph, draft.plan, x); };
+    if (std::erase_if(in_place, fails) > 0) continue;
+    if (options.with_siblings) pair_look_ups(graph, draft.plan);
+    return std::move(draft.plan);
+  }
 }
 
 }  // namespace fw::fusion

@@ -113,6 +113,11 @@ struct Plan {
   std::vector<BufferId> outputs;
 };
 
-Plan fuse(const graph::Graph& graph, bool with_siblings);
+struct Options {
+  bool with_siblings = true;
+  bool updates_in_place = true;  // an input may change before all else has been computed
+};
+
+Plan fuse(const graph::Graph& graph, Options options);
 
 }  // namespace fw::fusion

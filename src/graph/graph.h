@@ -58,6 +58,7 @@ struct Attributes {
   Strides strides;
   std::vector<std::byte> data;  // row-major
 
+  bool donated = false;                // input: the caller lets go of it after its last use
   bool causal = false;                 // attention
   bool nan_if_masked = false;          // attention
   bool wraps = false;                  // gather, scatter: a negative index counts from the end

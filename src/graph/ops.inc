@@ -63,7 +63,7 @@ FW_OP(Acosh,     "acosh",      1,      Math,        same_as_inputs,  Floats)
 FW_OP(Atanh,     "atanh",      1,      Math,        same_as_inputs,  Floats)
 FW_OP(Pow,       "pow",        2,      Math,        same_as_inputs,  Floats)
 FW_OP(Atan2,     "atan2",      2,      Math,        same_as_inputs,  Floats)
-FW_OP(Philox,    "philox",     2,      Math,        philox_type,     Integers)  // the low half of Philox4x32-10, for an i64 key and counter
+FW_OP(Philox,    "philox",     2,      Math,        same_as_inputs,  Longs)     // of a key and a counter: see base/philox.h
 
 FW_OP(Reshape,   "reshape",    1,      View,        reshape_type,    Known)     // in row-major order
 FW_OP(Broadcast, "broadcast",  1,      View,        broadcast_type,  Known)     // keeps the rank; axes of size 1 grow

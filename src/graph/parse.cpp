@@ -128,6 +128,7 @@ class Parser {
     else if (key("binds"))               a.binds = sizes();
     else if (key("operand_strides"))     a.operand_strides = list([&] { return sizes(); });
     else if (key("data"))                definition.data = list([&] { return in_->literal(); });
+    else if (in_->accept("donated"))     a.donated = true;
     else if (in_->accept("causal"))      a.causal = true;
     else if (in_->accept("nan_if_masked")) a.nan_if_masked = true;
     else if (in_->accept("wraps"))       a.wraps = true;

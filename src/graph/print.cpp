@@ -47,6 +47,7 @@ std::string attributes(const Node& node) {
   text += attribute("axes", a.axes) + attribute("sizes", a.sizes) + attribute("steps", a.steps);
   text += layout(a.strides, node.type) + attribute("data", data);
   text += attribute("operand_strides", operand_strides) + attribute("binds", a.binds);
+  if (a.donated) text += " donated";
   if (a.causal) text += " causal";
   if (a.nan_if_masked) text += " nan_if_masked";
   if (a.wraps) text += " wraps";

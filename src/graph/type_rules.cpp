@@ -69,11 +69,6 @@ Type same_as_inputs(const Site& site) {
 
 Type bool_of_inputs(const Site& site) { return {DType::Bool, same_as_inputs(site).shape}; }
 
-Type philox_type(const Site& site) {
-  if (site.type(0).dtype != DType::I64) site.expected(0, "an i64 key");
-  return same_as_inputs(site);
-}
-
 Type where_type(const Site& site) {
   site.expect_type(0, {DType::Bool, site.type(1).shape}, 1);
   site.expect_type(2, site.type(1), 1);
@@ -341,6 +336,7 @@ constexpr DTypeSet kNumbers{"numbers", [](DType t) { return is_integer(t) || is_
 constexpr DTypeSet kBits{"integers or bool",
                          [](DType t) { return is_integer(t) || t == DType::Bool; }};
 constexpr DTypeSet kIntegers{"integers", is_integer};
+constexpr DTypeSet kLongs{"i64", [](DType t) { return t == DType::I64; }};
 constexpr DTypeSet kFloats{"floats", is_float};
 
 struct Signature {

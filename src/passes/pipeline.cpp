@@ -69,6 +69,7 @@ std::vector<std::string> names() {
                                   "fuse_attention",
                                   std::string(kFuseSiblings),
                                   std::string(kShrinkSums),
+                                  std::string(kUpdateInPlace),
                                   "merge_duplicates"};
   for (const Rule& rule : built_in_rules()) all.emplace_back(rule.name);
   std::ranges::sort(all);

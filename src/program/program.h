@@ -96,6 +96,7 @@ struct Allocate {
   BufferId buffer = 0;
 };
 
+// A Host buffer, or an input that the caller has donated.
 struct Release {
   BufferId buffer = 0;
 };

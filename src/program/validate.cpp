@@ -54,7 +54,9 @@ class Validator {
 
   void operator()(const Launch& launch) const { std::ranges::for_each(launch.kernels, *this); }
   void operator()(const Allocate& step) const { buffers({step.buffer}, {Storage::Host}); }
-  void operator()(const Release& step) const { buffers({step.buffer}, {Storage::Host}); }
+  void operator()(const Release& step) const {
+    buffers({step.buffer}, {Storage::Host, Storage::Input});
+  }
 
   void operator()(const Reserve& step) const {
     require(step.arena < program_->steps.size(), "names an arena that it cannot need");

@@ -112,7 +112,12 @@ class Run {
     keep(step.buffer, host_->allocate(measure(step.buffer).layout()));
   }
 
-  void perform(const program::Release& step) { keep(step.buffer, {}); }
+  void perform(const program::Release& step) {
+    keep(step.buffer, {});
+    const std::vector<BufferId>& inputs = plan_->program.inputs;
+    if (plan_->program.buffers[step.buffer].storage == program::Storage::Input)
+      host_->release_input(std::ranges::find(inputs, step.buffer) - inputs.begin());
+  }
 
   void perform(const program::Reserve& step) {
     if (work_->arenas.size() <= step.arena) work_->arenas.resize(step.arena + 1);

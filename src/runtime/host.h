@@ -42,6 +42,8 @@ class Host {
                     std::span<int64_t> binds) = 0;
   // A call's result in the layout that kernels expect, which may take a copy.
   virtual Memory lay_out(Handle result, const Layout& layout) = 0;
+  // The run no longer needs this input, which was donated.
+  virtual void release_input(size_t /*number*/) {}
 };
 
 }  // namespace fw::runtime

@@ -142,6 +142,21 @@ TEST(Interpreter, Attends) {
   EXPECT_EQ(value_of(operands, "attention %0, %1, %2, %3, %4 : f32[2, 1]"), "0, 8");
 }
 
+TEST(Interpreter, WindowsScansAndConvolutions) {
+  const std::vector<Constant> x{{"i32[5]", "1, 2, 3, 4, 5"}};
+  EXPECT_EQ(value_of(x, "windows %0 axes=[0] sizes=[2, 1] : i32[2, 3]"), "1, 2, 3, 3, 4, 5");
+  EXPECT_EQ(value_of(x, "scan %0 axes=[0] combine=prod : i32[5]"), "1, 2, 6, 24, 120");
+  EXPECT_EQ(value_of({{"i32[1, 1, 1, 4]", "1, 2, 3, 4"}, {"i32[1, 1, 1, 2]", "10, 1"}},
+                     "convolve %0, %1 sizes=[2, 2, 1] : i32[1, 1, 1, 3]"),
+            "2, 24, 40");
+}
+
+// The authors' answer for a key and a counter of zeros starts with 6627e8d5 e169c58d.
+TEST(Interpreter, PhiloxGivesItsKnownAnswer) {
+  EXPECT_EQ(value_of({{"i64[]", "0"}}, "philox %0, %0 : i64[]"),
+            std::to_string(static_cast<int64_t>(0xe169c58d6627e8d5)));
+}
+
 TEST(Interpreter, IrregularOps) {
   const std::vector<Constant> operands{
       {"i32[3]", "1, 2, 3"}, {"i32[3]", "10, 20, 30"}, {"i64[3]", "2, 0, 2"}};

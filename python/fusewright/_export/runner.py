@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from fusewright._export.dimensions import declare_dimensions
 from fusewright._export.functional import make_functional
 from fusewright._export.overlap import refuse_overlap
 from fusewright._fallback import Warner
-from fusewright._importer.importer import import_graph
+from fusewright._importer.importer import Role, import_graph
 from fusewright._importer.nodes import traced
 from fusewright._importer.sizes import Sizes
 from fusewright._importer.tensor import Emitter
@@ -32,10 +33,12 @@ class _Compiled:
             self.functional.module,
             emitter,
             self.arguments.described,
-            training=False,
+            role=Role.INFERENCE,
             eager_random=options.eager_random,
         )
         self.graph = imported.graph
+        if imported.callees:  # one may break an assumption, and then the call starts again
+            options = replace(options, disable=[*options.disable, "update_in_place"])
         self._compiled = CompiledGraph(imported, options, warner)
         self._names = [
             node.name for node in self.functional.module.graph.find_nodes(op="placeholder")
@@ -53,7 +56,7 @@ class _Compiled:
         if self.functional.mutated:
             refuse_overlap(originals, self.functional.mutated, self._names)
         with torch.no_grad():
-            outputs = self._compiled(inputs)
+            outputs = self._compiled(list(inputs))
             for position in self.functional.mutated:
                 torch.autograd.graph.increment_version(inputs[position])
                 if (original := originals[position]) is not (copy := inputs[position]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from torch.fx import GraphModule, Node
@@ -18,6 +19,13 @@ from fusewright._importer.tensor import Emitter, Tensor
 from fusewright._importer.translator import Shared, Translator
 
 
+class Role(Enum):
+    INFERENCE = auto()
+    FORWARD = auto()
+    BACKWARD = auto()
+    """Its inputs, the saved tensors above all, are freed as soon as it has read them."""
+
+
 @dataclass(frozen=True)
 class ImportedGraph:
     graph: _native.Graph
@@ -28,10 +36,10 @@ class ImportedGraph:
     sizes: Sizes
 
 
-def import_guarded(module: GraphModule, *, training: bool, eager_random: bool) -> ImportedGraph:
+def import_guarded(module: GraphModule, *, role: Role, eager_random: bool) -> ImportedGraph:
     """For a graph that is called only behind Dynamo's guards."""
     return import_graph(
-        module, Emitter(Sizes(), guarded=True), {}, training=training, eager_random=eager_random
+        module, Emitter(Sizes(), guarded=True), {}, role=role, eager_random=eager_random
     )
 
 
@@ -40,9 +48,10 @@ def import_graph(
     emitter: Emitter,
     arguments: Mapping[Node, Argument],
     *,
-    training: bool,
+    role: Role,
     eager_random: bool,
 ) -> ImportedGraph:
+    training = role is not Role.INFERENCE
     shared = Shared(types_every_result=training, eager_random=eager_random)
     translator = Translator(emitter, shared)
     scope, placeholders = translator.scope, module.graph.find_nodes(op="placeholder")
@@ -62,6 +71,8 @@ def import_graph(
         epilogue = declare_outputs(
             emitter.graph, scope, placeholders, results, fresh_views, mutations
         )
+    if role is Role.BACKWARD:
+        emitter.graph.donate_inputs()
     return ImportedGraph(
         emitter.graph, inputs, shared.callees, epilogue, shared.fallbacks, emitter.sizes
     )

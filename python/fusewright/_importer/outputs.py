@@ -27,8 +27,12 @@ class Epilogue:
     from_program: Sequence[Node]
     from_arguments: dict[Node, int]
 
-    def __call__(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
-        given = [(node, arguments[position]) for node, position in self.from_arguments.items()]
+    def keep(self, arguments: Sequence[Any]) -> list[Any]:
+        """Those of a call's arguments that it will need."""
+        return [arguments[position] for position in self.from_arguments.values()]
+
+    def __call__(self, kept: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        given = zip(self.from_arguments, kept, strict=True)
         _mutated, results = self.replay([*given, *zip(self.from_program, outputs, strict=True)])
         return list(results)
 
