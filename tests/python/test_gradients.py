@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from harness import INF, Case, assert_matches_eager, check, sample
 
@@ -181,3 +182,34 @@ def test_weight_norm():
         return torch._weight_norm(v, rows, 0), torch._weight_norm(v, columns, 2)
 
     assert_matches_eager(fn, (trained(4, 3, 5), trained(4, 1, 1), trained(1, 1, 5)), grad=True)
+
+
+def checkpointed_dropout(x):
+    def twice(x):
+        return F.dropout(F.dropout(x.exp(), 0.25), 0.25) * torch.rand_like(x).round()
+
+    return checkpoint(twice, x, use_reentrant=False)
+
+
+def test_a_checkpoint_draws_the_same_numbers_again_from_saved_seeds():
+    compiled = torch.compile(checkpointed_dropout, backend="fusewright")
+    x, saved = trained(10000), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        first = compiled(x)
+    second = compiled(x)
+    assert sorted(t.numel() for t in saved) == [1, 1, 1, 10000]
+    assert not torch.equal(first, second)
+    for y in (first, second):
+        assert y.count_nonzero() / 10000 == pytest.approx(0.75 * 0.75 * 0.5, abs=0.03)
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_a_checkpoint_with_eagers_random_numbers():
+    def run(fn):
+        torch.manual_seed(0)
+        y = fn(x := trained(100))
+        return y, torch.autograd.grad(y.sum(), x), torch.rand(3)
+
+    options = {"eager_random": True}
+    compiled = torch.compile(checkpointed_dropout, backend="fusewright", options=options)
+    torch.testing.assert_close(run(compiled), run(checkpointed_dropout))

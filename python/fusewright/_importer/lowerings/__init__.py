@@ -34,6 +34,7 @@ from fusewright._importer.lowerings import (  # noqa: F401
     scans,
     scattering,
     searching,
+    seeded,
     selection,
     sliding,
     views,
