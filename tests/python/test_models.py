@@ -1,17 +1,16 @@
 """Real models with their real weights, and the README's recipes for them."""
 
-import functools
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel
 
 import fusewright as fw
 from harness import examples_in
+from hub import relative_error, require
 
 MODELS = [
     "sentence-transformers/all-MiniLM-L6-v2",
@@ -25,20 +24,6 @@ SENTENCES = [
     "Kernels are generated, not called.",
     "Twelve identical layers are compiled once, " * 6,
 ]
-
-
-@functools.cache
-def require(model):
-    if isinstance(try_to_load_from_cache(model, "config.json"), str):
-        return
-    try:
-        get_hf_file_metadata(hf_hub_url(model, "config.json"))
-    except Exception as error:  # each release of the client has its own
-        pytest.skip(f"no model hub is in reach: {error}")
-
-
-def relative_error(actual, expected):
-    return (actual - expected).abs().max() / expected.abs().max()
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -79,6 +64,18 @@ def test_the_readmes_recipe_compiles(entry):
     assert relative_error(run(), expected) < 1e-4
     assert fw.stats().compiles > before.compiles
     assert fw.stats().fallbacks == before.fallbacks
+
+
+def test_the_readmes_recipe_for_generation_compiles_twice():
+    (recipe,) = [block for block in examples_in("README.md", "Recipes") if ".generate(" in block]
+    require(re.search(r'"([\w-]+/[\w.-]+)"', recipe)[1])
+    eagers, ours = {}, {}
+    with torch.compiler.set_stance("force_eager"):
+        exec(recipe, eagers)
+    before = fw.stats()
+    exec(recipe, ours)
+    assert ours["result"] == eagers["result"]
+    assert (fw.stats().compiles, fw.stats().fallbacks) == (before.compiles + 2, before.fallbacks)
 
 
 def test_after_the_warm_up_mixed_traffic_is_never_traced():
