@@ -50,6 +50,19 @@ def test_channels_last(dtype):
     assert_matches_eager(each(pools), (x,))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_global_pool_keeps_channels_last_for_later_ops(dynamic):
+    def fn(x):
+        pooled = F.adaptive_avg_pool2d(x * 2, 1)
+        return pooled.flatten(1) + 1, F.interpolate(pooled, 3), pooled * x
+
+    calls = [
+        (x.to(memory_format=torch.channels_last).requires_grad_(),) for (x,) in images(dynamic)
+    ]
+    assert_matches_eager(fn, *calls, dynamic=dynamic, grad=True)
+    assert_matches_eager(fn, *calls, dynamic=dynamic)
+
+
 def test_ties_and_nan_choose_eagers_index():
     values = torch.tensor([-INF, -INF, -INF, -INF, 1.0, 1.0, INF, NAN])
     x = values[torch.randint(len(values), (2, 3, 8, 10))]

@@ -5,16 +5,14 @@ lowering, and the whole table changes output strides and expands attention.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import torch
 from torch._decomp import get_decompositions
-from torch._prims_common import suggest_memory_format
 
 from fusewright._importer.registry import aten
+from fusewright._importer.restatements import RESTATEMENTS
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = get_decompositions(
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = RESTATEMENTS | get_decompositions(
     [
         aten._chunk_cat,
         aten._prelu_kernel_backward,
@@ -23,7 +21,6 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = get_decompositions(
         aten.addr,
         aten.affine_grid_generator,
         aten.binary_cross_entropy_backward,
-        aten.binary_cross_entropy_with_logits,
         aten.block_diag,
         aten.elu_backward,
         aten.glu_backward,
@@ -60,15 +57,3 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = get_decompositions(
         aten.xlogy,
     ]
 )
-
-
-def _keep_channels_last(op: Callable[..., torch.Tensor], x: torch.Tensor, *others: Any) -> Any:
-    """Tracing calls the op's result contiguous, where eager gives it the input's layout."""
-    layout = suggest_memory_format(x)
-    if layout == torch.contiguous_format or x.is_contiguous():
-        return NotImplemented
-    return op(x.contiguous(), *others).contiguous(memory_format=layout)
-
-
-for _op in (aten.channel_shuffle.default, aten.max_unpool2d.default):
-    DECOMPOSITIONS[_op] = partial(_keep_channels_last, _op)

@@ -15,13 +15,23 @@ UNINITIALIZED = {
 }
 
 # PyTorch does not say which of several equal elements these point at. The position of `dim`:
-ANY_OF_EQUALS = {"kthvalue": 2, "median": 1, "mode": 1, "nanmedian": 1, "topk": 2}
+ANY_OF_EQUALS = {
+    "argsort": 1,
+    "sort": 1,
+    "median": 1,
+    "nanmedian": 1,
+    "mode": 1,
+    "kthvalue": 2,
+    "topk": 2,
+}
 
 
 def _pointed_at(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
     """The result, with the elements in the place of their indices."""
     x, position = args[0], ANY_OF_EQUALS[name]
-    if isinstance(result, torch.Tensor) or not x.dim() or not x.numel():
+    if name == "argsort":
+        result = None, result
+    if isinstance(result, torch.Tensor) or not x.dim() or not x.numel() or kwargs.get("stable"):
         return result
     values, indices = result
     dim = args[position] if position < len(args) else kwargs.get("dim", -1)
@@ -50,6 +60,12 @@ def _close(name: str, actual: torch.Tensor, expected: torch.Tensor) -> torch.Ten
     return torch.isclose(actual.to(wide), rounded, rtol, atol, equal_nan=True)
 
 
+def _no_further(actual: torch.Tensor, expected: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+    """Whether each element is as near to the exact one as the furthest of the expected ones."""
+    errors = (expected.double() - exact).abs().nan_to_num(nan=0, posinf=0)
+    return (actual.double() - exact).abs() <= errors.max()
+
+
 def layout_difference(actual: Record, expected: Record) -> str | None:
     if actual.keys() != expected.keys():
         return f"it has {list(actual)}, in eager {list(expected)}"
@@ -61,7 +77,7 @@ def layout_difference(actual: Record, expected: Record) -> str | None:
 
 
 def value_difference(name: str, actual: Record, expected: Record, precise: Record) -> str | None:
-    """An element that is not close to eager's may be close to the one in `precise` instead."""
+    """Where an element is not close to eager's, `precise` decides: eager has errors of its own."""
     for label, (_, want) in expected.items():
         got, exact = actual[label][1], precise.get(label, ({}, None))[1]
         if isinstance(want, float):
@@ -73,6 +89,8 @@ def value_difference(name: str, actual: Record, expected: Record, precise: Recor
         close = _close(name, got, want)
         if isinstance(exact, torch.Tensor) and exact.shape == got.shape:
             close |= _close(name, got, exact)
+            if got.is_floating_point() and not close.all():
+                close |= _no_further(got, want, exact)
         if not close.all():
             at = tuple((~close).nonzero()[0].tolist())
             count = f"{int((~close).sum())} of {close.numel()} differ"

@@ -30,13 +30,16 @@ fallback if none of its samples does.
 
 - Each op runs {samples} in each dtype, with static sizes and no gradients.
 - Dtypes, shapes, strides, aliasing and the inputs afterwards must be eager's.
-- A float must be within `torch.testing.assert_close`'s default tolerance, or the widest that
-  `op_db` states for the op on a CPU, of eager's result or of eager's result in float64.
+- A float must be close to eager's result, or to eager's result in float64, or else no further from
+  that than eager's own worst element is. Close means `torch.testing.assert_close`'s default
+  tolerance, or the widest that `op_db` states for the op on a CPU. Convolutions may also use those
+  that it states for GPUs, which add in another order too.
 - Random and uninitialized results ({without_values} samples) are compared in all but their values.
-- An index from `topk`, `kthvalue`, `median` or `mode` may point at any of several equal elements.
+- An index from an unstable sort, `topk`, `kthvalue`, a median or `mode` may point at any of several
+  equal elements.
 
 `make conformance ARGS="'*pool*' --samples 0 --dynamic"` runs all samples of some ops, with symbolic
-sizes, and leaves this page alone. `ARGS=--help` lists the options.
+sizes, and leaves this page alone. `ARGS=--help` lists the options, such as `--channels-last`.
 
 ## Support
 

@@ -3,10 +3,11 @@
 import torch
 
 from fusewright._importer.lowerings.indexing import as_index
+from fusewright._importer.lowerings.norms import all_but
 from fusewright._importer.lowerings.reductions import Dims, vector_norm
 from fusewright._importer.lowerings.selection import triangle
 from fusewright._importer.registry import Result, aten, lowers
-from fusewright._importer.tensor import Operand, Tensor, sqrt, where
+from fusewright._importer.tensor import Operand, Tensor, where
 from fusewright._native import INDEXED
 
 
@@ -44,13 +45,9 @@ def pair_distances(out: Result, x: Tensor, order: Operand = 2) -> Tensor:
     return vector_norm(out, x.take(0, rows) - x.take(0, columns), order, 1)
 
 
-def _all_but(x: Tensor, dim: int) -> list[int]:
-    return [axis for axis in range(x.rank) if axis != x.axis(dim)]
-
-
 @lowers(aten.renorm.default)
 def renorm(out: Result, x: Tensor, order: Operand, dim: int, limit: Operand) -> Tensor:
-    norms = vector_norm(out, x, order, _all_but(x, dim))
+    norms = vector_norm(out, x, order, all_but(x, dim))
     return x.widen() * where(norms > limit, limit / (norms + 1e-7), 1)
 
 
@@ -60,20 +57,3 @@ def renorm_rows(out: Result, table: Tensor, ids: Tensor, limit: Operand, order: 
     rows = renorm(out, table.take(0, ids, wraps=True, index_error=True), order, 0, limit)
     places = ids.unsqueeze(1).broadcast_to(rows.shape)
     return table.scatter(rows, [places], [INDEXED, 1], wraps=True)
-
-
-@lowers(aten._weight_norm_interface.default)
-def weight_norm(out: Result, direction: Tensor, gain: Tensor, dim: int = 0) -> list[Tensor]:
-    v = direction.widen()
-    norms = sqrt((v * v).reduce("sum", _all_but(v, dim)))
-    return [v * (gain.widen().reshape(norms.shape) / norms), norms]
-
-
-@lowers(aten._weight_norm_interface_backward.default)
-def weight_norm_backward(
-    out: Result, gradient: Tensor, direction: Tensor, gain: Tensor, norms: Tensor, dim: int
-) -> list[Tensor]:
-    gradient, v = gradient.widen(), direction.widen()
-    along = (gradient * v).reduce("sum", _all_but(v, dim))
-    gain, norms = (x.widen().reshape(along.shape) for x in (gain, norms))
-    return [gain / norms * (gradient - v * (along / (norms * norms))), along / norms]

@@ -35,6 +35,8 @@ def index_select(out: Result, x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @lowers(aten.gather.default)
 def gather(out: Result, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    if 0 in index.shape:  # then it may have any dtype and rank
+        return out.promote(0)
     x, index = at_least_1d(x), at_least_1d(as_index(index))
     axes = [INDEXED if axis == x.axis(dim) else axis for axis in range(x.rank)]
     for axis, size in enumerate(index.shape):

@@ -39,6 +39,8 @@ def _accumulate(
     *,
     dtype: object = None,
 ) -> Tensor:
+    if out.dtype == torch.bool:
+        op = "reduce_max" if op == "sum" else "reduce_min"
     return x.cast(out.dtype).widen().reduce(op, axes_of(x, dims))
 
 

@@ -1,0 +1,85 @@
+"""Our own decompositions, for what a lowering cannot do: read strides, or correct a traced type.
+
+One that returns NotImplemented leaves the op as it is.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._prims_common import suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from fusewright._importer.registry import aten
+
+
+def _keep_channels_last(op: Callable[..., torch.Tensor], x: torch.Tensor, *others: Any) -> Any:
+    """Tracing calls the op's result contiguous, where eager gives it the input's layout."""
+    layout = suggest_memory_format(x)
+    if layout == torch.contiguous_format or x.is_contiguous():
+        return NotImplemented
+    return op(x.contiguous(), *others).contiguous(memory_format=layout)
+
+
+def _order_in_memory(
+    x: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None
+) -> list[int] | None:
+    """The axes from the outermost, if these strides only reshape and permute all of `x`.
+
+    A global pool of channels_last ends in such an `as_strided`.
+    """
+    # No guard covers the offset of an input. Autograd names one only in a tensor of its own.
+    if offset is not None and torch._C._current_autograd_node() is None:
+        return None
+    if free_unbacked_symbols([x, *shape, *strides, offset or 0]) or not x.is_contiguous():
+        return None
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    elements = 1
+    for axis in reversed(order):
+        if strides[axis] != elements:
+            return None
+        elements *= shape[axis]
+    covers_it = elements == x.numel() and (offset is None or offset == x.storage_offset())
+    return order if covers_it else None
+
+
+def _as_strided(
+    x: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> Any:
+    if (order := _order_in_memory(x, shape, strides, offset)) is None:
+        return NotImplemented
+    in_memory = x.view(-1).view([shape[axis] for axis in order])
+    return in_memory.permute([order.index(axis) for axis in range(len(shape))])
+
+
+def _as_strided_scatter(
+    x: torch.Tensor,
+    source: torch.Tensor,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    offset: int | None = None,
+) -> Any:
+    order = _order_in_memory(x, shape, strides, offset)
+    if order is None or x.storage_offset() != 0 or list(source.shape) != list(shape):
+        return NotImplemented
+    in_memory = source.permute(order).to(x.dtype).clone(memory_format=torch.contiguous_format)
+    return in_memory.view(x.shape)
+
+
+def _batch_norm_with_update(x: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
+    """For a 16-bit input its own traced statistics are float32, and eager's are not."""
+    *tensors, momentum, eps = others
+    y, mean, scale, *running = aten._native_batch_norm_legit_functional(
+        x, *tensors, True, momentum, eps
+    )
+    return y, mean, scale, x.new_empty(0, dtype=torch.uint8), *running
+
+
+RESTATEMENTS: dict[Any, Callable[..., Any]] = {
+    aten._batch_norm_with_update_functional.default: _batch_norm_with_update,
+    aten.as_strided.default: _as_strided,
+    aten.as_strided_scatter.default: _as_strided_scatter,
+    aten.channel_shuffle.default: partial(_keep_channels_last, aten.channel_shuffle.default),
+    aten.max_unpool2d.default: partial(_keep_channels_last, aten.max_unpool2d.default),
+}
