@@ -1,5 +1,7 @@
 #include "lower/cpu/block.h"
 
+#include <algorithm>
+
 #include "lower/cpu/traffic.h"
 
 namespace fw::lower::cpu {
@@ -20,10 +22,30 @@ void store_transposed(Emitter& kb, const Values& square, const Block& block, Exp
   for (int i = 0; i < std::ssize(lines); ++i) kb.store_vector(block.at(row + i, column), lines[i]);
 }
 
+// The part of the epilogue that is the same all along an axis, such as a channel's scale.
+std::vector<ScalarId> steady_along(const Scalars& scalars, Expr axis) {
+  std::vector<ScalarId> roots;
+  for (const Store& store : scalars.stores()) roots.push_back(store.value);
+  std::vector<ScalarId> steady;
+  for (const ScalarId id : scalars.closure(roots)) {
+    const Scalar& scalar = scalars[id];
+    const auto is_steady = [&](ScalarId x) { return std::ranges::binary_search(steady, x); };
+    const auto is_lookup = [&](Expr symbol) { return scalars.is_lookup(symbol); };
+    if (scalar.kind != Scalar::Kind::Anchor && !scalars.varies(id, axis) &&
+        std::ranges::all_of(scalar.operands, is_steady) &&
+        std::ranges::none_of(scalar.symbols, is_lookup)) {
+      steady.push_back(id);
+    }
+  }
+  return steady;
+}
+
 void finish_rows(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
                  const Span& columns, const Block& block, int width) {
+  const std::vector<ScalarId> steady = steady_along(kb.scalars(), columns.axis);
   kb.loop(rows.count, [&](Expr i) {
-    const Point row = point.with(rows.axis, rows.first + i);
+    Point row = point.with(rows.axis, rows.first + i);
+    for (const ScalarId id : steady) kb.value(id, row);
     for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
       Point place = row.along(columns.axis, columns.first + j, lanes);
       place.values.emplace(anchor, kb.load_vector(block.at(i, j), width));

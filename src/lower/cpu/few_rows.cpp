@@ -21,6 +21,7 @@ constexpr int64_t kDotsPerTask = 32;
 constexpr int64_t kMostColumnsPerTask = 1024;
 constexpr int64_t kLeastTasks = 8;
 constexpr int kStepsPerPass = 8;
+constexpr int kLongestBlock = 128;
 
 // The cast from a signed 8-bit float to which the scalar is proportional, if there is one.
 std::optional<ScalarId> float8_factor(const Scalars& scalars, ScalarId id) {
@@ -32,6 +33,28 @@ std::optional<ScalarId> float8_factor(const Scalars& scalars, ScalarId id) {
   for (size_t i = 0; op == graph::Op::Mul && i < 2; ++i) {
     const auto cast = float8_factor(scalars, operands[i]);
     if (cast && std::ranges::count(scalars.closure({operands[1 - i]}), *cast) == 0) return cast;
+  }
+  return std::nullopt;
+}
+
+// A factor of the large operand that takes work to decode, and lasts for `length` steps.
+struct BlockScale {
+  ScalarId value = 0;
+  int length = 0;
+};
+
+std::optional<BlockScale> block_scale(const Scalars& scalars, const Contraction& matmul) {
+  const Scalar& product = scalars[matmul.large.element];
+  const Expr depth = matmul.depth.index;
+  if (product.kind != Scalar::Kind::Apply ||
+      scalars.node(matmul.large.element).op != graph::Op::Mul)
+    return std::nullopt;
+  for (const ScalarId factor : product.operands) {
+    if (scalars[factor].kind != Scalar::Kind::Apply || !scalars.varies(factor, depth)) continue;
+    const Traffic traffic(scalars, {factor});
+    for (int length = kLongestBlock; length >= matmul.width; length /= 2) {
+      if (traffic.is_steady(depth, length)) return BlockScale{factor, length};
+    }
   }
   return std::nullopt;
 }
@@ -60,6 +83,8 @@ class Sums {
     const bool looks_up = cast_ && kb_.features().byte_lookup && 4 * width_ == kLookupLanes;
     const int stride = looks_up ? kLookupLanes : sets * width_;
     shrinks_ = shrinks_ && !looks_up;
+    scale_ = block_scale(kb_.scalars(), matmul_);
+    if (scale_) scales_ = scratch_block(kb_, matmul_.dtype, streams, blocks(), width_);
     const Value zero = splat(kb_.constant(matmul_.dtype, 0), width_);
     kb_.loop(columns_.pieces(streams), [&](Expr group) {
       const std::vector<kernel::Variable> sums = kb_.variables(sets * rows_ * streams, zero);
@@ -67,6 +92,7 @@ class Sums {
         return std::span(sums).subspan(part % sets * rows_ * streams, rows_ * streams);
       };
       const auto plainly = [&](const Point& place) { return read_large(place); };
+      decode_scales(group, streams);
       const Expr turns = matmul_.depth.extent / stride;
       kb_.loop(turns, [&](Expr turn) {
         fetch(turn * stride, stride, columns_.first + (group + 1) * streams, streams);
@@ -136,6 +162,28 @@ class Sums {
              {0, 1}, line_bytes_);
   }
 
+  [[nodiscard]] Expr blocks() const {
+    return sym::ceil_div(matmul_.depth.extent, scale_.value().length);
+  }
+
+  // The last column repeats to fill a group of streams.
+  [[nodiscard]] Point at_column(const Point& at, Expr number) const {
+    return at.with(columns_.axis, columns_.first + sym::min(number, columns_.count - 1));
+  }
+
+  // A vector at a time, ahead of the loop, where each would take as long as its block's products.
+  void decode_scales(Expr group, int streams) const {
+    if (!scale_) return;
+    kb_.loop(streams, [&](Expr j) {
+      for_vectors(kb_, blocks(), width_, [&](Expr first, const Lanes& lanes) {
+        Point place = at_column(point_, group * streams + j)
+                          .with(matmul_.depth.index, (first + lanes.index()) * scale_->length);
+        place.lanes = lanes;
+        kb_.store_vector(scales_.at(j, first), splat(kb_.value(scale_->value, place), width_));
+      });
+    });
+  }
+
   void add_vectors(std::span<const kernel::Variable> sums, Expr group, Expr k, const Lanes& lanes,
                    const std::function<Value(const Point&)>& read) const {
     const int streams = static_cast<int>(sums.size()) / rows_;
@@ -144,8 +192,9 @@ class Sums {
     Values small;
     while (std::ssize(small) < rows_) small.push_back(read_small(at, std::ssize(small)));
     for (int j = 0; j < streams; ++j) {
-      const Expr column = columns_.first + sym::min(group * streams + j, columns_.count - 1);
-      const Value large = read(at.with(columns_.axis, column));
+      Point place = at_column(at, group * streams + j);
+      if (scale_) place.values.emplace(scale_->value, kb_.load(scales_.at(j, k / scale_->length)));
+      const Value large = read(place);
       for (int i = 0; i < rows_; ++i) {
         const Value before = kb_.get(sums[(i * streams) + j]);
         const Value after = mul_add(small[i], large, before);
@@ -180,6 +229,8 @@ class Sums {
   int width_;
   std::optional<ScalarId> cast_;
   bool shrinks_ = false;
+  std::optional<BlockScale> scale_;
+  Block scales_;  // of the streams in hand
 };
 
 }  // namespace

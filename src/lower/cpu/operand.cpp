@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "lower/convert.h"
+
 namespace fw::lower::cpu {
 namespace {
 
@@ -17,10 +19,22 @@ DType source_type(const Scalars& scalars, ScalarId id) {
   return scalars.node(is_cast ? scalars[id].operands[0] : id).type.dtype;
 }
 
+// The element as a float32 whose low half is zero.
+Value read_rounded(Emitter& kb, ScalarId element, Point& place) {
+  const Scalars& scalars = kb.scalars();
+  const bool is_exact =
+      scalars[element].kind == Scalar::Kind::Load || scalars.node(element).op == graph::Op::Cast;
+  const Value x = kb.value(element, place);
+  return is_exact ? x : cast(x, BF16);
+}
+
 // The bits that one step has in a word.
 Value read_step(Emitter& kb, ScalarId element, const Words& words, Point place) {
   if (words.dot == kernel::Op::DotFloats) {
-    const Value x = kb.value(element, place);
+    if (const Access& access = kb.scalars()[element].access; access.dtype == BF16) {
+      return kb.load(kb.locate(access, place), place.lanes);
+    }
+    const Value x = read_rounded(kb, element, place);
     const Value halves = kb.emit(kernel::Op::Bitcast, {U16, 2 * x.lanes()}, {x});
     std::vector<int> high(x.lanes());
     for (int i = 0; i < x.lanes(); ++i) high[i] = (2 * i) + 1;
@@ -59,10 +73,9 @@ Value read_across(Emitter& kb, ScalarId element, const Words& words, const Point
   for (int i = 0; i < words.steps(); ++i) {
     const bool exists = i == 0 || extent % words.steps() == 0;
     Point place = point.with(axis, exists ? first + i : sym::min(first + i, extent - 1));
-    // The low half of such a float32 is zero already.
     const Value step =
         words.dot == kernel::Op::DotFloats
-            ? bitcast(bitcast(kb.value(element, place), U32) >> ((1 - i) * bits), I32)
+            ? bitcast(bitcast(read_rounded(kb, element, place), U32) >> ((1 - i) * bits), I32)
             : convert(read_step(kb, element, words, place), I32) << (i * bits);
     word = word | (exists ? step : select(kb.index(first + i) >= kb.index(extent), 0, step));
   }
@@ -84,6 +97,7 @@ std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, c
   // bfloat16 holds all their values, and no product of two is subnormal.
   if (sums == F32 && cpu.bfloat16_dot && both_are({I8, U8, E4M3, E5M2, HiF8}))
     return Words{DotFloats, depth};
+  if (cpu.bfloat16_dot && scalars.node(a).type.dtype == BF16) return Words{DotFloats, depth};
   if (sums != I32 || !both_are({I8, U8})) return std::nullopt;
   if (cpu.integer_dot == MixedBytes) return Words{both_are({I8}) ? DotMixed : DotPairs, depth};
   if (cpu.integer_dot == Pairs) return Words{DotPairs, depth};

@@ -1,8 +1,9 @@
 // A contraction's operand, as its blocks hold it.
 //
-// Usually that is one element to a lane. But if both operands of a matmul are cast from 8 bits, a
-// lane may hold a *word*: two or four consecutive steps of the depth, which one instruction
-// multiplies and adds. Everything else then sees an ordinary matmul whose depth counts words.
+// Usually that is one element to a lane. But if both operands of a matmul are bfloat16 or cast from
+// 8 bits, a lane may hold a *word*: two or four consecutive steps of the depth, which one
+// instruction multiplies and adds. Everything else then sees an ordinary matmul whose depth counts
+// words.
 #pragma once
 
 #include <optional>
@@ -21,7 +22,8 @@ struct Words {
   }
 };
 
-// Null unless the CPU can multiply these two in words, exactly.
+// Null unless the CPU can multiply these two in words: exactly, but that bfloat16's subnormals
+// count as zeros.
 std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, const Axis& depth,
                                const target::InstructionSet& cpu);
 

@@ -53,6 +53,11 @@ bool Traffic::is_shared(Expr axis, int length) const {
   });
 }
 
+bool Traffic::is_steady(Expr axis, int length) const {
+  return std::ranges::all_of(
+      indices_, [&](Expr index) { return has_step({.offset = index}, axis, length, 0); });
+}
+
 int Traffic::scatter(Expr axis, int width) const {
   const auto scatters = [&](const Access& access) {
     return scalars_->varies(access.offset, axis) && !has_step(access, axis, width, 1);

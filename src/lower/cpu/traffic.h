@@ -27,6 +27,9 @@ class Traffic {
   // Whether some load changes along the axis, but not within a run of `length`: a block's scale.
   [[nodiscard]] bool is_shared(Expr axis, int length) const;
 
+  // Whether nothing at all changes within such a run.
+  [[nodiscard]] bool is_steady(Expr axis, int length) const;
+
   struct Loops {
     std::vector<Axis> axes;  // outermost first; never empty
     size_t vector = 0;       // the one that suits vectors best
