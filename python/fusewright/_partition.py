@@ -45,7 +45,7 @@ def _save(node: Node) -> None:
 
 
 def _draw_seed_for(node: Node, result: torch.Tensor) -> Node:
-    how = {"dtype": torch.int64, "device": result.device}
+    how: dict[str, Any] = {"dtype": torch.int64, "device": result.device}
     with node.graph.inserting_before(node):
         seed = node.graph.call_function(aten.randint.default, (2**62, []), how)
     seed.meta = node.meta | {"val": result.new_empty((), dtype=torch.int64)}

@@ -81,6 +81,6 @@ def test_the_backward_pass_frees_saved_tensors_as_it_goes():
         loss = compiled(torch.randn(64, 8, requires_grad=True), weights)
     ALIVE.clear()
     loss.backward()
-    assert ALIVE == sorted(set(ALIVE), reverse=True)
+    assert sorted(set(ALIVE), reverse=True) == ALIVE
     assert len(ALIVE) == len(weights)
     assert ALIVE[-1] <= 1

@@ -103,13 +103,12 @@ def _phases(
     rank, done = x.rank, w.rank - x.rank
     axis, phases = _SPATIAL + done, w.shape[rank:]
     if axis == rank:
-        taps = w.shape[_SPATIAL:rank]
         filters = w.permute([0, 1, *range(rank, w.rank), *range(2, rank)]).reshape(
             [w.shape[0], w.shape[1] * product(phases), *w.shape[2:rank]]
         )
         plain = [
             _Sliding(1, s.dilation, (n - 1) * s.dilation - first)
-            for s, n, first in zip(slidings, taps, skipped, strict=True)
+            for s, n, first in zip(slidings, w.shape[_SPATIAL:rank], skipped, strict=True)
         ]
         y = _convolve(x, filters, plain, lengths).cast(x.dtype)
         return y.reshape([*x.shape[:2], w.shape[1], *phases, *lengths])

@@ -1,7 +1,7 @@
 """Random numbers.
 
 Element i of an op is a function of Philox(key, i), so it depends on neither the layout nor the
-threads. Each op has a key of its own, made from a seed that every call draws from torch's generator.
+threads. Each op has its own key, made from a seed that every call draws from torch's generator.
 """
 
 import math
@@ -38,12 +38,11 @@ def _bits(out: Result, shape: Sequence[Size] | None = None) -> Tensor:
 
 
 def _fraction(bits: Tensor, dtype: torch.dtype) -> Tensor:
-    """Uniform on [0, 1), from the lowest bits: as many as the dtype holds, so it never rounds to 1."""
+    """Uniform on [0, 1). It takes as many bits as the dtype holds, so it never rounds to 1."""
     count = 1 - round(math.log2(torch.finfo(dtype).eps))
     whole = bits & (2**count - 1)
-    return (whole if count > 31 else whole.cast(torch.int32)).cast(
-        compute_type(dtype)
-    ) * 2.0**-count
+    narrow = whole if count > 31 else whole.cast(torch.int32)
+    return narrow.cast(compute_type(dtype)) * math.ldexp(1, -count)
 
 
 def _require_float(out: Result) -> None:
@@ -136,7 +135,7 @@ def log_normal(out: Result, x: Tensor, mean: Operand = 1, spread: Operand = 2) -
 def exponential(out: Result, x: Tensor, rate: Operand = 1) -> Tensor:
     _require_float(out)
     _holds(out, _parameter(out, rate) > 0, "its rate is not positive")
-    return _exponential(out) / _parameter(out, rate)
+    return _exponential(out) / out.emitter.tensor(rate, torch.float64)
 
 
 @_draws(aten.cauchy.default)
