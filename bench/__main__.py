@@ -3,11 +3,14 @@ import argparse
 import torch
 
 from bench import cold, steady
+from bench.architectures import ARCHITECTURES
 from bench.low_precision import ONE_ROWS, QUANTIZED_BATCHES
-from bench.workloads import BRANCHES, COLD, DYNAMIC, MATMULS, MODELS
+from bench.workloads import BRANCHES, COLD, DYNAMIC, HALVES, MATMULS, MODELS
 
 SECTIONS = [
     (MODELS, steady.models),
+    (ARCHITECTURES, steady.models),
+    (HALVES, steady.halves),
     (BRANCHES, steady.branches),
     (DYNAMIC, steady.dynamic),
     (MATMULS, steady.matmuls),

@@ -5,15 +5,19 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import fusewright as fw
-from bench.workloads import Workload
+from bench.workloads import Routine, Workload
+from fusewright import _native
 
 MAX_RELATIVE_ERROR = 1e-4
+# These are compared with float32 too, so they get eight units in their last place.
+HALF_ERRORS = {"float16": 2**-7, "bfloat16": 2**-4, "autocast": 2**-4}
 
 _loaded: Callable[[], Any]
 
@@ -28,7 +32,8 @@ class Timing(NamedTuple):
 class Engine:
     """Eager PyTorch or a back end of `torch.compile`, by name; or else fusewright for all sizes,
     as "dynamic" through `torch.compile` and as "exported" through `torch.export`; "direct", for an
-    export of fixed sizes; or "serial", for fusewright without streams.
+    export of fixed sizes; "serial", for fusewright without streams; or "float32", "float16",
+    "bfloat16" or "autocast", for fusewright with only float32 arithmetic.
     """
 
     def __init__(self, name: str, threads: int) -> None:
@@ -52,7 +57,7 @@ class Engine:
 
 def check_answer(engine: str, actual: np.ndarray, expected: np.ndarray) -> None:
     error = np.abs(actual - expected).max() / np.abs(expected).max()
-    if not error <= MAX_RELATIVE_ERROR:
+    if not error <= HALF_ERRORS.get(engine, MAX_RELATIVE_ERROR):
         raise SystemExit(f"{engine} differs from eager, with a relative error of {error:.1e}")
 
 
@@ -73,7 +78,12 @@ class _Function(torch.nn.Module):
 
 
 def _compile(
-    engine: str, fn: Any, args: tuple[torch.Tensor, ...], dynamic: bool
+    engine: str,
+    fn: Any,
+    args: tuple[torch.Tensor, ...] = (),
+    *,
+    dynamic: bool,
+    fullgraph: bool = True,
 ) -> Callable[..., Any]:
     if engine == "eager":
         return fn
@@ -85,25 +95,35 @@ def _compile(
     if engine == "direct":
         return fw.compile(torch.export.export(_Function(fn), args), fallback=False)
     if engine in ("inductor", "aot_eager"):
-        return torch.compile(fn, backend=engine, fullgraph=True, dynamic=dynamic)
+        return torch.compile(fn, backend=engine, fullgraph=fullgraph, dynamic=dynamic)
+    if engine in ("float16", "bfloat16"):
+        fn = fn.to(getattr(torch, engine))
+    if engine == "autocast":
+        fn = torch.autocast("cpu")(fn)
     options: Any = {"fallback": False, "streams": engine != "serial"}
+    if engine in (*HALF_ERRORS, "float32"):  # a named target has no 16-bit arithmetic
+        options["target"] = next(filter(_native.runs_on_host, _native.target_names()))
     dynamic = dynamic or engine == "dynamic"
-    return torch.compile(fn, backend="fusewright", fullgraph=True, dynamic=dynamic, options=options)
+    return torch.compile(
+        fn, backend="fusewright", fullgraph=fullgraph, dynamic=dynamic, options=options
+    )
 
 
 def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
     global _loaded
     torch.compiler.reset()
     torch.manual_seed(0)
-    fn, args = workload.build()
     torch.set_grad_enabled(False)
-
-    start = time.perf_counter()
-    fn = _compile(engine, fn, args, workload.dynamic)
-    result = fn(*args)
+    compile_ = partial(_compile, engine, dynamic=workload.dynamic)
+    if isinstance(workload, Routine):
+        _loaded = workload.prepare(compile_)
+        start = time.perf_counter()
+    else:
+        fn, args = workload.build()
+        start = time.perf_counter()
+        _loaded = partial(compile_(fn, args), *args)
+    result = _loaded()
     elapsed = time.perf_counter() - start
-
-    _loaded = lambda: fn(*args)  # noqa: E731
     return getattr(result, "last_hidden_state", result).float().numpy(), elapsed
 
 

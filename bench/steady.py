@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from statistics import median
 
-from bench.engines import Engine, Timing, check_answer
+from bench.architectures import Architecture
+from bench.engines import HALF_ERRORS, Engine, Timing, check_answer
 from bench.low_precision import OneRow, QuantizedBatch
 from bench.peak import byte_timer, flop_timer
 from bench.table import print_row, verdict
@@ -24,7 +25,7 @@ Turn = Callable[[float], Timing]
 Round = dict[str, Timing]
 
 
-def models(workloads: Sequence[Model], settings: Namespace) -> None:
+def models(workloads: Sequence[Model | Architecture], settings: Namespace) -> None:
     print_row("milliseconds for a call", *ENGINES, "speed-up", "range", "goal")
     for workload, rounds in _race(workloads, settings, ENGINES, {}):
         ratios = [_speed_up(r, "fusewright") for r in rounds]
@@ -66,6 +67,18 @@ def dynamic(workloads: Sequence[Encoder], settings: Namespace) -> None:
             f"{median(r['fusewright'].median for r in rounds) * 1e3:.2f}",
             *(f"{ratio:.3f}x" for ratio in ratios),
             verdict(f"{workload.goal}x", max(ratios) <= workload.goal) if workload.goal else "",
+        )
+
+
+def halves(workloads: Sequence[Encoder], settings: Namespace) -> None:
+    print_row("speed beside float32", "float32, ms", *HALF_ERRORS, "goal")
+    for workload, rounds in _race(workloads, settings, ["float32", *HALF_ERRORS], {}):
+        shares = [median(r["float32"].median / r[k].median for r in rounds) for k in HALF_ERRORS]
+        print_row(
+            workload.name,
+            f"{median(r['float32'].median for r in rounds) * 1e3:.2f}",
+            *(f"{share:.1%}" for share in shares),
+            verdict(f"{workload.goal:.0%}", min(shares) >= workload.goal) if workload.goal else "",
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 import torch.nn.functional as F
@@ -11,11 +11,29 @@ from torch import nn
 Program = tuple[Callable[..., Any], tuple[torch.Tensor, ...]]
 
 
-class Workload(Protocol):
+Compile = Callable[..., Callable[..., Any]]
+
+
+class Function(Protocol):
+    """A call of one compiled function."""
+
     name: str
     dynamic: bool
 
     def build(self) -> Program: ...
+
+
+@runtime_checkable
+class Routine(Protocol):
+    """Python code around compiled functions."""
+
+    name: str
+    dynamic: bool
+
+    def prepare(self, compile_: Compile) -> Callable[[], Any]: ...
+
+
+Workload = Function | Routine
 
 
 BERT_BASE: dict[str, int] = {}  # the defaults of BertConfig
@@ -137,6 +155,9 @@ BRANCHES = [Towers("towers")]
 
 # The goal is the most time that a dynamic program may take, as a multiple of a static one's.
 DYNAMIC = [replace(w, name=f"dynamic-{w.name}", goal=1.05) for w in (_BERT, _MINILM, _PADDED)]
+
+# The goal is the least speed in 16 bits, as a share of that in float32.
+HALVES = [replace(w, name=f"half-{w.name}", goal=0.9) for w in (_BERT, _MINILM, _PADDED)]
 
 # The goal is a share of the FMA peak.
 MATMULS = [
