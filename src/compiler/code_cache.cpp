@@ -16,8 +16,6 @@ namespace {
 
 using SharedCode = std::shared_ptr<const program::Code>;
 
-// A kernel's IR is far larger than its code. Past this many, the cache starts again.
-constexpr size_t kMostEntries = 1024;
 constexpr size_t kMostThreads = 8;
 
 class Cache {
@@ -27,18 +25,28 @@ class Cache {
   SharedCode find(const Key& key) {
     const std::scoped_lock lock(mutex_);
     const auto entry = entries_.find(key);
-    return entry == entries_.end() ? nullptr : entry->second;
+    if (entry == entries_.end()) return nullptr;
+    entry->second.last_use = ++uses_;
+    return entry->second.code;
   }
 
   void insert(Key key, SharedCode code) {
     const std::scoped_lock lock(mutex_);
-    if (entries_.size() >= kMostEntries) entries_.clear();
-    entries_.emplace(std::move(key), std::move(code));
+    entries_.emplace(std::move(key), Entry{std::move(code), ++uses_});
+    if (entries_.size() <= kMostRememberedKernels) return;
+    const auto last_use = [](const auto& entry) { return entry.second.last_use; };
+    entries_.erase(std::ranges::min_element(entries_, {}, last_use));
   }
 
  private:
+  struct Entry {
+    SharedCode code;
+    int64_t last_use;
+  };
+
   std::mutex mutex_;
-  std::map<Key, SharedCode> entries_;
+  std::map<Key, Entry> entries_;
+  int64_t uses_ = 0;
 };
 
 }  // namespace

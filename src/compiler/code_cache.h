@@ -1,6 +1,7 @@
-// Machine code for kernel functions, remembered for the life of the process.
+// Machine code for kernel functions, of which the process remembers those that it used last.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -11,6 +12,9 @@
 #include "target/target.h"
 
 namespace fw::compiler {
+
+// A kernel's IR, which is the key, is far larger than its code.
+inline constexpr size_t kMostRememberedKernels = 1024;
 
 struct GeneratedCode {
   std::vector<std::shared_ptr<const program::Code>> code;  // for each function

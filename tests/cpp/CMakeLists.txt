@@ -3,6 +3,7 @@ find_package(GTest REQUIRED)
 add_executable(
   fusewright_tests
   closeness.cpp
+  code_cache_test.cpp
   facts_test.cpp
   graph_test.cpp
   guarded.cpp
