@@ -113,7 +113,7 @@ def test_streams_run_the_towers_a_layer_at_a_time(streams, tmp_path):
 def test_the_page_stands_alone_and_keeps_the_users_names_as_text(tmp_path):
     hostile = '</code></pre></title><img src=x onerror="alert(1)">$summary'
     source = tmp_path / "<b>model.py"
-    source.write_text(f"def fn(x):\n    return (x.clone() @ x).pinverse().sum(1)  # {hostile}\n")
+    source.write_text(f"def fn(x):\n    return (x.clone() @ x).matrix_exp().sum(1)  # {hostile}\n")
     names = {}
     exec(compile(source.read_text(), source, "exec"), names)
     fw.explain(names["fn"], torch.randn(9, 9)).save_html(tmp_path / "report.html")
