@@ -40,7 +40,7 @@ def _bits(out: Result, shape: Sequence[Size] | None = None) -> Tensor:
 def _fraction(bits: Tensor, dtype: torch.dtype) -> Tensor:
     """Uniform on [0, 1). It takes as many bits as the dtype holds, so it never rounds to 1."""
     count = 1 - round(math.log2(torch.finfo(dtype).eps))
-    whole = bits & (2**count - 1)
+    whole = bits & ((1 << count) - 1)
     narrow = whole if count > 31 else whole.cast(torch.int32)
     return narrow.cast(compute_type(dtype)) * math.ldexp(1, -count)
 
