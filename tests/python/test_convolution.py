@@ -62,6 +62,23 @@ def test_output_padding_and_unequal_axes():
     )
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_filters_as_large_as_the_image(groups):
+    def build():
+        x = torch.randn(9, 4, 2, 5, 6, requires_grad=True)
+        return nn.Conv3d(4, 10, (2, 5, 6), stride=2, groups=groups), [(x,)]
+
+    check(Case(build, grad=True, tol=TOLERANCE))
+
+
+def test_a_gradient_whose_channels_have_another_formula():
+    def upscale(x, w):
+        return F.pixel_shuffle(F.conv2d(x, w, padding=1), 2)
+
+    args = torch.randn(2, 5, 7, 9, requires_grad=True), torch.randn(12, 5, 3, 3, requires_grad=True)
+    assert_matches_eager(upscale, args, grad=True, dynamic=True, tol=TOLERANCE)
+
+
 def test_a_transposed_convolution_spreads_an_infinity_only_where_its_taps_reach():
     x = torch.ones(1, 1, 9)
     x[0, 0, 4] = torch.inf

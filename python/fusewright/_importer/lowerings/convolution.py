@@ -43,6 +43,23 @@ def _convolve(
     return x.derived(x.builder.convolve(x.value, w.value, slidings, extents))
 
 
+def _convolve_images(
+    x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
+) -> Tensor:
+    """A tile spans the windows of one image. If each has only one, it spans the images instead.
+
+    That takes an image as one row, for which the filters' gradient would have to copy it.
+    """
+    is_one_window = w.shape[_SPATIAL:] == x.shape[_SPATIAL:] and all(
+        (n, s.dilation, s.padding) == (1, 1, 0) for n, s in zip(extents, slidings, strict=True)
+    )
+    if not is_one_window:
+        return _convolve(x, w, slidings, extents)
+    rows, filters = (t.reshape([*t.shape[:2], product(w.shape[2:])]) for t in (x, w))
+    sums = (rows.move_axis(0, 1) @ filters.move_axis(1, 2)).move_axis(0, 1)
+    return sums.reshape([*sums.shape, *extents])
+
+
 def _sum_of_windows(
     x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
 ) -> Tensor:
@@ -147,6 +164,11 @@ def _split(x: Tensor, axis: int, groups: Size) -> Tensor:
     return x.reshape([*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]])
 
 
+def _channels_and_filters(weight: Tensor, transposed: bool, groups: Size) -> tuple[Size, Size]:
+    outer, inner = weight.shape[0], weight.shape[1] * groups
+    return (outer, inner) if transposed else (inner, outer)
+
+
 def _slidings(x: Tensor, *lists: Sequence[Size]) -> list[_Sliding]:
     """One number in a list stands for every axis."""
     full = [list(sizes) * (x.rank - 2) if len(sizes) == 1 else sizes for sizes in lists]
@@ -170,11 +192,11 @@ def convolution(
     dtypes = {t.dtype for t in (x, weight, bias) if t is not None}
     expect(out, len(dtypes) == 1, "its operands differ in dtype")
     expect(out, 0 not in weight.shape, "there is no kernel for empty filters")
-    channels = weight.shape[0] if transposed else weight.shape[1] * groups
+    channels, _ = _channels_and_filters(weight, transposed, groups)
     expect_shape(out, x.shape[1:2], [channels], "the filters expect other channels")
     x = x.reshape(x.resized(1, channels))
 
-    compute = _convolve_transposed if transposed else _convolve
+    compute = _convolve_transposed if transposed else _convolve_images
     slidings = _slidings(x, steps, dilations, paddings)
     y = compute(_split(x, 1, groups), _split(weight, 0, groups), slidings, out.shape[2:])
     y = y.reshape(out.shape)
@@ -201,7 +223,10 @@ def convolution_backward(
 ) -> tuple[Tensor, ...]:
     expect(out, 0 not in weight.shape, "there is no kernel for empty filters")
     slidings = _slidings(x, steps, dilations, paddings)
-    dy, images, w = _split(gradient, 1, groups), _split(x, 1, groups), _split(weight, 0, groups)
+    # Tracing may have another formula for the same size: 4 * (n // 4) after a pixel shuffle.
+    channels, filters = _channels_and_filters(weight, transposed, groups)
+    dy = _split(gradient.reshape([x.shape[0], filters, *gradient.shape[2:]]), 1, groups)
+    images, w = _split(x.reshape(x.resized(1, channels)), 1, groups), _split(weight, 0, groups)
     adjoint = _convolve if transposed else _convolve_transposed
     wide, narrow = (dy, images) if transposed else (images, dy)
     return (
