@@ -57,6 +57,12 @@ def trained(*shape, dtype=torch.float32):
     return sample(dtype, *shape).requires_grad_()
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_features_that_take_the_places_of_some_tokens(dynamic):
+    calls = [(trained(3, 7, 4), torch.rand(3, 7, 1) < p, trained(25, 4)) for p in (0.4, 0, 1)]
+    assert_matches_eager(lambda x, m, s: x.masked_scatter(m, s), *calls, grad=True, dynamic=dynamic)
+
+
 def attention_inputs(queries, keys, dtype=torch.float32):
     mask = torch.rand(2, 1, queries, keys) < 0.7
     mask[0, 0, 0] = False  # a query that sees nothing

@@ -93,6 +93,13 @@ def masked_scatter(out: Result, x: Tensor, mask: Tensor, source: Tensor) -> Tens
     return table.scatter(source.narrow(0, 0, count), [places], [INDEXED]).reshape(out.shape)
 
 
+@lowers(aten.masked_scatter_backward.default)
+def masked_scatter_gradient(out: Result, grad: Tensor, mask: Tensor, shape: object) -> Tensor:
+    used = grad.flatten().take(0, positions_of_nonzero(mask.broadcast_to(grad.shape)))
+    places = out.emitter.iota(used.shape[0])
+    return out.promote(0).flatten().scatter(used, [places], [INDEXED]).reshape(out.shape)
+
+
 @lowers(aten.repeat_interleave.Tensor)
 def repeat_interleave(out: Result, counts: Tensor, *, output_size: Size | None = None) -> Tensor:
     counts = counts.cast(torch.int64).flatten()
