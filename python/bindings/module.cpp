@@ -18,6 +18,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     set_error("BadIndexError", error);
   } catch (const BrokenAssumption& error) {
     set_error("BrokenAssumptionError", error);
+  } catch (const OverlappingInputs& error) {
+    set_error("OverlapError", error);
   } catch (const InvalidInput& error) {
     set_error("InvalidInputError", error);
   } catch (const Unsupported& error) {

@@ -31,16 +31,22 @@ class Backend:
         from fusewright import _aot
         from fusewright._compiled_graph import CompiledGraph
         from fusewright._importer.importer import Role, import_guarded
+        from fusewright._importer.nodes import mutates_input
+        from fusewright._overlap import eager_on_overlap
 
         check_mode(mode)
         checked = parse_options(options or {})
         check_runs_here(checked.target)
+        changes_inputs = False
 
         def compile_graph(aten_module: GraphModule, role: Role) -> _aot.Boxed:
+            nonlocal changes_inputs
+            changes_inputs = any(map(mutates_input, aten_module.graph.nodes))
             imported = import_guarded(aten_module, role=role, eager_random=checked.eager_random)
             return CompiledGraph(imported, checked, self._warner)
 
-        return _aot.trace(module, example_inputs, compile_graph, eager_random=checked.eager_random)
+        run = _aot.trace(module, example_inputs, compile_graph, eager_random=checked.eager_random)
+        return eager_on_overlap(run, module, checked, self._warner) if changes_inputs else run
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset`."""

@@ -21,6 +21,10 @@ class UnsupportedError(Error):
     """The program is valid, but fusewright cannot compile it and may not fall back."""
 
 
+class OverlapError(UnsupportedError):
+    """An input that the program changes shares memory with another. Nothing has run yet."""
+
+
 class InternalError(Error):
     """fusewright has a bug."""
 

@@ -45,6 +45,12 @@ class Unsupported : public Error {
   using Error::Error;
 };
 
+// An input that the program writes shares memory with another. Nothing has run yet.
+class OverlappingInputs : public Unsupported {
+ public:
+  using Unsupported::Unsupported;
+};
+
 // fusewright has a bug.
 class InternalError : public Error {
  public:

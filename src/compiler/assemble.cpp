@@ -84,7 +84,10 @@ class Assembler {
     if (buffer.kind == Constant) storage = Storage::Constant;
     if (buffer.kind == Temporary) storage = Storage::Arena;
     program::Buffer& added = add_buffer(storage, node.type, buffer.strides);
-    if (buffer.kind == Input) added.name = node.attributes.text;
+    if (buffer.kind == Input) {
+      added.name = node.attributes.text;
+      added.is_written = std::ranges::count(graph_.writes, buffer.value, &graph::Write::input) > 0;
+    }
     if (buffer.kind == Constant) added.data = node.attributes.data;
     facts_.back().from_call = buffer.kind == Result;
     facts_.back().is_donated = buffer.kind == Input && node.attributes.donated;

@@ -57,7 +57,8 @@ struct Buffer {
   std::vector<SizeId> strides;  // in elements
   SizeId offset = 0;            // in bytes
   std::vector<std::byte> data;
-  std::string name;  // of an input, if it has one
+  std::string name;         // of an input, if it has one
+  bool is_written = false;  // of an input, which then may overlap no other
 };
 
 // A kernel's bytes, to be mapped at a page boundary. See fusewright/kernel_abi.h.

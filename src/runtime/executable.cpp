@@ -55,6 +55,7 @@ class Run {
   Results operator()(Arguments arguments) {
     const Program& program = plan_->program;
     bind_sizes(arguments);
+    plan_->signature.check_overlap(arguments);
     work_->addresses = plan_->image.addresses();
     work_->handles.resize(program.buffers.size());
     for (size_t i = 0; i < program.inputs.size(); ++i) {

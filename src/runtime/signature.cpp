@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "runtime/overlap.h"
 
 namespace fw::runtime {
 namespace {
@@ -56,6 +57,10 @@ Signature::Signature(const program::Program& program) : program_(&program) {
   for (uint32_t i = 0; i < program.inputs.size(); ++i) {
     const program::Buffer& buffer = program.buffers[program.inputs[i]];
     types_.push_back({buffer.dtype, buffer.shape.size()});
+    if (buffer.is_written) {
+      is_written_.resize(program.inputs.size());
+      is_written_[i] = true;
+    }
     for (uint32_t axis = 0; axis < buffer.shape.size(); ++axis) {
       places_.push_back({Place::Kind::Size, i, axis, buffer.shape[axis]});
       places_.push_back({Place::Kind::Stride, i, axis, buffer.strides[axis]});
@@ -111,6 +116,14 @@ void Signature::check(Arguments arguments, std::span<const int64_t> sizes) const
     if (place.read(arguments) != sizes[place.size] && place.matters(arguments)) {
       reject(place, arguments, to_string(sizes[place.size]) + origin(place));
     }
+  }
+}
+
+void Signature::check_overlap(Arguments arguments) const {
+  if (is_written_.empty()) return;
+  if (const auto overlap = find_overlap(arguments.tensors, is_written_)) {
+    throw OverlappingInputs("the program changes " + name(overlap->written) +
+                            ", whose memory overlaps that of " + name(overlap->other));
   }
 }
 

@@ -16,8 +16,8 @@ struct Arguments {
   std::span<const int64_t> sizes;
 };
 
-// Its methods throw InvalidInput, naming the input, the dimension, the value and what was expected.
-// Opaque inputs are not looked at.
+// A mismatch is an InvalidInput that names the input, the dimension, the value and what was
+// expected. Opaque inputs are not looked at.
 class Signature {
  public:
   explicit Signature(const program::Program& program);
@@ -26,6 +26,8 @@ class Signature {
   void bind(Arguments arguments, std::span<int64_t> sizes) const;
   // Checks every size and stride, once the formulas have been evaluated.
   void check(Arguments arguments, std::span<const int64_t> sizes) const;
+  // Throws OverlappingInputs.
+  void check_overlap(Arguments arguments) const;
 
  private:
   // One integer that the caller passes.
@@ -69,6 +71,7 @@ class Signature {
   const program::Program* program_;
   // Flat copies of the program's tables: a model's weights have evicted both by its next call.
   std::vector<Type> types_;
+  std::vector<bool> is_written_;  // empty if none is
   std::vector<Place> places_;
   std::vector<std::vector<Source>> sources_;  // for each dimension, in order; never empty
 };

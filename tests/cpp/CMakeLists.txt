@@ -12,6 +12,7 @@ add_executable(
   kernel_cases.cpp
   kernels_test.cpp
   main.cpp
+  overlap_test.cpp
   passes_test.cpp
   random_graphs.cpp
   rules_test.cpp

@@ -52,6 +52,49 @@ def test_the_old_value_stays_for_those_who_need_it():
     assert_matches_eager(update, (torch.randn(9, 5), torch.randn(9, 5), torch.tensor([3])))
 
 
+def shifted(x):
+    return x[1:], x[:-1]
+
+
+def through_numpy(x):
+    return x[1:], torch.from_numpy(x.numpy())[:-1]
+
+
+def all_of_it(x):
+    return x[1:], x.data[1:]
+
+
+def overwrite(a, b):
+    a.copy_(b.flip(0) * 2)
+
+
+def read_afterwards(a, b):
+    a.add_(1)
+    return b * 2
+
+
+@pytest.mark.parametrize("fn", [overwrite, read_afterwards])
+@pytest.mark.parametrize("views", [shifted, through_numpy, all_of_it])
+def test_inputs_may_overlap_though_they_did_not_when_traced(fn, views):
+    compiled = torch.compile(fn, backend="fusewright")
+    compiled(torch.ones(1000), torch.ones(1000))
+    ours, eagers = torch.arange(1001.0), torch.arange(1001.0)
+    with pytest.warns(fw.FallbackWarning, match="whose memory overlaps.*\n.*test_memory.py"):
+        result = compiled(*views(ours))
+    torch.testing.assert_close((result, ours), (fn(*views(eagers)), eagers), rtol=0, atol=0)
+
+
+def test_without_fallback_only_inputs_that_truly_overlap_are_refused():
+    compiled = torch.compile(overwrite, backend="fusewright", options={"fallback": False})
+    x = torch.arange(32.0).view(4, 8)
+    compiled(x.clone()[:, :3], x.clone()[:, :3])
+    expected = torch.cat([x[:, 3:6].flip(0) * 2, x[:, 3:]], 1)
+    compiled(x[:, :3], x[:, 3:6])
+    with pytest.raises(fw.UnsupportedError, match="whose memory overlaps"):
+        compiled(x[:, :3], x[:, 2:5])
+    assert torch.equal(x, expected)
+
+
 @torch.library.custom_op("fusewright_tests::watch", mutates_args=())
 def watch(x: torch.Tensor) -> torch.Tensor:
     ALIVE.append(sum(saved() is not None for saved in SAVED))

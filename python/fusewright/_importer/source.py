@@ -6,20 +6,26 @@ import re
 from typing import TypeAlias
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from fusewright._native import SourceLine
 
 _Frame: TypeAlias = tuple[str, int, str, str]
 
+_NOWHERE: _Frame = ("", 0, "", "")
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n {4}(.*))?')
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def source_line(node: Node) -> SourceLine:
-    frame = _users_frame(node.meta.get("stack_trace") or "") or _module_frame(node)
+    """A node that tracing made up, to take a view of an input say, gets the line of a user."""
+    frame = _frame(node) or next(filter(None, map(_frame, node.users)), _NOWHERE)
     return SourceLine(op_name(node), *frame)
+
+
+def first_line(graph: Graph, what: str) -> SourceLine:
+    return SourceLine(what, *next(filter(None, map(_frame, graph.nodes)), _NOWHERE))
 
 
 def op_name(node: Node) -> str:
@@ -28,6 +34,10 @@ def op_name(node: Node) -> str:
         if isinstance(target, torch._ops.OpOverload):
             return str(target)
     return getattr(node.target, "__name__", str(node.target))
+
+
+def _frame(node: Node) -> _Frame | None:
+    return _users_frame(node.meta.get("stack_trace") or "") or _module_frame(node)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -43,9 +53,9 @@ def _users_frame(stack_trace: str) -> _Frame | None:
     return file, int(line), function, code
 
 
-def _module_frame(node: Node) -> _Frame:
+def _module_frame(node: Node) -> _Frame | None:
     """Dynamo records no frame inside `torch.nn`, but it knows the module."""
     for _, kind in reversed((node.meta.get("nn_module_stack") or {}).values()):
         if code := getattr(getattr(kind, "forward", None), "__code__", None):
             return code.co_filename, code.co_firstlineno, code.co_qualname, ""
-    return "", 0, "", ""
+    return None
