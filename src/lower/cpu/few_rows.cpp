@@ -22,6 +22,8 @@ constexpr int64_t kMostColumnsPerTask = 1024;
 constexpr int64_t kLeastTasks = 8;
 constexpr int kStepsPerPass = 8;
 constexpr int kLongestBlock = 128;
+// Too few for four streams that each have a scale.
+constexpr int kFewRegisters = 16;
 
 // The cast from a signed 8-bit float to which the scalar is proportional, if there is one.
 std::optional<ScalarId> float8_factor(const Scalars& scalars, ScalarId id) {
@@ -71,6 +73,7 @@ class Sums {
         columns_(columns),
         block_(block),
         line_bytes_(job.target.cache_line_bytes),
+        registers_(job.target.vector_registers),
         width_(matmul.width) {
     if (matmul.dtype == DType::F32) cast_ = float8_factor(kb.scalars(), matmul.large.element);
     shrinks_ = job.may_shrink_sums && cast_ && kb.scalars().node(codes()).type.dtype == DType::E4M3;
@@ -78,12 +81,13 @@ class Sums {
 
   // Vectors along the contraction, for several dot products at a time.
   void dot_products() {
-    const int streams = rows_ <= 2 ? 4 : 2;
+    scale_ = block_scale(kb_.scalars(), matmul_);
+    const bool has_room = !scale_ || registers_ > kFewRegisters;
+    const int streams = rows_ <= 2 && has_room ? 4 : 2;
     const int sets = rows_ == 1 ? 2 : 1;  // of sums, so that none waits for the one before
     const bool looks_up = cast_ && kb_.features().byte_lookup && 4 * width_ == kLookupLanes;
     const int stride = looks_up ? kLookupLanes : sets * width_;
     shrinks_ = shrinks_ && !looks_up;
-    scale_ = block_scale(kb_.scalars(), matmul_);
     if (scale_) scales_ = scratch_block(kb_, matmul_.dtype, streams, blocks(), width_);
     const Value zero = splat(kb_.constant(matmul_.dtype, 0), width_);
     kb_.loop(columns_.pieces(streams), [&](Expr group) {
@@ -99,7 +103,7 @@ class Sums {
         for (int part = 0; part < stride / width_; ++part) {
           add_vectors(
               set(part), group, turn * stride + part * width_, {width_}, [&](const Point& place) {
-                return looks_up ? look_up_large(place, turn * stride, part) : plainly(place);
+                return cast_ ? read_part(place, turn * stride, stride, part) : plainly(place);
               });
         }
       });
@@ -146,11 +150,15 @@ class Sums {
     return kb_.value(matmul_.large.element, place);
   }
 
-  // The place is one part of the steps from `first` on. The code generator merges the parts' work.
-  [[nodiscard]] Value look_up_large(Point place, Expr first, int part) const {
-    Point whole = place.along(matmul_.depth.index, first, {kLookupLanes});
-    place.values.emplace(*cast_,
-                         look_up_float8(splat(kb_.value(codes(), whole), kLookupLanes), part));
+  // The place is one part of `steps` from `first` on. They are decoded together, since codes are
+  // narrow and the code generator merges the parts' work.
+  [[nodiscard]] Value read_part(Point place, Expr first, int steps, int part) const {
+    Point whole = place.along(matmul_.depth.index, first, {steps});
+    const Value all = splat(kb_.value(codes(), whole), steps);
+    const auto decode = shrinks_ ? shrunk_e4m3 : widen_float8;
+    place.values.emplace(*cast_, steps == kLookupLanes
+                                     ? look_up_float8(all, part)
+                                     : take_lanes(decode(all), part * width_, width_));
     return kb_.value(matmul_.large.element, place);
   }
 
@@ -226,6 +234,7 @@ class Sums {
   Span columns_;
   Block block_;
   int64_t line_bytes_;
+  int registers_;
   int width_;
   std::optional<ScalarId> cast_;
   bool shrinks_ = false;
