@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -20,30 +21,41 @@ template <typename Key, typename Value, typename Hash = std::hash<Key>>
 class LruCache {
  public:
   explicit LruCache(size_t capacity) : info_{.capacity = capacity} {}
-  LruCache(const LruCache&) = delete;  // the index points into the list
+  LruCache(const LruCache&) = delete;  // the list and the map point into each other
   LruCache& operator=(const LruCache&) = delete;
 
-  // `compute` must not use this cache.
+  std::optional<Value> find(const Key& key) {
+    const auto found = entries_.find(key);
+    if (found == entries_.end()) {
+      ++info_.misses;
+      return std::nullopt;
+    }
+    ++info_.hits;
+    order_.splice(order_.begin(), order_, found->second.place);
+    return found->second.value;
+  }
+
+  // A key that is already there keeps its value.
+  void insert(Key key, Value value) {
+    const auto [entry, is_new] = entries_.try_emplace(std::move(key), Entry{std::move(value)});
+    if (!is_new) return;
+    entry->second.place = order_.insert(order_.begin(), &entry->first);
+    if (entries_.size() <= info_.capacity) return;
+    entries_.erase(entries_.find(*order_.back()));
+    order_.pop_back();
+  }
+
   Value get(const Key& key, const auto& compute) {
-    if (const auto found = index_.find(key); found != index_.end()) {
-      ++info_.hits;
-      entries_.splice(entries_.begin(), entries_, found->second);
-      return found->second->second;
-    }
-    ++info_.misses;
+    if (std::optional<Value> found = find(key)) return *std::move(found);
     Value value = compute();
-    index_.emplace(key, entries_.emplace(entries_.begin(), key, value));
-    if (entries_.size() > info_.capacity) {
-      index_.erase(entries_.back().first);
-      entries_.pop_back();
-    }
+    insert(key, value);
     return value;
   }
 
   // The counts of hits and misses stay.
   void clear() {
-    index_.clear();
     entries_.clear();
+    order_.clear();
   }
 
   [[nodiscard]] CacheInfo info() const {
@@ -51,11 +63,16 @@ class LruCache {
   }
 
  private:
-  using Entries = std::list<std::pair<Key, Value>>;  // the latest first
+  using Order = std::list<const Key*>;  // the latest first
+
+  struct Entry {
+    Value value;
+    typename Order::iterator place;
+  };
 
   CacheInfo info_;
-  Entries entries_;
-  std::unordered_map<Key, typename Entries::iterator, Hash> index_;
+  Order order_;
+  std::unordered_map<Key, Entry, Hash> entries_;
 };
 
 }  // namespace fw

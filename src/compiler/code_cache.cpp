@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
-#include <map>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <utility>
 
 #include "backend/cpu/codegen.h"
+#include "base/lru_cache.h"
 
 namespace fw::compiler {
 namespace {
@@ -24,29 +24,26 @@ class Cache {
 
   SharedCode find(const Key& key) {
     const std::scoped_lock lock(mutex_);
-    const auto entry = entries_.find(key);
-    if (entry == entries_.end()) return nullptr;
-    entry->second.last_use = ++uses_;
-    return entry->second.code;
+    return entries_.find(key).value_or(nullptr);
   }
 
   void insert(Key key, SharedCode code) {
     const std::scoped_lock lock(mutex_);
-    entries_.emplace(std::move(key), Entry{std::move(code), ++uses_});
-    if (entries_.size() <= kMostRememberedKernels) return;
-    const auto last_use = [](const auto& entry) { return entry.second.last_use; };
-    entries_.erase(std::ranges::min_element(entries_, {}, last_use));
+    entries_.insert(std::move(key), std::move(code));
   }
 
  private:
-  struct Entry {
-    SharedCode code;
-    int64_t last_use;
+  struct Hash {
+    size_t operator()(const Key& key) const {
+      size_t hash = 0;
+      for (const kernel::Instruction& instruction : key.second.instructions)
+        hash = (hash * 31 + static_cast<size_t>(instruction.op)) * 31 + instruction.immediate;
+      return hash;
+    }
   };
 
   std::mutex mutex_;
-  std::map<Key, Entry> entries_;
-  int64_t uses_ = 0;
+  LruCache<Key, SharedCode, Hash> entries_{kMostRememberedKernels};
 };
 
 }  // namespace
