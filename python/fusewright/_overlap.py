@@ -18,7 +18,7 @@ from fusewright._options import Options
 def eager_on_overlap(
     compiled: Callable[..., Any], module: GraphModule, options: Options, warner: Warner
 ) -> Callable[..., Any]:
-    source = first_line(module.graph, "a whole call")
+    source = first_line(module.graph.nodes, "a whole call")
 
     def run(*arguments: Any) -> Any:
         try:

@@ -3,16 +3,16 @@
 import functools
 import os
 import re
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Node
 
 from fusewright._native import SourceLine
 
 _Frame: TypeAlias = tuple[str, int, str, str]
 
-_NOWHERE: _Frame = ("", 0, "", "")
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n {4}(.*))?')
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -20,12 +20,14 @@ _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 def source_line(node: Node) -> SourceLine:
     """A node that tracing made up, to take a view of an input say, gets the line of a user."""
-    frame = _frame(node) or next(filter(None, map(_frame, node.users)), _NOWHERE)
-    return SourceLine(op_name(node), *frame)
+    return first_line([node, *node.users], op_name(node))
 
 
-def first_line(graph: Graph, what: str) -> SourceLine:
-    return SourceLine(what, *next(filter(None, map(_frame, graph.nodes)), _NOWHERE))
+def first_line(nodes: Iterable[Node], what: str) -> SourceLine:
+    for node in nodes:
+        if frame := _users_frame(node.meta.get("stack_trace") or "") or _module_frame(node):
+            return SourceLine(what, *frame)
+    return SourceLine(what, "", 0, "", "")
 
 
 def op_name(node: Node) -> str:
@@ -34,10 +36,6 @@ def op_name(node: Node) -> str:
         if isinstance(target, torch._ops.OpOverload):
             return str(target)
     return getattr(node.target, "__name__", str(node.target))
-
-
-def _frame(node: Node) -> _Frame | None:
-    return _users_frame(node.meta.get("stack_trace") or "") or _module_frame(node)
 
 
 @functools.lru_cache(maxsize=1024)

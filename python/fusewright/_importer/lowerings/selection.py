@@ -95,7 +95,7 @@ def masked_scatter(out: Result, x: Tensor, mask: Tensor, source: Tensor) -> Tens
 
 @lowers(aten.masked_scatter_backward.default)
 def masked_scatter_gradient(out: Result, grad: Tensor, mask: Tensor, shape: object) -> Tensor:
-    used = grad.flatten().take(0, positions_of_nonzero(mask.broadcast_to(grad.shape)))
+    used = masked_select(out, grad, mask)
     places = out.emitter.iota(used.shape[0])
     return out.promote(0).flatten().scatter(used, [places], [INDEXED]).reshape(out.shape)
 
