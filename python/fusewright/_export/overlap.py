@@ -1,4 +1,8 @@
-"""An exported graph takes its inputs for separate, which matters if it writes to one."""
+"""An exported graph takes its inputs for separate, which matters if it writes to one.
+
+The runtime checks that too, but sees neither the arguments that were copied into their examples'
+layouts nor those that only PyTorch changes.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
