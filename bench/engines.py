@@ -3,8 +3,8 @@
 import multiprocessing
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,10 @@ class Engine:
 
     def load(self, workload: Workload) -> tuple[np.ndarray, float]:
         """Compile it and call it once. Returns the answer, and the seconds that both took."""
-        return self._process.submit(_load, self.name, workload).result()
+        return self.start_loading(workload).result()
+
+    def start_loading(self, workload: Workload) -> Future[tuple[np.ndarray, float]]:
+        return self._process.submit(_load, self.name, workload)
 
     def time(self, duration: float) -> Timing:
         return self._process.submit(_time, duration).result()
@@ -60,6 +63,12 @@ class Engine:
     def peak_bytes(self) -> int:
         """The most memory that its process has held."""
         return self._process.submit(_peak_bytes).result()
+
+
+def answers_of(engines: Sequence[Engine], workload: Workload) -> dict[str, np.ndarray]:
+    """They all compile at once. Nothing is timed meanwhile."""
+    loading = {engine.name: engine.start_loading(workload) for engine in engines}
+    return {name: future.result()[0] for name, future in loading.items()}
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
@@ -104,8 +113,7 @@ def _compile(
     if engine == "typed":
         return fw.compile(fn, fallback=False)
     if engine in peers.ENGINES:
-        call = peers.load(engine, module, args)
-        return lambda *_: call()
+        return peers.Fastest(engine, module, args)
     if engine == "inductor-frozen":
         return torch.compile(fn, fullgraph=fullgraph, dynamic=dynamic, options={"freezing": True})
     if engine in ("inductor", "aot_eager"):
@@ -152,6 +160,8 @@ def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
 
 
 def _time(duration: float) -> Timing:
+    if isinstance(peer := getattr(_loaded, "func", None), peers.Fastest):
+        peer.choose()
     return time_calls(_loaded, duration)
 
 

@@ -25,11 +25,23 @@ TRIAL_SECONDS = 0.3
 Call = Callable[[], np.ndarray]
 
 
-def load(name: str, model: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> Call:
-    use_packages()
-    with tempfile.TemporaryDirectory() as folder, quietly():
-        ways = list(ENGINES[name](model, args, Path(folder)))
-    return min(ways, key=lambda call: time_calls(call, TRIAL_SECONDS).least)
+class Fastest:
+    """A peer's ways to run a model. All are checked, and the fastest is timed."""
+
+    def __init__(self, name: str, model: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> None:
+        use_packages()
+        with tempfile.TemporaryDirectory() as folder, quietly():
+            self._ways = list(ENGINES[name](model, args, Path(folder)))
+
+    def __call__(self, *_: torch.Tensor) -> np.ndarray:
+        """Until one is chosen, the answers of all, along a new first axis."""
+        first, *others = self._ways
+        return np.stack([way() for way in self._ways]) if others else first()
+
+    def choose(self) -> None:
+        """Call it while the machine is quiet."""
+        if len(self._ways) > 1:
+            self._ways = [min(self._ways, key=lambda way: time_calls(way, TRIAL_SECONDS).least)]
 
 
 def use_packages(*, ahead_of_ours: bool = False) -> None:

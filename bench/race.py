@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from statistics import median
 
-from bench.engines import Engine, check_answer
+from bench.engines import Engine, answers_of, check_answer
 from bench.timing import Timing
 from bench.workloads import Workload
 
@@ -34,7 +34,7 @@ def race(
         engines = [stack.enter_context(Engine(name, settings.threads)) for name in started]
         turns = {engine.name: engine.time for engine in engines if engine.name in names} | others
         for workload in workloads:
-            answers = {engine.name: engine.load(workload)[0] for engine in engines}
+            answers = answers_of(engines, workload)
             for name, answer in answers.items():
                 check_answer(name, answer, answers["eager"], most_error)
             yield workload, take_turns(turns, settings.rounds)

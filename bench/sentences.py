@@ -15,7 +15,7 @@ import torch
 
 import fusewright as fw
 from bench import peers, quality
-from bench.engines import Engine, check_answer
+from bench.engines import Engine, answers_of, check_answer
 from bench.race import lead_of, seconds_of, take_turns
 from bench.table import print_row, verdict
 
@@ -108,7 +108,7 @@ def from_text(workloads: Sequence[Library], settings: Namespace) -> None:
     for workload in workloads:
         with ExitStack() as stack:
             engines = [stack.enter_context(Engine(name, settings.threads)) for name in ENGINES]
-            answers = {engine.name: engine.load(workload)[0] for engine in engines}
+            answers = answers_of(engines, workload)
             for name in () if workload.int8 else ENGINES:
                 check_answer(name, answers[name], answers["eager"])
             rounds = take_turns({engine.name: engine.time for engine in engines}, settings.rounds)
