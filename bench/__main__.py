@@ -1,4 +1,5 @@
 import argparse
+import os
 from pathlib import Path
 
 import torch
@@ -42,6 +43,8 @@ def main() -> None:
     if not any(name.startswith(settings.only) for name in names):
         parser.error(f"no row starts with {settings.only!r}")
 
+    # The engines' processes would write these into the middle of a table.
+    os.environ |= {"PYTHONWARNINGS": "ignore::FutureWarning", "TRANSFORMERS_VERBOSITY": "error"}
     print(f"torch {torch.__version__}, {settings.threads} threads")
     for workloads, measure in SECTIONS:
         if chosen := [w for w in workloads if w.name.startswith(settings.only)]:

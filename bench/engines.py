@@ -123,8 +123,9 @@ def _compile(
     if engine == "autocast":
         fn = torch.autocast("cpu")(fn)
     options: Any = {"fallback": False, "streams": engine != "serial"}
-    if engine in (*HALF_ERRORS, "float32"):  # a named target has no 16-bit arithmetic
+    if engine in (*HALF_ERRORS, "float32"):  # these rows show the cost of converting
         options["target"] = next(filter(_native.runs_on_host, _native.target_names()))
+        options["disable"] = ["matrix_unit"]
     dynamic = dynamic or engine == "dynamic"
     return torch.compile(
         fn, backend="fusewright", fullgraph=fullgraph, dynamic=dynamic, options=options

@@ -37,7 +37,9 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
                         {journal.allows(kFuseSiblings), journal.allows(passes::kUpdateInPlace)});
   });
   const auto schedule = timed(report, "lowering", [&] {
-    return lower::cpu::schedule(graph, plan, options.target, journal.allows(passes::kShrinkSums));
+    target::Target target = options.target;
+    target.has_matrix_unit &= journal.allows(passes::kMatrixUnit);
+    return lower::cpu::schedule(graph, plan, target, journal.allows(passes::kShrinkSums));
   });
   auto assembly = timed(report, "memory plan", [&] {
     return assemble(graph, plan, schedule, {options.streams, journal.allows(passes::kReuseMemory)});

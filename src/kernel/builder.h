@@ -26,6 +26,7 @@ struct Features {
   bool float16_conversion = false;
   bool rounding = false;
   bool byte_lookup = false;
+  bool matrices = false;
 };
 
 // A place in memory: `offset` elements of `dtype` past `base`.
@@ -91,6 +92,7 @@ class Builder {
   // The place of element number `flat` in a row-major grid.
   std::vector<Expr> unflatten(Expr flat, std::span<const Expr> extents);
 
+  Value address(const Pointer& place);
   // A load gives a scalar if every lane has the same address.
   Value load(const Pointer& source, const Lanes& lanes = {});
   void store(const Pointer& destination, Value value, const Lanes& lanes = {});
@@ -121,7 +123,6 @@ class Builder {
   Value compute_index(Expr e);
   Value divide(Expr e);
   [[nodiscard]] bool varies_by_lane(Expr e) const;
-  Value address(const Pointer& place);
   Values access_operands(const Pointer& place, const Lanes& lanes);
 
   Features features_;

@@ -55,7 +55,8 @@ void print(const Function& function, const std::vector<Id>& block, size_t depth,
     if (instruction.immediate != 0 || op == Op::Constant || op == Op::Buffer || op == Op::Size) {
       fmt::format_to(out, " [{}]", immediate_text(instruction));
     }
-    if (op == Op::Shuffle) fmt::format_to(out, " [{}]", fmt::join(instruction.picks, " "));
+    if (op != Op::Lookup && !instruction.picks.empty())
+      fmt::format_to(out, " [{}]", fmt::join(instruction.picks, " "));
     if (op == Op::Loop || op == Op::If) {
       text += " {\n";
       print(function, instruction.body, depth + 1, text);

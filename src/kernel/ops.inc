@@ -50,6 +50,17 @@ FW_KERNEL_OP(Advance,   "advance",    true)   // address + operand * `immediate`
 FW_KERNEL_OP(Load,      "load",       false)  // address [, mask]; a vector of addresses gathers
 FW_KERNEL_OP(Store,     "store",      false)  // value, address [, mask]; or scatters
 FW_KERNEL_OP(Prefetch,  "prefetch",   false)  // any address will do
+
+// See matrices.h. `picks` are the registers.
+FW_KERNEL_OP(MatrixClaim,   "matrix_claim",   false)
+FW_KERNEL_OP(MatrixRelease, "matrix_release", false)
+FW_KERNEL_OP(MatrixZero,    "matrix_zero",    false)
+FW_KERNEL_OP(MatrixLoad,    "matrix_load",    false)  // address, bytes from row to row
+FW_KERNEL_OP(MatrixStream,  "matrix_stream",  false)  // likewise
+FW_KERNEL_OP(MatrixStore,   "matrix_store",   false)  // likewise
+FW_KERNEL_OP(MatrixFloats,  "matrix_floats",  false)  // sums, left, right
+FW_KERNEL_OP(MatrixBytes,   "matrix_bytes",   false)  // `immediate`: 2 if left is signed, +1 if right is
+
 FW_KERNEL_OP(Variable,  "variable",   false)
 FW_KERNEL_OP(Get,       "get",        false)
 FW_KERNEL_OP(Set,       "set",        false)

@@ -88,6 +88,7 @@ std::vector<std::string> names() {
                                   std::string(kChannelsLast),
                                   std::string(kFoldScales),
                                   std::string(kFuseSiblings),
+                                  std::string(kMatrixUnit),
                                   std::string(kNarrowRows),
                                   std::string(kNarrowWeights),
                                   std::string(kRoundShared),

@@ -14,6 +14,8 @@ namespace fw::passes {
 inline constexpr std::string_view kFuseSiblings = "fuse_siblings";
 // No pass, but it is disabled like one: a schedule may keep sums of e4m3 smaller than they are.
 inline constexpr std::string_view kShrinkSums = "shrink_sums";
+// Likewise: a schedule may use the target's matrix unit, and split floats into pieces for it.
+inline constexpr std::string_view kMatrixUnit = "matrix_unit";
 // Likewise: fusion may overwrite a mutated input before all else has been computed.
 inline constexpr std::string_view kUpdateInPlace = "update_in_place";
 // Likewise: temporaries share arenas. Without that, the host allocates each.

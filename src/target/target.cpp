@@ -17,6 +17,8 @@ constexpr int64_t kKiB = 1024;
 // Each row of a tile may need a general register for its address.
 constexpr int kMostRows = 8;
 
+constexpr const char* kAmx = "+avx512vnni,+amx-bf16,+amx-int8";
+
 // Best first. The caches are the smallest that such CPUs commonly have.
 const std::vector<Target>& all_targets() {
   using enum Architecture;
@@ -24,6 +26,8 @@ const std::vector<Target>& all_targets() {
   // clang-format off
   static const std::vector<Target> targets = {
       //                                     f16    round  FMA                                vector: bytes, count; line, L1, L2
+      {"avx512-amx",  {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, kAmx, false, false, true},
+                                                                                              64, 32, 64, 48 * kKiB, 2048 * kKiB, true},
       {"avx512-vnni", {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, "+avx512vnni"}, 64, 32, 64, 32 * kKiB, 1024 * kKiB},
       {"avx512",      {X86_64,  "x86-64-v4", true,  true,  true,  Pairs},                     64, 32, 64, 32 * kKiB, 1024 * kKiB},
       {"avx2-vnni",   {X86_64,  "x86-64-v3", true,  true,  true,  MixedBytes, "+avxvnni"},    32, 16, 64, 32 * kKiB, 256 * kKiB},

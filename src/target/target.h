@@ -32,6 +32,7 @@ struct InstructionSet {
   // It multiplies pairs of bfloat16 faster than float32. AMD's cores do, and Intel's do not.
   bool bfloat16_dot = false;
   bool byte_lookup = false;  // 64 at a time, in a table of 128
+  bool matrices = false;     // see kernel/matrices.h
 
   // `cpu` and `extension`, as base/cpu.h names them.
   [[nodiscard]] std::vector<std::string> features() const;
@@ -51,6 +52,7 @@ struct Target {
   int64_t cache_line_bytes = 64;
   int64_t l1_bytes = 0;
   int64_t l2_bytes = 0;
+  bool has_matrix_unit = false;  // without `instructions.matrices`, it is emulated
 
   [[nodiscard]] int lanes(DType dtype) const;
   // For panels that may be narrow, such as a short input's tokens.

@@ -147,11 +147,13 @@ class Experiment {
 
 // For a target that this machine cannot run, generates its real code, which throws if a kernel
 // imports a symbol. What comes back is then its schedules in this machine's instructions.
+// A matrix unit is always emulated here: where there is a real one, "host" has it.
 program::Program compile_to_run(const graph::Graph& graph, target::Target target) {
   program::Program program = compiler::compile(graph, {target}).program;
-  if (runs_on_host(target)) return program;
+  if (runs_on_host(target) && !target.has_matrix_unit) return program;
   const target::Target host = target::find("host");
   target.instructions = host.instructions;
+  target.instructions.matrices = false;
   if (target.vector_bytes > host.vector_bytes)
     target.instructions.integer_dot = target::IntegerDot::None;
   return compiler::compile(graph, {target}).program;
@@ -176,8 +178,13 @@ program::Program shuffled(program::Program program, uint32_t seed) {
   return program;
 }
 
-bool is_integer_matmul(const graph::Node& node) {
-  return node.op == graph::Op::Matmul && is_integer(node.type.dtype);
+// An extension changes only how matrices are multiplied, and most change it only for integers.
+bool has_own_code(const target::Target& target, const graph::Graph& graph) {
+  return target.instructions.extension.empty() ||
+         std::ranges::any_of(graph.nodes, [&](const graph::Node& node) {
+           return node.op == graph::Op::Matmul &&
+                  (target.has_matrix_unit || is_integer(node.type.dtype));
+         });
 }
 
 class Kernels : public testing::TestWithParam<KernelCase> {};
@@ -189,18 +196,20 @@ TEST_P(Kernels, MatchTheInterpreter) {
   experiments.reserve(c.trials.size());
   for (const Trial& trial : c.trials) experiments.emplace_back(graph, trial);
 
-  for (const std::string& name : c.host_only ? std::vector<std::string>{"host"} : target::names()) {
-    // An extension changes only how integers are multiplied.
-    const bool is_extended = name != "host" && !target::find(name).instructions.extension.empty();
-    if (is_extended && std::ranges::none_of(graph.nodes, is_integer_matmul)) continue;
-    SCOPED_TRACE("on " + name);
-    const runtime::Executable executable(compile_to_run(graph, target::find(name)));
-    for (const Experiment& experiment : experiments) {
+  const auto check = [&](const runtime::Executable& executable) {
+    for (const Experiment& experiment : experiments)
       experiment.check(executable, {c.ulps, fraction_for(graph)});
-    }
-  }
+  };
 
   const runtime::Executable usual(compiler::compile(graph, {}).program);
+  check(usual);
+  for (const std::string& name : target::names()) {
+    const target::Target target = target::find(name);
+    if (c.host_only || !has_own_code(target, graph)) continue;
+    SCOPED_TRACE("on " + name);
+    check(runtime::Executable(compile_to_run(graph, target)));
+  }
+
   for (const bool streams : {false, true}) {
     const runtime::Executable other(
         shuffled(compiler::compile(graph, {.streams = streams}).program, c.graph.size()));

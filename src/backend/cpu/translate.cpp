@@ -8,10 +8,13 @@
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
+#include <array>
 #include <cstddef>
+#include <ranges>
 #include <vector>
 
 #include "base/error.h"
+#include "kernel/matrices.h"
 
 namespace fw::backend {
 namespace {
@@ -21,6 +24,10 @@ using kernel::Instruction;
 using kernel::Op;
 using Binary = llvm::Instruction::BinaryOps;
 using Predicate = llvm::CmpInst::Predicate;
+
+constexpr std::array<llvm::Intrinsic::ID, 4> kMatrixBytes = {
+    llvm::Intrinsic::x86_tdpbuud, llvm::Intrinsic::x86_tdpbusd, llvm::Intrinsic::x86_tdpbsud,
+    llvm::Intrinsic::x86_tdpbssd};
 
 // LLVM tells floats, signed and unsigned integers apart by opcode, not by type.
 template <typename T>
@@ -103,6 +110,11 @@ class Translator {
     const auto compare = [&](Predicate for_float, Predicate for_signed, Predicate for_unsigned) {
       return ir_.CreateCmp(by_dtype(dtype, for_float, for_signed, for_unsigned), x[0], x[1]);
     };
+    const auto on_matrices = [&](llvm::Intrinsic::ID name) {
+      for (const int matrix : instruction.picks | std::views::reverse)
+        x.insert(x.begin(), ir_.getInt8(matrix));
+      return ir_.CreateIntrinsic(name, {}, x);
+    };
 
     using enum llvm::Instruction::BinaryOps;
     using enum llvm::CmpInst::Predicate;
@@ -157,6 +169,14 @@ class Translator {
       case Op::Load: return emit_load(type, x[0], x.size() > 1 ? x[1] : nullptr);
       case Op::Store: return emit_store(x[0], x[1], x.size() > 2 ? x[2] : nullptr);
       case Op::Prefetch: return emit_prefetch(x[0]);
+      case Op::MatrixClaim: return emit_matrix_claim();
+      case Op::MatrixRelease: return on_matrices(llvm::Intrinsic::x86_tilerelease);
+      case Op::MatrixZero: return on_matrices(llvm::Intrinsic::x86_tilezero);
+      case Op::MatrixLoad: return on_matrices(llvm::Intrinsic::x86_tileloadd64);
+      case Op::MatrixStream: return on_matrices(llvm::Intrinsic::x86_tileloaddt164);
+      case Op::MatrixStore: return on_matrices(llvm::Intrinsic::x86_tilestored64);
+      case Op::MatrixFloats: return on_matrices(llvm::Intrinsic::x86_tdpbf16ps);
+      case Op::MatrixBytes: return on_matrices(kMatrixBytes.at(immediate));
       case Op::Variable: return emit_variable(type);
       case Op::Get: return ir_.CreateLoad(type, x[0]);
       case Op::Set: return ir_.CreateStore(x[1], x[0]);
@@ -264,6 +284,19 @@ class Translator {
     llvm::Value* data = ir_.getInt32(1);
     return ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
                                {address, read, into_l2, data});
+  }
+
+  // AMX's configuration names a palette, and then gives each register's bytes in a row, and rows.
+  llvm::Value* emit_matrix_claim() {
+    std::array<uint8_t, 64> bytes = {1};
+    for (int i = 0; i < kernel::kMatrixRegisters; ++i) {
+      bytes.at(16 + (2 * i)) = 4 * kernel::kMatrixSide;
+      bytes.at(48 + i) = kernel::kMatrixSide;
+    }
+    llvm::Constant* value = llvm::ConstantDataArray::get(ir_.getContext(), bytes);
+    auto* place = new llvm::GlobalVariable(*function_->getParent(), value->getType(), true,
+                                           llvm::GlobalValue::PrivateLinkage, value);
+    return ir_.CreateIntrinsic(llvm::Intrinsic::x86_ldtilecfg, {}, {place});
   }
 
   llvm::Value* emit_variable(llvm::Type* type) {

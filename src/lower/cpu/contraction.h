@@ -30,4 +30,8 @@ struct Contraction {
 inline constexpr int64_t kFewRows = 4;
 void schedule_few_rows(Job& job, Contraction matmul, int most_rows);
 
+// For a target with a matrix unit, if the types and sizes suit that.
+bool suits_slabs(const Job& job, const Contraction& matmul, Expr rows);
+void schedule_slabs(Job& job, const Contraction& matmul);
+
 }  // namespace fw::lower::cpu

@@ -36,7 +36,7 @@ fusion::BufferId Job::add_workspace(DType dtype, Expr elements) {
 
 void Job::add_launch(const std::function<void(Emitter&)>& emit) {
   Emitter kb(scalars, {target.instructions.float16_conversion, target.instructions.rounding,
-                       target.instructions.byte_lookup});
+                       target.instructions.byte_lookup, target.instructions.matrices});
   emit(kb);
   Launch launch = kb.finish_launch();
   kernel::Kernel& kernel = launch.kernel;
@@ -44,6 +44,18 @@ void Job::add_launch(const std::function<void(Emitter&)>& emit) {
   kernel.tasks = substitute(kernel.tasks, arguments_);
   kernel.scratch_bytes = substitute(kernel.scratch_bytes, arguments_);
   if (kernel.tasks != 0) launches_.push_back(std::move(launch));
+}
+
+fusion::BufferId Job::pack_operand(size_t position, const std::string& layout, DType dtype,
+                                   Expr elements,
+                                   const std::function<void(Emitter&, fusion::BufferId)>& emit) {
+  const std::tuple key(graph[group.anchor.value()].operands[position], position, layout);
+  const auto [entry, is_new] = workspaces.packed.try_emplace(key);
+  if (is_new) {
+    const fusion::BufferId packed = entry->second = add_workspace(dtype, elements);
+    add_launch([&](Emitter& kb) { emit(kb, packed); });
+  }
+  return entry->second;
 }
 
 void Job::only_if(sym::Condition condition, const std::function<void()>& add) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <string>
 #include <tuple>
 
 #include "lower/cpu/schedule.h"
@@ -14,8 +15,8 @@ struct Workspaces {
   fusion::BufferId first = 0;
   std::vector<Workspace> all;
   // Where the matmuls in the current run of siblings have packed an operand: by its value, its
-  // position, the width of its panels, and the steps in each word.
-  std::map<std::tuple<graph::Value, size_t, int, int>, fusion::BufferId> packed;
+  // position and its layout.
+  std::map<std::tuple<graph::Value, size_t, std::string>, fusion::BufferId> packed;
 };
 
 class Job {
@@ -39,6 +40,11 @@ class Job {
 
   fusion::BufferId add_workspace(DType dtype, Expr elements);
   void add_launch(const std::function<void(Emitter&)>& emit);
+  // A workspace that a launch fills with an operand of the anchor. Siblings that name the same
+  // layout share both.
+  fusion::BufferId pack_operand(size_t position, const std::string& layout, DType dtype,
+                                Expr elements,
+                                const std::function<void(Emitter&, fusion::BufferId)>& emit);
   // The launches that `add` adds have no tasks unless the condition holds.
   void only_if(sym::Condition condition, const std::function<void()>& add);
 

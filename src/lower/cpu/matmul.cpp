@@ -16,6 +16,8 @@
 //
 // A weight that was packed into bands (see passes/pack_weights.h) is its own panels: nothing is
 // copied, whatever the number of rows.
+//
+// few_rows.cpp and slab_matmul.cpp have the schedules for very few rows, and for a matrix unit.
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -23,6 +25,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/format.h"
 #include "lower/cpu/contraction.h"
 #include "lower/cpu/prefetch.h"
 #include "lower/cpu/tile.h"
@@ -210,20 +213,15 @@ class Blocked {
     return {kb.buffer(packed_.value(), matmul_.dtype) + start, b_.panel_width};
   }
 
-  // Siblings pack their common operand once.
   void pack() {
-    auto& shared = job_.workspaces.packed;
-    const size_t position = matmul_.small_is_left ? 0 : 1;
-    const std::tuple key(job_.graph[*job_.group.anchor].operands[position], position,
-                         b_.panel_width, steps_per_word());
-    if (shared.contains(key)) {
-      packed_ = shared.at(key);
-      return;
-    }
     const Expr batches = sym::product(extents_of(matmul_.batch));
-    packed_ = job_.add_workspace(matmul_.dtype, batches * panels() * panel_elements());
-    job_.add_launch([&](Emitter& kb) { emit_packing(kb); });
-    shared.emplace(key, *packed_);
+    packed_ = job_.pack_operand(matmul_.small_is_left ? 0 : 1,
+                                fmt::format("panels {} {}", b_.panel_width, steps_per_word()),
+                                matmul_.dtype, batches * panels() * panel_elements(),
+                                [&](Emitter& kb, fusion::BufferId packed) {
+                                  packed_ = packed;
+                                  emit_packing(kb);
+                                });
   }
 
   void emit_packing(Emitter& kb) const {
@@ -360,17 +358,14 @@ void schedule_blocked(Job& job, const Contraction& matmul, Expr lines) {
   job.only_if(!is_broad, [&] { Blocked(job, matmul, narrow).schedule(); });
 }
 
-void schedule_banded(Job& job, const Contraction& matmul, Expr rows, const Bands& bands) {
+void schedule_banded(Job& job, const Contraction& matmul, const Bands& bands, bool has_one_row) {
   const target::Tile wide = job.target.wide_tile();
   const bool fits_bands = wide.vectors * matmul.width % kBand == 0;
   const target::Tile usual = fits_bands ? wide : job.target.tile();
   const target::Tile one_row{
       1, std::min(kStreams * kBand / matmul.width, job.target.vector_registers / 2)};
-  const auto schedule = [&](target::Tile tile) {
-    Blocked(job, matmul, banded_blocking(job, matmul, bands, tile)).schedule();
-  };
-  job.only_if(equal(rows, 1), [&] { schedule(one_row); });
-  job.only_if(less(1, rows), [&] { schedule(usual); });
+  Blocked(job, matmul, banded_blocking(job, matmul, bands, has_one_row ? one_row : usual))
+      .schedule();
 }
 
 }  // namespace
@@ -384,23 +379,32 @@ void schedule_matmul(Job& job) {
   const int64_t typical_columns = matmul.large.axis.extent.constant().value_or(kTypicalExtent);
   const bool swaps = typical_rows > typical_columns;
   matmul.small.axis.extent = job.argument(rows);
-  if (const auto bands =
-          find_bands(job.scalars, matmul.large.element, matmul.depth, matmul.large.axis)) {
-    schedule_banded(job, matmul, rows, *bands);
-    return;
-  }
   Contraction usual = matmul;
   if (swaps) std::swap(usual.small, usual.large);
   usual.small_is_left = !swaps;
 
-  if (swaps && typical_columns <= kFewRows) {
+  const auto bands = find_bands(job.scalars, matmul.large.element, matmul.depth, matmul.large.axis);
+  if (!bands && swaps && typical_columns <= kFewRows) {
     schedule_few_rows(job, usual, static_cast<int>(typical_columns));
     return;
   }
-  job.only_if(equal(rows, 1), [&] { schedule_few_rows(job, matmul, 1); });
-  job.only_if(within(rows, {2, kFewRows}), [&] { schedule_few_rows(job, matmul, kFewRows); });
-  job.only_if(less(kFewRows, rows),
-              [&] { schedule_blocked(job, usual, swaps ? usual.small.axis.extent : rows); });
+  const bool takes_slabs = suits_slabs(job, usual, rows);
+  const int64_t few = bands && !takes_slabs ? 1 : kFewRows;
+  const auto schedule_up_to = [&](int most_rows) {
+    bands ? schedule_banded(job, matmul, *bands, most_rows == 1)
+          : schedule_few_rows(job, matmul, most_rows);
+  };
+  job.only_if(equal(rows, 1), [&] { schedule_up_to(1); });
+  job.only_if(within(rows, {2, few}), [&] { schedule_up_to(kFewRows); });
+  job.only_if(less(few, rows), [&] {
+    if (takes_slabs) {
+      schedule_slabs(job, usual);
+    } else if (bands) {
+      schedule_banded(job, matmul, *bands, false);
+    } else {
+      schedule_blocked(job, usual, swaps ? usual.small.axis.extent : rows);
+    }
+  });
 }
 
 }  // namespace fw::lower::cpu
