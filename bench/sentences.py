@@ -36,6 +36,7 @@ class Library:
     model: str
     goal: float = 1.15
     int8: bool = False
+    activations: bool = False  # whether ours are int8 too, as the peers' always are
     dynamic: bool = True
 
     def start(self, engine: str) -> Callable[[], Any]:
@@ -47,7 +48,7 @@ class Library:
         if engine == "fusewright":
             inner = model.transformers_model
             if self.int8:
-                fw.quantize(inner, "int8", activations=True)
+                fw.quantize(inner, "int8", activations=self.activations)
             inner.forward = torch.compile(
                 inner.forward, backend="fusewright", dynamic=True, options=RECIPE
             )
@@ -99,7 +100,8 @@ class Library:
 LIBRARIES = [
     Library("text-encode", "SentenceTransformer", EMBEDDER),
     Library("text-predict", "CrossEncoder", "cross-encoder/ms-marco-MiniLM-L6-v2"),
-    Library("text-encode-int8", "SentenceTransformer", EMBEDDER, goal=1, int8=True),
+    Library("text-int8-weights", "SentenceTransformer", EMBEDDER, 1, int8=True),
+    Library("text-int8-all", "SentenceTransformer", EMBEDDER, 1, int8=True, activations=True),
 ]
 
 

@@ -2,7 +2,7 @@
 
 
 def print_row(name: str, *cells: str) -> None:
-    print(f"{name:<29}" + "".join(f"{cell:>14}" for cell in cells).rstrip(), flush=True)
+    print(f"{name:<29}" + "".join(f" {cell:>13}" for cell in cells).rstrip(), flush=True)
 
 
 def verdict(goal: str, met: bool) -> str:
