@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -115,7 +116,9 @@ def _compile(
     if engine in peers.ENGINES:
         return peers.Fastest(engine, module, args)
     if engine == "inductor-frozen":
-        return torch.compile(fn, fullgraph=fullgraph, dynamic=dynamic, options={"freezing": True})
+        # As an option of the call it would come too late: Dynamo reads it while it traces.
+        import_module("torch._inductor.config").freezing = True
+        return torch.compile(fn, fullgraph=fullgraph, dynamic=dynamic)
     if engine in ("inductor", "aot_eager"):
         return torch.compile(fn, backend=engine, fullgraph=fullgraph, dynamic=dynamic)
     if engine in ("float16", "bfloat16"):
