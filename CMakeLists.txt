@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(fusewright VERSION ${version} LANGUAGES C CXX)
 
 option(FUSEWRIGHT_COMPILER "Build the compiler, and not only the runtime" ON)
+option(FUSEWRIGHT_LLVM "Generate code for CPUs; without it, only for CUDA" ON)
 option(FUSEWRIGHT_PYTHON "Build the Python extension" OFF)
 option(FUSEWRIGHT_TESTS "Build the C++ tests" OFF)
 option(FUSEWRIGHT_PRECOMPILE "Precompile the standard headers, which hides missing includes" OFF)

@@ -3,15 +3,19 @@
 BIN := .venv/bin
 # The editable install and the C++ tests share this tree, so nothing compiles twice.
 BUILD := build/dev
+# For the targets that need a GPU: a Python with a CUDA build of PyTorch, pytest and transformers.
+GPU_PYTHON ?= python3
+ON_GPU := PYTHONPATH=build/gpu/packages $(GPU_PYTHON)
 JOBS ?= $(shell nproc)
 
 CXX_FILES := $(shell find examples include src python tests -name '*.cpp' -o -name '*.[ch]')
 # Folders count too: their times change when a file is added or removed.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml python/CMakeLists.txt \
-                $(shell find cmake include src python/bindings)
+                $(shell find cmake include src python/bindings tests/cpp/emulator)
 
 .PHONY: setup test test-cpp test-asan test-tsan test-python test-models test-long conformance \
-        fuzz ulps fuzz-readers demo bench bench-language wheel lint format clean
+        test-gpu fuzz ulps fuzz-readers demo bench bench-language bench-gpu gpu-setup wheel \
+        lint format clean
 .NOTPARALLEL:
 
 setup: $(BUILD)/installed
@@ -37,6 +41,9 @@ test-models: setup
 test-long: setup
 	$(BIN)/pytest -m long
 
+test-gpu: gpu-setup
+	$(ON_GPU) -m pytest tests/python/test_cuda.py
+
 conformance: setup
 	PYTHONPATH=tests/python $(BIN)/python -m conformance $(ARGS)
 
@@ -57,6 +64,15 @@ bench: setup build/peers/installed
 
 bench-language: setup
 	$(BIN)/python -m bench.language
+
+bench-gpu: gpu-setup
+	$(ON_GPU) -m bench.gpu $(ARGS)
+
+gpu-setup:
+	@$(GPU_PYTHON) -c 'import torch; torch.cuda.is_available() or exit("PyTorch finds no GPU")'
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(GPU_PYTHON) -m pip install --no-deps --upgrade . \
+	    --target build/gpu/packages --config-settings build-dir=build/gpu/cmake \
+	    --config-settings cmake.define.FUSEWRIGHT_LLVM=OFF
 
 # auditwheel copies in the shared libraries that a user may not have. It runs patchelf from .venv.
 wheel: .venv/installed
@@ -87,7 +103,7 @@ clean:
 
 $(BUILD)/installed: .venv/installed $(BUILD_INPUTS)
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pip install --no-build-isolation --no-deps --editable . \
-	    --config-settings build.targets=_native \
+	    --config-settings "build.targets=_native;cuda_emulator" \
 	    --config-settings cmake.define.FUSEWRIGHT_TESTS=ON \
 	    --config-settings cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 	touch $@

@@ -16,7 +16,7 @@ nanobind_add_module(
   bindings/sizes.cpp
   bindings/torch_host.cpp
   bindings/walk.cpp)
-target_link_libraries(_native PRIVATE fw_compiler fw_saved)
+target_link_libraries(_native PRIVATE fw_compiler fw_runtime_cuda fw_saved)
 target_compile_options(_native PRIVATE ${FW_WARNINGS})
 
 # Another LLVM in the process, such as Triton's, must not meet the symbols of ours.

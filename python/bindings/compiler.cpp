@@ -124,6 +124,11 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Target>(module, "Target")
       .def(nb::new_(&target::find))
       .def_ro("name", &Target::name)
+      .def("with_nvrtc",
+           [](Target target, std::string path) {
+             target.gpu.value().nvrtc = std::move(path);
+             return target;
+           })
       .def_static("with_lesser", &target::with_lesser);
 
   module

@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/format.h"
 #include "bindings.h"
 
 namespace fw::python {
@@ -49,7 +50,8 @@ DType to_dtype(nb::dlpack::dtype dtype) {
 
 }  // namespace
 
-TensorReader::TensorReader(const nb::capsule& api) {
+TensorReader::TensorReader(nb::handle example) {
+  const auto api = nb::borrow<nb::capsule>(example.type().attr("__dlpack_c_exchange_api__"));
   const auto* table = static_cast<const ExchangeApi*>(api.data("dlpack_exchange_api"));
   while (table != nullptr && table->major_version != nb::dlpack::major_version)
     table = table->older;
@@ -57,13 +59,19 @@ TensorReader::TensorReader(const nb::capsule& api) {
     throw Unsupported("this PyTorch does not offer version 1 of DLPack's exchange API");
   }
   describe_ = table->tensor_from_object;
+  nb::dlpack::dltensor view;
+  if (describe_(example.ptr(), &view) != 0) throw nb::python_error();
+  device_ = view.device;
 }
 
 runtime::Tensor TensorReader::read(nb::handle tensor) const {
   nb::dlpack::dltensor view;
   if (describe_(tensor.ptr(), &view) != 0) throw nb::python_error();
-  if (view.device.device_type != nb::device::cpu::value) {
-    throw InvalidInput("a tensor that was traced on the CPU is on another device");
+  const bool is_cpu = device_.device_type == nb::device::cpu::value;
+  if (view.device.device_type != device_.device_type ||
+      (!is_cpu && view.device.device_id != device_.device_id)) {
+    throw InvalidInput(fmt::format("a tensor that was traced on {} is on another device",
+                                   is_cpu ? "the CPU" : fmt::format("cuda:{}", device_.device_id)));
   }
   const auto rank = static_cast<size_t>(view.ndim);
   runtime::Tensor result{

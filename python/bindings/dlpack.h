@@ -11,14 +11,15 @@ namespace fw::python {
 
 class TensorReader {
  public:
-  // `api` is a tensor class's `__dlpack_c_exchange_api__`.
-  explicit TensorReader(const nanobind::capsule& api);
+  // For tensors of the example's class, and on its device.
+  explicit TensorReader(nanobind::handle example);
 
   // The result borrows from `tensor`. Needs the GIL.
   [[nodiscard]] runtime::Tensor read(nanobind::handle tensor) const;
 
  private:
   int (*describe_)(void* object, nanobind::dlpack::dltensor* out) = nullptr;
+  nanobind::dlpack::device device_;
 };
 
 }  // namespace fw::python

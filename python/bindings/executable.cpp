@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "compiler/compiler.h"
+#include "runtime/cuda/gpu.h"
 #include "torch_host.h"
 
 namespace fw::python {
@@ -30,8 +31,10 @@ bool is_row_major(const runtime::Layout& layout) {
 class Executable {
  public:
   Executable(const compiler::Compilation& compilation, const Torch& torch,
-             std::vector<std::string> size_names)
-      : executable_(compilation.program), torch_(&torch), size_names_(std::move(size_names)) {}
+             std::vector<std::string> size_names, int gpu)
+      : executable_(compilation.program, runtime::cuda::on_gpu(gpu)),
+        torch_(&torch),
+        size_names_(std::move(size_names)) {}
 
   [[nodiscard]] nb::list run(const nb::list& inputs, const nb::list& size_inputs,
                              const nb::list& callees) const {
@@ -135,11 +138,11 @@ class Executable {
 
 void bind_executable(nb::module_& module) {
   nb::class_<Torch>(module, "Torch")
-      .def(nb::init<const nb::module_&, const nb::dict&>())
+      .def(nb::init<const nb::module_&, const nb::dict&, nb::object>())
       .def("glance", &Torch::glance);
   nb::class_<Executable>(module, "Executable")
-      .def(nb::init<const compiler::Compilation&, const Torch&, std::vector<std::string>>(),
-           nb::arg(), nb::arg(), nb::arg() = std::vector<std::string>(), nb::keep_alive<1, 3>())
+      .def(nb::init<const compiler::Compilation&, const Torch&, std::vector<std::string>, int>(),
+           nb::keep_alive<1, 3>())
       .def("run", &Executable::run)
       .def("run_as_given", &Executable::run_as_given)
       .def("trace", &Executable::trace);

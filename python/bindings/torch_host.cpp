@@ -17,14 +17,15 @@ using runtime::Handle;
 using runtime::Layout;
 using runtime::Memory;
 
-Torch::Torch(const nb::module_& torch, const nb::dict& empties)
+Torch::Torch(const nb::module_& torch, const nb::dict& empties, nb::object stream)
     : tensor_type_(torch.attr("Tensor")),
       parameter_type_(torch.attr("nn").attr("Parameter")),
       is_neg_(tensor_type_.attr("is_neg")),
       is_grad_enabled_(torch.attr("is_grad_enabled")),
       get_num_threads_(torch.attr("get_num_threads")),
+      stream_(std::move(stream)),
       requires_grad_(nb::steal<nb::str>(PyUnicode_InternFromString("requires_grad"))),
-      reader_(nb::borrow<nb::capsule>(tensor_type_.attr("__dlpack_c_exchange_api__"))) {
+      reader_(empties["u8"]) {
   // The method takes half the time of torch.empty_strided, which would need two keywords.
   for (const auto [name, empty] : empties) {
     const DType dtype = dtype_named(nb::cast<std::string_view>(name));
@@ -112,6 +113,11 @@ Memory TorchHost::lay_out(Handle result, const Layout& wanted) {
 void TorchHost::release_input(size_t number) {
   const nb::gil_scoped_acquire gil;
   inputs_[number] = nb::none();
+}
+
+void* TorchHost::stream() {
+  const nb::gil_scoped_acquire gil;
+  return torch_->stream();
 }
 
 }  // namespace fw::python

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "dlpack.h"
 #include "handles.h"
@@ -11,12 +12,16 @@ namespace fw::python {
 // What every call needs of PyTorch, looked up once. All of it needs the GIL.
 class Torch {
  public:
-  // `empties` has a tensor of each dtype, by the name that the text form gives it.
-  Torch(const nb::module_& torch, const nb::dict& empties);
+  // `empties` has a tensor of each dtype, by the name that the text form gives it. They are on
+  // the device whose tensors it serves. For a GPU, `stream` returns the address of the current one.
+  Torch(const nb::module_& torch, const nb::dict& empties, nb::object stream);
 
   [[nodiscard]] runtime::Tensor read(nb::handle tensor) const { return reader_.read(tensor); }
   [[nodiscard]] nb::object allocate(const runtime::Layout& layout) const;
   [[nodiscard]] int threads() const { return nb::cast<int>(get_num_threads_()); }
+  [[nodiscard]] void* stream() const {
+    return std::bit_cast<void*>(nb::cast<uintptr_t>(stream_()));
+  }
   // Whether it is a tensor of no subclass, whose memory holds its values, and which needs no
   // gradient now.
   [[nodiscard]] bool is_plain(nb::handle object) const;
@@ -29,6 +34,7 @@ class Torch {
   nb::object is_neg_;
   nb::object is_grad_enabled_;
   nb::object get_num_threads_;
+  nb::object stream_;
   nb::str requires_grad_;
   TensorReader reader_;
   std::array<nb::object, kDTypes.size()> makers_;
@@ -47,6 +53,7 @@ class TorchHost final : public runtime::Host {
             std::span<int64_t> binds) override;
   runtime::Memory lay_out(runtime::Handle result, const runtime::Layout& wanted) override;
   void release_input(size_t number) override;
+  void* stream() override;
 
  private:
   const Torch* torch_;

@@ -68,7 +68,9 @@ def compile_module(
     def compile_graph(aten_module: GraphModule, role: Role) -> Boxed:
         nonlocal changes_inputs
         changes_inputs = any(map(mutates_input, aten_module.graph.nodes))
-        imported = import_guarded(aten_module, role=role, eager_random=options.eager_random)
+        imported = import_guarded(
+            aten_module, role=role, eager_random=options.eager_random, target=options.target
+        )
         compiled = CompiledGraph(imported, options, warner)
         return watch(compiled, aten_module, role) if watch else compiled
 

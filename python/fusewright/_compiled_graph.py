@@ -6,6 +6,7 @@ from typing import Any
 
 from fusewright import _native
 from fusewright._constants import narrowest_dtypes
+from fusewright._cuda import native_target
 from fusewright._disk_cache import disk_cache
 from fusewright._executable import load
 from fusewright._fallback import Fallback, Warner, forbid
@@ -35,7 +36,7 @@ def compile_graph(
     rules = [Matchable(r, imported.callees) for r in options.rules if r.name not in options.disable]
     compilation = _native.compile(
         imported.graph,
-        for_file or _native.Target(options.target),
+        for_file or native_target(options.target, imported.place.device),
         options.disable,
         [rule.parts for rule in rules],
         options.streams,
@@ -73,7 +74,7 @@ def _compile_and_load(
         warner.warn(fallback)
     report = compilation.report
     count_compile(report.kernels_compiled, report.cache_hits, len(fallbacks))
-    return compilation, load(compilation, size_names)
+    return compilation, load(compilation, size_names, imported.place.device)
 
 
 class CompiledGraph:

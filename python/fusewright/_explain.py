@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fusewright._cuda import require_cpu
 from fusewright._options import check_runs_here, parse_options
 from fusewright._report.report import Report
 from fusewright._torch_release import require_torch
@@ -26,7 +27,7 @@ def explain(
     """Report what fusewright makes of `fn(*args, **kwargs)` under `torch.no_grad`.
 
     The call is made once, with its side effects, but in PyTorch: so `target` may name one that
-    this CPU cannot run. `dynamic` and the options are those of `torch.compile`. With `profile`,
+    this machine cannot run. `dynamic` and the options are those of `torch.compile`. With `profile`,
     each compiled graph is also run a few times, to time its kernels.
     """
     require_torch("fusewright.explain")
@@ -42,12 +43,15 @@ def explain(
     checked = parse_options(options)
     report = Report()
     if profile:
+        require_cpu(checked.target, "profile=True")
         check_runs_here(checked.target)
         report._peak_rate = profiler.peak_rate(checked.target)
 
     def describe(module: GraphModule, role: Role) -> _aot.Boxed:
         start = time.perf_counter()
-        imported = import_guarded(module, role=role, eager_random=checked.eager_random)
+        imported = import_guarded(
+            module, role=role, eager_random=checked.eager_random, target=checked.target
+        )
         report._add_time("import", time.perf_counter() - start)
         is_new = True
 

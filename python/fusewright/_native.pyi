@@ -275,6 +275,7 @@ class Target:
     name: str
 
     def __init__(self, name: str, /) -> None: ...
+    def with_nvrtc(self, path: str, /) -> Target: ...
     @staticmethod
     def with_lesser(name: str, /) -> list[Target]: ...
 
@@ -323,7 +324,9 @@ def runs_on_host(target: str, /) -> bool: ...
 
 @final
 class Torch:
-    def __init__(self, torch: ModuleType, empties: dict[str, Any], /) -> None: ...
+    def __init__(
+        self, torch: ModuleType, empties: dict[str, Any], stream: Callable[[], int], /
+    ) -> None: ...
     def glance(self, tensors: list[Any], /) -> list[int]: ...
 
 _Callee: TypeAlias = Callable[[list[Any]], tuple[list[Any], list[int]]]
@@ -333,7 +336,7 @@ class Executable:
     """See python/bindings/executable.cpp."""
 
     def __init__(
-        self, compilation: Compilation, torch: Torch, size_names: Sequence[str] = (), /
+        self, compilation: Compilation, torch: Torch, size_names: Sequence[str], gpu: int, /
     ) -> None: ...
     def run(
         self, inputs: list[Any], size_inputs: Sequence[int], callees: list[_Callee], /

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from fusewright import _native
+from fusewright import _cuda, _native
 from fusewright._errors import InvalidInputError
 from fusewright._rules.loading import load_rules
 from fusewright._rules.rule import Rule
 
 # They tune Inductor, and have no counterpart here.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_GPUS = ("cuda", "cuda:sm_80", "cuda:sm_90")
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,12 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     for name in options.disable:
         _require_known("pass", name, names)
     _require_known("padding", options.padding, ["keep", "ignore"])
-    _require_known("target", options.target, ["host", *_native.target_names()])
-    return options
+    if not _cuda.is_cuda(options.target):
+        _require_known("target", options.target, ["host", *_native.target_names(), *_GPUS])
+        return options
+    if options.verify:
+        _cuda.require_cpu(options.target, "verify=True")
+    return replace(options, freeze=False)  # a GPU's kernels have no use for packed weights
 
 
 def as_run(options: Options) -> Options:
@@ -60,7 +65,9 @@ def check_mode(mode: str) -> None:
 
 
 def check_runs_here(target: str) -> None:
-    if not _native.runs_on_host(target):
+    if _cuda.is_cuda(target):
+        _cuda.check_runs_here(target)
+    elif not _native.runs_on_host(target):
         runnable = filter(_native.runs_on_host, ["host", *_native.target_names()])
         raise InvalidInputError(
             f"this CPU cannot run code for the target {target!r}, expected one of "

@@ -36,7 +36,7 @@ class Assembler {
         launches_(sharing.launches),
         temporaries_(sharing.memory ? Storage::Arena : Storage::Host) {}
 
-  Assembly run(const lower::cpu::Schedule& schedule) {
+  Assembly run(const lower::Schedule& schedule) {
     program::Program& program = result_.program;
     for (const Expr symbol : backed_symbols(graph_)) {
       const sym::Interval range = bounds(symbol);
@@ -224,7 +224,7 @@ class Assembler {
 }  // namespace
 
 Assembly assemble(const graph::Graph& graph, const fusion::Plan& plan,
-                  const lower::cpu::Schedule& schedule, Sharing sharing) {
+                  const lower::Schedule& schedule, Sharing sharing) {
   return Assembler(graph, plan, sharing).run(schedule);
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "fusion/plan.h"
-#include "lower/cpu/schedule.h"
+#include "lower/schedule.h"
 #include "program/program.h"
 
 namespace fw::compiler {
@@ -24,6 +24,6 @@ struct Sharing {
 
 // The schedule must outlive the result.
 Assembly assemble(const graph::Graph& graph, const fusion::Plan& plan,
-                  const lower::cpu::Schedule& schedule, Sharing sharing);
+                  const lower::Schedule& schedule, Sharing sharing);
 
 }  // namespace fw::compiler

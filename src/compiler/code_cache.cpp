@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "backend/cpu/codegen.h"
+#include "backend/cuda/nvrtc.h"
 #include "base/interruption.h"
 #include "base/lru_cache.h"
 
@@ -21,7 +22,7 @@ constexpr size_t kMostThreads = 8;
 
 class Cache {
  public:
-  using Key = std::pair<std::string, kernel::Function>;  // the CPU first
+  using Key = std::pair<std::string, kernel::Function>;  // the device first
 
   SharedCode find(const Key& key) {
     const std::scoped_lock lock(mutex_);
@@ -50,18 +51,22 @@ class Cache {
 }  // namespace
 
 GeneratedCode code_for(std::span<const kernel::Function* const> functions,
-                       const target::InstructionSet& instructions) {
+                       const target::Target& target) {
   static auto* const cache = new Cache;  // never destroyed: a thread may outlive main
   GeneratedCode result{std::vector<SharedCode>(functions.size())};
+  const std::string device = target.gpu ? target.name + target.gpu->nvrtc
+                                        : target.instructions.cpu + target.instructions.extension;
   std::atomic<size_t> next = 0;
   std::atomic<int64_t> hits = 0;
   const auto find_or_generate = [&](const kernel::Function& function) -> SharedCode {
-    Cache::Key key(instructions.cpu + instructions.extension, function);
+    Cache::Key key(device, function);
     if (SharedCode known = cache->find(key)) {
       ++hits;
       return known;
     }
-    auto code = std::make_shared<program::Code>(backend::generate_code(function, instructions));
+    auto code = std::make_shared<program::Code>(
+        target.gpu ? backend::cuda::generate_code(function, *target.gpu)
+                   : backend::generate_code(function, target.instructions));
     cache->insert(std::move(key), code);
     return code;
   };

@@ -23,6 +23,6 @@ struct GeneratedCode {
 
 // Generates what is not yet known, on several threads.
 GeneratedCode code_for(std::span<const kernel::Function* const> functions,
-                       const target::InstructionSet& instructions);
+                       const target::Target& target);
 
 }  // namespace fw::compiler

@@ -9,9 +9,12 @@
 #include "compiler/footprint.h"
 #include "compiler/formulas.h"
 #include "graph/text.h"
+#include "lower/cpu/schedule.h"
+#include "lower/cuda/schedule.h"
 #include "passes/frozen.h"
 #include "passes/pipeline.h"
 #include "passes/planted_fault.h"
+#include "passes/skip_padding.h"
 
 namespace fw::compiler {
 namespace {
@@ -30,6 +33,11 @@ auto timed(Report& report, const std::string& stage, const auto& run) {
   return result;
 }
 
+// A GPU runs side by side whatever the dependencies allow.
+void keep_in_order(program::Program& program) {
+  for (program::StepId id = 1; id < program.steps.size(); ++id) program.steps[id].after = {id - 1};
+}
+
 program::Program build(const graph::Graph& graph, const Options& options, passes::Journal& journal,
                        Report& report) {
   const auto plan = timed(report, "fusion", [&] {
@@ -39,13 +47,17 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
   const auto schedule = timed(report, "lowering", [&] {
     target::Target target = options.target;
     target.has_matrix_unit &= journal.allows(passes::kMatrixUnit);
+    if (target.gpu) return lower::cuda::schedule(graph, plan, target);
     return lower::cpu::schedule(graph, plan, target, journal.allows(passes::kShrinkSums));
   });
   auto assembly = timed(report, "memory plan", [&] {
     return assemble(graph, plan, schedule, {options.streams, journal.allows(passes::kReuseMemory)});
   });
-  auto generated = timed(report, "machine code",
-                         [&] { return code_for(assembly.functions, options.target.instructions); });
+  const std::optional<target::Gpu>& gpu = options.target.gpu;
+  auto generated = timed(report, "machine code", [&] {
+    return gpu && gpu->nvrtc.empty() ? GeneratedCode()
+                                     : code_for(assembly.functions, options.target);
+  });
   report.cache_hits += generated.cache_hits;
   report.kernels_compiled += std::ssize(generated.code) - generated.cache_hits;
 
@@ -54,13 +66,13 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
     const auto& group = std::get<fusion::Group>(plan.steps[step]);
     journal.note(kFuseSiblings, graph[group.anchor.value_or(group.computed.back())]);
   }
-  if (options.describe)
-    describe_kernels(graph, plan, schedule, *options.describe, assembly, report);
-
   program::Program& program = assembly.program;
   program.code = std::move(generated.code);
   program.target = options.target.name;
-  program.features = options.target.instructions.features();
+  program.features = gpu ? std::vector{program.target} : options.target.instructions.features();
+  if (gpu && !options.streams) keep_in_order(program);
+  if (options.describe)
+    describe_kernels(graph, plan, schedule, *options.describe, assembly, report);
   for (const graph::Node& node : graph.nodes) {
     for (const graph::Region& region : node.attributes.regions) {
       program.regions.push_back(build(*region, options, journal, report));
@@ -96,7 +108,10 @@ Compilation compile(graph::Graph graph, const Options& options) {
     report.graph_before = graph::print(graph);
   }
   passes::Journal journal = timed(report, "passes", [&] {
-    passes::Journal fresh(options.disable);
+    std::vector<std::string> disabled = options.disable;
+    // It would wait for the GPU to count the live rows.
+    if (options.target.gpu) disabled.emplace_back(passes::kSkipPadding);
+    passes::Journal fresh(std::move(disabled));
     passes::run_pipeline(graph, fresh, options.rules, options.ignores_padding);
     return fresh;
   });
@@ -122,7 +137,7 @@ Compilation compile_peak(const target::Target& target) {
   const program::Kernel only{.tasks = formulas(kernel.tasks),
                              .scratch_bytes = formulas(kernel.scratch_bytes)};
   result.program.steps.push_back({program::Launch{{only}}});
-  result.program.code = code_for({{&kernel.function}}, target.instructions).code;
+  result.program.code = code_for({{&kernel.function}}, target).code;
   result.report.kernels.push_back({.operations = (kernel.tasks * flop_per_task).constant()});
   return result;
 }

@@ -4,6 +4,9 @@
 #include <iterator>
 #include <set>
 
+#include "backend/cuda/source.h"
+#include "base/cuda.h"
+#include "base/format.h"
 #include "fusion/cost.h"
 
 namespace fw::compiler {
@@ -32,6 +35,17 @@ void add_group(const graph::Graph& graph, const fusion::Group& group, const Exam
   const auto more = at_example(operations_of(graph, group), example);
   kernel.operations =
       kernel.operations && more ? std::optional(*kernel.operations + *more) : std::nullopt;
+}
+
+std::string text_of(const kernel::Function& function, const Assembly& assembly) {
+  const program::Program& program = assembly.program;
+  if (!program.target.starts_with(cuda::kTargetPrefix)) return to_string(function);
+  const auto is_same = [&](const kernel::Function* other) { return *other == function; };
+  const size_t id = std::ranges::find_if(assembly.functions, is_same) - assembly.functions.begin();
+  const std::string resources =
+      program.code.empty() ? "not compiled, for want of NVRTC" : program.code[id]->resources;
+  return fmt::format("// {}: {}\n{}", program.target, resources,
+                     backend::cuda::source_of(function));
 }
 
 // Follows the buffers from kernel to kernel. A call's results count as coming from its operands.
@@ -87,8 +101,8 @@ std::vector<std::string> op_names(const graph::Graph& graph) {
 }
 
 void describe_kernels(const graph::Graph& graph, const fusion::Plan& plan,
-                      const lower::cpu::Schedule& schedule, const Example& example,
-                      Assembly& assembly, Report& report) {
+                      const lower::Schedule& schedule, const Example& example, Assembly& assembly,
+                      Report& report) {
   BoundaryFinder boundaries(graph);
   std::vector<uint32_t> labels(plan.steps.size());
   for (size_t step = 0; step < plan.steps.size(); ++step) {
@@ -102,7 +116,7 @@ void describe_kernels(const graph::Graph& graph, const fusion::Plan& plan,
     labels[step] = report.kernels.size() - 1;
     add_group(graph, group, example, report.kernels.back());
     for (const lower::Launch& launch : schedule.launches[step]) {
-      report.kernels.back().code += to_string(launch.kernel.function);
+      report.kernels.back().code += text_of(launch.kernel.function, assembly);
     }
     boundaries.pass(group, labels[step], report.boundaries);
   }

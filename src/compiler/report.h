@@ -22,7 +22,7 @@ struct KernelReport {
   std::string kind;  // see fusion::Group::Kind
   std::vector<std::string> ops;
   std::vector<SourceLine> source;
-  std::string code;                       // kernel IR
+  std::string code;                       // kernel IR, or CUDA source
   std::optional<int64_t> operations = 0;  // at the example's sizes, unless they depend on data
 };
 
@@ -56,7 +56,7 @@ std::vector<std::string> op_names(const graph::Graph& graph);
 
 // Adds the plan's kernels and boundaries, and labels the program's kernels with their places.
 void describe_kernels(const graph::Graph& graph, const fusion::Plan& plan,
-                      const lower::cpu::Schedule& schedule, const Example& example,
-                      Assembly& assembly, Report& report);
+                      const lower::Schedule& schedule, const Example& example, Assembly& assembly,
+                      Report& report);
 
 }  // namespace fw::compiler

@@ -162,7 +162,7 @@ void Builder::when_less(Expr a, Expr b, const std::function<void()>& body) {
 }
 
 void Builder::fail(size_t check, Value offender) {
-  emit(Op::Fail, {}, {offender}, static_cast<int64_t>(check));
+  emit(features_.lockstep ? Op::Flag : Op::Fail, {}, {offender}, static_cast<int64_t>(check));
 }
 
 }  // namespace fw::kernel

@@ -27,6 +27,8 @@ struct Features {
   bool rounding = false;
   bool byte_lookup = false;
   bool matrices = false;
+  bool float32_library = false;  // else its math functions take only float64
+  bool lockstep = false;         // threads work together, so none may stop at a failed check
 };
 
 // A place in memory: `offset` elements of `dtype` past `base`.

@@ -47,7 +47,7 @@ FW_KERNEL_OP(Any,       "any",        true)   // of a vector of bools
 FW_KERNEL_OP(Library,   "library",    true)   // entry `immediate` of the math table, lane by lane
 FW_KERNEL_OP(Advance,   "advance",    true)   // address + operand * `immediate` bytes
 
-FW_KERNEL_OP(Load,      "load",       false)  // address [, mask]; a vector of addresses gathers
+FW_KERNEL_OP(Load,      "load",       false)  // address [, ramp < active]; a vector of addresses gathers
 FW_KERNEL_OP(Store,     "store",      false)  // value, address [, mask]; or scatters
 FW_KERNEL_OP(Prefetch,  "prefetch",   false)  // any address will do
 
@@ -61,10 +61,21 @@ FW_KERNEL_OP(MatrixStore,   "matrix_store",   false)  // likewise
 FW_KERNEL_OP(MatrixFloats,  "matrix_floats",  false)  // sums, left, right
 FW_KERNEL_OP(MatrixBytes,   "matrix_bytes",   false)  // `immediate`: 2 if left is signed, +1 if right is
 
+// See threads.h.
+FW_KERNEL_OP(Thread,        "thread",         true)
+FW_KERNEL_OP(Barrier,       "barrier",        false)
+FW_KERNEL_OP(Exchange,      "exchange",       false)  // `immediate` is the distance
+FW_KERNEL_OP(CopyStart,     "copy_start",     false)  // to, from, bytes
+FW_KERNEL_OP(CopyCommit,    "copy_commit",    false)
+FW_KERNEL_OP(CopyWait,      "copy_wait",      false)  // until `immediate` groups are left
+FW_KERNEL_OP(FragmentLoad,  "fragment_load",  false)  // address; `immediate` is 1 to transpose
+FW_KERNEL_OP(FragmentDot,   "fragment_dot",   false)  // left, right, sums; `immediate` is the dtype
+
 FW_KERNEL_OP(Variable,  "variable",   false)
 FW_KERNEL_OP(Get,       "get",        false)
 FW_KERNEL_OP(Set,       "set",        false)
 FW_KERNEL_OP(Loop,      "loop",       false)  // runs `body` with itself from 0 to operand - 1
 FW_KERNEL_OP(If,        "if",         false)
 FW_KERNEL_OP(Fail,      "fail",       false)  // ends the task: check `immediate` met this value
+FW_KERNEL_OP(Flag,      "flag",       false)  // likewise, but it goes on
 // clang-format on

@@ -1,3 +1,4 @@
 fw_layer(lower
-  SOURCES convert.cpp elementwise.cpp emitter.cpp float8.cpp math.cpp scalars.cpp
+  SOURCES convert.cpp elementwise.cpp emitter.cpp float8.cpp job.cpp loops.cpp math.cpp scalars.cpp
+          sweeps.cpp traffic.cpp updates.cpp
   USES fusion kernel)

@@ -88,15 +88,27 @@ Value Emitter::gather(ScalarId id, Point& point) {
     point.coordinates.insert_or_assign(
         scalar.lookups[i], look_up(given, sym::extent(scalar.lookups[i]), scalar.node, point));
   }
-  return value(scalar.operands.back(), point);
+  Expr places = 1;
+  for (const Expr lookup : scalar.lookups) places = sym::min(places, sym::extent(lookup));
+  if (!features().lockstep || sym::proves_lt(0, places))
+    return value(scalar.operands.back(), point);
+
+  // A bad index has become 0, but an empty table lacks even that element.
+  const DType dtype = compute_type(scalars().node(id).type.dtype);
+  const kernel::Variable found = variable(splat(bits(dtype, 0), point.lanes.width));
+  when_less(0, places, [&] {
+    Point inner = point;
+    set(found, value(scalar.operands.back(), inner));
+  });
+  return get(found);
 }
 
 Expr Emitter::look_up(Value given, Expr extent, graph::Value node, const Point& point) {
   const bool wraps = scalars().graph()[node].attributes.wraps;
   const Value place = wraps ? select(given < 0, given + index(extent), given) : given;
-  fail_if(bitcast(place, DType::U64) >= bitcast(index(extent), DType::U64), given,
-          {Check::Kind::IndexInRange, node, extent}, point);
-  return bind(place, extent);
+  const Value is_bad = bitcast(place, DType::U64) >= bitcast(index(extent), DType::U64);
+  fail_if(is_bad, given, {Check::Kind::IndexInRange, node, extent}, point);
+  return bind(features().lockstep ? select(is_bad, 0, place) : place, extent);
 }
 
 void Emitter::fail_if(Value bad, Value offender, const Check& check, const Point& point) {

@@ -1,15 +1,16 @@
-#include "lower/cpu/job.h"
+#include "lower/job.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/format.h"
+#include "base/interruption.h"
 
-namespace fw::lower::cpu {
+namespace fw::lower {
 
-Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Target& cpu,
+Job::Job(const graph::Graph& source, const fusion::Group& work, kernel::Features features,
          Workspaces& shared)
-    : graph(source), group(work), target(cpu), workspaces(shared), scalars(source, work) {}
+    : graph(source), group(work), workspaces(shared), scalars(source, work), features_(features) {}
 
 Expr Job::argument(Expr size) {
   const Expr symbol = sym::size(fmt::format(".argument{}", arguments_.size()));
@@ -29,14 +30,20 @@ void Job::hide_outermost(std::vector<fusion::Axis>& axes) {
       [&](Expr start) { return sym::proves_lt(0, start) ? argument(start) : start; });
 }
 
+ScalarId Job::matrix_operand(size_t position, const fusion::Axis& row, const fusion::Axis& column) {
+  fusion::Index index = group.index();
+  index[index.size() - 2] = row.index;
+  index.back() = column.index;
+  return scalars.element(graph[group.anchor.value()].operands[position], index);
+}
+
 fusion::BufferId Job::add_workspace(DType dtype, Expr elements) {
   workspaces.all.push_back({dtype, substitute(elements, arguments_)});
   return workspaces.first + workspaces.all.size() - 1;
 }
 
 void Job::add_launch(const std::function<void(Emitter&)>& emit) {
-  Emitter kb(scalars, {target.instructions.float16_conversion, target.instructions.rounding,
-                       target.instructions.byte_lookup, target.instructions.matrices});
+  Emitter kb(scalars, features_);
   emit(kb);
   Launch launch = kb.finish_launch();
   kernel::Kernel& kernel = launch.kernel;
@@ -49,7 +56,8 @@ void Job::add_launch(const std::function<void(Emitter&)>& emit) {
 fusion::BufferId Job::pack_operand(size_t position, const std::string& layout, DType dtype,
                                    Expr elements,
                                    const std::function<void(Emitter&, fusion::BufferId)>& emit) {
-  const std::tuple key(graph[group.anchor.value()].operands[position], position, layout);
+  const std::tuple key(graph[group.anchor.value()].operands[position], position,
+                       layout + to_string(condition_));
   const auto [entry, is_new] = workspaces.packed.try_emplace(key);
   if (is_new) {
     const fusion::BufferId packed = entry->second = add_workspace(dtype, elements);
@@ -61,10 +69,30 @@ fusion::BufferId Job::pack_operand(size_t position, const std::string& layout, D
 void Job::only_if(sym::Condition condition, const std::function<void()>& add) {
   if (condition.is(false)) return;
   const size_t first = launches_.size();
+  const sym::Condition outer = std::exchange(condition_, condition_ & condition);
   add();
+  condition_ = outer;
   for (Launch& launch : std::span(launches_).subspan(first)) {
     launch.kernel.tasks = launch.kernel.tasks * indicator(condition);
   }
 }
 
-}  // namespace fw::lower::cpu
+Schedule schedule_groups(
+    const fusion::Plan& plan,
+    const std::function<std::vector<Launch>(const fusion::Group&, Workspaces&)>& launches_of) {
+  const auto is_empty = [](const fusion::Axis& axis) { return axis.extent == 0 && !axis.reduced; };
+  Schedule result;
+  Workspaces workspaces{.first = plan.buffers.size()};
+  for (const fusion::Step& step : plan.steps) {
+    allow_interruption();
+    std::vector<Launch>& launches = result.launches.emplace_back();
+    const auto* group = std::get_if<fusion::Group>(&step);
+    if (group == nullptr) continue;
+    if (!group->is_sibling) workspaces.packed.clear();
+    if (std::ranges::none_of(group->axes, is_empty)) launches = launches_of(*group, workspaces);
+  }
+  result.workspaces = std::move(workspaces.all);
+  return result;
+}
+
+}  // namespace fw::lower

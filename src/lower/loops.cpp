@@ -1,10 +1,8 @@
-#include "lower/cpu/loops.h"
+#include "lower/loops.h"
 
-#include <algorithm>
-#include <bit>
 #include <utility>
 
-namespace fw::lower::cpu {
+namespace fw::lower {
 
 Span Span::piece(Expr number, Expr length) const {
   const Expr skipped = number * length;
@@ -14,10 +12,6 @@ Span Span::piece(Expr number, Expr length) const {
 Expr balanced_length(Expr extent, int64_t longest, int64_t unit) {
   const Expr pieces = sym::max(sym::ceil_div(extent, longest), 1);
   return sym::max(sym::ceil_div(extent, pieces * unit), 1) * unit;
-}
-
-int64_t elements_per_task(int cost) {
-  return std::clamp<int64_t>(std::bit_floor(65536U / std::max(cost, 1)), 1024, 16384);
 }
 
 int fit_width(int width, Expr extent) {
@@ -52,4 +46,4 @@ Task batched_task(Emitter& kb, std::span<const Axis> batch, std::vector<Expr> ex
   return {place_at({}, batch, kb.unflatten(number, batch_extents)), number, std::move(place)};
 }
 
-}  // namespace fw::lower::cpu
+}  // namespace fw::lower

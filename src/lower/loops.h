@@ -7,7 +7,7 @@
 
 #include "lower/emitter.h"
 
-namespace fw::lower::cpu {
+namespace fw::lower {
 
 using fusion::Axis;
 using kernel::Lanes;
@@ -33,9 +33,6 @@ struct Span {
 // equal. It is a multiple of `unit`.
 Expr balanced_length(Expr extent, int64_t longest, int64_t unit);
 
-// Enough elements of this cost to keep a thread busy for a microsecond or two: a power of two.
-int64_t elements_per_task(int cost);
-
 // The lanes that suit an axis: `width`, or fewer if the axis is known to be shorter.
 int fit_width(int width, Expr extent);
 
@@ -54,4 +51,4 @@ struct Task {
 };
 Task batched_task(Emitter& kb, std::span<const Axis> batch, std::vector<Expr> extents);
 
-}  // namespace fw::lower::cpu
+}  // namespace fw::lower

@@ -149,9 +149,10 @@ Value library_call(std::string_view name, kernel::Values operands) {
 
   const Value first = operands.front();
   const int lanes = std::ranges::max(operands, {}, &Value::lanes).lanes();
-  for (Value& operand : operands) operand = splat(convert(operand, DType::F64), lanes);
-  const Value result = first.builder->emit(kernel::Op::Library, {DType::F64, lanes}, operands,
-                                           entry - kNames.begin());
+  const DType dtype = first.builder->features().float32_library ? first.dtype() : DType::F64;
+  for (Value& operand : operands) operand = splat(convert(operand, dtype), lanes);
+  const Value result =
+      first.builder->emit(kernel::Op::Library, {dtype, lanes}, operands, entry - kNames.begin());
   return convert(result, first.dtype());
 }
 

@@ -1,5 +1,5 @@
 // Math functions of float32 and float64 values. The common ones are inline and vectorized; the
-// rest go lane by lane through the C library, in float64.
+// rest go lane by lane through the device's library, on a CPU in float64.
 #pragma once
 
 #include "graph/op.h"

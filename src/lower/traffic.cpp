@@ -1,11 +1,11 @@
-#include "lower/cpu/traffic.h"
+#include "lower/traffic.h"
 
 #include <algorithm>
 #include <cstdlib>
 
 #include "fusion/cost.h"
 
-namespace fw::lower::cpu {
+namespace fw::lower {
 namespace {
 
 // Stands in for every unknown size when strides are compared.
@@ -117,4 +117,4 @@ Traffic::Loops Traffic::arrange(std::vector<Axis> axes, int width) const {
   return loops;
 }
 
-}  // namespace fw::lower::cpu
+}  // namespace fw::lower

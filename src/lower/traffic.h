@@ -5,7 +5,7 @@
 
 #include "lower/emitter.h"
 
-namespace fw::lower::cpu {
+namespace fw::lower {
 
 using fusion::Axis;
 
@@ -49,4 +49,4 @@ class Traffic {
   int cost_ = 0;
 };
 
-}  // namespace fw::lower::cpu
+}  // namespace fw::lower

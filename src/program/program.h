@@ -63,9 +63,11 @@ struct Buffer {
 };
 
 // A kernel's bytes, to be mapped at a page boundary. See fusewright/kernel_abi.h.
+// For a GPU they are a cubin: see base/cuda.h.
 struct Code {
   std::vector<std::byte> image;
   size_t entry = 0;
+  std::string resources;  // what it takes of a GPU, for a report. Files do not hold it.
 };
 
 // A way in which a kernel can stop, and what to tell the user.

@@ -34,6 +34,7 @@ struct Job {
 struct Round {
   std::span<const Job> jobs;
   int64_t tasks = 0;
+  program::StepId step = 0;
 };
 
 // How much has been taken from each end of a share. Counts from an earlier round stand for zero, so

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/cuda.h"
 #include "base/error.h"
 #include "program/validate.h"
 #include "runtime/dispatch.h"
@@ -56,6 +57,7 @@ class Run {
   Run& operator=(const Run&) = delete;
   ~Run() {
     work_->handles.clear();
+    work_->device_arenas.clear();
     work_->operands.tensors.clear();
     work_->returned.tensors.clear();
   }
@@ -64,7 +66,7 @@ class Run {
     const Program& program = plan_->program;
     bind_sizes(arguments);
     plan_->signature.check_overlap(arguments);
-    work_->addresses = plan_->image.addresses();
+    work_->addresses = plan_->device ? plan_->device->addresses() : plan_->image->addresses();
     work_->handles.resize(program.buffers.size());
     for (size_t i = 0; i < program.inputs.size(); ++i) {
       keep(program.inputs[i], arguments.tensors[i].memory);
@@ -95,14 +97,14 @@ class Run {
     for (const program::Kernel& kernel : launch.kernels) {
       const int64_t tasks = count(kernel.tasks);
       if (tasks == 0) continue;
-      jobs.push_back({&kernel, plan_->image.kernel(kernel.code),
+      jobs.push_back({&kernel, plan_->image ? plan_->image->kernel(kernel.code) : nullptr,
                       append(work_->buffer_arguments, work_->addresses, kernel.buffers),
                       append(work_->size_arguments, work_->sizes, kernel.sizes), tasks});
       all_tasks += tasks;
       scratch_bytes_ = std::max(scratch_bytes_, count(kernel.scratch_bytes));
       is_parallel_ = is_parallel_ || tasks > 1 || all_tasks >= kKernelsWorthATeam;
     }
-    if (all_tasks != 0) work_->rounds.push_back({std::span(jobs).subspan(first), all_tasks});
+    if (all_tasks != 0) work_->rounds.push_back({std::span(jobs).subspan(first), all_tasks, step_});
   }
 
   void perform(const program::Allocate& step) {
@@ -117,16 +119,32 @@ class Run {
   }
 
   void perform(const program::Reserve& step) {
-    if (work_->arenas.size() <= step.arena) work_->arenas.resize(step.arena + 1);
-    std::byte* start = work_->arenas[step.arena].reserve(count(step.bytes));
+    std::byte* start = reserve(step.arena, count(step.bytes));
     for (const BufferId id : step.buffers) {
       work_->addresses[id] = start + count(plan_->program.buffers[id].offset);
     }
   }
 
+  std::byte* reserve(size_t arena, int64_t bytes) {
+    if (!plan_->device) {
+      if (work_->arenas.size() <= arena) work_->arenas.resize(arena + 1);
+      return work_->arenas[arena].reserve(bytes);
+    }
+    if (work_->device_arenas.size() <= arena) work_->device_arenas.resize(arena + 1);
+    work_->device_arenas[arena].reset();
+    const int64_t stride = 1;
+    Memory memory = host_->allocate({DType::U8, {&bytes, 1}, {&stride, 1}});
+    work_->device_arenas[arena] = std::move(memory.handle);
+    return static_cast<std::byte*>(memory.data);
+  }
+
   void perform(const program::Bind& step) {
     int64_t value = 0;
-    std::memcpy(&value, work_->addresses[step.buffer], sizeof value);
+    if (plan_->device) {
+      value = plan_->device->read(work_->addresses[step.buffer], *host_);
+    } else {
+      std::memcpy(&value, work_->addresses[step.buffer], sizeof value);
+    }
     plan_->sizes.after_step(step_, {&value, 1}, work_->sizes);
   }
 
@@ -226,21 +244,25 @@ class Run {
   void run_queue() {
     const std::span<const Round> rounds = work_->rounds;
     if (rounds.empty()) return;
+    const std::optional<Fault> fault =
+        plan_->device ? plan_->device->run(rounds, *host_) : run_on_threads(rounds);
+    if (fault) {
+      const program::Check& check = fault->kernel->checks.at(fault->check);
+      report(check, fault->value, work_->sizes[check.extent]);
+    }
+    clear_queue();
+  }
+
+  std::optional<Fault> run_on_threads(std::span<const Round> rounds) {
     // All the threads or one: OpenMP ends the threads that a smaller team leaves over.
     const size_t threads = is_parallel_ ? threads_ : 1;
     const size_t bytes = round_up(scratch_bytes_, kFalseSharingBytes);
     const Desks desks{work_->scratch.reserve(checked_mul(bytes, threads)), bytes, trace_};
     if (work_->shares.size() < threads) work_->shares = std::vector<Share>(threads);
 
-    const std::optional<Fault> fault =
-        threads == 1
-            ? dispatch_alone(rounds, desks)
-            : dispatch(rounds, desks, plan_->team, std::span(work_->shares).first(threads));
-    if (fault) {
-      const program::Check& check = fault->kernel->checks.at(fault->check);
-      report(check, fault->value, work_->sizes[check.extent]);
-    }
-    clear_queue();
+    return threads == 1
+               ? dispatch_alone(rounds, desks)
+               : dispatch(rounds, desks, plan_->team, std::span(work_->shares).first(threads));
   }
 
   // The queue's tables never move, since rounds and jobs point into them.
@@ -271,8 +293,16 @@ class Run {
 
 }  // namespace
 
-Plan::Plan(const Program& source) : program(source) {
-  for (const Program& region : program.regions) regions.push_back(std::make_unique<Plan>(region));
+Plan::Plan(const Program& source, const DeviceLoader& load) : program(source) {
+  if (!program.target.starts_with(cuda::kTargetPrefix)) {
+    image.emplace(program);
+  } else if (load) {
+    device = load(program);
+  } else {
+    throw Unsupported("a program for " + program.target + " cannot run on a CPU");
+  }
+  for (const Program& region : program.regions)
+    regions.push_back(std::make_unique<Plan>(region, load));
   for (const program::Step& step : program.steps) {
     const auto* launch = std::get_if<Launch>(&step.action);
     if (launch == nullptr) continue;
@@ -284,9 +314,9 @@ Plan::Plan(const Program& source) : program(source) {
   }
 }
 
-Executable::Executable(Program program) : program_(std::move(program)) {
+Executable::Executable(Program program, const DeviceLoader& load) : program_(std::move(program)) {
   program::validate(program_);
-  plan_ = std::make_unique<Plan>(program_);
+  plan_ = std::make_unique<Plan>(program_, load);
 }
 
 Executable::~Executable() = default;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "program/program.h"
+#include "runtime/device.h"
 #include "runtime/host.h"
 #include "runtime/trace.h"
 
@@ -25,7 +26,8 @@ struct Resources {
 // A Program with its code mapped. Any number of threads may run it at once.
 class Executable {
  public:
-  explicit Executable(program::Program program);
+  // A program for a GPU needs a loader.
+  explicit Executable(program::Program program, const DeviceLoader& load = nullptr);
   ~Executable();
   Executable(const Executable&) = delete;  // its plan points to its program
   Executable& operator=(const Executable&) = delete;

@@ -70,6 +70,8 @@ class Host {
   virtual Memory lay_out(Handle result, const Layout& layout) = 0;
   // The run no longer needs this input, which was donated.
   virtual void release_input(size_t /*number*/) {}
+  // On a GPU: the stream in whose order its own work runs and its memory is reused.
+  virtual void* stream() { return nullptr; }
 };
 
 }  // namespace fw::runtime

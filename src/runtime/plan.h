@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "program/program.h"
+#include "runtime/device.h"
 #include "runtime/image.h"
 #include "runtime/signature.h"
 #include "runtime/size_plan.h"
@@ -14,12 +15,13 @@ namespace fw::runtime {
 
 struct Plan {
   // The program must be valid, and outlive it.
-  explicit Plan(const program::Program& source);
+  Plan(const program::Program& source, const DeviceLoader& load);
 
   const program::Program& program;
   Signature signature{program};
   SizePlan sizes{program};
-  Image image{program};
+  std::unique_ptr<Device> device;
+  std::optional<Image> image;  // if there is no device
   Team team;
   std::vector<std::unique_ptr<const Plan>> regions;
   size_t kernels = 0;  // of all launches together

@@ -26,6 +26,7 @@ class Block {
 
 struct Workspace {
   std::vector<Block> arenas;
+  std::vector<Handle> device_arenas;  // from the host, for one call
   Block scratch;
 
   // A call's tables are here to keep their capacity.

@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <sstream>
 
 #include "base/cpu.h"
+#include "base/cuda.h"
 #include "base/error.h"
 #include "base/format.h"
 
@@ -73,6 +75,19 @@ Target host() {
   return target;
 }
 
+// Null unless it is the name of one with asynchronous copies. The largest of each generation has
+// that many multiprocessors, which only decides how finely work is cut.
+std::optional<Target> find_gpu(std::string_view name) {
+  const std::string prefix = fmt::format("{}:sm_", cuda::kTargetPrefix);
+  if (!name.starts_with(prefix)) return std::nullopt;
+  int capability = 0;
+  std::from_chars(name.data() + prefix.size(), name.data() + name.size(), capability);
+  if (capability < 80 || name != prefix + std::to_string(capability)) return std::nullopt;
+  return Target{.name = std::string(name),
+                .has_matrix_unit = true,
+                .gpu = Gpu{capability, capability < 90 ? 108 : 132}};
+}
+
 }  // namespace
 
 std::vector<std::string> InstructionSet::features() const {
@@ -104,10 +119,12 @@ std::vector<std::string> names() {
 
 Target find(std::string_view name) {
   if (name == "host") return host();
+  if (auto gpu = find_gpu(name)) return *std::move(gpu);
   const auto found = std::ranges::find(all_targets(), name, &Target::name);
   if (found == all_targets().end()) {
-    throw InvalidInput(fmt::format("unknown target '{}'; the known ones are host, {}", name,
-                                   fmt::join(names(), ", ")));
+    throw InvalidInput(
+        fmt::format("unknown target '{}'; the known ones are host, {}, and cuda:sm_80 or later",
+                    name, fmt::join(names(), ", ")));
   }
   return *found;
 }
@@ -125,6 +142,8 @@ std::vector<Target> with_lesser(std::string_view name) {
   return found;
 }
 
-bool runs_on_host(const Target& target) { return cpu_has_all(target.instructions.features()); }
+bool runs_on_host(const Target& target) {
+  return !target.gpu && cpu_has_all(target.instructions.features());
+}
 
 }  // namespace fw::target

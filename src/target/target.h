@@ -1,7 +1,8 @@
-// What a schedule may know about the CPU that it is written for.
+// What a schedule may know about the CPU or GPU that it is written for.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,12 @@ struct Tile {
   int vectors = 0;
 };
 
+struct Gpu {
+  int capability = 0;  // 90 for sm_90
+  int multiprocessors = 0;
+  std::string nvrtc;  // the library that compiles its kernels. Without one, they stay source text.
+};
+
 struct Target {
   std::string name;
   InstructionSet instructions;
@@ -53,6 +60,7 @@ struct Target {
   int64_t l1_bytes = 0;
   int64_t l2_bytes = 0;
   bool has_matrix_unit = false;  // without `instructions.matrices`, it is emulated
+  std::optional<Gpu> gpu;        // if set, only `name` and `has_matrix_unit` count beside it
 
   [[nodiscard]] int lanes(DType dtype) const;
   // For panels that may be narrow, such as a short input's tokens.
@@ -63,9 +71,11 @@ struct Target {
   [[nodiscard]] Tile wide_tile() const;
 };
 
+// Of the CPUs.
 std::vector<std::string> names();
 
-// One of names(), or "host" for the best that this CPU runs. Throws InvalidInput, listing them.
+// One of names(), "host" for the best that this CPU runs, or "cuda:sm_80" and the like. Throws
+// InvalidInput, listing them.
 Target find(std::string_view name);
 
 // That target, and those of its architecture that ask for less, the best first. For "host", those

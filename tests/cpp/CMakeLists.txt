@@ -5,10 +5,11 @@ add_executable(fusewright_tests
 target_link_libraries(fusewright_tests PRIVATE fw_runtime GTest::gtest ${CMAKE_DL_LIBS})
 if(FUSEWRIGHT_COMPILER)
   target_sources(fusewright_tests PRIVATE
-    closeness.cpp code_cache_test.cpp facts_test.cpp graph_test.cpp guarded.cpp interp_test.cpp
-    kernel_cases.cpp kernels_test.cpp passes_test.cpp random_graphs.cpp rules_test.cpp samples.cpp
-    sym_test.cpp text_test.cpp)
-  target_link_libraries(fusewright_tests PRIVATE fw_compiler)
+    closeness.cpp code_cache_test.cpp cuda_test.cpp experiment.cpp facts_test.cpp graph_test.cpp
+    guarded.cpp interp_test.cpp kernel_cases.cpp kernels_test.cpp passes_test.cpp random_graphs.cpp
+    rules_test.cpp samples.cpp streams_test.cpp sym_test.cpp text_test.cpp)
+  add_subdirectory(emulator)
+  target_link_libraries(fusewright_tests PRIVATE cuda_emulator fw_compiler fw_runtime_cuda)
 endif()
 target_compile_definitions(fusewright_tests PRIVATE FW_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # The time goes into the libraries, so optimizing the tests themselves would only slow the build.

@@ -12,7 +12,7 @@ bool is_remembered(size_t number) {
   kernel::Builder kb({});
   kb.store(kb.buffer(0, DType::F64), kb.constant(DType::F64, static_cast<double>(number)));
   const kernel::Function function = kb.finish().function;
-  return code_for({{&function}}, target::find("host").instructions).cache_hits == 1;
+  return code_for({{&function}}, target::find("host")).cache_hits == 1;
 }
 
 TEST(CodeCache, ForgetsOnlyWhatWasUnusedForLongest) {

@@ -196,7 +196,13 @@ std::vector<KernelCase> kernel_cases() {
 #define FW_OP(name, text, inputs, ...) add_op_cases(cases, Op::name, inputs);
 #include "graph/ops.inc"
 #undef FW_OP
-  for (const std::filesystem::path& path : files_in("kernels")) {
+  std::ranges::move(cases_in("kernels"), std::back_inserter(cases));
+  return cases;
+}
+
+std::vector<KernelCase> cases_in(const std::string& folder) {
+  std::vector<KernelCase> cases;
+  for (const std::filesystem::path& path : files_in(folder)) {
     for (const Template& t : read_templates(path)) add_template_cases(cases, t);
   }
   return cases;

@@ -41,5 +41,7 @@ struct KernelCase {
 };
 
 std::vector<KernelCase> kernel_cases();
+// Those in the files of another folder.
+std::vector<KernelCase> cases_in(const std::string& folder);
 
 }  // namespace fw::test

@@ -84,7 +84,7 @@ def gradients(outputs: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]
     roots = [t for t in outputs.values() if getattr(t, "requires_grad", False)]
     wanted = {k: t for k, t in inputs.items() if getattr(t, "requires_grad", False)}
     rng = torch.Generator().manual_seed(1)
-    cotangents = [torch.randn(t.shape, generator=rng).to(t.dtype) for t in roots]
+    cotangents = [torch.randn(t.shape, generator=rng, device="cpu").to(t) for t in roots]
     grads = torch.autograd.grad(roots, list(wanted.values()), cotangents, materialize_grads=True)
     # Autograd promises no layout for gradients, so only dtype, shape and values count.
     return {

@@ -31,6 +31,14 @@ def test_every_transposition(sizes):
     assert_matches_eager(products, operands(*sizes), tol=EXACT)
 
 
+def test_siblings_that_take_different_schedules_each_find_the_weight_packed():
+    def two_towers(q, d, w):
+        return F.linear(q, w), F.linear(d, w)
+
+    calls = [(whole(m, 96), whole(n, 96), whole(64, 96)) for m, n in [(2, 200), (150, 3), (7, 9)]]
+    assert_matches_eager(two_towers, *calls, tol=EXACT, dynamic=True)
+
+
 def test_dynamic_sizes():
     calls = [operands(*sizes) for sizes in [(9, 11, 13), (2, 3, 4), *SIZES[-3:]]]
     assert_matches_eager(products, *calls, tol=EXACT, dynamic=True)

@@ -41,6 +41,17 @@ def test_precision_does_not_depend_on_magnitude(left, right):
     assert ((compiled_product(a, b) - exact) / exact).abs().max() < 1e-6
 
 
+def test_long_sums_of_one_sign_do_not_drift():
+    a, b = torch.rand(20, 40_000), torch.rand(40_000, 64)
+    exact = a.double() @ b.double()
+    assert ((compiled_product(a, b) - exact) / exact).abs().max() < 2e-6
+
+
+def test_a_cast_that_wraps_keeps_its_bits():
+    a, b = torch.eye(96), torch.randint(-128, 128, (96, 80), dtype=torch.int8)
+    assert_matches_eager(lambda a, b: a @ b.to(torch.uint16).float(), (a, b), tol=EXACT)
+
+
 def test_whole_numbers_multiply_exactly():
     a = torch.diag(torch.randint(-4095, 4096, (96,)).float())
     b = torch.randint(-4095, 4096, (96, 80)).float()

@@ -35,12 +35,12 @@ class Arguments:
     def defaults(self) -> Mapping[str, Any]:
         return {}
 
-    def plain_kinds(self) -> str | None:
+    def plain_kinds(self, device: torch.device) -> str | None:
         """If they are row-major tensors and ints, taken by position: "t" or "i" for each."""
         nodes = list(self.described)
         if list(self.examples.values()) != nodes:
             return None
-        kinds = [_plain_kind(traced(node), self.described[node]) for node in nodes]
+        kinds = [_plain_kind(traced(node), self.described[node], device) for node in nodes]
         return "".join(kinds) if all(kinds) else None
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -77,9 +77,11 @@ def _memory_order(example: object) -> list[int]:
     return sorted(range(example.dim()), key=lambda axis: -strides[axis])
 
 
-def _plain_kind(example: object, argument: Argument) -> str:
+def _plain_kind(example: object, argument: Argument, device: torch.device) -> str:
     if isinstance(example, torch.Tensor):
-        return "" if why_opaque(example) or argument.order != sorted(argument.order) else "t"
+        return (
+            "" if why_opaque(example, device) or argument.order != sorted(argument.order) else "t"
+        )
     return "i" if isinstance(example, torch.SymInt) else ""
 
 

@@ -12,6 +12,7 @@ from torch.compiler import is_dynamo_compiling
 
 from fusewright import _native
 from fusewright._compiled_graph import CompiledGraph
+from fusewright._cuda import is_cuda
 from fusewright._errors import BrokenAssumptionError, UnsupportedError
 from fusewright._export.overlap import refuse_overlap
 from fusewright._export.source import Source
@@ -19,6 +20,7 @@ from fusewright._fallback import Warner
 from fusewright._freezing import FrozenProgram
 from fusewright._importer.importer import Role, import_graph
 from fusewright._importer.nodes import is_symbolic_int, traced
+from fusewright._importer.place import place_of
 from fusewright._importer.sizes import Sizes
 from fusewright._importer.state import mark_state
 from fusewright._importer.tensor import Emitter
@@ -30,7 +32,9 @@ class _Compiled:
     def __init__(self, source: Source, options: Options, warner: Warner) -> None:
         self.functional, self.arguments = source.functional, source.arguments
         options = as_run(options)
-        emitter = Emitter(Sizes(), guarded=False)
+        emitter = Emitter(
+            Sizes(), guarded=False, place=place_of(self.functional.module, options.target)
+        )
         self._guards = source.declare_dimensions(emitter)
         mark_state(self.functional.module.graph, range(len(self.functional.state)))
         imported = import_graph(
@@ -67,7 +71,7 @@ class _Compiled:
         It gives None for arguments that have to be checked or copied here.
         """
         inputs, state = self.imported.inputs, self.functional.state
-        kinds = self.arguments.plain_kinds()
+        kinds = self.arguments.plain_kinds(inputs.device)
         needs_python = self._runs_ops or self._guards or inputs.has_seed or inputs.negative_bits
         if needs_python or self.functional.mutated or kinds is None:
             return None
@@ -100,6 +104,8 @@ class Runner:
     """
 
     def __init__(self, source: Source, options: Options) -> None:
+        if is_cuda(options.target):  # a program for another CPU can at least be saved
+            check_runs_here(options.target)
         self.source = source
         self.options = options
         self._warner = Warner()
@@ -107,7 +113,7 @@ class Runner:
         self._for_small_sizes: dict[tuple[int | None, ...], _Compiled] = {}
         self._lock = threading.Lock()
         self.imported = self._general.imported
-        self._runs_here = _native.runs_on_host(options.target)
+        self._runs_here = is_cuda(options.target) or _native.runs_on_host(options.target)
         self._shortcut = (
             self._general.shortcut() if self._runs_here and not options.verify else None
         )

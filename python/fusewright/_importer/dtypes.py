@@ -8,6 +8,7 @@ import sys
 import torch
 
 from fusewright._importer.declined import Declined
+from fusewright._importer.place import CPU
 
 DTYPE_NAMES = {
     torch.bool: "bool",
@@ -30,9 +31,13 @@ DTYPE_NAMES = {
 DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 
-def why_opaque(tensor: torch.Tensor) -> str | None:
-    """Why kernels cannot read this tensor, or None if they can."""
-    if tensor.device.type != "cpu":
+def why_opaque(tensor: torch.Tensor, device: torch.device = CPU.device) -> str | None:
+    """Why kernels on that device cannot read this tensor, or None if they can."""
+    if device.type != "cpu" and tensor.device != device:
+        return f"it has a tensor on {tensor.device}, but the kernels run on {device}"
+    if device.type == "cpu" and tensor.device.type == "cuda":
+        return 'CUDA tensors are compiled only with target="cuda", which has not yet run on a GPU'
+    if tensor.device.type != device.type:
         return f"there are no kernels for the device {tensor.device.type}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "there are no kernels for sparse or nested tensors"
@@ -81,7 +86,7 @@ def encode(number: float, dtype: torch.dtype) -> bytes:
 
 def raw_bytes(tensor: torch.Tensor) -> bytes:
     """Its elements in row-major order."""
-    dense = tensor.resolve_neg().contiguous()
+    dense = tensor.cpu().resolve_neg().contiguous()
     return ctypes.string_at(dense.data_ptr(), dense.nbytes)
 
 

@@ -114,7 +114,17 @@ class HostCalls:
 
     def number(self, node: Node, dtype: torch.dtype) -> Tensor:
         """Have PyTorch compute a float or a bool, and put it in a tensor."""
-        as_tensor = functools.partial(torch.tensor, dtype=dtype, device="cpu")
+        device = self._emitter.place.device
+        return self._put(node, dtype, functools.partial(torch.tensor, dtype=dtype, device=device))
+
+    def scalar(self, node: Node) -> Tensor:
+        """Have PyTorch bring a tensor of rank 0 from the CPU to the kernels' device."""
+        dtype, device = traced(node).dtype, self._emitter.place.device
+        return self._put(
+            node, dtype, lambda x: torch.full((), x.item(), dtype=dtype, device=device)
+        )
+
+    def _put(self, node: Node, dtype: torch.dtype, as_tensor: Reader) -> Tensor:
         call = self._call(node, Replay(node, self._scope.supplies), [as_tensor], {})
         value = self._emitter.builder.result(call, 0, DTYPE_NAMES[dtype], (), ())
         return Tensor(self._emitter, value, dtype)
@@ -148,7 +158,8 @@ class HostCalls:
     def _needs_type(self, node: Node) -> bool:
         """A typed result is given its traced layout, which a backward graph counts on too."""
         x = traced(node)
-        if not isinstance(x, torch.Tensor) or why_opaque(x) or collective_behind(node):
+        is_readable = isinstance(x, torch.Tensor) and not why_opaque(x, self._emitter.place.device)
+        if not is_readable or collective_behind(node):
             return False
         return self._types_every_result or kernels_may_touch(node)
 

@@ -13,6 +13,7 @@ from fusewright._importer import nodes
 from fusewright._importer.host_calls import Callee
 from fusewright._importer.inputs import Argument, Inputs, declare_inputs, random_keys
 from fusewright._importer.outputs import Epilogue, as_good_as_fresh, declare_outputs
+from fusewright._importer.place import Place, place_of
 from fusewright._importer.sizes import Sizes
 from fusewright._importer.state import freezable
 from fusewright._importer.tensor import Emitter, Tensor
@@ -36,16 +37,18 @@ class ImportedGraph:
     epilogue: Epilogue | None
     fallbacks: list[Fallback]
     sizes: Sizes
+    place: Place
     freezable: Sequence[int] = ()
     """The numbers of the inputs that are parameters or buffers, and that it does not change."""
     role: Role = Role.INFERENCE
 
 
-def import_guarded(module: GraphModule, *, role: Role, eager_random: bool) -> ImportedGraph:
+def import_guarded(
+    module: GraphModule, *, role: Role, eager_random: bool, target: str = "host"
+) -> ImportedGraph:
     """For a graph that is called only behind Dynamo's guards."""
-    return import_graph(
-        module, Emitter(Sizes(), guarded=True), {}, role=role, eager_random=eager_random
-    )
+    emitter = Emitter(Sizes(), guarded=True, place=place_of(module, target))
+    return import_graph(module, emitter, {}, role=role, eager_random=eager_random)
 
 
 @takes_a_turn
@@ -86,6 +89,7 @@ def import_graph(
         epilogue,
         shared.fallbacks,
         emitter.sizes,
+        emitter.place,
         freezable(module.graph, inputs),
         role,
     )

@@ -20,6 +20,7 @@ from fusewright._torch_private import neg_view
 class Inputs:
     """Picks the Program's inputs and size inputs from a call's arguments."""
 
+    device: torch.device
     positions: list[int] = field(default_factory=list)
     size_positions: list[int] = field(default_factory=list)
     negative_bits: dict[int, bool] = field(default_factory=dict)
@@ -32,7 +33,7 @@ class Inputs:
         for i, expected in self.negative_bits.items():
             inputs[i] = (neg_view(inputs[i]) if expected else inputs[i]).resolve_neg()
         if self.has_seed:
-            inputs.append(torch.randint(2**62, (), device="cpu"))
+            inputs.append(torch.randint(2**62, (), device=self.device))
         return inputs, [arguments[position] for position in self.size_positions]
 
 
@@ -58,10 +59,11 @@ def declare_inputs(
     DLPack drops the negative bit. Where Dynamo's guards, which cover it, stand before the graph,
     only the inputs that were traced with it need a look on each call.
     """
-    inputs = Inputs()
+    inputs = Inputs(emitter.place.device)
     sizes = emitter.sizes
     integers = {i: node for i, node in enumerate(placeholders) if is_symbolic_int(node)}
-    tensors = {node: traced(node) for node in placeholders if _needs_type(node, node in arguments)}
+    typed = (node for node in placeholders if _needs_type(node, inputs.device, node in arguments))
+    tensors = {node: traced(node) for node in typed}
     dimensions = [size for x in tensors.values() for size in x.shape]
     strides = [step for node, x in tensors.items() if node not in arguments for step in x.stride()]
 
@@ -96,8 +98,8 @@ def random_keys(emitter: Emitter, inputs: Inputs) -> Iterator[Tensor]:
         yield seed + number
 
 
-def _needs_type(node: Node, checked: bool) -> bool:
+def _needs_type(node: Node, device: torch.device, checked: bool) -> bool:
     x = traced(node)
-    if not isinstance(x, torch.Tensor) or why_opaque(x):
+    if not isinstance(x, torch.Tensor) or why_opaque(x, device):
         return False
     return checked or kernels_may_touch(node) or any(isinstance(n, torch.SymInt) for n in x.shape)

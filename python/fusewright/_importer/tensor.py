@@ -11,6 +11,7 @@ from typing import TypeAlias
 import torch
 
 from fusewright import _native
+from fusewright._importer.declined import Declined
 from fusewright._importer.dtypes import (
     DTYPE_NAMES,
     compute_type,
@@ -20,6 +21,7 @@ from fusewright._importer.dtypes import (
     raw_bytes,
     saturates,
 )
+from fusewright._importer.place import CPU, Place
 from fusewright._importer.sizes import ALWAYS, Shape, Size, Sizes, Traced, product
 from fusewright._native import INDEXED, Condition, Expr, equal, size_max
 
@@ -27,14 +29,20 @@ from fusewright._native import INDEXED, Condition, Expr, equal, size_max
 class Emitter:
     """Makes the tensors that have no operands, and the statements about sizes."""
 
-    def __init__(self, sizes: Sizes, *, guarded: bool) -> None:
+    def __init__(self, sizes: Sizes, *, guarded: bool, place: Place = CPU) -> None:
         self.graph = _native.Graph()
         self.builder = _native.Builder(self.graph)
         self.sizes = sizes
+        self.place = place
         self.guarded = guarded
         """Whether Dynamo's guards vouch for all that tracing assumed of the inputs' sizes."""
         self.keys: Iterator[Tensor] | None = None
         """One for each random op, in a graph that can be handed a seed."""
+
+    def require_cpu(self) -> None:
+        """For the primitives that src/lower/cuda has no schedule for."""
+        if self.place.is_gpu:
+            raise Declined("there is no CUDA kernel for it")
 
     def require(self, condition: Condition, reason: str = "") -> None:
         if condition is not ALWAYS:
@@ -233,6 +241,7 @@ class Tensor:
 
     def scan(self, op: str, axis: int) -> Tensor:
         """Each element becomes the reduction of those up to it."""
+        self.emitter.require_cpu()
         return self.derived(self.builder.scan(self._reduction(op), self.value, axis))
 
     def _reduction(self, op: str) -> str:

@@ -69,7 +69,8 @@ class Translator:
         self._host = HostCalls(emitter, self.scope, shared.callees, shared.types_every_result)
 
     def nested(self) -> Translator:
-        emitter = Emitter(self.emitter.sizes.nested(), guarded=self.emitter.guarded)
+        outer = self.emitter
+        emitter = Emitter(outer.sizes.nested(), guarded=outer.guarded, place=outer.place)
         return Translator(emitter, self._shared)
 
     def walk(self, graph: Graph) -> list[Node]:
@@ -116,12 +117,21 @@ class Translator:
             self._leave(node, _COLLECTIVE if communicates(node) else _EAGER_RANDOM)
             self._host.run(node)
             return
+        if self._is_host_arithmetic(node):
+            self._host.run(node)
+            return
         try:
             self._lower(node)
         except (Declined, InvalidInputError) as refusal:
             reason = str(refusal).partition("\n")[0]
             self._shared.fallbacks.append(Fallback(source_line(node), reason))
             self._host.run(node)
+
+    def _is_host_arithmetic(self, node: Node) -> bool:
+        """Dynamo keeps Python's floats in tensors on the CPU. They are no work for a GPU."""
+        operands = [traced(x) for x in node.all_input_nodes if not nodes.is_number(x)]
+        is_scalar = self.emitter.place.is_host_scalar
+        return node.target in LOWERINGS and all(map(is_scalar, [traced(node), *operands]))
 
     def _leave(self, node: Node, reason: str) -> None:
         self._shared.left_to_pytorch.append(Fallback(source_line(node), reason))
@@ -139,9 +149,10 @@ class Translator:
             raise Declined("there is no kernel for it")
 
     def _apply_lowering(self, node: Node) -> None:
-        for fake in _fakes(node):
-            if fake is not None:  # a gradient that nothing asked for
-                _require_readable(fake)
+        used = {0, *nodes.used_items(node).values()}
+        for number, fake in enumerate(_fakes(node)):
+            if number in used and fake is not None:  # None is a gradient that nothing asked for
+                self._require_readable(fake)
         args, kwargs = map_arg((node.args, node.kwargs), self.operand)
         self.locate(node)
         lowered = LOWERINGS[node.target](Result(self.emitter, _fakes(node)), *args, **kwargs)
@@ -197,10 +208,14 @@ class Translator:
         return self._number(node) if nodes.is_number(node) else self.tensor(node)
 
     def tensor(self, node: Node) -> Tensor:
+        fake = attribute(node) if node.op == "get_attr" else traced(node)
+        is_moved = self.emitter.place.is_host_scalar(fake) and not why_opaque(fake)
+        if not is_moved:
+            self._require_readable(fake)
         if node.op == "get_attr":
-            _require_readable(attribute(node))
-            return self.emitter.constant(attribute(node))
-        _require_readable(traced(node))
+            return self.emitter.constant(fake)
+        if is_moved:
+            return self._host.scalar(node)
         # From the far end, since a chain of views may be deeper than Python's stack.
         for view in nodes.views_to(node, self.scope.values.__contains__)[:-1]:
             if isinstance(traced(view), torch.Tensor):
@@ -212,6 +227,12 @@ class Translator:
         if not isinstance(value, Tensor):
             raise Declined("only PyTorch can read one of its operands")
         return value
+
+    def _require_readable(self, fake: object) -> None:
+        if not isinstance(fake, torch.Tensor):
+            raise Declined("it deals in Python objects")
+        if reason := why_opaque(fake, self.emitter.place.device):
+            raise Declined(reason)
 
     def condition(self, claim: object) -> Condition:
         """Whether a bool, a number or a tensor of one element is true."""
@@ -284,9 +305,3 @@ class Translator:
 
 def _fakes(node: Node) -> list[Any]:
     return list(traced(node)) if isinstance(traced(node), list | tuple) else [traced(node)]
-
-
-def _require_readable(fake: object) -> None:
-    reason = why_opaque(fake) if isinstance(fake, torch.Tensor) else "it deals in Python objects"
-    if reason:
-        raise Declined(reason)

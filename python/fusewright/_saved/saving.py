@@ -13,6 +13,7 @@ import torch
 from fusewright import _native
 from fusewright._compiled_graph import compile_graph
 from fusewright._constants import Preparer, narrowest_dtypes
+from fusewright._cuda import require_cpu
 from fusewright._errors import InvalidInputError
 from fusewright._export.source import Source
 from fusewright._importer.dtypes import DTYPE_NAMES
@@ -79,6 +80,8 @@ def _is_text(x: object) -> bool:
 
 def _targets(names: Sequence[str] | None, options: Options) -> list[_native.Target]:
     """The best first, since a loader takes the first that it can run."""
+    for name in names if isinstance(names, list | tuple) else [options.target]:
+        require_cpu(name, "saving")
     if names is None:
         return _native.Target.with_lesser(options.target)
     if not (names and isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)):

@@ -82,7 +82,9 @@ def import_standalone(source: Source, *, eager_random: bool) -> Standalone:
     results: Any = graph.output_node().args[0]
     outputs = [_output(translator, node, shared) for node in results if isinstance(node, Node)]
     _refuse_host_calls(shared)
-    imported = ImportedGraph(emitter.graph, inputs, shared.callees, None, [], emitter.sizes)
+    imported = ImportedGraph(
+        emitter.graph, inputs, shared.callees, None, [], emitter.sizes, emitter.place
+    )
     return Standalone(imported, feeders, state, list(results), outputs)
 
 

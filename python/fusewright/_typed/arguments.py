@@ -28,8 +28,8 @@ class TypedArguments(Arguments):
     def defaults(self) -> Mapping[str, Any]:
         return self._parameters.defaults
 
-    def plain_kinds(self) -> str | None:
-        return None if self._as_they_come is None else super().plain_kinds()
+    def plain_kinds(self, device: torch.device) -> str | None:
+        return None if self._as_they_come is None else super().plain_kinds(device)
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         if len(args) == self._as_they_come and not kwargs:

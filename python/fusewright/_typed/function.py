@@ -97,7 +97,7 @@ class _Overloads(Mapping[Any, Program]):
         if dtypes not in self.compiled:
             with TRACING:
                 if dtypes not in self.compiled:
-                    source = trace(self._function, self._parameters, dtypes)
+                    source = trace(self._function, self._parameters, dtypes, self._options.target)
                     self.compiled[dtypes] = Program(Runner(source, self._options))
         return self.compiled[dtypes]
 

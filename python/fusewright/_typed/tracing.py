@@ -10,10 +10,12 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from fusewright import _cuda
 from fusewright._errors import Error, InvalidInputError, UnsupportedError
 from fusewright._export.functional import Functional, rebased
 from fusewright._export.source import Source
 from fusewright._importer.decompositions import DECOMPOSITIONS
+from fusewright._importer.place import CPU
 from fusewright._importer.registry import aten
 from fusewright._torch_private import (
     FakeTensorMode,
@@ -40,8 +42,11 @@ _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _RETURNABLE = (torch.Tensor, *_NUMBERS, str, torch.dtype, torch.device, type(None))
 
 
-def trace(function: Callable[..., Any], parameters: Parameters, overload: DTypes) -> Source:
-    surroundings, run = Surroundings(function), _Run(function, parameters)
+def trace(
+    function: Callable[..., Any], parameters: Parameters, overload: DTypes, target: str
+) -> Source:
+    device = _cuda.current_device() if _cuda.is_cuda(target) else CPU.device
+    surroundings, run = Surroundings(function), _Run(function, parameters, device)
     try:
         with _whatever_the_caller_has_set(), _as_a_compiler(), _without_logged_errors():
             tracer = make_fx(lambda *inputs: run(inputs), DECOMPOSITIONS, "symbolic")
@@ -77,8 +82,10 @@ def trace(function: Callable[..., Any], parameters: Parameters, overload: DTypes
 class _Run:
     """The function without its mutations: it returns the inputs' new values after its results."""
 
-    def __init__(self, function: Callable[..., Any], parameters: Parameters) -> None:
-        self._function, self._parameters = function, parameters
+    def __init__(
+        self, function: Callable[..., Any], parameters: Parameters, device: torch.device
+    ) -> None:
+        self._function, self._parameters, self._device = function, parameters, device
         self.symbols = Symbols()
         self._fake_mode = fake_mode_for(self.symbols)
         self.state: list[Captured] = []
@@ -89,18 +96,20 @@ class _Run:
         dtypes = self._parameters.dtypes_in(overload)
         for name, kind in self._parameters.inputs.items():
             if isinstance(kind, Tensor):
-                yield self._empty([*map(self.symbols.size, kind.shape)], dtypes[name])
+                yield self._empty([*map(self.symbols.size, kind.shape)], dtypes[name], self._device)
             elif isinstance(kind, Formula):
                 size = self.symbols.size(kind)
                 yield self.symbols.integer(name, size, size) if isinstance(size, int) else size
             elif kind is float:
-                yield self._empty([], torch.float64)
+                yield self._empty([], torch.float64, CPU.device)
             else:
                 yield self.symbols.integer(name)
 
-    def _empty(self, shape: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
+    def _empty(
+        self, shape: Sequence[Any], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
         with self._fake_mode:
-            return torch.empty(shape, dtype=dtype, device="cpu")
+            return torch.empty(shape, dtype=dtype, device=device)
 
     def __call__(self, examples: Sequence[Any]) -> list[Any]:
         recorder = Recorder(self._fake_mode, self.symbols)

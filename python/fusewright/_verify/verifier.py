@@ -10,6 +10,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from fusewright._backend import compile_module
+from fusewright._cuda import require_cpu
 from fusewright._errors import InvalidInputError, OverlapError
 from fusewright._fallback import Warner
 from fusewright._importer.importer import Role
@@ -41,6 +42,7 @@ class Verifier:
     ) -> None:
         _check_arguments(fn, tolerance, folder)
         self._options = replace(as_run(replace(parse_options(options), verify=True)), verify=False)
+        require_cpu(self._options.target, "fusewright.verify")
         check_runs_here(self._options.target)
         self._tolerance, self._folder = tolerance, folder
         self._graph_calls = 0

@@ -1,10 +1,16 @@
+if(NOT FUSEWRIGHT_LLVM)
+  fw_layer(backend_cpu SOURCES without_llvm.cpp USES kernel target program)
+  return()
+endif()
+
 # Debian installs each LLVM under its own prefix, and the default llvm-config may be older.
 find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
 if(NOT LLVM_FOUND)
   message(FATAL_ERROR
     "fusewright needs LLVM 19 to build. On Debian or Ubuntu, install it with:\n"
     "  sudo apt-get install llvm-19-dev libzstd-dev zlib1g-dev\n"
-    "If it is installed elsewhere, set LLVM_DIR to the folder that holds LLVMConfig.cmake.")
+    "If it is installed elsewhere, set LLVM_DIR to the folder that holds LLVMConfig.cmake.\n"
+    "To build only the CUDA back end, set FUSEWRIGHT_LLVM to OFF.")
 endif()
 
 # Static libraries, so that the wheel needs no LLVM where it is installed.

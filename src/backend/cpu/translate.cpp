@@ -183,8 +183,18 @@ class Translator {
       case Op::Loop: return emit_loop(id, x[0]);
       case Op::If: return emit_if(x[0], instruction.body);
       case Op::Fail: return emit_fail(immediate, x[0]);
+
+      case Op::Thread:
+      case Op::Barrier:
+      case Op::Exchange:
+      case Op::CopyStart:
+      case Op::CopyCommit:
+      case Op::CopyWait:
+      case Op::FragmentLoad:
+      case Op::FragmentDot:
+      case Op::Flag: break;
     }
-    throw InternalError("a kernel instruction of no known kind");
+    throw InternalError("a kernel for a CPU has an instruction of a GPU");
   }
 
   llvm::Value* emit_constant(llvm::Type* type, int64_t bits) {

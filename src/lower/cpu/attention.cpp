@@ -29,15 +29,9 @@ class Attention {
     keys_ = fusion::make_axis("key", key_shape[key_shape.size() - 2]);
     features_ = fusion::make_axis("feature", key_shape.back());
 
-    const auto operand = [&](size_t number, const Axis& row, const Axis& column) {
-      fusion::Index index = job.group.index();
-      index[index.size() - 2] = row.index;
-      index.back() = column.index;
-      return job.scalars.element(node_.operands[number], index);
-    };
-    q_ = operand(0, queries_, features_);
-    k_ = operand(1, keys_, features_);
-    v_ = operand(2, keys_, outputs_);
+    q_ = job.matrix_operand(0, queries_, features_);
+    k_ = job.matrix_operand(1, keys_, features_);
+    v_ = job.matrix_operand(2, keys_, outputs_);
     scale_ = job.scalars.element(node_.operands[3], {});
     describe_masks();
     anchor_ = job.scalars.element(job.group.anchor.value(), {});

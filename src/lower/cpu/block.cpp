@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lower/cpu/traffic.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {

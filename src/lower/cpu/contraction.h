@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "lower/cpu/job.h"
-#include "lower/cpu/loops.h"
+#include "lower/loops.h"
 
 namespace fw::lower::cpu {
 

@@ -19,7 +19,7 @@
 #include "lower/cpu/job.h"
 #include "lower/cpu/prefetch.h"
 #include "lower/cpu/tile.h"
-#include "lower/cpu/traffic.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {

@@ -10,8 +10,8 @@
 #include "lower/cpu/block.h"
 #include "lower/cpu/contraction.h"
 #include "lower/cpu/prefetch.h"
-#include "lower/cpu/traffic.h"
 #include "lower/float8.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // Elementwise work. A task takes one piece of the vector axis in each of several rows.
 
 #include "lower/cpu/job.h"
-#include "lower/cpu/loops.h"
-#include "lower/cpu/traffic.h"
+#include "lower/loops.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {

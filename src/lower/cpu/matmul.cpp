@@ -29,7 +29,7 @@
 #include "lower/cpu/contraction.h"
 #include "lower/cpu/prefetch.h"
 #include "lower/cpu/tile.h"
-#include "lower/cpu/traffic.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -57,13 +57,8 @@ Contraction describe(Job& job) {
   Contraction matmul;
   matmul.batch.assign(axes.begin(), axes.end() - 2);
   matmul.depth = fusion::make_axis("depth", job.graph[node.operands[0]].type.shape.back());
-  const auto side = [&](size_t operand, size_t depth_axis, size_t own_axis) {
-    fusion::Index index = job.group.index();
-    index[depth_axis] = matmul.depth.index;
-    return Side{job.scalars.element(node.operands[operand], index), axes[own_axis]};
-  };
-  matmul.small = side(0, rank - 1, rank - 2);
-  matmul.large = side(1, rank - 2, rank - 1);
+  matmul.small = {job.matrix_operand(0, axes[rank - 2], matmul.depth), axes[rank - 2]};
+  matmul.large = {job.matrix_operand(1, matmul.depth, axes.back()), axes.back()};
   matmul.anchor = job.scalars.element(anchor, {});
   matmul.dtype = compute_type(node.type.dtype);
   matmul.width = job.target.lanes(matmul.dtype);

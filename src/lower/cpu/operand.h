@@ -8,7 +8,7 @@
 
 #include <optional>
 
-#include "lower/cpu/loops.h"
+#include "lower/loops.h"
 #include "target/target.h"
 
 namespace fw::lower::cpu {

@@ -2,8 +2,8 @@
 // so each tile issues only its share.
 #pragma once
 
-#include "lower/cpu/loops.h"
-#include "lower/cpu/traffic.h"
+#include "lower/loops.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 

@@ -1,7 +1,7 @@
 // Each position, as often as its count says: the heart of `nonzero`. The counts are cut into parts.
 // One launch adds up each part, which tells the tasks of the next where their output starts.
 #include "lower/cpu/job.h"
-#include "lower/cpu/loops.h"
+#include "lower/loops.h"
 
 namespace fw::lower::cpu {
 namespace {

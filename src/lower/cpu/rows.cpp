@@ -1,22 +1,21 @@
 // Reductions over the same axes, with elementwise work between them: a sum, a softmax, a norm.
 //
-// Each row is swept once for each round of reductions that depend on the round before, and once
-// more to store its elements. Vectors run along the row if it is consecutive in memory; otherwise
-// each lane has a row of its own.
+// Vectors run along the row if it is consecutive in memory; otherwise each lane has a row of its
+// own.
 //
 // A few long rows would leave threads idle. They are cut into parts, and each sweep becomes a
 // launch that leaves one partial result per part for the later ones to add up.
 #include <algorithm>
-#include <iterator>
 #include <map>
 #include <set>
 
 #include "fusion/cost.h"
 #include "lower/convert.h"
 #include "lower/cpu/job.h"
-#include "lower/cpu/loops.h"
-#include "lower/cpu/traffic.h"
 #include "lower/elementwise.h"
+#include "lower/loops.h"
+#include "lower/sweeps.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -28,81 +27,27 @@ constexpr int64_t kFewRows = 8;
 constexpr int64_t kElementsPerPart = 32768;
 constexpr int64_t kMostParts = 64;
 
-struct Reduction {
-  ScalarId result = 0;
-  ScalarId operand = 0;
-  graph::Op op = graph::Op::Sum;
-  DType dtype = DType::F32;
-  fusion::BufferId partials = 0;  // if rows are cut into parts
-};
-
-struct Sweep {
-  std::vector<Reduction> reductions;
-  std::vector<const Store*> stores;
-  std::vector<ScalarId> saves;  // costly values that a later sweep reads from scratch memory
-
-  [[nodiscard]] std::vector<ScalarId> roots() const {
-    std::vector<ScalarId> result;
-    result.reserve(reductions.size());
-    for (const Reduction& reduction : reductions) result.push_back(reduction.operand);
-    for (const Store* store : stores) result.push_back(store->value);
-    return result;
-  }
-};
-
 class Rows {
  public:
-  explicit Rows(Job& job) : job_(job) {
-    plan_sweeps();
-    plan_loops();
-  }
+  explicit Rows(Job& job) : job_(job), sweeps_(job), saves_(sweeps_.all.size()) { plan_loops(); }
 
   void schedule() {
     if (parts_ == 1) {
       if (along_row_ && reduced_.size() == 1) plan_saves();
-      job_.add_launch([&](Emitter& kb) { emit(kb, 0, sweeps_.size()); });
+      job_.add_launch([&](Emitter& kb) { emit(kb, 0, sweeps_.all.size()); });
       return;
     }
-    for (Sweep& sweep : sweeps_) {
-      for (Reduction& reduction : sweep.reductions) {
-        reduction.partials =
-            job_.add_workspace(storage_type(reduction.dtype), units_ * parts_ * row_lanes());
-      }
-    }
-    for (size_t i = 0; i < sweeps_.size(); ++i) {
+    sweeps_.add_partials(job_, units_ * parts_ * row_lanes());
+    for (size_t i = 0; i < sweeps_.all.size(); ++i) {
       job_.add_launch([&](Emitter& kb) { emit(kb, i, i + 1); });
     }
   }
 
  private:
-  using Add = std::function<void(const Values&)>;
-
-  void plan_sweeps() {
-    Scalars& scalars = job_.scalars;
-    std::map<ScalarId, size_t> sweep_of;
-    for (const auto& [value, operand_index] : job_.group.reductions) {
-      const graph::Node& node = job_.graph[value];
-      const Reduction reduction{scalars.element(value, {}),
-                                scalars.element(node.operands.front(), operand_index), node.op,
-                                compute_type(node.type.dtype)};
-      size_t sweep = 0;
-      for (const ScalarId id : scalars.closure({reduction.operand})) {
-        if (sweep_of.contains(id)) sweep = std::max(sweep, sweep_of[id] + 1);
-      }
-      sweep_of[reduction.result] = sweep;
-      sweeps_.resize(std::max(sweeps_.size(), sweep + 1));
-      sweeps_[sweep].reductions.push_back(reduction);
-    }
-    Sweep& last = sweeps_.emplace_back();
-    for (const Store& store : scalars.stores()) {
-      (store.per_row ? row_stores_ : last.stores).push_back(&store);
-    }
-  }
+  using Add = Sweep::Add;
 
   void plan_loops() {
-    std::vector<ScalarId> roots;
-    for (const Sweep& sweep : sweeps_) std::ranges::copy(sweep.roots(), std::back_inserter(roots));
-    const Traffic traffic(job_.scalars, roots, job_.scalars.stores());
+    const Traffic traffic(job_.scalars, sweeps_.roots(), job_.scalars.stores());
     // Several vectors at a time hide the latency of each accumulator.
     const int widest = job_.target.lanes(DType::F32) * (traffic.cost() <= 16 ? 4 : 2);
     const auto loops = traffic.arrange(job_.group.axes, widest);
@@ -130,8 +75,8 @@ class Rows {
 
   void plan_saves() {
     std::map<ScalarId, size_t> first_sweep;
-    for (size_t i = 0; i < sweeps_.size(); ++i) {
-      std::vector<ScalarId> pending = sweeps_[i].roots();
+    for (size_t i = 0; i < sweeps_.all.size(); ++i) {
+      std::vector<ScalarId> pending = sweeps_.all[i].roots();
       std::set<ScalarId> seen;
       while (!pending.empty()) {
         const ScalarId id = pending.back();
@@ -140,7 +85,7 @@ class Rows {
         const Scalar& scalar = job_.scalars[id];
         const size_t first = first_sweep.try_emplace(id, i).first->second;
         if (first < i && is_worth_saving(id)) {
-          if (!std::ranges::count(sweeps_[first].saves, id)) sweeps_[first].saves.push_back(id);
+          if (!std::ranges::count(saves_[first], id)) saves_[first].push_back(id);
         } else {
           pending.insert(pending.end(), scalar.operands.begin(), scalar.operands.end());
         }
@@ -158,13 +103,14 @@ class Rows {
 
   // One launch, which runs the sweeps from `begin` up to `end`.
   void emit(Emitter& kb, size_t begin, size_t end) {
-    for (const Sweep& sweep : sweeps_) {
-      for (const ScalarId id : sweep.saves) {
+    for (const std::vector<ScalarId>& saves : saves_) {
+      for (const ScalarId id : saves) {
         const DType dtype = compute_type(job_.scalars.node(id).type.dtype);
         saved_.insert_or_assign(id, kb.scratch(dtype, sym::round_up(vector_.extent, width_)));
       }
     }
-    const bool only_row_stores = begin + 1 == sweeps_.size() && sweeps_.back().stores.empty();
+    const bool only_row_stores =
+        begin + 1 == sweeps_.all.size() && sweeps_.all.back().stores.empty();
     const Span units = Span::whole({0, units_});
     const auto task = kb.task_grid({{units.pieces(units_per_task_), only_row_stores ? 1 : parts_}});
     const Span own = units.piece(task[0], units_per_task_);
@@ -189,10 +135,10 @@ class Rows {
              (unit * parts_ + of_part) * row_lanes();
     };
     for (size_t i = 0; i < end; ++i) {
-      const std::vector<Reduction>& reductions = sweeps_[i].reductions;
+      const std::vector<Reduction>& reductions = sweeps_.all[i].reductions;
       const Values results =
           i >= begin ? sweep_part(kb, i, row, part)
-                     : accumulate(kb, i, row_lanes(), [&](const Add& add) {
+                     : sweeps_.all[i].accumulate(kb, row_lanes(), [&](const Add& add) {
                          kb.loop(parts_, [&](Expr other) {
                            Values partials;
                            for (const Reduction& r : reductions) {
@@ -210,18 +156,18 @@ class Rows {
         }
       }
     }
-    if (end < sweeps_.size() || row_stores_.empty()) return;
+    if (end < sweeps_.all.size() || sweeps_.row_stores.empty()) return;
     kb.when_less(part, 1, [&] {
-      for (const Store* store : row_stores_) kb.write(*store, row);
+      for (const Store* store : sweeps_.row_stores) kb.write(*store, row);
     });
   }
 
   // Returns the sweep's reductions over one part of the row.
   Values sweep_part(Emitter& kb, size_t sweep, const Point& row, Expr part) {
-    if (sweeps_[sweep].roots().empty()) return {};
+    if (sweeps_.all[sweep].roots().empty()) return {};
     Values totals = sweep_axes(kb, sweep, row, 0, part);
     for (size_t r = 0; along_row_ && r < totals.size(); ++r) {
-      const graph::Op op = sweeps_[sweep].reductions[r].op;
+      const graph::Op op = sweeps_.all[sweep].reductions[r].op;
       totals[r] = fold_lanes(totals[r], [&](Value a, Value b) { return combine(op, a, b); });
     }
     return totals;
@@ -238,7 +184,7 @@ class Rows {
     }
 
     const auto sweep_span = [&](const Span& run) {
-      return accumulate(kb, sweep, width_, [&](const Add& add) {
+      return sweeps_.all[sweep].accumulate(kb, width_, [&](const Add& add) {
         for_vectors(kb, run.count, step, [&](Expr i, const Lanes& lanes) {
           const Point next = vectors ? point.along(run.axis, run.first + i, lanes)
                                      : point.with(run.axis, run.first + i);
@@ -247,10 +193,10 @@ class Rows {
       });
     };
     const Expr block = kStepsPerBlock * step;
-    if (sweeps_[sweep].reductions.empty() || sym::proves_le(span.capacity, block)) {
+    if (sweeps_.all[sweep].reductions.empty() || sym::proves_le(span.capacity, block)) {
       return sweep_span(span);
     }
-    return accumulate(kb, sweep, width_, [&](const Add& add) {
+    return sweeps_.all[sweep].accumulate(kb, width_, [&](const Add& add) {
       kb.loop(span.pieces(block), [&](Expr b) { add(sweep_span(span.piece(b, block))); });
     });
   }
@@ -261,43 +207,21 @@ class Rows {
       return saved_.at(id) + (point.coordinates.at(vector_.index) - point.lanes.index());
     };
     for (size_t earlier = 0; earlier < sweep; ++earlier) {
-      for (const ScalarId id : sweeps_[earlier].saves) {
+      for (const ScalarId id : saves_[earlier]) {
         point.values.emplace(id, kb.load_vector(saved(id), width_));
       }
     }
-    const auto active = along_row_ ? kb.mask(point.lanes) : std::nullopt;
-    Values terms;
-    for (const Reduction& reduction : sweeps_[sweep].reductions) {
-      const Value term = kb.value(reduction.operand, point);
-      terms.push_back(active ? select(*active, term, identity(kb, reduction.op, reduction.dtype))
-                             : term);
-    }
-    for (const Store* store : sweeps_[sweep].stores) kb.write(*store, point);
-    for (const ScalarId id : sweeps_[sweep].saves) {
+    Values terms = sweeps_.all[sweep].terms(kb, point, along_row_);
+    for (const Store* store : sweeps_.all[sweep].stores) kb.write(*store, point);
+    for (const ScalarId id : saves_[sweep]) {
       kb.store_vector(saved(id), splat(kb.value(id, point), width_));
     }
     return terms;
   }
 
-  // Runs `loops`, and returns the totals of all that it adds, for each of the sweep's reductions.
-  Values accumulate(Emitter& kb, size_t sweep, int width, const std::function<void(Add)>& loops) {
-    const std::vector<Reduction>& reductions = sweeps_[sweep].reductions;
-    std::vector<kernel::Variable> totals;
-    totals.reserve(reductions.size());
-    for (const Reduction& r : reductions) {
-      totals.push_back(kb.variable(splat(identity(kb, r.op, r.dtype), width)));
-    }
-    loops([&](const Values& terms) {
-      for (size_t r = 0; r < totals.size(); ++r) {
-        kb.set(totals[r], combine(reductions[r].op, kb.get(totals[r]), terms[r]));
-      }
-    });
-    return kb.get(totals);
-  }
-
   Job& job_;
-  std::vector<Sweep> sweeps_;
-  std::vector<const Store*> row_stores_;
+  Sweeps sweeps_;
+  std::vector<std::vector<ScalarId>> saves_;  // costly values that a later sweep reads from scratch
 
   Point origin_;
   std::vector<Axis> kept_;     // but for `vector_`

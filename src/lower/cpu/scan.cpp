@@ -2,9 +2,9 @@
 // lane has a row of its own.
 #include "lower/convert.h"
 #include "lower/cpu/job.h"
-#include "lower/cpu/loops.h"
-#include "lower/cpu/traffic.h"
 #include "lower/elementwise.h"
+#include "lower/loops.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 

@@ -1,12 +1,8 @@
-// Scatter. Updates can meet in one place only if they agree along the axes that the table shares
-// with them. So tasks and vectors divide those axes, and each task takes the other axes in order:
-// the result is the same on any number of threads.
-#include <algorithm>
-
-#include "lower/convert.h"
+// Scatter. Tasks and vectors divide the axes that the table shares with the updates, and each task
+// takes the other axes in order: the result is the same on any number of threads.
 #include "lower/cpu/job.h"
-#include "lower/cpu/loops.h"
-#include "lower/elementwise.h"
+#include "lower/loops.h"
+#include "lower/updates.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -16,16 +12,12 @@ constexpr int64_t kUpdatesPerTask = 2048;
 
 class Scatter {
  public:
-  explicit Scatter(Job& job) : job_(job), node_(job.graph[job.group.anchor.value()]) {
-    for (const graph::Value operand : std::span(node_.operands).subspan(1)) {
-      operands_.push_back(job.scalars.element(operand, job.group.index()));
-    }
-    const std::vector<int64_t>& axes = node_.attributes.axes;
+  explicit Scatter(Job& job) : job_(job), updates_(job) {
     for (size_t i = 0; i < job.group.axes.size(); ++i) {
-      const auto shared = std::ranges::find(axes, i);
-      if (shared == axes.end()) {
+      const auto shared = updates_.shared_axis(i);
+      if (!shared) {
         serial_.push_back(job.group.axes[i]);
-      } else if (vector_.extent == 1 && job.group.result->strides[shared - axes.begin()] == 1) {
+      } else if (vector_.extent == 1 && job.group.result->strides[*shared] == 1) {
         vector_ = job.group.axes[i];
       } else {
         parallel_.push_back(job.group.axes[i]);
@@ -39,7 +31,8 @@ class Scatter {
     const Expr steps = sym::product(extents_of(serial_));
     const Expr lines_per_task = sym::max(
         kUpdatesPerTask / sym::max(steps * sym::min(columns.count, kColumnsPerTask), 1), 1);
-    const int width = fit_width(job_.target.lanes(node_.type.dtype), vector_.extent);
+    const DType dtype = job_.graph[job_.group.anchor.value()].type.dtype;
+    const int width = fit_width(job_.target.lanes(dtype), vector_.extent);
 
     const auto task =
         kb.task_grid({{lines.pieces(lines_per_task), columns.pieces(kColumnsPerTask)}});
@@ -51,35 +44,16 @@ class Scatter {
       kb.loop(steps, [&](Expr step) {
         const Point row = place_at(line, serial_, kb.unflatten(step, extents_of(serial_)));
         for_vectors(kb, own_columns.count, width, [&](Expr j, const Lanes& lanes) {
-          update(kb, row.along(vector_.index, own_columns.first + j, lanes));
+          Point point = row.along(vector_.index, own_columns.first + j, lanes);
+          updates_.apply(kb, point, updates_.find_place(kb, point));
         });
       });
     });
   }
 
  private:
-  void update(Emitter& kb, Point point) const {
-    fusion::Index place;
-    auto next_index = operands_.begin() + 1;
-    for (const int64_t axis : node_.attributes.axes) {
-      place.push_back(axis != graph::kIndexed ? job_.group.axes[axis].index
-                                              : kb.look_up(kb.value(*next_index++, point),
-                                                           node_.type.shape[place.size()],
-                                                           job_.group.anchor.value(), point));
-    }
-    const DType dtype = node_.type.dtype;
-    const Pointer destination =
-        kb.locate(access_to(job_.group.result.value(), dtype, place), point);
-    Value value = kb.value(operands_[0], point);
-    if (const auto reduction = node_.attributes.combine) {
-      value = combine(*reduction, from_storage(kb.load(destination, point.lanes), dtype), value);
-    }
-    kb.store(destination, to_storage(value, dtype), point.lanes);
-  }
-
   const Job& job_;
-  const graph::Node& node_;
-  std::vector<ScalarId> operands_;  // the update, then the indices
+  Updates updates_;
   std::vector<Axis> serial_;
   std::vector<Axis> parallel_;  // but for `vector_`
   Axis vector_{0, 1};

@@ -4,25 +4,11 @@
 // computed by one task. That is why every run gives the same bits.
 #pragma once
 
-#include <vector>
-
 #include "fusion/plan.h"
-#include "lower/emitter.h"
+#include "lower/schedule.h"
 #include "target/target.h"
 
 namespace fw::lower::cpu {
-
-// A buffer that passes data between launches.
-struct Workspace {
-  DType dtype = DType::U8;
-  Expr elements;
-};
-
-// Kernels name the plan's buffers by their ids, and the workspaces by the ids that follow.
-struct Schedule {
-  std::vector<std::vector<Launch>> launches;  // for each step of the plan, one after another
-  std::vector<Workspace> workspaces;
-};
 
 Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
                   bool may_shrink_sums);

@@ -15,7 +15,7 @@
 #include "lower/cpu/contraction.h"
 #include "lower/cpu/prefetch.h"
 #include "lower/cpu/slabs.h"
-#include "lower/cpu/traffic.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -27,6 +27,9 @@ constexpr int64_t kLeastExtent = 64;
 constexpr int64_t kMostLinesPerTask = 256;
 constexpr int64_t kSlabsPerPackingTask = 8;
 constexpr int64_t kEnoughTasks = 8;
+// The products of the least pieces vanish beside a large sum, and all to one side. So sums start
+// afresh after this many blocks, of some 128 steps each.
+constexpr int64_t kBlocksPerRun = 8;
 // In a task, if that leaves enough tasks.
 constexpr int64_t kLeastStrips = 4;
 constexpr int64_t kMostStrips = 6;
@@ -140,15 +143,34 @@ class SlabMatmul {
     return kb.bind(select(~can, 0, kb.index(whole)), slabs_per_stage_ + 1);
   }
 
+  // For each strip and group of a task. A block has a row for each line of the left operand.
+  std::function<Block(Expr strip, Expr group)> blocks_of_sums(Emitter& kb) const {
+    const Pointer all = kb.scratch(matmul_.dtype, strips_per_task_ * lines_per_task_ * kSlabLines);
+    return [=, this](Expr strip, Expr group) {
+      return Block{all + (strip * lines_per_task_ + group * kSlabLines) * kSlabLines, kSlabLines};
+    };
+  }
+
+  static void add_block(Emitter& kb, const Block& from, const Block& to) {
+    kb.loop(kSlabLines, [&](Expr i) {
+      kb.store_vector(to.at(i, 0), kb.load_vector(to.at(i, 0), kSlabLines) +
+                                       kb.load_vector(from.at(i, 0), kSlabLines));
+    });
+  }
+
+  // Saves the sums if a new run begins with this block.
+  static void keep_run(Emitter& kb, Expr block, const Block& sums, const Block& earlier) {
+    kb.when_less(block % kBlocksPerRun, 1, [&] {
+      kb.when_less(block, 1, [&] { clear(kb, earlier, kSlabLines, kMatrixSide); });
+      kb.when_less(0, block, [&] { add_block(kb, sums, earlier); });
+    });
+  }
+
   void emit_product(Emitter& kb) const {
     const Part part = own_part(kb);
-    const Pointer all_sums =
-        kb.scratch(matmul_.dtype, strips_per_task_ * lines_per_task_ * kSlabLines);
-    // A row for each line of the left operand.
-    const auto sums = [&](Expr strip, Expr group) {
-      const Expr start = (strip * lines_per_task_ + group * kSlabLines) * kSlabLines;
-      return Block{all_sums + start, kSlabLines};
-    };
+    const auto sums = blocks_of_sums(kb);
+    const bool has_runs = matmul_.dtype == DType::F32 && !sym::proves_le(blocks(), kBlocksPerRun);
+    const auto earlier_runs = has_runs ? blocks_of_sums(kb) : sums;
     const Pointer near = kb.scratch(DType::I32, 2 * slabs_per_stage_ * large_.words());
     const auto near_slab = [&](Expr number, Expr slab) {
       return near + (number % 2 * slabs_per_stage_ + slab) * large_.words();
@@ -193,13 +215,20 @@ class SlabMatmul {
               });
             });
           };
-          multiply_slabs(kb, unit, product, sums(stage.strip, group), stage.block);
+          const Block own = sums(stage.strip, group);
+          if (has_runs) keep_run(kb, stage.block, own, earlier_runs(stage.strip, group));
+          multiply_slabs(kb, unit, product, own,
+                         has_runs ? stage.block % kBlocksPerRun : stage.block);
         });
       });
     });
 
     kb.loop(part.groups, [&](Expr group) {
       kb.loop(part.strips, [&](Expr strip) {
+        if (has_runs) {
+          kb.when_less(kBlocksPerRun, blocks(),
+                       [&] { add_block(kb, earlier_runs(strip, group), sums(strip, group)); });
+        }
         finish_block(kb, part.task.point, part.large_lines.piece(strip, kSlabLines),
                      part.small_lines.piece(group, kSlabLines), sums(strip, group));
       });

@@ -38,7 +38,8 @@ bool is_cast(const Scalars& scalars, ScalarId id) {
 DType exact_type(const Scalars& scalars, ScalarId id) {
   const DType own = scalars.node(id).type.dtype;
   if (scalars[id].kind == Scalar::Kind::Load) return scalars[id].access.dtype;
-  if (!is_cast(scalars, id)) return compute_type(own);
+  // A negative number gains bits as it wraps.
+  if (!is_cast(scalars, id) || (is_integer(own) && !is_signed(own))) return compute_type(own);
   const DType before = exact_type(scalars, scalars[id].operands[0]);
   return pieces_in(before) < pieces_in(own) ? before : own;
 }

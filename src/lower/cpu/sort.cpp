@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "lower/cpu/job.h"
-#include "lower/cpu/loops.h"
+#include "lower/loops.h"
 
 namespace fw::lower::cpu {
 namespace {

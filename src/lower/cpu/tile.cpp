@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "lower/convert.h"
-#include "lower/cpu/traffic.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {

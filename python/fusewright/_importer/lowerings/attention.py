@@ -1,12 +1,13 @@
 """Attention and its gradient. The forward pass is one primitive, and the backward pass matmuls."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
+from fusewright._importer.declined import Declined
 from fusewright._importer.dtypes import compute_type
-from fusewright._importer.registry import Result, aten, lowers
+from fusewright._importer.registry import Item, Result, aten, lowers
 from fusewright._importer.tensor import Operand, Tensor, exp, log, sqrt, where
 from fusewright._ops.attention import GRADIENTS
 
@@ -81,6 +82,59 @@ def attention(
         masks.append(out.emitter.full(q.resized(3, k.shape[2]), attn_mask, factor.dtype).value)
     result = q.builder.attention(q.value, k.value, v.value, factor.value, masks, causal, False)
     return q.derived(result), lambda: _logsumexp(_scores(q, k, factor, attn_mask, causal))
+
+
+def _on_a_gpu(
+    out: Result,
+    qkv: Sequence[Tensor],
+    mask: Tensor | None,
+    dropout: Operand,
+    causal: bool,
+    scale: Operand | None,
+) -> list[Item]:
+    """The other results are for PyTorch's own backward pass, so in training the op is PyTorch's."""
+    if not isinstance(dropout, int | float) or dropout:
+        raise Declined("there is no kernel for attention with dropout")
+    q, k, v = qkv
+    result, _ = attention(out, q, k, v, 0, causal, attn_mask=mask, scale=scale)
+    return [result, *[None] * (len(out.traced) - 1)]
+
+
+@lowers(aten._scaled_dot_product_flash_attention.default)
+def flash_attention(
+    out: Result,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: Operand = 0,
+    causal: bool = False,
+    debug: bool = False,
+    *,
+    scale: Operand | None = None,
+) -> list[Item]:
+    if causal and q.shape[2] != k.shape[2]:
+        raise Declined("its causal mask ends at the last key, and ours starts at the first")
+    return _on_a_gpu(out, (q, k, v), None, dropout, causal, scale)
+
+
+@lowers(
+    aten._scaled_dot_product_efficient_attention.default,
+    aten._scaled_dot_product_cudnn_attention.default,
+)
+def attention_with_bias(
+    out: Result,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    wants_logsumexp: bool,
+    dropout: Operand = 0,
+    causal: bool = False,
+    debug: bool = False,
+    *,
+    scale: Operand | None = None,
+) -> list[Item]:
+    return _on_a_gpu(out, (q, k, v), bias, dropout, causal, scale)
 
 
 @lowers(GRADIENTS)

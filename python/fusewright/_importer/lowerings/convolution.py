@@ -40,6 +40,7 @@ def _convolve(
         return (matrices @ pixels).reshape([images, groups, filters, *extents])
     if isinstance(filters, int) and filters <= _FEW_FILTERS:
         return _sum_of_windows(x, w, slidings, extents)
+    x.emitter.require_cpu()
     return x.derived(x.builder.convolve(x.value, w.value, slidings, extents))
 
 

@@ -28,6 +28,7 @@ def _keys(x: Tensor) -> Tensor:
 
 
 def _argsort(rows: Tensor, count: Size) -> Tensor:
+    rows.emitter.require_cpu()
     return rows.derived(rows.builder.argsort(rows.value, count), torch.int64)
 
 

@@ -19,6 +19,7 @@ from fusewright._native import INDEXED, equal, less_equal
 
 
 def repeat_positions(counts: Tensor, total: Size) -> Tensor:
+    counts.emitter.require_cpu()
     return counts.derived(counts.builder.repeat(counts.value, total), torch.int64)
 
 

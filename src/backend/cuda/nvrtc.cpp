@@ -1,0 +1,89 @@
+#include "backend/cuda/nvrtc.h"
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "backend/cuda/source.h"
+#include "base/format.h"
+#include "base/shared_library.h"
+
+namespace fw::backend::cuda {
+namespace {
+
+constexpr const char* kPrelude =
+#include "prelude.inc"
+    ;
+
+constexpr int kInvalidOption = 5;  // NVRTC_ERROR_INVALID_OPTION
+
+// As nvrtc.h declares them. Each returns 0 for success.
+struct Nvrtc {
+  using Program = void*;
+
+  SharedLibrary library;
+  int (*create)(Program*, const char* source, const char* name, int headers,
+                const char* const* texts, const char* const* names) = library["nvrtcCreateProgram"];
+  int (*compile)(Program, int count, const char* const* options) = library["nvrtcCompileProgram"];
+  int (*log_size)(Program, size_t*) = library["nvrtcGetProgramLogSize"];
+  int (*log)(Program, char*) = library["nvrtcGetProgramLog"];
+  int (*cubin_size)(Program, size_t*) = library["nvrtcGetCUBINSize"];
+  int (*cubin)(Program, std::byte*) = library["nvrtcGetCUBIN"];
+  int (*destroy)(Program*) = library["nvrtcDestroyProgram"];
+  const char* (*describe)(int result) = library["nvrtcGetErrorString"];
+
+  void check(int result) const {
+    if (result != 0) throw InternalError(fmt::format("NVRTC failed: {}", describe(result)));
+  }
+};
+
+// From what ptxas reports.
+std::string resources_in(const std::string& log) {
+  const auto number = [&](std::string_view after) {
+    const size_t end = log.find(after);
+    if (end == std::string::npos) return std::string("?");
+    const size_t start = log.find_last_not_of("0123456789", end - 1) + 1;
+    return log.substr(start, end - start);
+  };
+  return fmt::format("{} registers, {} bytes spilled", number(" registers"),
+                     number(" bytes spill stores"));
+}
+
+}  // namespace
+
+program::Code generate_code(const kernel::Function& function, const target::Gpu& gpu) {
+  const Nvrtc nvrtc{{gpu.nvrtc, "NVRTC"}};
+  const std::string source = kPrelude + source_of(function);
+  Nvrtc::Program program = nullptr;
+  nvrtc.check(nvrtc.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<Nvrtc::Program, int (*)(Nvrtc::Program*)> owner(&program, nvrtc.destroy);
+
+  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", gpu.capability);
+  const std::array options = {
+      architecture.c_str(),
+      "--std=c++17",
+      "--device-as-default-execution-space",
+      "--fmad=false",  // the kernel IR says where a product and a sum round once
+      "--diag-suppress=177,550",
+      "--ptxas-options=--verbose"};
+  const int result = nvrtc.compile(program, options.size(), options.data());
+
+  size_t size = 0;
+  nvrtc.check(nvrtc.log_size(program, &size));
+  std::string log(size, '\0');
+  nvrtc.check(nvrtc.log(program, log.data()));
+  log.resize(std::min(log.find('\0'), log.size()));
+  if (result == kInvalidOption)
+    throw Unsupported(
+        fmt::format("{} cannot compile for sm_{}: {}", gpu.nvrtc, gpu.capability, log));
+  if (result != 0)
+    throw InternalError(fmt::format("NVRTC rejects a kernel: {}\n{}", nvrtc.describe(result), log));
+
+  program::Code code{.resources = resources_in(log)};
+  nvrtc.check(nvrtc.cubin_size(program, &size));
+  code.image.resize(size);
+  nvrtc.check(nvrtc.cubin(program, code.image.data()));
+  return code;
+}
+
+}  // namespace fw::backend::cuda

@@ -1,0 +1,33 @@
+#include "lower/cuda/schedule.h"
+
+#include "base/error.h"
+#include "base/format.h"
+#include "lower/cuda/job.h"
+
+namespace fw::lower::cuda {
+
+Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
+                  const target::Target& target) {
+  return schedule_groups(plan, [&](const fusion::Group& group, Workspaces& workspaces) {
+    using enum fusion::Group::Kind;
+    Job job(graph, group, target, workspaces);
+    switch (group.kind) {
+      case Map: schedule_map(job); break;
+      case Rows: schedule_rows(job); break;
+      case Matmul: schedule_matmul(job); break;
+      case Attention: schedule_attention(job); break;
+      case Scatter: schedule_scatter(job); break;
+      case Convolution:
+      case Scan:
+      case Repeat:
+      case Sort: {
+        const graph::Node& node = graph[group.anchor.value()];
+        throw Unsupported(
+            fmt::format("{}: there is no CUDA kernel for it{}", node.op, at_line(node.location)));
+      }
+    }
+    return job.finish();
+  });
+}
+
+}  // namespace fw::lower::cuda

@@ -1,0 +1,106 @@
+// The part of CUDA's driver API that is used, as cuda.h of release 12 and later declares it. Its
+// handles and its addresses are all plain pointers here.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "base/shared_library.h"
+
+namespace fw::runtime::cuda {
+
+using Result = int;  // 0 for success
+using Object = void*;
+
+// CUDA_KERNEL_NODE_PARAMS_v2
+struct KernelNode {
+  Object function = nullptr;
+  unsigned blocks[3] = {};
+  unsigned threads[3] = {};
+  unsigned shared_bytes = 0;
+  void** parameters = nullptr;
+  void** extra = nullptr;
+  Object kernel = nullptr;
+  Object context = nullptr;
+};
+
+inline constexpr int kMostSharedBytes = 8;   // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+inline constexpr unsigned kNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
+inline constexpr unsigned kUntimed = 2;      // CU_EVENT_DISABLE_TIMING
+
+struct Driver {
+  SharedLibrary library{"libcuda.so.1", "NVIDIA's driver"};
+
+  // clang-format off
+  Result (*initialize)(unsigned flags)                    = library["cuInit"];
+  Result (*describe)(Result, const char**)                = library["cuGetErrorString"];
+  Result (*get_device)(int*, int ordinal)                 = library["cuDeviceGet"];
+  Result (*retain_context)(Object*, int device)           = library["cuDevicePrimaryCtxRetain"];
+  Result (*push_context)(Object)                          = library["cuCtxPushCurrent_v2"];
+  Result (*pop_context)(Object*)                          = library["cuCtxPopCurrent_v2"];
+  Result (*await_context)()                               = library["cuCtxSynchronize"];
+
+  Result (*load_module)(Object*, const void* image)       = library["cuModuleLoadData"];
+  Result (*unload_module)(Object)                         = library["cuModuleUnload"];
+  Result (*get_function)(Object*, Object, const char*)    = library["cuModuleGetFunction"];
+  Result (*set_attribute)(Object, int name, int value)    = library["cuFuncSetAttribute"];
+  Result (*launch)(Object function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                   unsigned shared_bytes, Object stream, void** parameters, void** extra)
+                                                          = library["cuLaunchKernel"];
+
+  Result (*allocate)(void**, size_t)                      = library["cuMemAlloc_v2"];
+  Result (*free)(void*)                                   = library["cuMemFree_v2"];
+  Result (*upload)(void*, const void*, size_t, Object)    = library["cuMemcpyHtoDAsync_v2"];
+  Result (*download)(void*, const void*, size_t, Object)  = library["cuMemcpyDtoHAsync_v2"];
+  Result (*fill)(void*, unsigned char, size_t, Object)    = library["cuMemsetD8Async"];
+
+  Result (*create_stream)(Object*, unsigned flags)        = library["cuStreamCreate"];
+  Result (*await_stream)(Object)                          = library["cuStreamSynchronize"];
+  Result (*is_capturing)(Object, int* status)             = library["cuStreamIsCapturing"];
+  Result (*create_event)(Object*, unsigned flags)         = library["cuEventCreate"];
+  Result (*destroy_event)(Object)                         = library["cuEventDestroy_v2"];
+  Result (*record)(Object event, Object stream)           = library["cuEventRecord"];
+  Result (*wait)(Object stream, Object event, unsigned)   = library["cuStreamWaitEvent"];
+
+  Result (*create_graph)(Object*, unsigned flags)         = library["cuGraphCreate"];
+  Result (*destroy_graph)(Object)                         = library["cuGraphDestroy"];
+  Result (*add_node)(Object*, Object graph, const Object* after, size_t count, const KernelNode*)
+                                                          = library["cuGraphAddKernelNode_v2"];
+  Result (*instantiate)(Object*, Object graph, unsigned long long flags)
+                                                          = library["cuGraphInstantiateWithFlags"];
+  Result (*destroy_instance)(Object)                      = library["cuGraphExecDestroy"];
+  Result (*update_node)(Object instance, Object node, const KernelNode*)
+                                                          = library["cuGraphExecKernelNodeSetParams_v2"];
+  Result (*launch_instance)(Object, Object stream)        = library["cuGraphLaunch"];
+  // clang-format on
+};
+
+// Throws Unsupported if the machine has none.
+const Driver& driver();
+
+// Throws unless it is a success.
+void check(Result result, const char* action);
+
+using Owned = std::unique_ptr<void, Result (*)(Object)>;
+
+// Calls one of the driver's functions that return an object through their first parameter.
+template <typename Create, typename... Arguments>
+Object create(const char* action, Create function, Arguments... arguments) {
+  Object object = nullptr;
+  check(function(&object, arguments...), action);
+  return object;
+}
+
+// Makes a context this thread's for a while. If that fails, so does what is done meanwhile.
+class InContext {
+ public:
+  explicit InContext(Object context) : is_pushed_(driver().push_context(context) == 0) {}
+  InContext(const InContext&) = delete;
+  InContext& operator=(const InContext&) = delete;
+  ~InContext();
+
+ private:
+  bool is_pushed_;
+};
+
+}  // namespace fw::runtime::cuda

@@ -1,0 +1,271 @@
+#include "runtime/cuda/gpu.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "base/cuda.h"
+#include "base/lru_cache.h"
+#include "runtime/cuda/replay.h"
+
+namespace fw::runtime::cuda {
+namespace {
+
+using fw::cuda::FaultRecord;
+using fw::cuda::Header;
+
+constexpr size_t kStreams = 4;  // with the host's
+constexpr size_t kMostRememberedQueues = 256;
+
+// What all programs on one GPU share. It lasts as long as the process.
+struct Context {
+  Object handle = nullptr;
+  std::array<Object, kStreams> streams{};  // but for the first, which is the host's
+};
+
+const Context& context_of(int ordinal) {
+  static std::mutex mutex;
+  static auto* const contexts = new std::map<int, Context>;
+  const std::scoped_lock lock(mutex);
+  if (const auto known = contexts->find(ordinal); known != contexts->end()) return known->second;
+
+  int device = 0;
+  check(driver().initialize(0), "start");
+  check(driver().get_device(&device, ordinal), "find the GPU");
+  Context context{create("open the GPU", driver().retain_context, device)};
+  const InContext current(context.handle);
+  for (Object& stream : std::span(context.streams).subspan(1))
+    stream = create("create a stream", driver().create_stream, kNonBlocking);
+  return contexts->emplace(ordinal, context).first->second;
+}
+
+bool is_being_captured(Object stream) {
+  int status = 0;
+  check(driver().is_capturing(stream, &status), "ask about a stream");
+  return status != 0;
+}
+
+void require_uncaptured(Object stream) {
+  if (!is_being_captured(stream)) return;
+  throw Unsupported(
+      "this graph waits for the GPU, to check an index or to learn a size, so it cannot be "
+      "captured in a CUDA graph of yours. Without that, it replays as one by itself.");
+}
+
+template <typename T>
+T download(const void* address, Object stream) {
+  T value{};
+  check(driver().download(&value, address, sizeof value, stream), "copy from the GPU");
+  check(driver().await_stream(stream), "run a kernel");
+  return value;
+}
+
+void for_each_job(std::span<const Round> rounds, const auto& visit) {
+  for (const Round& round : rounds) {
+    for (const Job& job : round.jobs) visit(job);
+  }
+}
+
+// Queues with the same key have the same kernels and sizes.
+std::string key_of(std::span<const Round> rounds) {
+  std::string key;
+  const auto add = [&](const auto* data, size_t count) {
+    key.append(reinterpret_cast<const char*>(data), count * sizeof(int64_t));
+  };
+  for_each_job(rounds, [&](const Job& job) {
+    add(&job.source, 1);
+    add(&job.tasks, 1);
+    add(job.sizes, job.source->sizes.size());
+  });
+  return key;
+}
+
+class Gpu final : public Device {
+ public:
+  Gpu(const program::Program& program, int ordinal)
+      : program_(&program), context_(&context_of(ordinal)) {
+    const InContext current(context_->handle);
+    for (const auto& code : program.code) {
+      owned_.emplace_back(create("load a kernel", driver().load_module, code->image.data()),
+                          driver().unload_module);
+      functions_.push_back(create("find a kernel", driver().get_function, owned_.back().get(),
+                                  fw::cuda::kEntryName));
+    }
+    for (const program::Step& step : program.steps) {
+      if (const auto* launch = std::get_if<program::Launch>(&step.action))
+        std::ranges::for_each(launch->kernels, [&](auto& kernel) { allow_shared_memory(kernel); });
+    }
+    for (const program::Buffer& buffer : program.buffers) addresses_.push_back(upload(buffer.data));
+  }
+
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+
+  ~Gpu() override {
+    const InContext current(context_->handle);
+    driver().await_context();
+    replays_.clear();
+    events_.clear();
+    owned_.clear();
+  }
+
+  [[nodiscard]] const std::vector<void*>& addresses() const override { return addresses_; }
+
+  std::optional<Fault> run(std::span<const Round> rounds, Host& host) override {
+    std::vector<Fault> faults;  // that could happen, by the numbers of their checks
+    for_each_job(rounds, [&](const Job& job) {
+      for (size_t i = 0; i < job.source->checks.size(); ++i) faults.push_back({job.source, 0, i});
+    });
+    const int64_t bytes = sizeof(FaultRecord);
+    const int64_t stride = 1;
+    const Memory record =
+        faults.empty() ? Memory() : host.allocate({DType::U8, {&bytes, 1}, {&stride, 1}});
+    Object stream = host.stream();
+
+    const InContext current(context_->handle);
+    if (!faults.empty()) {
+      require_uncaptured(stream);
+      check(driver().fill(record.data, 0, bytes, stream), "clear memory");
+    }
+    enqueue(rounds, calls_for(rounds, static_cast<FaultRecord*>(record.data)), stream);
+    if (faults.empty()) return std::nullopt;
+    const auto [code, value] = download<FaultRecord>(record.data, stream);
+    if (code == 0) return std::nullopt;
+    faults.at(code - 1).value = value;
+    return faults[code - 1];
+  }
+
+  int64_t read(const void* address, Host& host) override {
+    Object stream = host.stream();
+    const InContext current(context_->handle);
+    require_uncaptured(stream);
+    return download<int64_t>(address, stream);
+  }
+
+ private:
+  // It depends on no size.
+  [[nodiscard]] int shared_bytes(const program::Kernel& kernel) const {
+    return static_cast<int>(program_->sizes[kernel.scratch_bytes].constant);
+  }
+
+  void allow_shared_memory(const program::Kernel& kernel) const {
+    check(driver().set_attribute(functions_[kernel.code], kMostSharedBytes, shared_bytes(kernel)),
+          "give a kernel its shared memory");
+  }
+
+  void* upload(std::span<const std::byte> data) {
+    if (data.empty()) return nullptr;
+    void* address = create("allocate a constant", driver().allocate, data.size());
+    owned_.emplace_back(address, driver().free);
+    Object stream = context_->streams.back();
+    check(driver().upload(address, data.data(), data.size(), stream), "copy to the GPU");
+    check(driver().await_stream(stream), "copy to the GPU");
+    return address;
+  }
+
+  [[nodiscard]] std::vector<KernelCall> calls_for(std::span<const Round> rounds,
+                                                  FaultRecord* record) const {
+    std::vector<KernelCall> calls;
+    int64_t checks = 0;
+    for_each_job(rounds, [&](const Job& job) {
+      const program::Kernel& kernel = *job.source;
+      if (job.tasks > INT32_MAX) throw Unsupported("a tensor is too large for one CUDA kernel");
+      // After a fault, values are wrong. They must not reach the caller's own tensors.
+      const auto is_changed = [&](program::BufferId id) {
+        return program_->buffers[id].is_written;
+      };
+      const bool is_wary = checks > 0 && std::ranges::any_of(kernel.buffers, is_changed);
+      const auto header = std::bit_cast<std::array<uint64_t, sizeof(Header) / sizeof(uint64_t)>>(
+          Header{record, checks, is_wary ? 1 : 0});
+      checks += std::ssize(kernel.checks);
+
+      std::vector<uint64_t> words(header.begin(), header.end());
+      words.reserve(words.size() + kernel.buffers.size() + kernel.sizes.size());
+      for (void* buffer : std::span(job.buffers, kernel.buffers.size()))
+        words.push_back(std::bit_cast<uint64_t>(buffer));
+      words.insert(words.end(), job.sizes, job.sizes + kernel.sizes.size());
+      calls.push_back({functions_[kernel.code], static_cast<unsigned>(job.tasks),
+                       static_cast<unsigned>(shared_bytes(kernel)), std::move(words)});
+    });
+    return calls;
+  }
+
+  void enqueue(std::span<const Round> rounds, std::vector<KernelCall> calls, Object stream) {
+    // A side stream would join the capture, and stay in it for other threads too.
+    if (calls.size() == 1 || is_being_captured(stream)) {
+      for (KernelCall& call : calls) call.launch(stream);
+      return;
+    }
+    const std::scoped_lock lock(mutex_);
+    bool is_new = false;
+    const auto replay = replays_.get(key_of(rounds), [&] {
+      is_new = true;
+      return std::make_shared<std::optional<Replay>>();
+    });
+    if (is_new) {
+      launch_on_streams(calls, dependencies_of(rounds, *program_), stream);
+      return;
+    }
+    if (!*replay) replay->emplace(calls, dependencies_of(rounds, *program_));
+    (*replay)->launch(calls, stream);
+  }
+
+  void launch_on_streams(std::span<KernelCall> calls, const Dependencies& dependencies,
+                         Object own) {
+    const std::vector<Placement> placements = place_on_streams(dependencies, kStreams);
+    std::array<Object, kStreams> streams = context_->streams;
+    streams[0] = own;
+    const auto signal = [&](size_t number, Object stream) {
+      check(driver().record(event(number), stream), "record an event");
+    };
+    const auto wait = [&](size_t number, Object stream) {
+      check(driver().wait(stream, event(number), 0), "wait for an event");
+    };
+
+    const size_t start = calls.size();  // the event that follows the host's own work
+    std::array<size_t, kStreams> last{};
+    last.fill(start);
+    signal(start, own);
+    for (size_t i = 0; i < calls.size(); ++i) {
+      const auto& [number, waits, signals] = placements[i];
+      if (std::exchange(last[number], i) == start && number != 0) wait(start, streams[number]);
+      for (const size_t other : waits) wait(other, streams[number]);
+      calls[i].launch(streams[number]);
+      if (signals) signal(i, streams[number]);
+    }
+    for (const size_t end : std::span(last).subspan(1)) {
+      if (end != start) wait(end, own);
+    }
+  }
+
+  Object event(size_t number) {
+    if (!events_.contains(number)) {
+      events_.try_emplace(number, create("create an event", driver().create_event, kUntimed),
+                          driver().destroy_event);
+    }
+    return events_.at(number).get();
+  }
+
+  const program::Program* program_;
+  const Context* context_;
+  std::vector<Owned> owned_;       // modules and constants
+  std::vector<Object> functions_;  // by CodeId
+  std::vector<void*> addresses_;
+
+  std::mutex mutex_;  // for the rest
+  std::map<size_t, Owned> events_;
+  // Empty for a queue that has come only once.
+  LruCache<std::string, std::shared_ptr<std::optional<Replay>>> replays_{kMostRememberedQueues};
+};
+
+}  // namespace
+
+DeviceLoader on_gpu(int ordinal) {
+  return [=](const program::Program& program) { return std::make_unique<Gpu>(program, ordinal); };
+}
+
+}  // namespace fw::runtime::cuda

@@ -1,0 +1,91 @@
+// NVRTC's functions, on top of the host's compiler. A "cubin" is a shared library.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <sstream>
+#include <string>
+
+#include "temporary.h"
+
+namespace {
+
+using fw::emulator::TemporaryFile;
+
+struct Program {
+  std::string source;
+  std::string log;
+  std::string library;
+};
+
+constexpr const char* kEpilogue = R"(
+extern "C" void emulated_entry(const void* parameter) { kernel(*(const Arguments*)parameter); }
+extern "C" const unsigned long emulated_parameter_bytes = sizeof(Arguments);
+)";
+
+std::string contents_of(const TemporaryFile& file) {
+  std::ostringstream text;
+  text << std::ifstream(file.path, std::ios::binary).rdbuf();
+  return text.str();
+}
+
+std::string own_path() {
+  Dl_info info;
+  dladdr(reinterpret_cast<void*>(&own_path), &info);
+  return info.dli_fname;
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* nvrtcGetErrorString(int /*result*/) { return "the host's compiler failed"; }
+
+int nvrtcCreateProgram(Program** program, const char* source, const char* /*name*/, int /*count*/,
+                       const char* const* /*headers*/, const char* const* /*names*/) {
+  *program = new Program{source};
+  return 0;
+}
+
+int nvrtcDestroyProgram(Program** program) {
+  delete *program;
+  return 0;
+}
+
+int nvrtcCompileProgram(Program* program, int /*count*/, const char* const* /*options*/) {
+  const TemporaryFile source(program->source + kEpilogue);
+  const TemporaryFile library;
+  const TemporaryFile log;
+  std::ostringstream command;
+  command
+      << "'" FW_HOST_COMPILER "' -std=c++20 -w -pipe -shared -fPIC -nostdlib -ffp-contract=off"
+      << " -Wl,--no-as-needed -fno-exceptions -fno-asynchronous-unwind-tables -DFW_EMULATED_KERNEL"
+      << " -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+      << " -I'" FW_SOURCE_DIR "/include' -include '" FW_SOURCE_DIR "/tests/cpp/emulator/device.h'"
+      << " -o '" << library.path << "' '" << own_path() << "' -xc++ '" << source.path << "' 2>'"
+      << log.path << "'";
+  const int status = std::system(command.str().c_str());  // NOLINT(bugprone-command-processor)
+  program->log = contents_of(log);
+  program->library = contents_of(library);
+  return status == 0 ? 0 : 6;  // NVRTC_ERROR_COMPILATION
+}
+
+int nvrtcGetProgramLogSize(const Program* program, size_t* size) {
+  *size = program->log.size() + 1;
+  return 0;
+}
+
+int nvrtcGetProgramLog(const Program* program, char* log) {
+  std::copy_n(program->log.c_str(), program->log.size() + 1, log);
+  return 0;
+}
+
+int nvrtcGetCUBINSize(const Program* program, size_t* size) {
+  *size = program->library.size();
+  return 0;
+}
+
+int nvrtcGetCUBIN(const Program* program, char* cubin) {
+  std::ranges::copy(program->library, cubin);
+  return 0;
+}
+}
