@@ -20,14 +20,14 @@ BUILD_INPUTS := CMakeLists.txt pyproject.toml python/CMakeLists.txt \
 
 setup: $(BUILD)/installed
 
-test: test-asan test-tsan test-python
+test: test-cpp test-asan test-tsan test-python
 
 test-cpp: setup
 	cmake --build $(BUILD) --parallel $(JOBS) --target fusewright_tests
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 
 test-asan:
-	scripts/test-sanitizers address
+	scripts/test-sanitizers address 13
 
 test-tsan:
 	scripts/test-sanitizers thread
@@ -39,6 +39,7 @@ test-models: setup
 	$(BIN)/pytest -m models
 
 test-long: setup
+	scripts/test-sanitizers address
 	$(BIN)/pytest -m long
 
 test-gpu: gpu-setup

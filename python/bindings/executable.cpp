@@ -138,7 +138,7 @@ class Executable {
 
 void bind_executable(nb::module_& module) {
   nb::class_<Torch>(module, "Torch")
-      .def(nb::init<const nb::module_&, const nb::dict&, nb::object>())
+      .def(nb::init<const nb::module_&, nb::handle, const nb::dict&, nb::object>())
       .def("glance", &Torch::glance);
   nb::class_<Executable>(module, "Executable")
       .def(nb::init<const compiler::Compilation&, const Torch&, std::vector<std::string>, int>(),

@@ -17,7 +17,8 @@ using runtime::Handle;
 using runtime::Layout;
 using runtime::Memory;
 
-Torch::Torch(const nb::module_& torch, const nb::dict& empties, nb::object stream)
+Torch::Torch(const nb::module_& torch, nb::handle example, const nb::dict& empties,
+             nb::object stream)
     : tensor_type_(torch.attr("Tensor")),
       parameter_type_(torch.attr("nn").attr("Parameter")),
       is_neg_(tensor_type_.attr("is_neg")),
@@ -25,7 +26,7 @@ Torch::Torch(const nb::module_& torch, const nb::dict& empties, nb::object strea
       get_num_threads_(torch.attr("get_num_threads")),
       stream_(std::move(stream)),
       requires_grad_(nb::steal<nb::str>(PyUnicode_InternFromString("requires_grad"))),
-      reader_(empties["u8"]) {
+      reader_(example) {
   // The method takes half the time of torch.empty_strided, which would need two keywords.
   for (const auto [name, empty] : empties) {
     const DType dtype = dtype_named(nb::cast<std::string_view>(name));

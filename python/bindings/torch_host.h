@@ -12,9 +12,9 @@ namespace fw::python {
 // What every call needs of PyTorch, looked up once. All of it needs the GIL.
 class Torch {
  public:
-  // `empties` has a tensor of each dtype, by the name that the text form gives it. They are on
-  // the device whose tensors it serves. For a GPU, `stream` returns the address of the current one.
-  Torch(const nb::module_& torch, const nb::dict& empties, nb::object stream);
+  // It serves the device of `example`. `empties` has a tensor of each dtype there, by the name that
+  // the text form gives it. For a GPU, `stream` returns the address of the current one.
+  Torch(const nb::module_& torch, nb::handle example, const nb::dict& empties, nb::object stream);
 
   [[nodiscard]] runtime::Tensor read(nb::handle tensor) const { return reader_.read(tensor); }
   [[nodiscard]] nb::object allocate(const runtime::Layout& layout) const;

@@ -17,7 +17,7 @@ def _torch(device: torch.device) -> _native.Torch:
         empties = {
             name: torch.empty(0, dtype=dtype, device=device) for name, dtype in DTYPES.items()
         }
-    return _native.Torch(torch, empties, lambda: _cuda.current_stream(device))
+    return _native.Torch(torch, empties["u8"], empties, lambda: _cuda.current_stream(device))
 
 
 def glance(tensors: list[torch.Tensor]) -> list[int]:

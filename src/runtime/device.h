@@ -20,7 +20,7 @@ class Device {
 
   // By BufferId: each constant's address, and null for every other buffer.
   [[nodiscard]] virtual const std::vector<void*>& addresses() const = 0;
-  // What the host does next comes after these launches. It waits for them only if one can fail.
+  // What the host does next comes after these launches. It waits only for those that can fail.
   virtual std::optional<Fault> run(std::span<const Round> rounds, Host& host) = 0;
   virtual int64_t read(const void* address, Host& host) = 0;
 };

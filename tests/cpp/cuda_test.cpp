@@ -49,7 +49,7 @@ std::vector<KernelCase> with_kernels(std::vector<KernelCase> cases) {
   std::erase_if(cases, [](const KernelCase& c) {
     return c.host_only || has_any(graph::parse(c.graph), lacks_a_kernel);
   });
-  return cases;
+  return chosen(cases);
 }
 
 class CudaKernels : public testing::TestWithParam<KernelCase> {};
@@ -148,6 +148,23 @@ TEST(Gpu, ABadIndexAmongThreadsInLockstepRaisesAndTheNextCallWorks) {
         std::string::npos);
   }
   Experiment(graph, trial_at(4)).check(executable, {.fraction = fraction_for(graph)});
+}
+
+TEST(Gpu, WhatFollowsTheLastCheckIsLaunchedOnlyIfThatPasses) {
+  const graph::Graph graph = graph::parse(R"(graph(%x: i32[n, 8], %by: i32[n, 8], %w: i32[8, 8]) {
+    %0 = div %x, %by : i32[n, 8]
+    %1 = matmul %0, %w : i32[n, 8]
+    %2 = matmul %1, %w : i32[n, 8]
+    return %0, %2
+  })");
+  const runtime::Executable executable = load(graph);
+  for (const auto& [divisor, launches] : {std::pair(0, 1), std::pair(2, 3)}) {
+    const Experiment experiment(graph, trial_at(5, divisor, divisor));
+    const EmulatedCounts counts =
+        counts_of([&] { EXPECT_EQ(experiment.run(executable), experiment.expected()); });
+    EXPECT_EQ(counts.launches, launches);
+    EXPECT_EQ(counts.waits, 1);
+  }
 }
 
 TEST(Gpu, ACaptureGetsPlainLaunchesOrAnError) {

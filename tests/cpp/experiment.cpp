@@ -1,5 +1,8 @@
 #include "experiment.h"
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "base/error.h"
 #include "base/format.h"
 #include "samples.h"
@@ -113,6 +116,14 @@ interp::Results Experiment::results_of(const runtime::Executable& executable, in
     results.outputs.push_back(guarded(output.memory.handle).read());
   for (const auto& input : arguments) results.inputs.push_back(guarded(input.memory.handle).read());
   return results;
+}
+
+std::vector<KernelCase> chosen(const std::vector<KernelCase>& cases) {
+  const char* given = std::getenv("FUSEWRIGHT_KERNEL_STRIDE");
+  const size_t stride = given != nullptr ? std::max(std::stoi(given), 1) : 1;
+  std::vector<KernelCase> some;
+  for (size_t i = 0; i < cases.size(); i += stride) some.push_back(cases[i]);
+  return some;
 }
 
 Outcome Experiment::run(const runtime::Executable& executable, int threads, Flush flush) const {

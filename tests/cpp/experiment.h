@@ -45,6 +45,9 @@ class Experiment {
   Outcome expected_;
 };
 
+// All the cases, or every so many of them if FUSEWRIGHT_KERNEL_STRIDE says so.
+std::vector<KernelCase> chosen(const std::vector<KernelCase>& cases);
+
 inline std::string name_of(const testing::TestParamInfo<KernelCase>& instance) {
   return instance.param.name;
 }

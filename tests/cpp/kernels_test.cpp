@@ -84,8 +84,8 @@ TEST_P(Kernels, MatchTheInterpreter) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(kernel_cases()), name_of);
-INSTANTIATE_TEST_SUITE_P(Random, Kernels, testing::ValuesIn(random_cases()), name_of);
+INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(chosen(kernel_cases())), name_of);
+INSTANTIATE_TEST_SUITE_P(Random, Kernels, testing::ValuesIn(chosen(random_cases())), name_of);
 
 }  // namespace
 }  // namespace fw::test

@@ -24,7 +24,7 @@ _NVRTC = _cuda.nvrtc
 def gpu():
     """New tensors are on it."""
     if IS_REAL:
-        with torch.device("cuda"):
+        with torch.device("cuda"), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             yield
         return
     ctypes.CDLL(str(EMULATOR))

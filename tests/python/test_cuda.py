@@ -55,6 +55,8 @@ def test_a_case_matches_eager_and_spills_no_register(name, monkeypatch):
         lambda g, *a, **k: graphs.append(g) or compile_graph(g, *a, **k),
     )
     case = CASES[name]
+    if IS_REAL and case.raises:
+        pytest.skip("on a GPU, eager poisons the context or raises nothing")
     check(replace(case, target="cuda", fallback=case.fallback or name in PARTLY_IN_PYTORCH))
     assert graphs
     with with_real_nvrtc():

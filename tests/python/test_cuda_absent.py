@@ -1,5 +1,6 @@
 """The CUDA targets on a machine without a GPU, and the import of graphs of CUDA tensors."""
 
+import re
 import subprocess
 import sys
 from unittest.mock import patch
@@ -75,11 +76,11 @@ def test_what_is_only_for_cpus_says_so():
         fw.verify(torch.relu, torch.ones(3), target="cuda")
 
 
-def imported(fn, *devices_and_shapes, target="cuda"):
+def imported(fn, *devices_and_shapes, target="cuda", role=Role.INFERENCE):
     with FakeTensorMode():
         args = [torch.empty(n, device=device, dtype=torch.half) for device, n in devices_and_shapes]
         module = make_fx(lambda *xs: tree_leaves(fn(*xs)))(*args)
-    return import_guarded(module, role=Role.INFERENCE, eager_random=False, target=target)
+    return import_guarded(module, role=role, eager_random=False, target=target)
 
 
 def reasons(graph):
@@ -129,3 +130,14 @@ def test_each_of_pytorchs_attentions_for_cuda_is_one_primitive(name):
     assert "dropout" in reasons(attention(dropout=0.1))[0]
     assert "does not keep" in reasons(attention(result=1))[0]
     assert bool(attention(keys=24).callees) == (name == "flash")
+
+
+def test_in_training_the_seeds_of_attention_stay_wherever_they_are():
+    graph = imported(
+        lambda q: ATTENTIONS["efficient"](q, q, q), ("cuda", (1, 2, 8, 16)), role=Role.FORWARD
+    )
+    assert re.findall(r"number=(\d) : opaque", str(graph.graph)) == ["2", "3"]
+
+
+def test_log_sigmoid_keeps_the_empty_buffer_of_cuda():
+    assert not imported(aten.log_sigmoid_forward, ("cuda", (4, 8))).callees

@@ -14,8 +14,8 @@ from hub import relative_error, require
 
 MODELS = [
     "sentence-transformers/all-MiniLM-L6-v2",
-    "distilbert/distilbert-base-uncased",
-    "google-bert/bert-base-uncased",
+    pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.models),
+    pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.models),
 ]
 
 SENTENCES = [
@@ -78,6 +78,7 @@ def test_the_readmes_recipe_for_generation_compiles_twice():
     assert (fw.stats().compiles, fw.stats().fallbacks) == (before.compiles + 2, before.fallbacks)
 
 
+@pytest.mark.long
 def test_after_the_warm_up_mixed_traffic_is_never_traced():
     (recipe,) = examples_in("docs/shapes.md", "Warming up a server")
     for name in re.findall(r'"([\w-]+/[\w.-]+)"', recipe):

@@ -161,7 +161,9 @@ class HostCalls:
         is_readable = isinstance(x, torch.Tensor) and not why_opaque(x, self._emitter.place.device)
         if not is_readable or collective_behind(node):
             return False
-        return self._types_every_result or kernels_may_touch(node)
+        # The seeds that CUDA's attention returns are traced on the GPU, but may lie on the CPU.
+        may_be_elsewhere = self._emitter.place.is_gpu and x.dim() == 0
+        return (self._types_every_result and not may_be_elsewhere) or kernels_may_touch(node)
 
     def _typed_result(self, call: int, number: int, node: Node) -> Tensor:
         dtype, shape = traced(node).dtype, self._emitter.sizes.shape(traced(node).shape)

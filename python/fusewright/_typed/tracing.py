@@ -153,7 +153,12 @@ class _Run:
 @contextmanager
 def _whatever_the_caller_has_set() -> Iterator[None]:
     """The first call compiles, and its modes must leave no mark on the later ones."""
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
         yield
 
 

@@ -21,26 +21,46 @@ using fw::cuda::Header;
 constexpr size_t kStreams = 4;  // with the host's
 constexpr size_t kMostRememberedQueues = 256;
 
+// What one program has of the driver's.
+struct Holdings {
+  std::vector<Owned> loaded;  // modules and constants
+  std::map<size_t, Owned> events;
+  // Empty for a queue that has come only once.
+  LruCache<std::string, std::shared_ptr<std::optional<Replay>>> replays{kMostRememberedQueues};
+};
+
 // What all programs on one GPU share. It lasts as long as the process.
 struct Context {
   Object handle = nullptr;
   std::array<Object, kStreams> streams{};  // but for the first, which is the host's
+
+  std::mutex mutex;
+  std::vector<std::unique_ptr<Holdings>> retired;  // they go when the next program is loaded
+
+  void free_retired() {
+    const std::scoped_lock lock(mutex);
+    if (retired.empty()) return;
+    check(driver().await_context(), "run a kernel");
+    retired.clear();
+  }
 };
 
-const Context& context_of(int ordinal) {
+Context& context_of(int ordinal) {
   static std::mutex mutex;
   static auto* const contexts = new std::map<int, Context>;
   const std::scoped_lock lock(mutex);
-  if (const auto known = contexts->find(ordinal); known != contexts->end()) return known->second;
+  Context& context = (*contexts)[ordinal];
+  if (context.handle != nullptr) return context;
 
   int device = 0;
   check(driver().initialize(0), "start");
   check(driver().get_device(&device, ordinal), "find the GPU");
-  Context context{create("open the GPU", driver().retain_context, device)};
-  const InContext current(context.handle);
+  Object handle = create("open the GPU", driver().retain_context, device);
+  const InContext current(handle);
   for (Object& stream : std::span(context.streams).subspan(1))
     stream = create("create a stream", driver().create_stream, kNonBlocking);
-  return contexts->emplace(ordinal, context).first->second;
+  context.handle = handle;
+  return context;
 }
 
 bool is_being_captured(Object stream) {
@@ -89,11 +109,12 @@ class Gpu final : public Device {
   Gpu(const program::Program& program, int ordinal)
       : program_(&program), context_(&context_of(ordinal)) {
     const InContext current(context_->handle);
+    context_->free_retired();
     for (const auto& code : program.code) {
-      owned_.emplace_back(create("load a kernel", driver().load_module, code->image.data()),
-                          driver().unload_module);
-      functions_.push_back(create("find a kernel", driver().get_function, owned_.back().get(),
-                                  fw::cuda::kEntryName));
+      held_->loaded.emplace_back(create("load a kernel", driver().load_module, code->image.data()),
+                                 driver().unload_module);
+      functions_.push_back(create("find a kernel", driver().get_function,
+                                  held_->loaded.back().get(), fw::cuda::kEntryName));
     }
     for (const program::Step& step : program.steps) {
       if (const auto* launch = std::get_if<program::Launch>(&step.action))
@@ -105,38 +126,26 @@ class Gpu final : public Device {
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
 
+  // Freeing anything now could stall the GPU, or break a capture that is under way.
   ~Gpu() override {
-    const InContext current(context_->handle);
-    driver().await_context();
-    replays_.clear();
-    events_.clear();
-    owned_.clear();
+    const std::scoped_lock lock(context_->mutex);
+    context_->retired.push_back(std::move(held_));
   }
 
   [[nodiscard]] const std::vector<void*>& addresses() const override { return addresses_; }
 
+  // It waits only for the launches up to the last that can fail: often just an embedding.
   std::optional<Fault> run(std::span<const Round> rounds, Host& host) override {
-    std::vector<Fault> faults;  // that could happen, by the numbers of their checks
-    for_each_job(rounds, [&](const Job& job) {
-      for (size_t i = 0; i < job.source->checks.size(); ++i) faults.push_back({job.source, 0, i});
-    });
-    const int64_t bytes = sizeof(FaultRecord);
-    const int64_t stride = 1;
-    const Memory record =
-        faults.empty() ? Memory() : host.allocate({DType::U8, {&bytes, 1}, {&stride, 1}});
-    Object stream = host.stream();
+    const auto can_fail = [](const Job& job) { return !job.source->checks.empty(); };
+    size_t checked = rounds.size();
+    while (checked > 0 && std::ranges::none_of(rounds[checked - 1].jobs, can_fail)) --checked;
+    const auto fault = checked > 0 ? run_checked(rounds.first(checked), host) : std::nullopt;
+    if (fault || checked == rounds.size()) return fault;
 
+    Object stream = host.stream();
     const InContext current(context_->handle);
-    if (!faults.empty()) {
-      require_uncaptured(stream);
-      check(driver().fill(record.data, 0, bytes, stream), "clear memory");
-    }
-    enqueue(rounds, calls_for(rounds, static_cast<FaultRecord*>(record.data)), stream);
-    if (faults.empty()) return std::nullopt;
-    const auto [code, value] = download<FaultRecord>(record.data, stream);
-    if (code == 0) return std::nullopt;
-    faults.at(code - 1).value = value;
-    return faults[code - 1];
+    enqueue(rounds.subspan(checked), nullptr, stream);
+    return std::nullopt;
   }
 
   int64_t read(const void* address, Host& host) override {
@@ -147,6 +156,27 @@ class Gpu final : public Device {
   }
 
  private:
+  std::optional<Fault> run_checked(std::span<const Round> rounds, Host& host) {
+    const int64_t bytes = sizeof(FaultRecord);
+    const int64_t stride = 1;
+    const Memory record = host.allocate({DType::U8, {&bytes, 1}, {&stride, 1}});
+    Object stream = host.stream();
+
+    const InContext current(context_->handle);
+    require_uncaptured(stream);
+    check(driver().fill(record.data, 0, bytes, stream), "clear memory");
+    enqueue(rounds, static_cast<FaultRecord*>(record.data), stream);
+    const FaultRecord found = download<FaultRecord>(record.data, stream);
+    if (found.code == 0) return std::nullopt;
+
+    std::vector<Fault> possible;  // by the numbers of their checks
+    for_each_job(rounds, [&](const Job& job) {
+      for (size_t i = 0; i < job.source->checks.size(); ++i)
+        possible.push_back({job.source, 0, i, found.value});
+    });
+    return possible.at(found.code - 1);
+  }
+
   // It depends on no size.
   [[nodiscard]] int shared_bytes(const program::Kernel& kernel) const {
     return static_cast<int>(program_->sizes[kernel.scratch_bytes].constant);
@@ -160,7 +190,7 @@ class Gpu final : public Device {
   void* upload(std::span<const std::byte> data) {
     if (data.empty()) return nullptr;
     void* address = create("allocate a constant", driver().allocate, data.size());
-    owned_.emplace_back(address, driver().free);
+    held_->loaded.emplace_back(address, driver().free);
     Object stream = context_->streams.back();
     check(driver().upload(address, data.data(), data.size(), stream), "copy to the GPU");
     check(driver().await_stream(stream), "copy to the GPU");
@@ -194,7 +224,8 @@ class Gpu final : public Device {
     return calls;
   }
 
-  void enqueue(std::span<const Round> rounds, std::vector<KernelCall> calls, Object stream) {
+  void enqueue(std::span<const Round> rounds, FaultRecord* record, Object stream) {
+    std::vector<KernelCall> calls = calls_for(rounds, record);
     // A side stream would join the capture, and stay in it for other threads too.
     if (calls.size() == 1 || is_being_captured(stream)) {
       for (KernelCall& call : calls) call.launch(stream);
@@ -202,7 +233,7 @@ class Gpu final : public Device {
     }
     const std::scoped_lock lock(mutex_);
     bool is_new = false;
-    const auto replay = replays_.get(key_of(rounds), [&] {
+    const auto replay = held_->replays.get(key_of(rounds), [&] {
       is_new = true;
       return std::make_shared<std::optional<Replay>>();
     });
@@ -243,23 +274,19 @@ class Gpu final : public Device {
   }
 
   Object event(size_t number) {
-    if (!events_.contains(number)) {
-      events_.try_emplace(number, create("create an event", driver().create_event, kUntimed),
-                          driver().destroy_event);
+    if (!held_->events.contains(number)) {
+      held_->events.try_emplace(number, create("create an event", driver().create_event, kUntimed),
+                                driver().destroy_event);
     }
-    return events_.at(number).get();
+    return held_->events.at(number).get();
   }
 
   const program::Program* program_;
-  const Context* context_;
-  std::vector<Owned> owned_;       // modules and constants
+  Context* context_;
   std::vector<Object> functions_;  // by CodeId
   std::vector<void*> addresses_;
-
-  std::mutex mutex_;  // for the rest
-  std::map<size_t, Owned> events_;
-  // Empty for a queue that has come only once.
-  LruCache<std::string, std::shared_ptr<std::optional<Replay>>> replays_{kMostRememberedQueues};
+  std::mutex mutex_;  // for its events and replays
+  std::unique_ptr<Holdings> held_ = std::make_unique<Holdings>();
 };
 
 }  // namespace

@@ -44,4 +44,5 @@ def guarded_like(x: torch.Tensor, at_end: bool) -> torch.Tensor:
 def guarding(at_end: bool) -> AbstractContextManager[object]:
     """What is compiled meanwhile guards all that it allocates."""
     makers = {name: Guard(dtype, at_end) for name, dtype in DTYPES.items()}
-    return patch.object(_executable, "_torch", lambda _: _native.Torch(torch, makers, int))
+    host = _native.Torch(torch, torch.empty(0), makers, int)
+    return patch.object(_executable, "_torch", lambda _: host)

@@ -101,7 +101,9 @@ def celu(x: Tensor, alpha: Operand = 1) -> Tensor:
 def log_sigmoid(out: Result, x: Tensor) -> tuple[Tensor, Tensor]:
     x = x.widen()
     decay = exp(-abs(x))
-    return minimum(x, 0) - apply("log1p", decay), decay
+    is_kept = out.shapes[-1] == out.shape  # on a GPU the buffer is empty
+    buffer = decay if is_kept else out.emitter.full(out.shapes[-1], 0, x.dtype)
+    return minimum(x, 0) - apply("log1p", decay), buffer
 
 
 @lowers(aten.glu.default)

@@ -11,7 +11,7 @@ from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import product
 from fusewright._importer.tensor import Tensor
 
-_SCALINGS = "on a CPU, PyTorch takes only float32 scales, per tensor or per row and column"
+_SCALINGS = "as in PyTorch on a CPU, scales must be float32, per tensor or per row and column"
 
 
 @lowers(aten._int_mm.default)
@@ -89,7 +89,7 @@ def scaled_matmul_by_recipe(
     expect(out, per_tensor or recipes == [ScalingType.RowWise.value] * 2, _SCALINGS)
     expect(out, len(scales_a) == len(scales_b) == 1, _SCALINGS)
     plain = {*swizzles_a, *swizzles_b} <= {SwizzleType.NO_SWIZZLE.value}
-    expect(out, plain, "on a CPU, PyTorch takes no swizzled scales")
+    expect(out, plain, "as in PyTorch on a CPU, scales must not be swizzled")
     usual = tuple(dim % 2 for dim in contraction_dim) in ((), (1, 0))
     expect(out, usual, "on a CPU, PyTorch contracts only dimensions 1 and 0")
     known = bias is None or bias.dtype in (torch.float32, torch.float16, torch.bfloat16)
