@@ -10,7 +10,6 @@
 namespace fw::test {
 namespace {
 
-using interp::Tensor;
 using runtime::Handle;
 using runtime::Layout;
 using runtime::Memory;

@@ -71,6 +71,7 @@ TEST(Streams, ADiamondForksAndJoinsAndNeedsBothEvents) {
   const Dependencies diamond = {{}, {0}, {0}, {1}, {2}, {3, 4}};
   const std::vector<Placement> placements = place_on_streams(diamond, kStreams);
   std::vector<size_t> streams;
+  streams.reserve(placements.size());
   for (const Placement& own : placements) streams.push_back(own.stream);
   EXPECT_EQ(streams, (std::vector<size_t>{0, 0, 1, 0, 1, 0}));
   for (const size_t waiter : {2, 5}) {

@@ -3,6 +3,10 @@ if(NOT FUSEWRIGHT_LLVM)
   return()
 endif()
 
+# Only so that the linter knows how it is compiled.
+add_library(fw_without_llvm OBJECT EXCLUDE_FROM_ALL without_llvm.cpp)
+target_link_libraries(fw_without_llvm PRIVATE fw_backend_cpu)
+
 # Debian installs each LLVM under its own prefix, and the default llvm-config may be older.
 find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
 if(NOT LLVM_FOUND)

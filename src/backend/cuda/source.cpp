@@ -103,8 +103,8 @@ class Printer {
 
   static Lanes names(Id id, int lanes, std::string_view format = "v{}_{}") {
     if (lanes == 1) return {fmt::format("v{}", id)};
-    Lanes all;
-    for (int i = 0; i < lanes; ++i) all.push_back(fmt::format(fmt::runtime(format), id, i));
+    Lanes all(lanes);
+    for (int i = 0; i < lanes; ++i) all[i] = fmt::format(fmt::runtime(format), id, i);
     return all;
   }
 
@@ -122,6 +122,7 @@ class Printer {
     const auto [dtype, lanes] = instruction.type;
     const int64_t immediate = instruction.immediate;
     std::vector<Lanes> x;
+    x.reserve(instruction.operands.size());
     for (const Id each : instruction.operands) x.push_back(values_[each]);
     Lanes& result = values_[id];
 

@@ -26,7 +26,7 @@ void check(Result result, const char* action) {
 
 InContext::~InContext() {
   Object popped = nullptr;
-  if (is_pushed_) driver().pop_context(&popped);
+  if (is_pushed_) driver_->pop_context(&popped);
 }
 
 }  // namespace fw::runtime::cuda

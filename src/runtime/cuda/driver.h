@@ -94,12 +94,14 @@ Object create(const char* action, Create function, Arguments... arguments) {
 // Makes a context this thread's for a while. If that fails, so does what is done meanwhile.
 class InContext {
  public:
-  explicit InContext(Object context) : is_pushed_(driver().push_context(context) == 0) {}
+  explicit InContext(Object context)
+      : driver_(&driver()), is_pushed_(driver_->push_context(context) == 0) {}
   InContext(const InContext&) = delete;
   InContext& operator=(const InContext&) = delete;
   ~InContext();
 
  private:
+  const Driver* driver_;
   bool is_pushed_;
 };
 

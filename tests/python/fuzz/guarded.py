@@ -13,6 +13,7 @@ from fusewright._importer.dtypes import DTYPES
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_ON_THE_CPU = torch.empty(0)  # made now, since under tracing it would be fake
 
 
 @dataclass(frozen=True)
@@ -44,5 +45,5 @@ def guarded_like(x: torch.Tensor, at_end: bool) -> torch.Tensor:
 def guarding(at_end: bool) -> AbstractContextManager[object]:
     """What is compiled meanwhile guards all that it allocates."""
     makers = {name: Guard(dtype, at_end) for name, dtype in DTYPES.items()}
-    host = _native.Torch(torch, torch.empty(0), makers, int)
+    host = _native.Torch(torch, _ON_THE_CPU, makers, int)
     return patch.object(_executable, "_torch", lambda _: host)
