@@ -180,6 +180,11 @@ def test_what_has_no_kernel_falls_back_with_a_warning():
     torch.testing.assert_close(y, x.relu().cumsum(1) + 1)
 
 
+def test_the_result_of_a_fallback_can_be_viewed_as_traced():
+    args = (torch.randint(2, (2, 9)).float(),)
+    assert_matches_eager(lambda x: x.unique(dim=1).flatten(), args, target="cuda", fallback=True)
+
+
 def test_random_ops_follow_the_seed():
     run, x = compiled(lambda x: F.dropout(x, 0.25)), torch.ones(4000)
     torch.manual_seed(1)

@@ -161,9 +161,12 @@ class HostCalls:
         is_readable = isinstance(x, torch.Tensor) and not why_opaque(x, self._emitter.place.device)
         if not is_readable or collective_behind(node):
             return False
-        # The seeds that CUDA's attention returns are traced on the GPU, but may lie on the CPU.
-        may_be_elsewhere = self._emitter.place.is_gpu and x.dim() == 0
-        return (self._types_every_result and not may_be_elsewhere) or kernels_may_touch(node)
+        if not self._emitter.place.is_gpu:
+            return self._types_every_result or kernels_may_touch(node)
+        # Tracing is wrong about some ops that fall back only here: the strides that `unique` gives
+        # would break a view, and the seeds that attention returns may lie on the CPU.
+        is_viewed = any(user.target is torch.ops.aten.view.default for user in node.users)
+        return (x.dim() > 0 and (self._types_every_result or is_viewed)) or kernels_may_touch(node)
 
     def _typed_result(self, call: int, number: int, node: Node) -> Tensor:
         dtype, shape = traced(node).dtype, self._emitter.sizes.shape(traced(node).shape)
