@@ -2,9 +2,13 @@
 // Instructions are in SSA form; whatever a loop carries lives in a variable.
 #pragma once
 
+#include <fusewright/kernel_abi.h>
+
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
@@ -18,6 +22,12 @@ enum class Op : std::uint8_t {
 };
 
 bool is_pure(Op op);
+
+// By the `immediate` of a Library instruction.
+#define FW_NAME(function) #function,
+inline constexpr auto kLibraryNames =
+    std::to_array<std::string_view>({FW_MATH_FUNCTIONS(FW_NAME, FW_NAME)});
+#undef FW_NAME
 
 // Addresses, and instructions without a result, have this dtype.
 inline constexpr DType kAddress = DType::Opaque;

@@ -1,7 +1,5 @@
 #include "lower/math.h"
 
-#include <fusewright/kernel_abi.h>
-
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -141,18 +139,17 @@ Value erf_float32(Value x) {
 }
 
 Value library_call(std::string_view name, kernel::Values operands) {
-#define FW_NAME(function) #function,
-  constexpr auto kNames = std::to_array<std::string_view>({FW_MATH_FUNCTIONS(FW_NAME, FW_NAME)});
-#undef FW_NAME
-  const auto* const entry = std::ranges::find(kNames, name);
-  if (entry == kNames.end()) throw InternalError(fmt::format("the math table has no {}", name));
+  using kernel::kLibraryNames;
+  const auto* const entry = std::ranges::find(kLibraryNames, name);
+  if (entry == kLibraryNames.end())
+    throw InternalError(fmt::format("the math table has no {}", name));
 
   const Value first = operands.front();
   const int lanes = std::ranges::max(operands, {}, &Value::lanes).lanes();
   const DType dtype = first.builder->features().float32_library ? first.dtype() : DType::F64;
   for (Value& operand : operands) operand = splat(convert(operand, dtype), lanes);
-  const Value result =
-      first.builder->emit(kernel::Op::Library, {dtype, lanes}, operands, entry - kNames.begin());
+  const Value result = first.builder->emit(kernel::Op::Library, {dtype, lanes}, operands,
+                                           entry - kLibraryNames.begin());
   return convert(result, first.dtype());
 }
 

@@ -12,6 +12,11 @@ namespace fw::lower {
 using kernel::Value;
 using kernel::Values;
 
+void Reduction::store_partial(Emitter& kb, Expr number, Value total) const {
+  kb.store_vector(kb.buffer(partials, storage_type(dtype)) + number * total.lanes(),
+                  to_storage(total, dtype));
+}
+
 std::vector<ScalarId> Sweep::roots() const {
   std::vector<ScalarId> result;
   result.reserve(reductions.size());
@@ -43,6 +48,23 @@ Values Sweep::accumulate(Emitter& kb, int width, const std::function<void(Add)>&
     }
   });
   return kb.get(totals);
+}
+
+Values Sweep::fold(Values totals) const {
+  for (size_t r = 0; r < totals.size(); ++r) {
+    const graph::Op op = reductions[r].op;
+    totals[r] = fold_lanes(totals[r], [&](Value a, Value b) { return combine(op, a, b); });
+  }
+  return totals;
+}
+
+Values Sweep::load_partials(Emitter& kb, Expr number, int width) const {
+  Values result;
+  for (const Reduction& r : reductions) {
+    const kernel::Pointer place = kb.buffer(r.partials, storage_type(r.dtype)) + number * width;
+    result.push_back(from_storage(kb.load_vector(place, width), r.dtype));
+  }
+  return result;
 }
 
 Sweeps::Sweeps(Job& job) {

@@ -15,6 +15,9 @@ struct Reduction {
   graph::Op op = graph::Op::Sum;
   DType dtype = DType::F32;
   fusion::BufferId partials = 0;  // if rows are cut into parts
+
+  // Partial results are numbered straight through, and each has the lanes of `total`.
+  void store_partial(Emitter& kb, Expr number, kernel::Value total) const;
 };
 
 struct Sweep {
@@ -29,6 +32,10 @@ struct Sweep {
   kernel::Values terms(Emitter& kb, Point& point, bool is_along_row) const;
   // Runs `loops`, and returns the totals of all that it adds.
   kernel::Values accumulate(Emitter& kb, int width, const std::function<void(Add)>& loops) const;
+  // Combines the lanes of each total, for lanes that ran along the row.
+  [[nodiscard]] kernel::Values fold(kernel::Values totals) const;
+  // That partial result of each reduction.
+  kernel::Values load_partials(Emitter& kb, Expr number, int width) const;
 };
 
 struct Sweeps {

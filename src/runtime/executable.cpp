@@ -132,8 +132,7 @@ class Run {
     }
     if (work_->device_arenas.size() <= arena) work_->device_arenas.resize(arena + 1);
     work_->device_arenas[arena].reset();
-    const int64_t stride = 1;
-    Memory memory = host_->allocate({DType::U8, {&bytes, 1}, {&stride, 1}});
+    Memory memory = host_->allocate_bytes(bytes);
     work_->device_arenas[arena] = std::move(memory.handle);
     return static_cast<std::byte*>(memory.data);
   }

@@ -27,4 +27,9 @@ bool Layout::has_places_of(const Layout& other) const {
   return true;
 }
 
+Memory Host::allocate_bytes(int64_t count) {
+  const int64_t stride = 1;
+  return allocate({DType::U8, {&count, 1}, {&stride, 1}});
+}
+
 }  // namespace fw::runtime

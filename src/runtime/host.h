@@ -72,6 +72,8 @@ class Host {
   virtual void release_input(size_t /*number*/) {}
   // On a GPU: the stream in whose order its own work runs and its memory is reused.
   virtual void* stream() { return nullptr; }
+
+  Memory allocate_bytes(int64_t count);
 };
 
 }  // namespace fw::runtime

@@ -57,9 +57,7 @@ class CudaKernels : public testing::TestWithParam<KernelCase> {};
 TEST_P(CudaKernels, MatchTheInterpreter) {
   const KernelCase& c = GetParam();
   const graph::Graph graph = graph::parse(c.graph);
-  std::vector<Experiment> experiments;
-  experiments.reserve(c.trials.size());
-  for (const Trial& trial : c.trials) experiments.emplace_back(graph, trial);
+  const std::vector<Experiment> experiments = experiments_of(graph, c);
   for (const int multiprocessors : {108, 1}) {
     SCOPED_TRACE(multiprocessors);
     const runtime::Executable executable = load(graph, emulated(multiprocessors));

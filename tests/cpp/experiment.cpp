@@ -117,6 +117,13 @@ interp::Results Experiment::results_of(const runtime::Executable& executable, in
   return results;
 }
 
+std::vector<Experiment> experiments_of(const graph::Graph& graph, const KernelCase& c) {
+  std::vector<Experiment> experiments;
+  experiments.reserve(c.trials.size());
+  for (const Trial& trial : c.trials) experiments.emplace_back(graph, trial);
+  return experiments;
+}
+
 std::vector<KernelCase> chosen(const std::vector<KernelCase>& cases) {
   const char* given = std::getenv("FUSEWRIGHT_KERNEL_STRIDE");
   const size_t stride = given != nullptr ? std::max(std::stoi(given), 1) : 1;

@@ -45,6 +45,9 @@ class Experiment {
   Outcome expected_;
 };
 
+// One for each of its trials.
+std::vector<Experiment> experiments_of(const graph::Graph& graph, const KernelCase& c);
+
 // All the cases, or every so many of them if FUSEWRIGHT_KERNEL_STRIDE says so.
 std::vector<KernelCase> chosen(const std::vector<KernelCase>& cases);
 

@@ -59,9 +59,7 @@ class Kernels : public testing::TestWithParam<KernelCase> {};
 TEST_P(Kernels, MatchTheInterpreter) {
   const KernelCase& c = GetParam();
   const graph::Graph graph = graph::parse(c.graph);
-  std::vector<Experiment> experiments;
-  experiments.reserve(c.trials.size());
-  for (const Trial& trial : c.trials) experiments.emplace_back(graph, trial);
+  const std::vector<Experiment> experiments = experiments_of(graph, c);
 
   const auto check = [&](const runtime::Executable& executable) {
     for (const Experiment& experiment : experiments)

@@ -108,6 +108,10 @@ def test_a_scalar_on_the_cpu_is_brought_over_without_a_warning():
     assert "= mul " in str(graph.graph)
 
 
+def test_a_scalar_with_several_readers_is_brought_over_once():
+    assert len(imported(lambda x, s: x * s + s, ("cuda", 3), ("cpu", ())).callees) == 1
+
+
 ATTENTIONS = {
     "flash": aten._scaled_dot_product_flash_attention,
     "efficient": lambda *x: aten._scaled_dot_product_efficient_attention(

@@ -90,6 +90,7 @@ class HostCalls:
         self._callees = callees
         self._emitter = emitter
         self._scope = scope
+        self._scalars: dict[Node, Tensor] = {}
         self._types_every_result = types_every_result
 
     def run(self, node: Node) -> None:
@@ -119,10 +120,12 @@ class HostCalls:
 
     def scalar(self, node: Node) -> Tensor:
         """Have PyTorch bring a tensor of rank 0 from the CPU to the kernels' device."""
-        dtype, device = traced(node).dtype, self._emitter.place.device
-        return self._put(
-            node, dtype, lambda x: torch.full((), x.item(), dtype=dtype, device=device)
-        )
+        if node not in self._scalars:
+            dtype, device = traced(node).dtype, self._emitter.place.device
+            self._scalars[node] = self._put(
+                node, dtype, lambda x: torch.full((), x.item(), dtype=dtype, device=device)
+            )
+        return self._scalars[node]
 
     def _put(self, node: Node, dtype: torch.dtype, as_tensor: Reader) -> Tensor:
         call = self._call(node, Replay(node, self._scope.supplies), [as_tensor], {})

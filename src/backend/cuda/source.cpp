@@ -2,14 +2,10 @@
 // shuffles only rename those, and vectors remain just in loads and stores.
 #include "backend/cuda/source.h"
 
-#include <fusewright/kernel_abi.h>
-
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <iterator>
-#include <span>
 #include <vector>
 
 #include "base/cuda.h"
@@ -23,10 +19,6 @@ using kernel::Id;
 using kernel::Instruction;
 using kernel::Op;
 using Lanes = std::vector<std::string>;  // an expression for each
-
-#define FW_NAME(function) #function,
-constexpr auto kLibrary = std::to_array<std::string_view>({FW_MATH_FUNCTIONS(FW_NAME, FW_NAME)});
-#undef FW_NAME
 
 // Floats without arithmetic are held as their bits.
 std::string_view type_name(DType dtype) {
@@ -216,7 +208,7 @@ class Printer {
       case Op::Trunc: return call("trunc");
       case Op::Round: return call("rint");
       case Op::MulAdd: return call("fma");
-      case Op::Library: return call(kLibrary.at(instruction.immediate));
+      case Op::Library: return call(kernel::kLibraryNames.at(instruction.immediate));
       case Op::Add: return wrapping("+");
       case Op::Sub: return wrapping("-");
       case Op::Mul: return wrapping("*");

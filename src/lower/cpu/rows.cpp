@@ -10,9 +10,7 @@
 #include <set>
 
 #include "fusion/cost.h"
-#include "lower/convert.h"
 #include "lower/cpu/job.h"
-#include "lower/elementwise.h"
 #include "lower/loops.h"
 #include "lower/sweeps.h"
 #include "lower/traffic.h"
@@ -130,30 +128,19 @@ class Rows {
   }
 
   void emit_unit(Emitter& kb, Point row, Expr unit, Expr part, size_t begin, size_t end) {
-    const auto partial = [&](const Reduction& reduction, Expr of_part) {
-      return kb.buffer(reduction.partials, storage_type(reduction.dtype)) +
-             (unit * parts_ + of_part) * row_lanes();
-    };
     for (size_t i = 0; i < end; ++i) {
-      const std::vector<Reduction>& reductions = sweeps_.all[i].reductions;
-      const Values results =
-          i >= begin ? sweep_part(kb, i, row, part)
-                     : sweeps_.all[i].accumulate(kb, row_lanes(), [&](const Add& add) {
-                         kb.loop(parts_, [&](Expr other) {
-                           Values partials;
-                           for (const Reduction& r : reductions) {
-                             partials.push_back(from_storage(
-                                 kb.load_vector(partial(r, other), row_lanes()), r.dtype));
-                           }
-                           add(partials);
-                         });
-                       });
-      for (size_t r = 0; r < reductions.size(); ++r) {
-        row.values.emplace(reductions[r].result, results[r]);
-        if (i >= begin && parts_ != 1) {
-          kb.store_vector(partial(reductions[r], part),
-                          to_storage(results[r], reductions[r].dtype));
-        }
+      const Sweep& sweep = sweeps_.all[i];
+      const auto add_partials = [&](const Add& add) {
+        kb.loop(parts_, [&](Expr other) {
+          add(sweep.load_partials(kb, unit * parts_ + other, row_lanes()));
+        });
+      };
+      const Values results = i >= begin ? sweep_part(kb, i, row, part)
+                                        : sweep.accumulate(kb, row_lanes(), add_partials);
+      for (size_t r = 0; r < results.size(); ++r) {
+        row.values.emplace(sweep.reductions[r].result, results[r]);
+        if (i >= begin && parts_ != 1)
+          sweep.reductions[r].store_partial(kb, unit * parts_ + part, results[r]);
       }
     }
     if (end < sweeps_.all.size() || sweeps_.row_stores.empty()) return;
@@ -165,12 +152,8 @@ class Rows {
   // Returns the sweep's reductions over one part of the row.
   Values sweep_part(Emitter& kb, size_t sweep, const Point& row, Expr part) {
     if (sweeps_.all[sweep].roots().empty()) return {};
-    Values totals = sweep_axes(kb, sweep, row, 0, part);
-    for (size_t r = 0; along_row_ && r < totals.size(); ++r) {
-      const graph::Op op = sweeps_.all[sweep].reductions[r].op;
-      totals[r] = fold_lanes(totals[r], [&](Value a, Value b) { return combine(op, a, b); });
-    }
-    return totals;
+    const Values totals = sweep_axes(kb, sweep, row, 0, part);
+    return along_row_ ? sweeps_.all[sweep].fold(totals) : totals;
   }
 
   Values sweep_axes(Emitter& kb, size_t sweep, const Point& point, size_t level, Expr part) {

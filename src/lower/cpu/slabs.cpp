@@ -115,13 +115,6 @@ void Slabs::fill_vector(Emitter& kb, const Point& point, const Span& lines, cons
   split(kb, read, vector, slab);
 }
 
-void Slabs::fill_from(Emitter& kb, const Block& block, const Pointer& slab) const {
-  const auto read = [&](Expr line, Expr step) {
-    return kb.load_vector(is_left_ ? block.at(line, step) : block.at(step, line), kMatrixSide);
-  };
-  kb.loop(kSlabVectors, [&](Expr vector) { split(kb, read, vector, slab); });
-}
-
 void Slabs::fill(Emitter& kb, const Point& point, const Span& lines, const Span& steps,
                  const Pointer& slab) const {
   const int rows = is_left_ ? kSlabLines : depth();
@@ -135,7 +128,10 @@ void Slabs::fill(Emitter& kb, const Point& point, const Span& lines, const Span&
     const Expr step = steps.count + i;
     kb.store(is_left_ ? block.at(lanes.index(), step) : block.at(step, lanes.index()), zero, lanes);
   });
-  fill_from(kb, block, slab);
+  const auto read = [&](Expr line, Expr step) {
+    return kb.load_vector(is_left_ ? block.at(line, step) : block.at(step, line), kMatrixSide);
+  };
+  kb.loop(kSlabVectors, [&](Expr vector) { split(kb, read, vector, slab); });
 }
 
 void multiply_slabs(Emitter& kb, const kernel::Matrices& unit, const SlabProduct& product,

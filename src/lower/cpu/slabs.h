@@ -43,9 +43,6 @@ class Slabs {
   // it is the left operand, and else along its lines.
   void fill_vector(Emitter& kb, const Point& point, const Span& lines, const Span& steps,
                    Expr vector, const Pointer& slab) const;
-  // Fills a slab from a block that has a row for each line if this is the left operand, and else a
-  // row for each step.
-  void fill_from(Emitter& kb, const Block& block, const Pointer& slab) const;
 
  private:
   Slabs() = default;

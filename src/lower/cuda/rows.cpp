@@ -146,10 +146,8 @@ class Rows {
         own.row.values.emplace(reduction.result, total);
         for (Point& point : own.resident) point.values.emplace(reduction.result, total);
         if (i < begin || parts_ == 1) continue;
-        kb.when_less(sym::max(own.spare, own.number), 1, [&] {
-          kb.store_vector(partial(kb, reduction, own, own.part),
-                          to_storage(total, reduction.dtype));
-        });
+        kb.when_less(sym::max(own.spare, own.number), 1,
+                     [&] { reduction.store_partial(kb, own.unit * parts_ + own.part, total); });
       }
     }
     if (end <= last) return;
@@ -188,7 +186,7 @@ class Rows {
         });
       });
     };
-    Values totals = sweep.accumulate(kb, width_, [&](const Sweep::Add& add) {
+    const Values totals = sweep.accumulate(kb, width_, [&](const Sweep::Add& add) {
       for (Point& point : own.resident) add(sweep.terms(kb, point, is_along_row()));
       if (!own.resident.empty()) return;
       const Span all = Span::whole({0, own_steps(own)});
@@ -199,27 +197,13 @@ class Rows {
                 [&](Expr i) { add(add_run(all.piece(i, kStepsPerRun))); });
       }
     });
-    for (size_t r = 0; is_along_row() && r < totals.size(); ++r) {
-      const graph::Op op = sweep.reductions[r].op;
-      totals[r] = fold_lanes(totals[r], [&](Value a, Value b) { return combine(op, a, b); });
-    }
-    return totals;
-  }
-
-  Pointer partial(Emitter& kb, const Reduction& reduction, const Member& own, Expr part) const {
-    return kb.buffer(reduction.partials, storage_type(reduction.dtype)) +
-           (own.unit * parts_ + part) * row_lanes();
+    return is_along_row() ? sweep.fold(totals) : totals;
   }
 
   Values add_partials(Emitter& kb, const Sweep& sweep, const Member& own) const {
     return sweep.accumulate(kb, row_lanes(), [&](const Sweep::Add& add) {
       kb.loop(sym::ceil_div(parts_ - own.number, team_), [&](Expr i) {
-        Values partials;
-        for (const Reduction& r : sweep.reductions) {
-          const Pointer place = partial(kb, r, own, i * team_ + own.number);
-          partials.push_back(from_storage(kb.load_vector(place, row_lanes()), r.dtype));
-        }
-        add(partials);
+        add(sweep.load_partials(kb, own.unit * parts_ + i * team_ + own.number, row_lanes()));
       });
     });
   }

@@ -157,14 +157,12 @@ class Gpu final : public Device {
 
  private:
   std::optional<Fault> run_checked(std::span<const Round> rounds, Host& host) {
-    const int64_t bytes = sizeof(FaultRecord);
-    const int64_t stride = 1;
-    const Memory record = host.allocate({DType::U8, {&bytes, 1}, {&stride, 1}});
+    const Memory record = host.allocate_bytes(sizeof(FaultRecord));
     Object stream = host.stream();
 
     const InContext current(context_->handle);
     require_uncaptured(stream);
-    check(driver().fill(record.data, 0, bytes, stream), "clear memory");
+    check(driver().fill(record.data, 0, sizeof(FaultRecord), stream), "clear memory");
     enqueue(rounds, static_cast<FaultRecord*>(record.data), stream);
     const FaultRecord found = download<FaultRecord>(record.data, stream);
     if (found.code == 0) return std::nullopt;
