@@ -13,6 +13,8 @@ from fusewright._command import main
 # Each target costs a compilation.
 TARGET = next(filter(_native.runs_on_host, _native.target_names()))
 
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
+
 
 def command(*arguments):
     """The exit status, standard output and standard error."""

@@ -19,6 +19,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fusewright as fw
+from command import LFS_POINTER
 from harness import NAN, assert_matches_eager
 
 IDS = torch.tensor([[1, 7, 30, 49, 2]])
@@ -218,6 +219,67 @@ def test_transformers_reads_what_we_save(tmp_path, tied):
     model.save_pretrained(tmp_path)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     torch.testing.assert_close(theirs(IDS).logits, model(IDS).logits)
+
+
+@pytest.mark.parametrize("part", ["transformer", "transformer.h.0.attn.c_proj"])
+def test_transformers_refuses_the_codes_of_conv1d(tmp_path, part):
+    model = gpt2()
+    fw.quantize(model.get_submodule(part), "fp8")
+    model.save_pretrained(tmp_path)
+    assert torch.equal(fw.load_quantized(tmp_path)(IDS).logits, model(IDS).logits)
+    with pytest.raises((RuntimeError, ValueError), match=r"mismatched|transposed-quantized"):
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("part", ["model", "model.layers.0.mlp", UP, "lm_head"])
+@torch.no_grad()
+def test_the_parent_of_a_quantized_part_is_saved_as_quantized(tmp_path, part, tied):
+    model = llama(tie_word_embeddings=tied)
+    fw.quantize(model.get_submodule(part), "int8")
+    expected = model(IDS).logits
+    for each in model, copy.deepcopy(model):
+        each.save_pretrained(tmp_path)
+        assert torch.equal(fw.load_quantized(tmp_path)(IDS).logits, expected)
+        theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+        torch.testing.assert_close(theirs(IDS).logits, expected)
+
+    type(model)(model.config).save_pretrained(tmp_path)
+    assert "quantization_config" not in (tmp_path / "config.json").read_text()
+
+
+@torch.no_grad()
+def test_a_checkpoint_describes_the_layers_that_it_is_saved_with(tmp_path):
+    model = fw.quantize(llama(), "fp8", activations=True)
+    model.model.save_pretrained(tmp_path)
+    assert torch.equal(fw.load_quantized(tmp_path)(IDS)[0], model.model(IDS)[0])
+
+    model.lm_head = fw.quantize(nn.Linear(64, 50, bias=False), "int8", granularity="tensor")
+    model.save_pretrained(tmp_path)
+    assert torch.equal(fw.load_quantized(tmp_path)(IDS).logits, model(IDS).logits)
+
+
+@pytest.mark.parametrize("format", ["int8", "fp8"])
+def test_codes_without_a_description_are_not_sent_to_from_pretrained(tmp_path, format):
+    fw.quantize(llama(), format).save_pretrained(tmp_path)
+    edit_json(tmp_path / "config.json", lambda config: config.pop("quantization_config"))
+    with pytest.raises(fw.InvalidInputError, match="codes, but no quantization_config describes"):
+        fw.load_quantized(tmp_path)
+
+
+def test_a_pickle_or_a_pointer_is_named(tmp_path):
+    model, weights = fw.quantize(llama(), "int8"), tmp_path / "model.safetensors"
+    model.save_pretrained(tmp_path)
+    weights.write_text(LFS_POINTER)
+    with pytest.raises(fw.InvalidInputError, match="safetensors is a Git LFS pointer"):
+        fw.load_quantized(tmp_path)
+    torch.save(model.state_dict(), weights)
+    for source in tmp_path, weights:
+        with pytest.raises(fw.InvalidInputError, match=r"safetensors was written by torch\.save"):
+            fw.load_quantized(source)
+    weights.rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(fw.InvalidInputError, match=r"model\.bin was written by torch\.save"):
+        fw.load_quantized(tmp_path)
 
 
 def test_a_hub_name(tmp_path, monkeypatch):

@@ -148,6 +148,23 @@ def test_calibration_fixes_the_scale_of_inputs(format, observer, largest):
     assert torch.equal(other(x), model(x))
 
 
+@pytest.mark.parametrize(
+    ("format", "granularity"), [("int8", None), ("int8", (4, 8)), ("fp8", None), ("mxfp8", None)]
+)
+@torch.no_grad()
+def test_calibrated_inputs_keep_nan_and_infinity(format, granularity):
+    layer, x = nn.Linear(16, 4), torch.randn(5, 16)
+    layer.weight[:, 3] = torch.tensor([0.2, -0.2, 0.1, -0.1])
+    original = copy.deepcopy(layer)
+    fw.quantize(layer, format, granularity=granularity, activations=True, calibration=[x])
+    ordinary = layer(x)[3:]
+    x[:3, 3] = torch.tensor([NAN, INF, -INF])
+    for run in layer, torch.compile(layer, backend="fusewright", fullgraph=True):
+        torch.testing.assert_close(run(x)[:3], original(x)[:3], equal_nan=True)
+        torch.testing.assert_close(run(x)[3:], ordinary)
+    assert layer(x[:0]).shape == (0, 4)
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_zeros(format):
     layer = nn.Linear(40, 3)
@@ -435,6 +452,59 @@ def test_parents_that_read_the_weight(format):
     ]:
         expected = call(model.eval())
         assert 0 < error(call(fw.quantize(model, format)), expected) < 0.1
+
+
+WRITES = [
+    "layer.weight += delta",
+    "layer.weight.data += delta",
+    "layer.weight.data = delta",
+    "layer.weight = nn.Parameter(delta)",
+    "layer.weight = delta",
+    "layer.weight.copy_(delta)",
+    "layer.weight.data.copy_(delta)",
+    "layer.weight[0] = 1",
+    "layer.weight.data[0][1] += 1",
+    "layer.weight.detach().t().addmm_(delta, delta)",
+    "layer.weight.float().view(8, 1, 8).zero_()",
+    "layer.weight.chunk(2)[1].mul_(2)",
+    "next(iter(layer.weight)).fill_(1)",
+    "torch.add(delta, 1, out=layer.weight)",
+    "torch._foreach_add_([layer.weight], [delta])",
+    "F.relu(layer.weight, inplace=True)",
+    "nn.init.normal_(layer.weight)",
+    "nn.init.zeros_(layer.weight)",
+]
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("kind", [nn.Linear, Conv1D, nn.Embedding])
+def test_a_write_to_a_quantized_weight_raises(kind, mode):
+    layer = kind(8, 8)
+    model = nn.Sequential(layer, nn.Linear(8, 8))
+    if kind is nn.Embedding:
+        model[1].weight = layer.weight
+    before = bytes_of(fw.quantize(model, "int8"))
+    for write in WRITES:
+        with mode(), pytest.raises(fw.InvalidInputError, match="quantized layer cannot be written"):
+            exec(write, globals(), {"layer": layer, "delta": torch.ones(8, 8)})
+    with mode(), pytest.raises(ValueError, match="read-only"):
+        layer.weight.numpy()[0] = 1
+    assert bytes_of(model) == before
+
+
+def test_a_copy_of_a_quantized_weight_is_the_callers_own():
+    layer, other = fw.quantize(nn.Linear(8, 8), "int8"), nn.Linear(8, 8)
+    weight = layer.weight
+    copies = [weight.clone(), weight + 0, copy.deepcopy(weight), pickle.loads(pickle.dumps(weight))]
+    for each in copies:
+        assert type(each) is torch.Tensor
+        assert torch.equal(each.add_(1), weight + 1)
+    other.weight.data.copy_(weight)
+    other.weight.data = layer.weight
+    other.weight = nn.Parameter(layer.weight)
+    other(torch.ones(8)).sum().backward()
+    torch.optim.SGD(other.parameters(), lr=1).step()
+    assert torch.equal(copy.deepcopy(other).weight, layer.weight - 1)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,18 @@
 """The files of a checkpoint, in a folder or on the hub."""
 
 import json
+from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from fusewright._errors import InvalidInputError
+from fusewright._mistaken_files import refuse_mistaken
+from fusewright._quantize.scheme import CODE_TYPES, type_name
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -20,10 +24,14 @@ class Checkpoint:
     def __init__(self, name_or_folder: str | PathLike[str]) -> None:
         self.name = fspath(name_or_folder)
         self._folder = Path(self.name).expanduser()
+        if self._folder.is_file():
+            refuse_mistaken(self._folder, "a folder from save_pretrained")
+            raise InvalidInputError(f"{self.name} is a file, expected a checkpoint's folder")
+        self.is_local = self._folder.is_dir()
         self._shards: dict[str, Any] = {}  # for each tensor, the open file that holds it
 
     def find(self, file: str) -> Path | None:
-        if self._folder.is_dir():
+        if self.is_local:
             return self._folder / file if (self._folder / file).is_file() else None
         from huggingface_hub import errors, hf_hub_download
 
@@ -41,6 +49,7 @@ class Checkpoint:
         path = self.find(file)
         if path is None:
             raise InvalidInputError(f"the checkpoint {self.name!r} has no {file}")
+        refuse_mistaken(path, "safetensors" if file.endswith(".safetensors") else "JSON")
         return path
 
     def json(self, file: str) -> dict[str, Any]:
@@ -52,8 +61,14 @@ class Checkpoint:
             raise InvalidInputError(f"{file} of {self.name!r} is damaged: it holds no object")
         return content
 
+    def has_tensors(self) -> bool:
+        return bool(self.find(SINGLE) or self.find(INDEX))
+
     def open_tensors(self) -> list[str]:
         """Open every shard, and return the names of the tensors."""
+        if self.is_local and not self.has_tensors():
+            for pickled in sorted(self._folder.glob("pytorch_model*.bin")):
+                refuse_mistaken(pickled, SINGLE)
         files = [SINGLE]
         if self.find(SINGLE) is None and self.find(INDEX) is not None:
             shards = self.json(INDEX).get("weight_map")
@@ -77,3 +92,17 @@ class Checkpoint:
         """A view of the mapped file, which costs nothing until it is read."""
         tensor: Tensor = self._shards[key].get_tensor(key)
         return tensor
+
+
+def refuse_undescribed_codes(checkpoint: str, dtypes: Mapping[str, torch.dtype]) -> None:
+    """For a checkpoint with no quantization_config. An FP8 weight without scales is a float."""
+    for key, dtype in dtypes.items():
+        is_integer = dtype in (torch.int8, torch.uint8)
+        has_scales = f"{key}_scale" in dtypes or f"{key}_scale_inv" in dtypes
+        if key.endswith("weight") and (is_integer or (has_scales and dtype in CODE_TYPES)):
+            raise InvalidInputError(
+                f"{key} of {checkpoint!r} holds quantized {type_name(dtype)} codes, but no "
+                f"quantization_config describes them, so they would be read as float weights. "
+                f"Build the model, quantize it as it was, and give it the tensors with "
+                f"load_state_dict"
+            )

@@ -1,6 +1,5 @@
 """The `quantization_config` of a checkpoint: reading both families, and writing one."""
 
-import copy
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,8 +10,8 @@ import torch
 from torch import nn
 
 from fusewright._errors import InvalidInputError, UnsupportedError
-from fusewright._quantize.layers import QuantizedLayer
 from fusewright._quantize.scheme import MX_BLOCK, Scheme
+from fusewright._quantize.tensors import Weight
 
 Json = Mapping[str, Any]
 
@@ -139,14 +138,25 @@ def write_scheme(scheme: Scheme, row: str, dynamic: bool) -> dict[str, Any]:
     return arguments | {"strategy": "group", "group_size": scheme.columns} | mx
 
 
+def _hides_its_transposes(model: nn.Module) -> bool:
+    """Whether from_pretrained would take the codes of `Conv1D` layers for float weights.
+
+    compressed-tensors passes over those layers. Their codes are stored transposed, so that is an
+    error of shape, unless all of them are square.
+    """
+    weights = [getattr(x, "quantized", None) for x in model.modules() if hasattr(x, "nf")]
+    shapes = [weight.codes.shape for weight in weights if isinstance(weight, Weight)]
+    return bool(shapes) and all(rows == columns for rows, columns in shapes)
+
+
 def write(model: nn.Module) -> dict[str, Any]:
     """The model's quantized layers, in the terms of compressed-tensors."""
     targets = defaultdict(list)
     for name, layer in model.named_modules(remove_duplicate=False):
-        if isinstance(layer, QuantizedLayer):
-            inputs = layer.activations
+        if isinstance(weight := getattr(layer, "quantized", None), Weight):
+            inputs: Any = layer.activations
             static = inputs is not None and inputs.scale is not None
-            targets[layer.quantized.scheme, inputs and inputs.scheme, static].append(name)
+            targets[weight.scheme, inputs and inputs.scheme, static].append(name)
     groups = {
         f"group_{number}": {
             "targets": names,
@@ -156,6 +166,9 @@ def write(model: nn.Module) -> dict[str, Any]:
         }
         for number, ((weights, inputs, static), names) in enumerate(targets.items())
     }
+    if _hides_its_transposes(model):
+        for group in groups.values():
+            group["format"] = "transposed-quantized"  # which compressed-tensors refuses
     formats = {str(group["format"]) for group in groups.values()}
     return {
         "quant_method": "compressed-tensors",
@@ -164,20 +177,3 @@ def write(model: nn.Module) -> dict[str, Any]:
         "config_groups": groups,
         "ignore": [],
     }
-
-
-def record(model: nn.Module) -> None:
-    """Describe each transformers model within `model` in its config, for `save_pretrained`.
-
-    A checkpoint without that would load as a float one, with codes for weights.
-    """
-    old = getattr(model, "config", None)
-    if old is None or not hasattr(model, "save_pretrained"):
-        for child in model.children():
-            record(child)
-    elif (description := write(model))["config_groups"]:
-        new = copy.copy(old)  # other models may have been built from the same one
-        new.quantization_config = description
-        for module in model.modules():
-            if vars(module).get("config") is old:
-                module.config = new

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from fusewright._errors import InvalidInputError
-from fusewright._quantize import configs
 from fusewright._quantize.layers import QuantizedLayer, convert, float_matrix, is_linear
 from fusewright._quantize.observers import OBSERVERS, observe
+from fusewright._quantize.recording import record
 from fusewright._quantize.scheme import MX_BLOCK, Rounding, Scheme, scale_for
 from fusewright._quantize.tensors import Activations, Weight
 
@@ -160,4 +160,4 @@ def quantize_model(
             elif activations and layer in linear:
                 inputs = Activations(Scheme(scheme.dtype))
             convert(layer, weight, inputs, tied=layer is not group[0])
-    configs.record(model)
+    record(model)

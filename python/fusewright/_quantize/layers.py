@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fusewright._quantize.read_only import read_only, refuse_write
+from fusewright._quantize.recording import describe_on_saving
 from fusewright._quantize.scheme import Scheme, type_name
 from fusewright._quantize.tensors import Activations, Weight
 from fusewright._torch_private import int_mm
@@ -24,7 +26,17 @@ class QuantizedLayer(nn.Module):
     @property
     def weight(self) -> Tensor:
         """A float copy, for a parent that reads the weight instead of calling the layer."""
+        if torch.compiler.is_compiling():
+            return self._float_weight()
+        return read_only(self._float_weight)
+
+    def _float_weight(self) -> Tensor:
         return self.quantized.expand().to(self.quantized.dtype)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            refuse_write()
+        super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # A class that `quantized_class` made has no name by which pickle could find it.
@@ -132,9 +144,8 @@ class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
 class QuantizedConv1D(QuantizedLinear):
     """Was a `Conv1D` of transformers: a linear layer whose float weight is [K, N]."""
 
-    @property
-    def weight(self) -> Tensor:  # type: ignore[override]
-        return super().weight.t()
+    def _float_weight(self) -> Tensor:
+        return super()._float_weight().t()
 
 
 class QuantizedEmbedding(QuantizedLayer, nn.Embedding):  # type: ignore[override]
@@ -179,6 +190,7 @@ def quantized_class(original: type) -> type[QuantizedLayer]:
 
 
 def blank(original: type) -> QuantizedLayer:
+    describe_on_saving()  # this process may never have called `quantize`
     return object.__new__(quantized_class(original))
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from fusewright._errors import InvalidInputError, UnsupportedError
 from fusewright._quantize import configs
 from fusewright._quantize.layers import convert, describe, float_matrix, is_linear
+from fusewright._quantize.recording import record
 from fusewright._quantize.scheme import CODE_TYPES, type_name
 from fusewright._quantize.tensors import Activations, Weight
 
@@ -36,7 +37,7 @@ def load(
     if find_spec("transformers") is None:
         raise UnsupportedError("load_quantized needs transformers: pip install transformers")
     from fusewright._quantize import skeleton
-    from fusewright._quantize.checkpoint import Checkpoint
+    from fusewright._quantize.checkpoint import Checkpoint, refuse_undescribed_codes
 
     if not isinstance(name_or_folder, str | PathLike):
         kind = type(name_or_folder).__name__
@@ -47,6 +48,9 @@ def load(
     settings = checkpoint.json("config.json")
     described = settings.pop("quantization_config", None)
     if not described:
+        if checkpoint.is_local and checkpoint.has_tensors():
+            dtypes = {key: checkpoint.tensor(key).dtype for key in checkpoint.open_tensors()}
+            refuse_undescribed_codes(checkpoint.name, dtypes)
         raise InvalidInputError(
             f"{checkpoint.name!r} has no quantization_config: load it with from_pretrained, and "
             f"then call quantize"
@@ -54,7 +58,7 @@ def load(
     groups = configs.read(described, activations)
     model = skeleton.build(checkpoint, settings, model_class, dtype)
     Loader(checkpoint, skeleton.rename(model, checkpoint.open_tensors()), groups).fill(model)
-    configs.record(model)
+    record(model)
     return model
 
 

@@ -105,10 +105,15 @@ class Activations(Operand):
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The codes of a float32 tensor, and float32 scales that broadcast with them."""
         scheme, scale = self.scheme, self.scale
-        if scale is None:
-            if scheme.per_tensor:  # the zero is for an input that has no rows
-                maxima = F.pad(values.abs().amax(-1).flatten(), (0, 1)).amax(0, keepdim=True)
-            else:
-                maxima = block_maxima(values, scheme)
-            scale = spread(scale_for(maxima, scheme), values, 1, scheme.columns)
+        if scale is not None:
+            # Codes clip, and int8 has no NaN, so a row's NaN or infinity becomes its scale.
+            largest = values.abs().amax(-1, keepdim=True)
+            scale = torch.where(largest < torch.inf, scale, largest)
+            scaled = torch.where(values.isinf(), values, values / scale)
+            return encode(scaled, scheme.dtype), scale
+        if scheme.per_tensor:  # the zero is for an input that has no rows
+            maxima = F.pad(values.abs().amax(-1).flatten(), (0, 1)).amax(0, keepdim=True)
+        else:
+            maxima = block_maxima(values, scheme)
+        scale = spread(scale_for(maxima, scheme), values, 1, scheme.columns)
         return encode(values / scale, scheme.dtype), scale

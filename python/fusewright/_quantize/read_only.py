@@ -1,0 +1,89 @@
+"""The float copy of a quantized weight. A write to it could not reach the codes, so it raises."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fusewright._errors import InvalidInputError
+from fusewright._torch_private import pytree, version_of
+
+
+def refuse_write() -> NoReturn:
+    raise InvalidInputError(
+        "the weight of a quantized layer cannot be written: it is a float copy of 8-bit codes. "
+        "Merge adapters, resize and edit weights before quantizing, or work on weight.clone()"
+    )
+
+
+def read_only(compute: Callable[[], Tensor]) -> Tensor:
+    """What `compute` returns, guarded against writes."""
+    with torch.inference_mode(False):  # an inference tensor would not count its writes
+        copy = compute()
+        return copy.as_subclass(ReadOnly) if type(copy) is Tensor else copy
+
+
+class ReadOnly(nn.Parameter):
+    """Its views are read-only too. What is computed from it is a plain tensor.
+
+    It is a Parameter as the float weight was, for `assert_close` compares only related types.
+    """
+
+    _is_param = False  # nn.Parameter(weight) sets it: that one is another layer's own, to write
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        leaves = pytree.tree_leaves((args, kwargs))
+        guarded = [x for x in leaves if isinstance(x, cls) and not x._is_param]
+        if func == _SET_DATA and any(x is args[0] for x in guarded):
+            refuse_write()
+
+        def call() -> Any:
+            # The version counter sees every kind of write: methods, `out=`, indexing, foreach ops.
+            before = list(map(version_of, guarded))
+            result = func(*args, **kwargs)
+            if list(map(version_of, guarded)) != before:
+                refuse_write()
+            if isinstance(result, np.ndarray) and guarded:
+                result.flags.writeable = result.flags.owndata
+            if type(result) in (tuple, list):
+                return type(result)(_guard_view(x, guarded) for x in result)
+            return _guard_view(result, guarded)
+
+        # The base class's method keeps `func` from coming back here.
+        return Tensor.__torch_function__(call, ())  # type: ignore[no-untyped-call]
+
+    def __repr__(self, **_: Any) -> str:
+        return repr(self._plain())
+
+    def __format__(self, specification: str) -> str:
+        return format(self._plain(), specification)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self._plain().__deepcopy__(memo)  # type: ignore[no-any-return]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain().__reduce_ex__(protocol)
+
+    def _plain(self) -> Tensor:
+        plain = self.as_subclass(Tensor).detach()
+        return nn.Parameter(plain, self.requires_grad) if self._is_param else plain
+
+
+_SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
+
+
+def _guard_view(result: Any, guarded: Sequence[Tensor]) -> Any:
+    if type(result) is not Tensor or result.layout != torch.strided or result.is_nested:
+        return result
+    is_view = any(result.untyped_storage() is x.untyped_storage() for x in guarded)
+    return result.as_subclass(ReadOnly) if is_view else result
