@@ -16,7 +16,7 @@ import torch
 from torch.export import Dim
 
 import fusewright as fw
-from command import TARGET, command, error_of, export, result_of
+from command import LFS_POINTER, TARGET, command, error_of, export, result_of
 from fusewright import _native
 from fusewright._command.compare import mismatch
 
@@ -286,6 +286,39 @@ def test_bad_input_gets_one_line(arguments, cause):
     before = set(Path().iterdir())
     assert cause in error_of(*arguments.split())
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize("alias", ["itself", "symlink_to", "hardlink_to"])
+@pytest.mark.parametrize(
+    ("arguments", "victim", "role"),
+    [
+        ("export pair.pt2", "pair.pt2", "the source"),
+        ("run pair.fw both.npz", "both.npz", "an input"),
+        ("run pair.fw x.npy y=both.npz", "both.npz", "an input"),
+        ("run pair.fw both.npz", "pair.fw", "the program"),
+        ("run pair.fw both.npz --check expected.npz", "expected.npz", "the file of --check"),
+        ("run pair.fw both.npz --check total=expected.npz", "expected.npz", "the file of --check"),
+    ],
+)
+def test_no_output_replaces_what_is_read(arguments, victim, role, alias):
+    before, output = Path(victim).read_bytes(), Path(victim).absolute()
+    if alias != "itself":
+        output = Path("link.npz")
+        getattr(output, alias)(victim)
+    assert f"is both {role} and the output" in error_of(*arguments.split(), "-o", output)
+    assert Path(victim).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["export file -o m.fw", "run pair.fw file", "run pair.fw both.npz --check file", "opt file"],
+)
+def test_a_pickle_or_a_pointer_is_named(arguments):
+    for as_archive in (True, False):
+        torch.save({"x": torch.tensor(X)}, "file", _use_new_zipfile_serialization=as_archive)
+        assert "file was written by torch.save, expected a" in error_of(*arguments.split())
+    Path("file").write_text(LFS_POINTER)
+    assert "file is a Git LFS pointer" in error_of(*arguments.split())
 
 
 def start(*arguments, **streams):

@@ -10,6 +10,7 @@ from numpy.lib import format as npy
 
 from fusewright._command.report import explain
 from fusewright._errors import InvalidInputError
+from fusewright._mistaken_files import refuse_mistaken
 from fusewright._saved.arrays import numpy_dtype
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -33,6 +34,8 @@ def is_foreign(dtype: str) -> bool:
 
 def read(path: Path) -> Array | dict[str, Array]:
     """Row-major and in this machine's byte order. The content tells the format."""
+    formats = "a .npy, .npz or safetensors file"
+    refuse_mistaken(path, formats)
     with path.open("rb") as file:
         start = file.peek(16)
         try:
@@ -44,7 +47,7 @@ def read(path: Path) -> Array | dict[str, Array]:
                 return _read_npz(file)
         except Exception as error:  # each layer of each format has its own
             raise InvalidInputError(f"{path}: {explain(error)}") from error
-    raise InvalidInputError(f"{path} is not a .npy, .npz or safetensors file")
+    raise InvalidInputError(f"{path} is not {formats}")
 
 
 def _read_npy(file: Any) -> Array:

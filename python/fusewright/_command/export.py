@@ -16,9 +16,17 @@ from typing import TYPE_CHECKING, Any
 import fusewright
 from fusewright import _native
 from fusewright._command import flags, progress
-from fusewright._command.pretrained.tasks import FEATURES, GENERATION, TASKS, USUAL_CAPACITY
+from fusewright._command.destinations import check_destination, check_not_read
+from fusewright._command.pretrained.tasks import (
+    FEATURES,
+    GENERATION,
+    SENTENCE_TASKS,
+    TASKS,
+    USUAL_CAPACITY,
+)
 from fusewright._command.report import Report, explain, size_text
 from fusewright._errors import Error, InvalidInputError
+from fusewright._mistaken_files import refuse_mistaken
 from fusewright._saved.describe import describe
 from fusewright._torch_release import require_torch
 
@@ -26,10 +34,9 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
     from fusewright._command.pretrained.recipe import Recipe
+    from fusewright._command.pretrained.repository import Repository
 
-# Shares of the largest result. The check is for a graph that is wrong, not for rounding. Where a
-# checkpoint quantizes activations, a difference in the last bit can move one to the next code.
-_TOLERANCE, _TOLERANCE_OF_CODES = 1e-3, 1e-1
+_TOKENIZER_SUFFIX = ".tokenizer.json"
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -65,9 +72,10 @@ def declare(parser: ArgumentParser) -> None:
 
 def execute(settings: Namespace) -> Report:
     source, output = Path(settings.source), settings.output
-    flags.check_destination(output)
-    if source.resolve() == output.resolve():
-        raise InvalidInputError(f"{output} is both the source and the output")
+    check_destination(output)
+    check_not_read(output, [source], "the source")
+    if output.exists() and not output.is_file():  # renaming the draft would replace a device
+        raise InvalidInputError(f"{output} is not a regular file")
     require_torch("export")
     is_archive = source.is_file() or (source.suffix == ".pt2" and not source.is_dir())
     details = _export_archive(settings) if is_archive else _export_pretrained(settings)
@@ -77,10 +85,18 @@ def execute(settings: Namespace) -> Report:
     lines = [f"wrote {output} ({size_text(file['bytes'])}) for {', '.join(targets)}"]
     if details.get("tokenizer"):
         lines.append(f"wrote {details['tokenizer']}")
-    if (error := details.get("relative_error")) is not None:
-        lines.append(f"it matches PyTorch to {error:.1e} of the largest result")
+    if "relative_error" in details:
+        lines.append(_verdict(details))
+    if prompt := file["metadata"].get("default_prompt"):
+        lines.append(f"as encode does, put its default_prompt before each text: {prompt!r}")
     data = {"output": str(output), "bytes": file["bytes"], "targets": targets, **details}
     return Report(data, "\n".join(lines))
+
+
+def _verdict(details: dict[str, Any]) -> str:
+    verdict = f"it matches {details['reference']} to {details['relative_error']:.1e}"
+    lengths = f", on up to {n} tokens" if (n := details["checked_length"]) else ""
+    return f"{verdict} of the largest result{lengths}"
 
 
 def _export_archive(settings: Namespace) -> dict[str, Any]:
@@ -88,6 +104,7 @@ def _export_archive(settings: Namespace) -> dict[str, Any]:
         if getattr(settings, name):
             flag = name.replace("_", "-")
             raise InvalidInputError(f"--{flag} is for Hugging Face models, not for a .pt2 file")
+    refuse_mistaken(Path(settings.source), "a .pt2 file from torch.export.save")
     with open(settings.source, "rb") as file:
         if not zipfile.is_zipfile(file):
             raise InvalidInputError(f"{settings.source} is not what torch.export.save writes")
@@ -98,62 +115,85 @@ def _export_archive(settings: Namespace) -> dict[str, Any]:
 
         programs = exported_programs_in(settings.source)
         exported = programs.get("model") or torch.export.load(settings.source)
-    _compile(exported, settings.output, settings, {})
+    with _step("compiling", settings):
+        _compile(exported, settings.output, settings.targets, {})
     return {}
 
 
 def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     output: Path = settings.output
-    tokenizer = output.with_name(f"{output.name.removesuffix('.fw')}.tokenizer.json")
+    tokenizer = output.with_name(f"{output.name.removesuffix('.fw')}{_TOKENIZER_SUFFIX}")
     with _step("loading", settings):
-        task, recipe, tolerance = _prepare(settings)
+        from fusewright._command.pretrained import check
+        from fusewright._command.pretrained.repository import Repository
+
+        repository = Repository(settings.source)
+        task, recipe = _prepare(repository, settings)
         metadata = {"task": task, **recipe.metadata}
+        _check_not_the_models(output, repository)
         if recipe.tokenizer:
+            _check_not_the_models(tokenizer, repository)
             _check_replaceable(tokenizer, recipe.tokenizer, output)
             metadata["tokenizer"] = tokenizer.name
+    reference = recipe.reference.name
     if settings.quantize:
         with _step("quantizing", settings):
             fusewright.quantize(recipe.module, settings.quantize)
         metadata["quantization"] = settings.quantize
+    if settings.quantize or repository.is_quantized:
+        reference += " with the same 8-bit weights"
     if not Path(settings.source).is_dir():  # a path says nothing to those who get the file
         metadata["model"] = settings.source
     with _step("tracing", settings):
         exported = recipe.trace()
 
-    error = None
     # Nothing takes the place of an earlier export until it has passed the check.
     with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
-        draft = Path(folder, output.name)
-        _compile(exported, draft, settings, metadata)
-        if any(map(_native.runs_on_host, settings.targets or ["host"])):
-            with _step("checking", settings):
-                error = recipe.check(fusewright.load(draft), tolerance)
+        runnable = draft = Path(folder, "draft")
+        with _step("compiling", settings):
+            _compile(exported, draft, settings.targets, metadata)
+        with _step("checking", settings):
+            if not any(map(_native.runs_on_host, settings.targets or ["host"])):
+                runnable = Path(folder, "for-this-cpu")
+                _compile(exported, runnable, ["host"], metadata)
+            error = check.compare(fusewright.load(runnable), recipe)
         if recipe.tokenizer:
-            tokenizer_draft = draft.with_name(tokenizer.name)
+            tokenizer_draft = Path(folder, "tokenizer")
             tokenizer_draft.write_text(recipe.tokenizer, encoding="utf-8")
             tokenizer_draft.replace(tokenizer)
         draft.replace(output)
-    written = str(tokenizer) if recipe.tokenizer else None
-    return {"task": task, "tokenizer": written, "relative_error": error}
+    return {
+        "task": task,
+        "tokenizer": str(tokenizer) if recipe.tokenizer else None,
+        "reference": reference,
+        "relative_error": error,
+        "checked_length": recipe.reference.longest,
+    }
 
 
-def _prepare(settings: Namespace) -> tuple[str, Recipe, float]:
+def _prepare(repository: Repository, settings: Namespace) -> tuple[str, Recipe]:
     from fusewright._command.pretrained import generation, heads
-    from fusewright._command.pretrained.repository import Repository
 
-    repository = Repository(settings.source)
     if repository.is_quantized and settings.quantize:
         raise InvalidInputError("it is quantized already: leave out --quantize")
     task = settings.task or repository.infer_task()
     if task == GENERATION:
-        recipe = generation.prepare(repository, settings.max_length)
-    elif task == FEATURES and repository.sentence_transformers_class() == "SentenceTransformer":
+        return task, generation.prepare(repository, settings.max_length)
+    if task == SENTENCE_TASKS.get(repository.sentence_transformers_class or ""):
         from fusewright._command.pretrained import sentences
 
-        recipe = sentences.prepare(repository, settings.max_length)
-    else:
-        recipe = heads.prepare(repository, task, settings.max_length)
-    return task, recipe, _TOLERANCE_OF_CODES if repository.is_quantized else _TOLERANCE
+        prepare = sentences.prepare_embedder if task == FEATURES else sentences.prepare_reranker
+        return task, prepare(repository, settings.max_length)
+    return task, heads.prepare(repository, task, settings.max_length)
+
+
+def _check_not_the_models(output: Path, repository: Repository) -> None:
+    """Every file in the model's folder counts as read, but for what an export wrote there."""
+    with suppress(Error, OSError):
+        describe(output, check_weights=False)
+        return
+    files = (x for x in repository.files() if not x.name.endswith((".fw", _TOKENIZER_SUFFIX)))
+    check_not_read(output, files, "a file of the model")
 
 
 def _check_replaceable(tokenizer: Path, text: str, output: Path) -> None:
@@ -168,12 +208,11 @@ def _check_replaceable(tokenizer: Path, text: str, output: Path) -> None:
 
 
 def _compile(
-    exported: ExportedProgram, path: Path, settings: Namespace, metadata: dict[str, str]
+    exported: ExportedProgram, path: Path, targets: list[str] | None, metadata: dict[str, str]
 ) -> None:
-    targets = settings.targets and list(dict.fromkeys(settings.targets))
-    with _step("compiling", settings):
-        program = fusewright.compile(exported, target=targets[0] if targets else "host")
-        program.save(path, targets=targets, metadata=metadata)
+    targets = targets and list(dict.fromkeys(targets))
+    program = fusewright.compile(exported, target=targets[0] if targets else "host")
+    program.save(path, targets=targets, metadata=metadata)
 
 
 @contextmanager

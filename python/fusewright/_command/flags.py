@@ -4,8 +4,6 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
-from fusewright._errors import InvalidInputError
-
 
 def at_least(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
@@ -38,11 +36,3 @@ def declare_call(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--threads", type=at_least(1), metavar="N", help="by default, one for each core"
     )
-
-
-def check_destination(path: Path) -> None:
-    """Ahead of the work whose result would be lost."""
-    if path.is_dir():
-        raise InvalidInputError(f"{path} is a folder, expected the name of a file")
-    if not path.parent.is_dir():
-        raise InvalidInputError(f"{path}: there is no folder {path.parent}")

@@ -7,6 +7,7 @@ from pathlib import Path
 from fusewright import _native
 from fusewright._command.report import Report
 from fusewright._errors import Error, InvalidInputError
+from fusewright._mistaken_files import refuse_mistaken
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -17,6 +18,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(settings: Namespace) -> Report:
+    if settings.file != "-":
+        refuse_mistaken(Path(settings.file), "a graph's text")
     data = sys.stdin.buffer.read() if settings.file == "-" else Path(settings.file).read_bytes()
     try:
         lines = data.splitlines()  # whichever way they end

@@ -39,13 +39,24 @@ def read_for_ports(arguments: Sequence[str], ports: Sequence[Port], kind: str) -
     return {name: _typed(given[name], dtype) for name, dtype in dtypes.items() if name in given}
 
 
-def _entries(argument: str) -> Iterator[tuple[str | None, Array]]:
+def file_of(argument: str) -> Path:
+    return _split(argument)[1]
+
+
+def _split(argument: str) -> tuple[str | None, Path]:
+    """NAME=FILE, or a file alone, whose own name may have an equals sign."""
     name, equals, file = argument.partition("=")
-    is_named = equals and "/" not in name and not Path(argument).exists()
-    content = arrays.read(Path(file if is_named else argument))
+    if equals and "/" not in name and not Path(argument).exists():
+        return name, Path(file)
+    return None, Path(argument)
+
+
+def _entries(argument: str) -> Iterator[tuple[str | None, Array]]:
+    name, file = _split(argument)
+    content = arrays.read(file)
     if not isinstance(content, dict):
-        yield name if is_named else None, content
-    elif not is_named:
+        yield name, content
+    elif name is None:
         yield from content.items()
     elif name in content or len(content) == 1:
         yield name, content.get(name, next(iter(content.values())))

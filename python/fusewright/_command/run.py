@@ -11,7 +11,8 @@ import fusewright
 from fusewright._command import arrays, flags
 from fusewright._command.arrays import Array
 from fusewright._command.compare import mismatch
-from fusewright._command.ports import read_for_ports, read_inputs
+from fusewright._command.destinations import check_destination, check_not_read
+from fusewright._command.ports import file_of, read_for_ports, read_inputs
 from fusewright._command.report import Report, table, type_text
 from fusewright._errors import InvalidInputError
 
@@ -44,8 +45,7 @@ def execute(settings: Namespace) -> Report:
         settings.program, threads=settings.threads, check_weights=settings.check_weights
     )
     if settings.output:
-        flags.check_destination(settings.output)
-        arrays.check_format(settings.output, len(program.outputs))
+        _check_output(settings, len(program.outputs))
     inputs = read_inputs(settings.inputs, program.inputs)
     expected = {}
     if settings.check is not None:
@@ -61,6 +61,16 @@ def execute(settings: Namespace) -> Report:
         name: mismatch(outputs[name], wanted, tolerance) for name, wanted in expected.items()
     }
     return _report(outputs, verdicts)
+
+
+def _check_output(settings: Namespace, count: int) -> None:
+    output = settings.output
+    check_destination(output)
+    check_not_read(output, [settings.program], "the program")
+    check_not_read(output, map(file_of, settings.inputs), "an input")
+    if settings.check is not None:
+        check_not_read(output, [file_of(settings.check)], "the file of --check")
+    arrays.check_format(output, count)
 
 
 def _report(outputs: dict[str, Array], verdicts: dict[str, str | None]) -> Report:

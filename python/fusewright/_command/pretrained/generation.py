@@ -1,6 +1,8 @@
 """A language model whose KV cache is the program's state."""
 
 import inspect
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -8,10 +10,12 @@ from torch import Tensor, nn
 from torch.export import Dim
 from transformers.cache_utils import Cache, CacheLayerMixin, DynamicLayer, DynamicSlidingWindowLayer
 
-from fusewright._command.pretrained.recipe import Inputs, Recipe, Tensors
+from fusewright._command.pretrained import lengths
+from fusewright._command.pretrained.prose import Prose
+from fusewright._command.pretrained.recipe import Inputs, Recipe, Reference, Tensors, Trial
 from fusewright._command.pretrained.repository import Repository
-from fusewright._command.pretrained.tasks import GENERATION, USUAL_CAPACITY
-from fusewright._command.pretrained.text import choose_length, some_tokens, tokenizer_json
+from fusewright._command.pretrained.tasks import GENERATION
+from fusewright._command.pretrained.tokens import WrittenTokenizer, some_tokens
 from fusewright._errors import UnsupportedError
 from fusewright._torch_private import assert_async
 
@@ -109,26 +113,48 @@ class _Decoder(nn.Module):
 
 
 def prepare(repository: Repository, max_length: int | None) -> Recipe:
-    model, tokenizer = repository.load_model(GENERATION), repository.load_tokenizer()
-    limit = choose_length(model.config, tokenizer, max_length)
-    capacity = max_length or min(limit or USUAL_CAPACITY, USUAL_CAPACITY)
+    model, tokenizer = repository.load_for(GENERATION), repository.load_tokenizer()
+    capacity = lengths.cache_capacity(model, tokenizer, max_length)
+    decoder = _Decoder(model, capacity)
 
     metadata = {"max_length": str(capacity)}
     if (ends := model.generation_config.eos_token_id) is not None:
         metadata["eos_token_ids"] = " ".join(map(str, ends if isinstance(ends, list) else [ends]))
 
-    history = []
-
-    def without_cache(input_ids: Tensor) -> Tensors:
-        history.append(input_ids)
-        return {"logits": model(input_ids=torch.cat(history, 1), use_cache=False).logits[:, -1]}
-
-    pieces = some_tokens(model, 1, min(capacity, 12)).tensor_split([1, -1], dim=1)
-    inputs = Inputs(
-        {"input_ids": some_tokens(model, 1, 3)},
-        {1: Dim("sequence", min=1, max=capacity)},
-        [{"input_ids": piece} for piece in pieces],
-    )
+    longest = lengths.affordable(model, capacity)
     # A prompt that is too long must be an error, and not lose its end.
-    written = tokenizer_json(tokenizer, capacity, for_batches=False)
-    return Recipe(_Decoder(model, capacity), inputs, metadata, written, without_cache)
+    written = WrittenTokenizer.of(tokenizer, capacity, for_batches=False)
+    if written:
+        prose = Prose(tokenizer, model)
+        text = prose.of_length(longest)
+        for each in (text, *prose.batch(), prose.with_special_tokens()):
+            written.require_same([each], tokenizer([each]), "AutoTokenizer")
+        tokens = written([text])["input_ids"][:, :longest]
+    else:
+        tokens = some_tokens(model, 1, longest)
+    reference = Reference(type(model).__name__, _trials(model, tokens), longest)
+    inputs = Inputs(
+        {"input_ids": some_tokens(model, 1, 3)}, {1: Dim("sequence", min=1, max=capacity)}
+    )
+    return Recipe(decoder, inputs, reference, metadata, written.json if written else None)
+
+
+def _trials(model: Any, tokens: Tensor) -> list[Trial]:
+    """The text goes in piece by piece, and the library reads each prefix whole, with no cache."""
+    options: dict[str, Any] = {"use_cache": False}
+    if "logits_to_keep" in inspect.signature(model.forward).parameters:
+        options["logits_to_keep"] = 1
+
+    def scores(end: int) -> Tensors:
+        return {"logits": model(input_ids=tokens[:, :end], **options).logits[:, -1]}
+
+    length = tokens.shape[1]
+    # Each long prefix costs a pass of the model, so only the whole text is compared.
+    compared = {min(end, length) for end in (1, 11, 12, length)}
+    ends = sorted({0, *compared, length // 2, length - 1})
+    return [
+        Trial(
+            {"input_ids": tokens[:, start:end]}, partial(scores, end) if end in compared else dict
+        )
+        for start, end in pairwise(ends)
+    ]

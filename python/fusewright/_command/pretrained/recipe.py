@@ -1,15 +1,14 @@
 """A model that is ready to trace, and the means to check the result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from fusewright import LoadedProgram
-from fusewright._errors import UnsupportedError
+from fusewright._command.pretrained.traceable import traceable
 
 Tensors: TypeAlias = dict[str, Tensor]
 
@@ -42,38 +41,46 @@ class Inputs:
     example: Tensors
     axes: dict[int, Any]
     """The `Dim`s, which all inputs share."""
-    trials: Sequence[Tensors]
-    """Calls to check, in order. Tracing takes sizes for 2 or more, so some have sizes of 1."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One call of the exported program."""
+
+    inputs: Tensors
+    expected: Callable[[], Tensors]
+    """The library's results. A call that only fills the KV cache has none."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The library's own way from raw input to an answer, which the exported file must match."""
+
+    name: str
+    trials: Sequence[Trial]
+    """In order. Tracing takes sizes for 2 or more, so some have sizes of 1."""
+    longest: int | None = None
+    """The most tokens in one of their texts."""
+    per_token: bool = False
+    """Whether the results have a row for each token. Those of padding mean nothing."""
+    suspect: str | None = None
+    """What the library does that the file lacks: the likely cause of a difference."""
 
 
 @dataclass(frozen=True)
 class Recipe:
     module: nn.Module
     inputs: Inputs
-    metadata: dict[str, str] = field(default_factory=dict)
+    reference: Reference
+    metadata: dict[str, str]
     tokenizer: str | None = None
     """The text of a tokenizer.json."""
-    reference: Callable[..., Tensors] | None = None
-    """What the trials are compared with, if not the module."""
 
     @torch.no_grad()
     def trace(self) -> ExportedProgram:
         example = self.inputs.example
         shapes = dict.fromkeys(example, self.inputs.axes)
-        return torch.export.export(self.module, (), example, dynamic_shapes=shapes, strict=False)
-
-    @torch.no_grad()
-    def check(self, program: LoadedProgram, tolerance: float) -> float:
-        """The largest difference from PyTorch, as a share of the largest result."""
-        errors = []
-        for trial in self.inputs.trials:
-            actual = program(**trial)
-            for name, expected in (self.reference or self.module)(**trial).items():
-                scale = expected.abs().max().clamp(min=torch.finfo(expected.dtype).tiny)
-                errors.append(float((actual[name] - expected).abs().max() / scale))
-                if not errors[-1] <= tolerance:
-                    raise UnsupportedError(
-                        f"for inputs of shape {list(next(iter(trial.values())).shape)}, {name} "
-                        f"differs from PyTorch's by {errors[-1]:.2g} of its largest value"
-                    )
-        return max(errors)
+        with traceable(self.module):
+            return torch.export.export(
+                self.module, (), example, dynamic_shapes=shapes, strict=False
+            )

@@ -3,7 +3,11 @@
 from typing import NamedTuple
 
 FEATURES = "feature-extraction"
+CLASSIFICATION = "text-classification"
 GENERATION = "text-generation"
+
+# The classes of sentence-transformers that can be exported, each with its task.
+SENTENCE_TASKS = {"SentenceTransformer": FEATURES, "CrossEncoder": CLASSIFICATION}
 
 # Of a KV cache. Many models allow far more tokens than most uses need memory for.
 USUAL_CAPACITY = 2048
@@ -13,14 +17,23 @@ class Task(NamedTuple):
     auto_class: str
     outputs: tuple[str, ...] = ("logits",)
     has_labels: bool = False
+    per_token: bool = False
+    takes_pairs: bool = False
 
 
 TASKS = {
-    FEATURES: Task("AutoModel", ("last_hidden_state",)),
-    "text-classification": Task("AutoModelForSequenceClassification", has_labels=True),
-    "token-classification": Task("AutoModelForTokenClassification", has_labels=True),
-    "question-answering": Task("AutoModelForQuestionAnswering", ("start_logits", "end_logits")),
-    "fill-mask": Task("AutoModelForMaskedLM"),
+    FEATURES: Task("AutoModel", ("last_hidden_state",), per_token=True),
+    CLASSIFICATION: Task("AutoModelForSequenceClassification", has_labels=True, takes_pairs=True),
+    "token-classification": Task(
+        "AutoModelForTokenClassification", has_labels=True, per_token=True
+    ),
+    "question-answering": Task(
+        "AutoModelForQuestionAnswering",
+        ("start_logits", "end_logits"),
+        per_token=True,
+        takes_pairs=True,
+    ),
+    "fill-mask": Task("AutoModelForMaskedLM", per_token=True),
     GENERATION: Task("AutoModelForCausalLM"),
     "image-classification": Task("AutoModelForImageClassification", has_labels=True),
 }
