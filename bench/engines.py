@@ -127,7 +127,8 @@ def _compile(
         fn = torch.autocast("cpu")(fn)
     options: Any = {"fallback": False, "streams": engine != "serial"}
     if engine in (*HALF_ERRORS, "float32"):  # these rows show the cost of converting
-        options["target"] = next(filter(_native.runs_on_host, _native.target_names()))
+        targets = filter(_native.runs_on_host, _native.target_names())
+        options["target"] = next(name for name in targets if name != "avx512-bf16")
         options["disable"] = ["matrix_unit"]
     dynamic = dynamic or engine == "dynamic"
     return torch.compile(

@@ -1,6 +1,9 @@
 /* Runs a saved program, a .fw file, with neither Python nor PyTorch. See docs/runtime.md.
  *
- * A .fw file holds machine code: load only those that you would trust as a shared library. */
+ * A .fw file holds machine code: load only those that you would trust as a shared library.
+ *
+ * Every function accepts NULL for a handle. One that returns an fw_error then fails. The others do
+ * nothing, and return 0, NULL or, for a target or a message, "". */
 #ifndef FUSEWRIGHT_RUNTIME_H
 #define FUSEWRIGHT_RUNTIME_H
 
@@ -8,7 +11,7 @@
 #include <stdint.h>
 
 /* It grows with each addition. Nothing is ever changed or removed. */
-#define FW_API_VERSION 1
+#define FW_API_VERSION 2
 
 #define FW_API __attribute__((visibility("default")))
 
@@ -59,6 +62,7 @@ typedef struct fw_port {
 } fw_port;
 
 typedef enum fw_error_kind {
+  FW_ERROR_NONE = 0,        /* The kind of NULL. */
   FW_ERROR_INVALID = 1,     /* A file or an argument is wrong. */
   FW_ERROR_UNSUPPORTED = 2, /* The file is sound, but needs another CPU or a newer runtime. */
   FW_ERROR_MEMORY = 3,
@@ -91,7 +95,7 @@ FW_API void fw_program_free(fw_program* program);
 FW_API fw_error* fw_context_create(const fw_program* program, int threads, fw_context** context);
 /* Checks the inputs, runs, and fills in `outputs`. Their data and shapes are the context's, and
  * last until its next run has returned, so they can be that run's inputs. An error leaves the
- * context usable, though the run may have changed part of its state. */
+ * context usable, and no update of its state or of an input is left half done. */
 FW_API fw_error* fw_context_run(fw_context* context, const fw_tensor* inputs, size_t input_count,
                                 fw_tensor* outputs, size_t output_count);
 /* Puts the state, such as a KV cache, back to what was saved. */
@@ -103,7 +107,6 @@ FW_API void fw_context_free(fw_context* context);
 FW_API fw_error_kind fw_error_get_kind(const fw_error* error);
 /* It lasts until the error is freed. */
 FW_API const char* fw_error_message(const fw_error* error);
-/* Like the other functions that free, it accepts NULL. */
 FW_API void fw_error_free(fw_error* error);
 
 #ifdef __cplusplus

@@ -51,11 +51,13 @@ Compilation compile(Graph graph, const Target& target, std::vector<std::string> 
                     const std::vector<PythonRule>& rules, bool streams,
                     std::optional<compiler::Example> describe,
                     std::optional<compiler::DiskCache> cache,
-                    const std::map<size_t, std::string_view>& frozen, bool ignores_padding) {
+                    const std::map<size_t, std::string_view>& frozen, bool ignores_padding,
+                    bool hides_source) {
   for (const auto& [number, dtype] : frozen)
     graph.nodes[graph.inputs.at(number)].attributes.frozen = dtype_named(dtype);
-  compiler::Options options{target,           std::move(disable), {}, streams, std::move(describe),
-                            std::move(cache), ignores_padding};
+  compiler::Options options{target,          std::move(disable),  {},
+                            streams,         std::move(describe), std::move(cache),
+                            ignores_padding, hides_source};
   for (const auto& [name, sketches, pattern, replacement] : rules) {
     options.rules.push_back({name, sketches, borrow(pattern), borrow(replacement)});
   }
@@ -133,7 +135,8 @@ void bind_compiler(nb::module_& module) {
 
   module
       .def("compile", &compile, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg("ignores_padding") = false)
+           nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg("ignores_padding") = false,
+           nb::arg("hides_source") = false)
       .def("compile_peak",
            [](std::string_view name) { return compiler::compile_peak(target::find(name)); })
       .def(

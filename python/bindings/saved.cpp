@@ -92,7 +92,7 @@ std::pair<uint32_t, Contents> read_file(const Path& path, bool check_weights) {
   return file::blaming(path, [&] {
     file::Parsed parsed = file::parse(mapping.bytes(), check_weights);
     saved::validate(parsed.contents);
-    return std::pair(parsed.version, std::move(parsed.contents));
+    return std::pair(parsed.header.version, std::move(parsed.contents));
   });
 }
 

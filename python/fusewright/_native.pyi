@@ -310,6 +310,7 @@ def compile(
     frozen: Mapping[int, str],
     /,
     ignores_padding: bool = False,
+    hides_source: bool = False,
 ) -> Compilation:
     """See src/compiler/compiler.h, and src/passes/user_rules.h for the parts of a rule."""
 

@@ -1,1 +1,1 @@
-fw_layer(base)
+fw_layer(base SOURCES cpu.cpp)

@@ -27,6 +27,13 @@ inline std::string to_string(const SourceLine& source) {
   return text;
 }
 
+// Only the file's base name and the line's number, for a program that its author may publish.
+inline Location without_source(const Location& location) {
+  if (!location) return nullptr;
+  const std::string name = location->file.substr(location->file.find_last_of("/\\") + 1);
+  return std::make_shared<const SourceLine>(SourceLine{location->op, name, location->line});
+}
+
 // The last line of an error message, with its line break; empty if the place is unknown.
 inline std::string at_line(const Location& location) {
   return location && !location->file.empty() ? "\n  at " + to_string(*location) : "";

@@ -2,7 +2,7 @@
 fw_layer(c_api USES saved SOURCES runtime.cpp)
 target_compile_definitions(fw_c_api PRIVATE FW_VERSION="${PROJECT_VERSION}")
 
-set(objects fw_c_api fw_saved fw_file fw_runtime fw_program)
+set(objects fw_c_api fw_saved fw_file fw_runtime fw_program fw_base)
 list(TRANSFORM objects REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
 add_library(runtime SHARED ${objects})
 add_library(runtime_static STATIC ${objects})
@@ -11,11 +11,15 @@ foreach(library runtime runtime_static)
   target_include_directories(${library} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 endforeach()
 
+# The SONAME's number changes only if runtime.h loses or changes something.
+set_target_properties(runtime PROPERTIES SOVERSION 1)
+
 # Named outright, so that a project in C alone can link the static library.
 target_link_libraries(runtime_static INTERFACE stdc++ m pthread dl)
 target_link_libraries(runtime PRIVATE pthread dl)
 target_link_options(runtime PRIVATE
   LINKER:--gc-sections LINKER:--no-undefined LINKER:--as-needed
+  LINKER:-z,nodelete  # its signal handler must outlive dlclose
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 
 # Every path in the two packages is relative, since a wheel may be unpacked anywhere.

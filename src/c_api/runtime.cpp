@@ -143,24 +143,30 @@ fw_error* fw_program_load(const char* path, unsigned flags, fw_program** program
   });
 }
 
-size_t fw_program_input_count(const fw_program* program) { return program->inputs.size(); }
-size_t fw_program_output_count(const fw_program* program) { return program->outputs.size(); }
+size_t fw_program_input_count(const fw_program* program) {
+  return program != nullptr ? program->inputs.size() : 0;
+}
+
+size_t fw_program_output_count(const fw_program* program) {
+  return program != nullptr ? program->outputs.size() : 0;
+}
 
 const fw_port* fw_program_input(const fw_program* program, size_t number) {
-  return program->inputs.at(number);
+  return program != nullptr ? program->inputs.at(number) : nullptr;
 }
 
 const fw_port* fw_program_output(const fw_program* program, size_t number) {
-  return program->outputs.at(number);
+  return program != nullptr ? program->outputs.at(number) : nullptr;
 }
 
 const char* fw_program_target(const fw_program* program) {
-  return program->model->executable().program().target.c_str();
+  return program != nullptr ? program->model->executable().program().target.c_str() : "";
 }
 
 const char* fw_program_metadata(const fw_program* program, const char* key) {
+  if (program == nullptr || key == nullptr) return nullptr;
   const auto& metadata = program->model->contents().metadata;
-  const auto entry = key != nullptr ? metadata.find(key) : metadata.end();
+  const auto entry = metadata.find(key);
   return entry != metadata.end() ? entry->second.c_str() : nullptr;
 }
 
@@ -211,12 +217,23 @@ fw_error* fw_context_run(fw_context* context, const fw_tensor* inputs, size_t in
   });
 }
 
-void fw_context_reset(fw_context* context) { context->session.reset(); }
-void fw_context_seed(fw_context* context, uint64_t seed) { context->seeds.seed(seed); }
+void fw_context_reset(fw_context* context) {
+  if (context != nullptr) context->session.reset();
+}
+
+void fw_context_seed(fw_context* context, uint64_t seed) {
+  if (context != nullptr) context->seeds.seed(seed);
+}
+
 void fw_context_free(fw_context* context) { delete context; }
 
-fw_error_kind fw_error_get_kind(const fw_error* error) { return error->kind; }
-const char* fw_error_message(const fw_error* error) { return error->message.c_str(); }
+fw_error_kind fw_error_get_kind(const fw_error* error) {
+  return error != nullptr ? error->kind : FW_ERROR_NONE;
+}
+
+const char* fw_error_message(const fw_error* error) {
+  return error != nullptr ? error->message.c_str() : "";
+}
 
 void fw_error_free(fw_error* error) {
   if (error != no_memory()) delete error;

@@ -73,8 +73,8 @@ std::optional<std::string> cache_key(const graph::Graph& graph, const Options& o
   hasher.add(build);
   const target::Target& target = options.target;
   const std::string text =
-      fmt::format("{} {} {} {} {} {} {}\n{}", target.name, target.gpu ? target.gpu->nvrtc : "",
-                  target.instructions.features(), target.l1_bytes, target.l2_bytes, options.streams,
+      fmt::format("{} {} {} {} {}\n{}", target.name, target.gpu ? target.gpu->nvrtc : "",
+                  target.instructions.features(), options.streams,
                   std::set(options.disable.begin(), options.disable.end()),
                   graph::print(hash_constants(graph, hasher)));
   hasher.add(std::as_bytes(std::span(text)));

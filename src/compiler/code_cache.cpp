@@ -48,25 +48,37 @@ class Cache {
   LruCache<Key, SharedCode, Hash> entries_{kMostRememberedKernels};
 };
 
+// The extensions are all for narrow numbers, so a saved file's targets share most other kernels.
+bool gains_from_extensions(const kernel::Function& function) {
+  return std::ranges::any_of(function.instructions, [](const kernel::Instruction& instruction) {
+    using enum kernel::Op;
+    const auto [op, dtype] = std::pair(instruction.op, instruction.type.dtype);
+    const bool is_dot = op == DotPairs || op == DotMixed || op == DotBytes || op == DotFloats;
+    return is_dot || op == MatrixClaim || (dtype != DType::Bool && size_of(dtype) == 1);
+  });
+}
+
 }  // namespace
 
 GeneratedCode code_for(std::span<const kernel::Function* const> functions,
                        const target::Target& target) {
   static auto* const cache = new Cache;  // never destroyed: a thread may outlive main
   GeneratedCode result{std::vector<SharedCode>(functions.size())};
-  const std::string device = target.gpu ? target.name + target.gpu->nvrtc
-                                        : target.instructions.cpu + target.instructions.extension;
   std::atomic<size_t> next = 0;
   std::atomic<int64_t> hits = 0;
   const auto find_or_generate = [&](const kernel::Function& function) -> SharedCode {
-    Cache::Key key(device, function);
+    target::InstructionSet instructions = target.instructions;
+    if (!gains_from_extensions(function)) instructions.extension.clear();
+    Cache::Key key(
+        target.gpu ? target.name + target.gpu->nvrtc : instructions.cpu + instructions.extension,
+        function);
     if (SharedCode known = cache->find(key)) {
       ++hits;
       return known;
     }
     auto code = std::make_shared<program::Code>(
         target.gpu ? backend::cuda::generate_code(function, *target.gpu)
-                   : backend::generate_code(function, target.instructions));
+                   : backend::generate_code(function, instructions));
     cache->insert(std::move(key), code);
     return code;
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/float_modes.h"
 #include "base/interruption.h"
 #include "compiler/cache_key.h"
 #include "compiler/code_cache.h"
@@ -41,8 +42,10 @@ void keep_in_order(program::Program& program) {
 program::Program build(const graph::Graph& graph, const Options& options, passes::Journal& journal,
                        Report& report) {
   const auto plan = timed(report, "fusion", [&] {
-    return fusion::fuse(graph,
-                        {journal.allows(kFuseSiblings), journal.allows(passes::kUpdateInPlace)});
+    // On a GPU, a bad index ends eager's whole CUDA context, so there is no input left to spare.
+    return fusion::fuse(graph, {.with_siblings = journal.allows(kFuseSiblings),
+                                .updates_in_place = journal.allows(passes::kUpdateInPlace),
+                                .checks_ahead = !options.target.gpu});
   });
   const auto schedule = timed(report, "lowering", [&] {
     target::Target target = options.target;
@@ -81,6 +84,17 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
   return std::move(program);
 }
 
+void hide_source(graph::Graph& graph) {
+  for (graph::Node& node : graph.nodes) {
+    node.location = without_source(node.location);
+    for (graph::Region& region : node.attributes.regions) {
+      auto copy = std::make_shared<graph::Graph>(*region);
+      hide_source(*copy);
+      region = std::move(copy);
+    }
+  }
+}
+
 int64_t count_code(const program::Program& program) {
   int64_t count = std::ssize(program.code);
   for (const program::Program& region : program.regions) count += count_code(region);
@@ -102,6 +116,7 @@ program::Program find_or_build(const graph::Graph& graph, const Options& options
 }  // namespace
 
 Compilation compile(graph::Graph graph, const Options& options) {
+  const FloatModes defaults;
   Report report;
   if (options.describe) {
     report.ops_before = op_names(graph);
@@ -120,6 +135,7 @@ Compilation compile(graph::Graph graph, const Options& options) {
   if (passes::has_frozen_inputs(graph)) preparation = passes::split_frozen(graph);
   if (options.describe) report.ops_after = op_names(graph);
   passes::apply_planted_fault(graph, passes::kKernelStage);
+  if (options.hides_source) hide_source(graph);
   program::Program program = find_or_build(graph, options, journal, report);
   report.rewrites = journal.counts();
   if (options.describe) {

@@ -23,6 +23,7 @@ struct Options {
   std::optional<Example> describe;  // asks for the whole report, at these sizes
   std::optional<DiskCache> cache;   // not used for a whole report
   bool ignores_padding = false;     // see passes/skip_padding.h
+  bool hides_source = false;        // the program's errors give only a file's name and a line
 };
 
 struct Compilation {

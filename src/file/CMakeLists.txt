@@ -14,7 +14,7 @@ add_custom_command(
 
 # Only the two libraries' headers are used, so the runtime links neither.
 fw_layer(file USES program
-  SOURCES checksum.cpp decode.cpp encode.cpp reader.cpp system.cpp writer.cpp
+  SOURCES checksum.cpp decode.cpp encode.cpp reader.cpp system.cpp truncation.cpp writer.cpp
           "${generated}/schema_generated.h")
 target_include_directories(fw_file SYSTEM
   PRIVATE "${generated}" "${FLATBUFFERS_INCLUDE_DIR}" "${XXHASH_INCLUDE_DIR}")

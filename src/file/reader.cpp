@@ -30,15 +30,27 @@ void require_known(const char* what, uint32_t version, uint32_t newest) {
                     to_string(newest));
 }
 
+// The files that are most often mistaken for one of ours.
+std::string what_else(std::string_view text) {
+  const std::string_view start = text.substr(0, 512);
+  const auto holds = [&](std::string_view part) { return start.find(part) != std::string::npos; };
+  if (start.starts_with("version ") && holds("oid sha256:"))
+    return ", but a Git LFS pointer to one; `git lfs pull` fetches the file";
+  // torch.save writes a zip archive that starts with a pickle, and once wrote bare pickles.
+  const bool is_zip = start.starts_with("PK");
+  if ((is_zip && holds("/data.pkl")) || start.starts_with("\x80\x02\x8a\x0a")) {
+    return ", but one from torch.save; load the model in PyTorch, export it, and save "
+           "`fw.compile(exported)`";
+  }
+  return is_zip ? ", but a zip archive; `fusewright export` converts a .pt2" : "";
+}
+
 Header read_header(Bytes file) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   const std::string_view magic(kMagic.data(), kMagic.size());
   if (text.empty()) throw InvalidInput("it is empty, not a fusewright file");
-  if (!magic.starts_with(text.substr(0, magic.size()))) {
-    throw InvalidInput(
-        std::string("it is not a fusewright file") +
-        (text.starts_with("PK") ? ", but a zip archive; `fusewright export` converts a .pt2" : ""));
-  }
+  if (!magic.starts_with(text.substr(0, magic.size())))
+    throw InvalidInput("it is not a fusewright file" + what_else(text));
   if (file.size() < sizeof(Header)) truncated(file.size(), "at least " + to_string(sizeof(Header)));
 
   Header header;
@@ -101,7 +113,7 @@ Parsed parse(Bytes file, bool check_weights) {
   try {
     Contents contents = decode(rest.first(header.code_bytes), rest.subspan(header.code_bytes));
     validate(contents, weights);
-    return {header.version, std::move(contents), weights};
+    return {header, std::move(contents), weights};
   } catch (const InvalidInput& error) {
     damaged(error.what());
   }

@@ -4,12 +4,13 @@
 #include <string>
 
 #include "file/contents.h"
+#include "file/header.h"
 #include "file/system.h"
 
 namespace fw::file {
 
 struct Parsed {
-  uint32_t version = 0;
+  Header header;
   Contents contents;  // its programs are valid, and every stored tensor fills its range
   Bytes weights;
 };

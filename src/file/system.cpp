@@ -19,6 +19,10 @@
 namespace fw::file {
 namespace {
 
+// Beside a call that reads more weights than this, asking whether the file has changed costs
+// little.
+constexpr size_t kLargestCopy = size_t{4} << 20;
+
 void require_regular(const struct stat& status, const std::string& path) {
   if (S_ISDIR(status.st_mode)) throw SystemError(path, EISDIR);
   if (!S_ISREG(status.st_mode)) throw InvalidInput(path + ": it is not a regular file");
@@ -31,20 +35,57 @@ Mapping::Mapping(const std::string& path) {
   int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) throw SystemError(path, errno);
   const auto close_it = [](const int* open) { close(*open); };
-  const std::unique_ptr<int, decltype(close_it)> closer(&descriptor);
+  std::unique_ptr<int, decltype(close_it)> closer(&descriptor);
 
   struct stat status{};
   if (fstat(descriptor, &status) != 0) throw SystemError(path, errno);
   require_regular(status, path);
   is_own_ = status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-  if (status.st_size == 0) return;
-  const void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return;
+  const bool copies = size <= kLargestCopy;
+  void* start = copies ? mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0)
+                       : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (start == MAP_FAILED) throw SystemError(path, errno);
-  bytes_ = {static_cast<const std::byte*>(start), static_cast<size_t>(status.st_size)};
+  memory_ = {static_cast<std::byte*>(start), Unmap{size}};
+  if (copies) {
+    copy(descriptor, path);
+    return;
+  }
+  size_ = size;
+  guard_.emplace(bytes());
+  descriptor_ = *closer.release();
 }
 
 Mapping::~Mapping() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+void Mapping::Unmap::operator()(std::byte* start) const { munmap(start, bytes); }
+
+// A file that shrinks meanwhile ends early.
+void Mapping::copy(int descriptor, const std::string& path) {
+  while (true) {
+    const ssize_t count =
+        read(descriptor, memory_.get() + size_, memory_.get_deleter().bytes - size_);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw SystemError(path, errno);
+    if (count == 0) return;
+    size_ += count;
+  }
+}
+
+std::optional<int64_t> Mapping::stamp() const {
+  if (!guard_) return 0;
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0 || std::cmp_less(status.st_size, size_) ||
+      guard_->has_tripped()) {
+    return std::nullopt;
+  }
+  // Not the time of modification, which `cp -p` sets back.
+  constexpr int64_t kNanoseconds = 1'000'000'000;
+  return (status.st_ctim.tv_sec * kNanoseconds) + status.st_ctim.tv_nsec;
 }
 
 Replacement::Replacement(std::string path, mode_t permissions)

@@ -3,13 +3,20 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 
 #include "file/checksum.h"
+#include "file/truncation.h"
 
 namespace fw::file {
 
-// Read-only. It keeps its bytes if the file is removed or replaced, but not if that is rewritten.
+// A file's bytes, read-only. They stay as they are if the file is removed or replaced.
+//
+// A small file is copied. A large one is mapped, so that processes share it, and its bytes then
+// change if the file is rewritten in place. Reading them is safe even so, and `stamp` tells.
 class Mapping {
  public:
   explicit Mapping(const std::string& path);
@@ -17,13 +24,26 @@ class Mapping {
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
 
-  [[nodiscard]] Bytes bytes() const { return bytes_; }
+  [[nodiscard]] Bytes bytes() const { return {memory_.get(), size_}; }
   // Whether this user owns the file, and nobody else may write to it.
   [[nodiscard]] bool is_own() const { return is_own_; }
+  [[nodiscard]] bool is_copy() const { return !guard_; }
+  // A number that changes when a mapped file is written to. Null if bytes have been lost.
+  [[nodiscard]] std::optional<int64_t> stamp() const;
 
  private:
-  Bytes bytes_;
+  struct Unmap {
+    size_t bytes;
+    void operator()(std::byte* start) const;
+  };
+
+  void copy(int descriptor, const std::string& path);
+
+  std::unique_ptr<std::byte, Unmap> memory_;
+  size_t size_ = 0;
   bool is_own_ = false;
+  int descriptor_ = -1;  // of a mapped file
+  std::optional<TruncationGuard> guard_;
 };
 
 // A file that takes the place of `path` all at once, or never.

@@ -1,3 +1,4 @@
 fw_layer(fusion
-  SOURCES cost.cpp grouping.cpp index_map.cpp materialize.cpp places.cpp plan.cpp reasons.cpp
+  SOURCES checks.cpp cost.cpp grouping.cpp index_map.cpp materialize.cpp places.cpp plan.cpp
+          reasons.cpp
   USES graph)

@@ -48,7 +48,13 @@ Group group_over(Group::Kind kind, const graph::Shape& shape);
 std::string_view why_loaded(const Draft& draft, graph::Value value,
                             std::optional<graph::Value> reader);
 
-void form_groups(Draft& draft, bool with_siblings, const std::set<graph::Value>& in_place);
+// What one try at a plan takes for granted.
+struct Updating {
+  std::set<graph::Value> in_place;  // the inputs that may change before all else has been computed
+  std::set<graph::Value> checked;   // the ops that get a Check group
+};
+
+void form_groups(Draft& draft, bool with_siblings, const Updating& updating);
 void materialize(Draft& draft);
 
 }  // namespace fw::fusion

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "fusion/checks.h"
 #include "fusion/draft.h"
 #include "fusion/places.h"
 
@@ -64,12 +65,12 @@ std::vector<bool> find_widenings(const graph::Graph& graph) {
 
 class Grouper {
  public:
-  Grouper(Draft& draft, bool with_siblings, const std::set<Value>& in_place)
+  Grouper(Draft& draft, bool with_siblings, const Updating& updating)
       : with_siblings_(with_siblings),
         draft_(draft),
         graph_(*draft.graph),
-        in_place_(in_place),
-        places_(draft, in_place),
+        updating_(updating),
+        places_(draft, updating.in_place),
         ready_(graph_.nodes.size()),
         chains_(graph_.nodes.size()),
         widens_for_matmul_(find_widenings(graph_)) {}
@@ -100,6 +101,7 @@ class Grouper {
       ready_[value] = std::max(ready_[value], ready_[operand]);
     }
     if (reads_late_size(node)) ready_[value] = std::max(ready_[value], after_binding_);
+    if (updating_.checked.contains(value)) add_check(value);
 
     switch (kind(node.op)) {
       case OpKind::Source: add_source(value); break;
@@ -349,6 +351,14 @@ class Grouper {
     put_in_memory(value, window, place(value, window));
   }
 
+  // The op is then computed in no group before its check.
+  void add_check(Value value) {
+    const Value first = checked_operands(graph_, graph_[value]).front();
+    Group group = group_over(Group::Kind::Check, graph_[first].type.shape);
+    group.anchor = value;
+    ready_[value] = add_step(std::move(group)) + 1;
+  }
+
   void add_source(Value value) {
     const Node& node = graph_[value];
     if (node.op == Op::Input) {
@@ -468,7 +478,7 @@ class Grouper {
     std::vector<std::pair<graph::Write, Window>> waiting;
     std::vector<graph::Write> direct;
     for (const graph::Write& write : graph_.writes) {
-      if (in_place_.contains(write.input) && !draft_.homes[write.value]) {
+      if (updating_.in_place.contains(write.input) && !draft_.homes[write.value]) {
         direct.push_back(write);
       } else {
         place(write.value, waiting.emplace_back(write, places_.temporary(write.value)).second);
@@ -488,7 +498,7 @@ class Grouper {
   bool with_siblings_;
   Draft& draft_;
   const graph::Graph& graph_;
-  const std::set<Value>& in_place_;
+  const Updating& updating_;
   Places places_;
   std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
   std::vector<Chain> chains_;
@@ -501,8 +511,8 @@ class Grouper {
 
 }  // namespace
 
-void form_groups(Draft& draft, bool with_siblings, const std::set<Value>& in_place) {
-  Grouper(draft, with_siblings, in_place).run();
+void form_groups(Draft& draft, bool with_siblings, const Updating& updating) {
+  Grouper(draft, with_siblings, updating).run();
 }
 
 }  // namespace fw::fusion

@@ -8,8 +8,10 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <span>
 #include <utility>
 
+#include "fusion/checks.h"
 #include "fusion/cost.h"
 #include "fusion/draft.h"
 
@@ -90,9 +92,14 @@ class Materializer {
   std::vector<Group> settle(Group& group) {
     costs_.clear();
     adopted_.clear();
-    const bool contraction = group.anchor && !group.result;
+    const bool is_check = group.kind == Group::Kind::Check;
+    const bool contraction = group.anchor && !group.result && !is_check;
     std::vector<Value> roots = members_[step_];
-    if (group.result) {
+    if (is_check) {
+      const auto operands =
+          checked_operands(graph_, graph_[group.computed.emplace_back(*group.anchor)]);
+      roots.assign(operands.begin(), operands.end());
+    } else if (group.result) {
       const Node& anchor = graph_[group.computed.emplace_back(*group.anchor)];
       roots.assign(anchor.operands.begin() + (anchor.op == Op::Scatter ? 1 : 0),
                    anchor.operands.end());
@@ -105,7 +112,7 @@ class Materializer {
       weigh(root, {.cheap = contraction ? kCheapBesideContraction : kCheap});
     }
     for (const Value root : roots)
-      gather_inputs(group, root, group.result ? group.anchor : std::nullopt);
+      gather_inputs(group, root, contraction ? std::nullopt : group.anchor);
     for (const Element& element : adopted_) {
       if (!draft_.homes[element.value]) draft_.homes[element.value] = {step_, element};
     }
@@ -173,7 +180,7 @@ class Materializer {
       case OpKind::Convolution:
         weigh_repeated(operands[0], {});
         if (node.op == Op::Convolve) weigh_filters(operands[1]);
-        weigh_repeated(operands[1], {});
+        for (const Value filters : std::span(operands).subspan(1)) weigh_repeated(filters, {});
         break;
       case OpKind::Attention:
         for (size_t i = 0; i < operands.size(); ++i) {

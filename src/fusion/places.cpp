@@ -201,9 +201,19 @@ void drop_idle_copies(const Graph& graph, Plan& plan) {
   });
 }
 
+BufferId buffer_of_input(const Graph& graph, const Plan& plan, Value input) {
+  return plan.inputs[std::ranges::find(graph.inputs, input) - graph.inputs.begin()];
+}
+
+bool writes_to(const Step& step, BufferId buffer) {
+  const auto* group = std::get_if<Group>(&step);
+  const auto goes_there = [&](const Store& store) { return store.destination.buffer == buffer; };
+  return group != nullptr && ((group->result && group->result->buffer == buffer) ||
+                              std::ranges::any_of(group->stores, goes_there));
+}
+
 bool may_update_in_place(const Graph& graph, const Plan& plan, Value input) {
-  const BufferId buffer =
-      plan.inputs[std::ranges::find(graph.inputs, input) - graph.inputs.begin()];
+  const BufferId buffer = buffer_of_input(graph, plan, input);
   bool has_changed = false;
   for (const Step& step : plan.steps) {
     if (const auto* statement = std::get_if<Statement>(&step)) {
@@ -214,10 +224,7 @@ bool may_update_in_place(const Graph& graph, const Plan& plan, Value input) {
       continue;
     }
     const auto& group = std::get<Group>(step);
-    has_changed = has_changed || (group.result && group.result->buffer == buffer) ||
-                  std::ranges::any_of(group.stores, [&](const Store& store) {
-                    return store.destination.buffer == buffer;
-                  });
+    has_changed = has_changed || writes_to(step, buffer);
     if (has_changed && group.loads.contains(input) &&
         (group.kind != Group::Kind::Map || !reads_only_own_place(graph, group, input))) {
       return false;

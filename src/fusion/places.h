@@ -47,6 +47,9 @@ class Places {
 // Drops each store of an element to the very place from which it was loaded.
 void drop_idle_copies(const graph::Graph& graph, Plan& plan);
 
+BufferId buffer_of_input(const graph::Graph& graph, const Plan& plan, graph::Value input);
+bool writes_to(const Step& step, BufferId buffer);
+
 // Whether nothing needs an element of the input as it was, once the plan has overwritten it.
 bool may_update_in_place(const graph::Graph& graph, const Plan& plan, graph::Value input);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "fusion/checks.h"
 #include "fusion/draft.h"
 #include "fusion/places.h"
 
@@ -22,6 +23,28 @@ void pair_look_ups(const graph::Graph& graph, Plan& plan) {
                           });
     if (std::exchange(follows_one, looks_up) && looks_up) group->is_sibling = true;
   }
+}
+
+// Where a failure could leave an input half updated, asks for checks, or if it has them already,
+// gives up on updating that input in place. Returns whether the plan must be made again.
+bool guard_updates(const graph::Graph& graph, const Plan& plan, Updating& updating) {
+  const std::vector<Failing> failing = failing_steps(graph, plan);
+  if (failing.empty()) return false;
+  const Updating tried = updating;
+  for (const auto& [input, value] : graph.writes) {
+    if (!tried.in_place.contains(input)) continue;
+    const std::set<graph::Value> untimely =
+        untimely_failures(plan, failing, buffer_of_input(graph, plan, input), value);
+    const bool checks_help = std::ranges::none_of(untimely, [&](graph::Value node) {
+      return is_statement(graph[node].op) || tried.checked.contains(node);
+    });
+    if (checks_help) {
+      updating.checked.insert(untimely.begin(), untimely.end());
+    } else {
+      updating.in_place.erase(input);
+    }
+  }
+  return updating.in_place != tried.in_place || updating.checked != tried.checked;
 }
 
 }  // namespace
@@ -47,6 +70,7 @@ std::string_view to_string(Group::Kind kind) {
     case Group::Kind::Scatter: return "scatter";
     case Group::Kind::Repeat: return "repeat";
     case Group::Kind::Sort: return "sort";
+    case Group::Kind::Check: return "check";
   }
   throw InternalError("a group of no known kind");
 }
@@ -75,17 +99,18 @@ void Draft::store_at_home(graph::Value value, const Window& destination) {
 
 // Only a finished plan shows whether an input can be updated in place, so each is tried.
 Plan fuse(const graph::Graph& graph, Options options) {
-  std::set<graph::Value> in_place;
+  Updating updating;
   for (const graph::Write& write : graph.writes) {
-    if (options.updates_in_place) in_place.insert(write.input);
+    if (options.updates_in_place) updating.in_place.insert(write.input);
   }
   while (true) {
     Draft draft(graph);
-    form_groups(draft, options.with_siblings, in_place);
+    form_groups(draft, options.with_siblings, updating);
     materialize(draft);
     drop_idle_copies(graph, draft.plan);
     const auto fails = [&](graph::Value x) { return !may_update_in_place(graph, draft.plan, x); };
-    if (std::erase_if(in_place, fails) > 0) continue;
+    if (std::erase_if(updating.in_place, fails) > 0) continue;
+    if (options.checks_ahead && guard_updates(graph, draft.plan, updating)) continue;
     if (options.with_siblings) pair_look_ups(graph, draft.plan);
     return std::move(draft.plan);
   }

@@ -76,6 +76,7 @@ struct Group {
     Repeat,       // the axis is that of the counts
     Sort,         // the axes are those of the anchor's result
     Scan,         // likewise
+    Check,        // the axes are those of the anchor's indices or divisors; see checks.h
   };
 
   Kind kind = Kind::Map;
@@ -116,6 +117,7 @@ struct Plan {
 struct Options {
   bool with_siblings = true;
   bool updates_in_place = true;  // an input may change before all else has been computed
+  bool checks_ahead = true;      // no failure leaves an input half updated
 };
 
 Plan fuse(const graph::Graph& graph, Options options);

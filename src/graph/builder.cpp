@@ -142,8 +142,8 @@ Value Builder::convolve(Value x, Value w, const std::vector<Sliding>& slidings,
   return append(std::move(node));
 }
 
-Value Builder::winograd(Value x, Value u, int64_t side) {
-  return append({Op::Winograd, Type{}, {x, u}, {.number = side}});
+Value Builder::winograd(Value x, Value u, Value g, int64_t side) {
+  return append({Op::Winograd, Type{}, {x, u, g}, {.number = side}});
 }
 
 Value Builder::attention(Value q, Value k, Value v, Value scale, const std::vector<Value>& masks,

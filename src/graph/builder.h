@@ -68,10 +68,10 @@ class Builder {
   // y[n, g, o, i...] is the sum of x[n, g, c, position(i, j)...] * w[g, o, c, j...] over c and j,
   // with zeros outside x. `extents` are y's along the spatial axes.
   Value convolve(Value x, Value w, const std::vector<Sliding>& slidings, const Shape& extents);
-  // Convolves x[n, h, w, c] with 3 x 3 filters, without padding, into y[n, h - 2, w - 2, f]. It
-  // goes by tiles of `side`, for which u[places * c, f] has the transformed filters: see
-  // winograd.h.
-  Value winograd(Value x, Value u, int64_t side);
+  // Convolves x[n, h, w, c] with the 3 x 3 filters g[9 * c, f], without padding, into
+  // y[n, h - 2, w - 2, f]. u[places * c, f] must be those filters, transformed for tiles of `side`
+  // (see winograd.h): a back end may use either for any tile.
+  Value winograd(Value x, Value u, Value g, int64_t side);
 
   // softmax(q @ k^T * scale + bias) @ v, for q[..., l, d], k[..., s, d], v[..., s, e] and
   // bias[..., l, s]. `masks` holds nothing, the bias, or the bias and a gate of its shape: where

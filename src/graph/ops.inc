@@ -82,7 +82,7 @@ FW_OP(ReduceMin, "reduce_min", 1,      Reduction,   drop_axes,       Ordered)   
 FW_OP(Matmul,    "matmul",     2,      Matmul,      matmul_type,     Numbers)   // [..., m, k] by [..., k, n], with equal batch axes
 FW_OP(Attention, "attention",  kMany,  Attention,   attention_type,  Numbers)   // see Builder::attention
 FW_OP(Convolve,  "convolve",   2,      Convolution, convolve_type,   Numbers)   // see Builder::convolve
-FW_OP(Winograd,  "winograd",   2,      Convolution, winograd_type,   Floats)    // see Builder::winograd
+FW_OP(Winograd,  "winograd",   3,      Convolution, winograd_type,   Floats)    // see Builder::winograd
 
 FW_OP(Scatter,   "scatter",    kMany,  Irregular,   scatter_type,    Known)     // see Builder for each of these
 FW_OP(Repeat,    "repeat",     1,      Irregular,   repeat_type,     Bits)

@@ -343,6 +343,7 @@ Type winograd_type(const Site& site) {
   if (site.type(1).rank() != 2) site.expected(1, "rank 2");
   const sym::Expr filters = site.type(1).shape[1];
   site.expect_type(1, {x.dtype, {form->places() * x.shape[3], filters}}, 0);
+  site.expect_type(2, {x.dtype, {Winograd::kTaps * Winograd::kTaps * x.shape[3], filters}}, 1);
   const int lost = Winograd::kTaps - 1;
   return {x.dtype, {x.shape[0], x.shape[1] - lost, x.shape[2] - lost, filters}};
 }

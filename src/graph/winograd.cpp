@@ -4,7 +4,8 @@
 
 namespace fw::graph {
 
-// They interpolate at 0, 1, -1 and infinity, and the second also at 2 and -2.
+// They interpolate at 0, 1, -1 and infinity, and the second also at 2 and -2. Their rows are scaled
+// so that no product is much larger than the results, unless the tile holds an outlier.
 const std::vector<Winograd>& winograds() {
   // clang-format off
   static const auto* const all = new std::vector<Winograd>{  // a thread may outlive main
@@ -31,11 +32,11 @@ const std::vector<Winograd>& winograds() {
                   {-1. / 6,   1. / 6,  -1. / 6},
                   { 1. / 24,  1. / 12,  1. / 6},
                   { 1. / 24, -1. / 12,  1. / 6},
-                  { 0,        0,        1}},
+                  { 0,        0,        1. / 4}},
        .output = {{1, 1,  1, 1,  1, 0},
                   {0, 1, -1, 2, -2, 0},
                   {0, 1,  1, 4,  4, 0},
-                  {0, 1, -1, 8, -8, 1}}},
+                  {0, 1, -1, 8, -8, 4}}},
   };
   // clang-format on
   return *all;

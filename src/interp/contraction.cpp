@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 
+#include "graph/winograd.h"
 #include "interp/elementwise.h"
 
 namespace fw::interp {
@@ -191,36 +192,19 @@ void convolve(Tensor& result, const Tensor& x, const Tensor& w, Index slidings) 
   }
 }
 
-void winograd(Tensor& result, const Tensor& x, const Tensor& u, const graph::Winograd& form) {
+void winograd(Tensor& result, const Tensor& x, const Tensor& g) {
+  constexpr int64_t kTaps = graph::Winograd::kTaps;
   const std::vector<double> inputs = widen<double>(x);
-  const std::vector<double> filters = widen<double>(u);
-  const int64_t side = form.side;
-  const int64_t span = form.span();
-  const int64_t width = columns(result);
-  const Shape tiles = {x.shape[0], (result.shape[1] + side - 1) / side,
-                       (result.shape[2] + side - 1) / side};
-  std::vector<double> sums(result.size());
-  for_each_index(tiles, [&](Index tile, int64_t) {
-    for_each_index({span, span}, [&](Index place, int64_t number) {
-      std::vector<double> transformed(columns(x));
-      for_each_index({span, span}, [&](Index i, int64_t) {
-        const double factor = form.input[place[0]][i[0]] * form.input[place[1]][i[1]];
-        const int64_t line = std::min((tile[1] * side) + i[0], x.shape[1] - 1);
-        const int64_t pixel = std::min((tile[2] * side) + i[1], x.shape[2] - 1);
-        int64_t source = x.position(Shape{tile[0], line, pixel, 0});
-        for (double& sum : transformed) sum += factor == 0 ? 0 : factor * inputs[source++];
-      });
-      const auto products = times<double>(transformed, filters, number * columns(x) * width, width);
-      for_each_index({side, side}, [&](Index i, int64_t) {
-        const double factor = form.output[i[0]][place[0]] * form.output[i[1]][place[1]];
-        const Shape first = {tile[0], (tile[1] * side) + i[0], (tile[2] * side) + i[1], 0};
-        if (factor == 0 || first[1] >= result.shape[1] || first[2] >= result.shape[2]) return;
-        int64_t position = result.position(first);
-        for (const double product : products) sums[position++] += factor * product;
-      });
-    });
+  const std::vector<double> filters = widen<double>(g);
+  const Shape pixels(result.shape.begin(), result.shape.end() - 1);
+  for_each_index(pixels, [&](Index pixel, int64_t row) {
+    std::vector<double> window;
+    for (int64_t i = 0; i < kTaps; ++i) {
+      const auto line = inputs.begin() + x.position(Shape{pixel[0], pixel[1] + i, pixel[2], 0});
+      window.insert(window.end(), line, line + (kTaps * columns(x)));
+    }
+    set_row(result, row, times<double>(window, filters, 0, columns(result)));
   });
-  set_row(result, 0, sums);
 }
 
 void matmul(Tensor& result, const Tensor& a, const Tensor& b) {

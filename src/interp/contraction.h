@@ -6,7 +6,6 @@
 #include <span>
 
 #include "graph/graph.h"
-#include "graph/winograd.h"
 #include "interp/tensor.h"
 
 namespace fw::interp {
@@ -17,7 +16,8 @@ void scan(Tensor& result, const Tensor& x, int64_t axis, graph::Op reduction);
 void matmul(Tensor& result, const Tensor& a, const Tensor& b);
 // `slidings` holds a step, a dilation and a padding for each spatial axis.
 void convolve(Tensor& result, const Tensor& x, const Tensor& w, Index slidings);
-void winograd(Tensor& result, const Tensor& x, const Tensor& u, const graph::Winograd& form);
+// The convolution that Winograd's method approximates, from the plain filters.
+void winograd(Tensor& result, const Tensor& x, const Tensor& g);
 // The operands are those of graph::Builder::attention.
 void attention(Tensor& result, Operands operands, const graph::Attributes& attributes);
 

@@ -55,7 +55,7 @@ void fill(Tensor& result, const Node& node, Operands x, const Symbols& symbols) 
     case Op::ReduceMin: reduce_axes(result, *x[0], a.axes, node.op); break;
     case Op::Scan: scan(result, *x[0], a.axes[0], a.combine.value()); break;
     case Op::Convolve: convolve(result, *x[0], *x[1], sizes); break;
-    case Op::Winograd: winograd(result, *x[0], *x[1], *graph::find_winograd(a.number)); break;
+    case Op::Winograd: winograd(result, *x[0], *x[2]); break;
     case Op::Matmul: matmul(result, *x[0], *x[1]); break;
     case Op::Attention: attention(result, x, a); break;
     case Op::Scatter: scatter(result, *x[0], *x[1], x.subspan(2), a); break;

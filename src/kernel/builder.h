@@ -26,7 +26,7 @@ struct Features {
   bool float16_conversion = false;
   bool rounding = false;
   bool byte_lookup = false;
-  bool matrices = false;
+  bool is_emulated = false;      // it has none of the instructions of dots.h and matrices.h
   bool float32_library = false;  // else its math functions take only float64
   bool lockstep = false;         // threads work together, so none may stop at a failed check
 };

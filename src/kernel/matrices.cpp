@@ -1,29 +1,20 @@
 #include "kernel/matrices.h"
 
+#include "kernel/dots.h"
+
 namespace fw::kernel {
-namespace {
 
 using enum DType;
 
-Value flushed(Value x) { return select(abs(x) < 0x1p-126, 0, x); }
-
-// Number `i` of the numbers in each word.
-Value number_in(Value words, DType dtype, int i) {
-  if (dtype == BF16) return flushed(bitcast(words >> (16 * i) << 16, F32));
-  return dtype == I8 ? words << (24 - (8 * i)) >> 24 : (words >> (8 * i)) & 0xff;
-}
-
-}  // namespace
-
 Matrices::Matrices(Builder& kb) : kb_(&kb) {
-  if (kb.features().matrices) return;
+  if (!kb.features().is_emulated) return;
   emulated_ = kb.scratch(I32, kMatrixRegisters * kMatrixSide * kMatrixSide);
 }
 
 void Matrices::with(Builder& kb, const std::function<void(const Matrices&)>& body) {
-  if (kb.features().matrices) kb.emit(Op::MatrixClaim, {}, {});
+  if (!kb.features().is_emulated) kb.emit(Op::MatrixClaim, {}, {});
   body(Matrices(kb));
-  if (kb.features().matrices) kb.emit(Op::MatrixRelease, {}, {});
+  if (!kb.features().is_emulated) kb.emit(Op::MatrixRelease, {}, {});
 }
 
 Pointer Matrices::row_of(int matrix, Expr row, DType dtype) const {
@@ -74,17 +65,21 @@ void Matrices::dot(int sums, Factor left, Factor right) const {
               {sums, left.matrix, right.matrix});
     return;
   }
+  // AMX sums the even and the odd terms apart, from zero, before it adds them to the register.
   kb_->loop(kMatrixSide, [&](Expr i) {
+    const Pointer row = row_of(sums, i, is_float ? F32 : I32);
+    const auto halves = kb_->variables(2, splat(kb_->constant(row.dtype, 0), kMatrixSide));
     kb_->loop(kMatrixSide, [&](Expr k) {
-      const Pointer row = row_of(sums, i, is_float ? F32 : I32);
       const Value a = kb_->load(row_of(left.matrix, i, I32) + k);
       const Value b = kb_->load_vector(row_of(right.matrix, k, I32), kMatrixSide);
-      Value sum = kb_->load_vector(row, kMatrixSide);
       for (int n = 0; n < 4 / size_of(left.dtype); ++n) {
-        sum = mul_add(number_in(a, left.dtype, n), number_in(b, right.dtype, n), sum);
+        const Variable half = halves[n % 2];
+        kb_->set(half, add_term(a, left.dtype, b, right.dtype, n, kb_->get(half)));
       }
-      kb_->store_vector(row, is_float ? flushed(sum) : sum);
     });
+    const auto add = [&](Value x, Value y) { return is_float ? flushed(x + y) : x + y; };
+    const Value products = add(kb_->get(halves[0]), kb_->get(halves[1]));
+    kb_->store_vector(row, add(kb_->load_vector(row, kMatrixSide), products));
   });
 }
 

@@ -1,8 +1,8 @@
 // The registers of a matrix unit, such as Intel's AMX. Each holds 16 x 16 *words* of 32 bits: a
 // sum, two bfloat16, or four bytes.
 //
-// Where the device has no such unit, the registers are scratch memory and the instructions are
-// loops. That is slow, but it lets any machine test the schedules that use one.
+// On an emulated target, the registers are scratch memory and the instructions are loops.
+// That is slow, but it lets any machine test the schedules that use one.
 #pragma once
 
 #include <functional>

@@ -75,9 +75,8 @@ Value Emitter::apply_op(ScalarId id, Point& point) {
   if (node.op == Op::Bitcast) {
     return reinterpret(x[0], scalars().node(scalar.operands[0]).type.dtype, node.type.dtype);
   }
-  if ((node.op == Op::Div || node.op == Op::Rem) && is_integer(node.type.dtype)) {
-    fail_if(equal(x[1], 0), index(0), {Check::Kind::NonzeroDivisor, scalar.node}, point);
-  }
+  if ((node.op == Op::Div || node.op == Op::Rem) && is_integer(node.type.dtype))
+    check_divisor(x[1], scalar.node, point);
   return elementwise(node.op, x);
 }
 
@@ -109,6 +108,10 @@ Expr Emitter::look_up(Value given, Expr extent, graph::Value node, const Point& 
   const Value is_bad = bitcast(place, DType::U64) >= bitcast(index(extent), DType::U64);
   fail_if(is_bad, given, {Check::Kind::IndexInRange, node, extent}, point);
   return bind(features().lockstep ? select(is_bad, 0, place) : place, extent);
+}
+
+void Emitter::check_divisor(Value divisor, graph::Value node, const Point& point) {
+  fail_if(equal(divisor, 0), index(0), {Check::Kind::NonzeroDivisor, node}, point);
 }
 
 void Emitter::fail_if(Value bad, Value offender, const Check& check, const Point& point) {

@@ -54,6 +54,8 @@ class Emitter : public kernel::Builder {
 
   // Checks an index of the gather or scatter `node`, and returns a symbol for it.
   Expr look_up(kernel::Value given, Expr extent, graph::Value node, const Point& point);
+  // Checks the divisor of the integer division `node`.
+  void check_divisor(kernel::Value divisor, graph::Value node, const Point& point);
 
   Launch finish_launch() { return {finish(), std::move(checks_)}; }
 

@@ -6,6 +6,7 @@
 
 #include "graph/float8.h"
 #include "kernel/builder.h"
+#include "kernel/dots.h"
 #include "lower/convert.h"
 
 namespace fw::lower {
@@ -113,8 +114,7 @@ Value look_up_float8(Value x, int part) {
       const auto value = static_cast<float>(graph::decode_float8(x.dtype(), code));
       table[code] = (std::bit_cast<int>(value) >> shift) & 0xff;
     }
-    const Value found =
-        x.builder->emit(kernel::Op::Lookup, codes.type, {codes}, 0, std::move(table));
+    const Value found = kernel::look_up_bytes(codes, std::move(table));
     return x.dtype() == HiF8 ? select(equal(codes, 0x80), (kNaN >> shift) & 0xff, found) : found;
   };
   const Value bytes = shuffle(byte_at(16), byte_at(24) | (codes & 0x80), std::move(pairs));

@@ -152,7 +152,9 @@ class Convolution {
     const Value exact = out_.matmul(filter_transform(winograd), out_.cast(w, DType::F64));
     const Value transformed = out_.reshape(out_.cast(exact, node_.type.dtype),
                                            {winograd.places() * channels(), filters()});
-    const Value y = out_.winograd(padded_input(), keep(out_, transformed), winograd.side);
+    const Value plain = out_.reshape(w, {sym::product(taps_) * channels(), filters()});
+    const Value y =
+        out_.winograd(padded_input(), keep(out_, transformed), keep(out_, plain), winograd.side);
     return from_channels_last(out_, y, node_.type.shape);
   }
 

@@ -1,8 +1,9 @@
-// Folds a run of frozen scales into one. A batch norm is then a subtraction and a multiply-add in
-// an epilogue, so the filters stay as they are.
+// Folds a frozen batch norm's two scales into one, as eager does. The norm is then a subtraction
+// and a multiply-add in an epilogue, so the filters stay as they are.
 //
-//   (x - mean) / deviation * gamma + beta    =>    (x - mean) * (1 / deviation * gamma) + beta
+//   (x - mean) * (1 / sqrt(v)) * gamma + beta    =>    (x - mean) * (1 / sqrt(v) * gamma) + beta
 //
+// Other scales stay apart, since their product may overflow where the steps do not.
 // Shifts stay where they are: x * s - mean * s loses all the digits that x and mean share.
 #pragma once
 

@@ -1,11 +1,12 @@
 #include "runtime/cores.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
 #include <thread>
+#include <vector>
+
+#include "runtime/openmp.h"
 
 namespace fw::runtime {
 namespace {
@@ -44,11 +45,25 @@ std::optional<int> cpu_quota(const std::string& root) {
   return lowest;
 }
 
+cpu_set_t allowed_cores() {
+  cpu_set_t allowed{};
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return {};
+  const auto places = find_in_openmp<int()>("omp_get_num_places");
+  const auto size_of_place = find_in_openmp<int(int)>("omp_get_place_num_procs");
+  const auto list_place = find_in_openmp<void(int, int*)>("omp_get_place_proc_ids");
+  if (places == nullptr || size_of_place == nullptr || list_place == nullptr) return allowed;
+  for (int place = 0; place < places(); ++place) {
+    std::vector<int> cores(size_of_place(place));
+    list_place(place, cores.data());
+    for (const int core : cores) CPU_SET(core, &allowed);
+  }
+  return allowed;
+}
+
 int usable_cores() {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
+  const cpu_set_t allowed = allowed_cores();
+  int cores = CPU_COUNT(&allowed);
+  if (cores == 0) cores = static_cast<int>(std::thread::hardware_concurrency());
   return std::max(std::min(cores, cpu_quota().value_or(cores)), 1);
 }
 

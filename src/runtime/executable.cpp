@@ -318,7 +318,8 @@ Executable::Executable(Program program, const DeviceLoader& load) : program_(std
   plan_ = std::make_unique<Plan>(program_, load);
 }
 
-Executable::~Executable() = default;
+// The pool may have grown for this program alone. The others grow it again as they need to.
+Executable::~Executable() { free_idle_workspaces(); }
 
 void Executable::run(Arguments arguments, const Resources& resources, Values& results) const {
   Resources granted = resources;

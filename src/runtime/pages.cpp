@@ -1,6 +1,7 @@
 #include "runtime/pages.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -39,6 +40,20 @@ std::byte* map_huge(size_t bytes) {
   return base + lead;
 }
 
+// Under MemoryDenyWriteExecute, pages that were writable never become executable, but a file may be
+// mapped so. Returns false, with errno set, if that is refused too.
+bool map_as_file(std::span<const std::byte> image, std::byte* place) {
+  const int file = memfd_create("fusewright", MFD_CLOEXEC);
+  if (file < 0) return false;
+  const bool is_mapped =
+      write(file, image.data(), image.size()) == std::ssize(image) &&
+      mmap(place, image.size(), PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, file, 0) == place;
+  const int error = errno;
+  close(file);
+  errno = error;
+  return is_mapped;
+}
+
 }  // namespace
 
 Pages::Pages(size_t bytes) {
@@ -53,8 +68,14 @@ Pages::Pages(size_t bytes) {
 Pages Pages::executable(std::span<const std::byte> image) {
   Pages pages(image.size());
   std::ranges::copy(image, pages.data());
-  if (mprotect(pages.data(), pages.size(), PROT_READ | PROT_EXEC) != 0) {
-    fail("execute", image.size());
+  if (mprotect(pages.data(), pages.size(), PROT_READ | PROT_EXEC) != 0 &&
+      !map_as_file(image, pages.data())) {
+    if (errno == ENOMEM) fail("execute", image.size());
+    throw Unsupported(
+        "the system does not let this process execute the code that it loads, neither by mprotect "
+        "nor from a memfd (" +
+        std::generic_category().message(errno) +
+        "); under systemd, allow memfd_create or turn off MemoryDenyWriteExecute");
   }
   auto* start = reinterpret_cast<char*>(pages.data());
   __builtin___clear_cache(start, start + image.size());

@@ -1,6 +1,5 @@
 #include "runtime/team.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -12,6 +11,8 @@
 #include <string>
 #include <tuple>
 
+#include "base/float_modes.h"
+#include "runtime/openmp.h"
 #include "runtime/thread_pool.h"
 
 namespace fw::runtime {
@@ -53,11 +54,8 @@ class WithCallersFloatModes : public Work {
   explicit WithCallersFloatModes(Work& work) : work_(&work) { std::fegetenv(&callers_); }
 
   void join(int member, int members) noexcept override {
-    std::fenv_t own;
-    std::fegetenv(&own);
-    std::fesetenv(&callers_);
+    const FloatModes modes(&callers_);
     work_->join(member, members);
-    std::fesetenv(&own);
   }
 
  private:
@@ -65,27 +63,17 @@ class WithCallersFloatModes : public Work {
   std::fenv_t callers_{};
 };
 
-template <typename Function>
-bool find(void* library, const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(library, name));
-  return function != nullptr;
-}
-
 }  // namespace
 
 Team::Team() {
   static std::once_flag once;
   std::call_once(once, watch_for_forks);
 
-  const auto find_in = [&](void* library) {
-    return find(library, "omp_get_thread_num", thread_number_) &&
-           find(library, "omp_get_num_threads", team_size_) &&
-           find(library, "GOMP_parallel", parallel_);
-  };
-  // The global scope comes first, because it is where PyTorch's own calls go. The handle stays
-  // open so that the library stays loaded.
-  if (find_in(RTLD_DEFAULT)) return;
-  if (void* library = dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD)) find_in(library);
+  parallel_ = find_in_openmp<Parallel>("GOMP_parallel");
+  if (parallel_ == nullptr) return;
+  thread_number_ = find_in_openmp<int()>("omp_get_thread_num");
+  team_size_ = find_in_openmp<int()>("omp_get_num_threads");
+  if (thread_number_ == nullptr || team_size_ == nullptr) parallel_ = nullptr;
 }
 
 void Team::run(int threads, Work& work) const {

@@ -24,9 +24,11 @@ class Team {
   void run(int threads, Work& work) const;
 
  private:
+  using Parallel = void(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+
   void run_on_openmp(int threads, Work& work) const;
 
-  void (*parallel_)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
+  Parallel* parallel_ = nullptr;
   int (*thread_number_)() = nullptr;
   int (*team_size_)() = nullptr;
 };

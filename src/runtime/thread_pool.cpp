@@ -1,8 +1,11 @@
 #include "runtime/thread_pool.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <system_error>
 
+#include "runtime/cores.h"
 #include "runtime/spin.h"
 
 namespace fw::runtime {
@@ -37,8 +40,11 @@ void ThreadPool::run(int threads, Work& work) {
 void ThreadPool::hire(int helpers) {
   while (std::ssize(helpers_) < helpers) {
     try {
-      helpers_.emplace_back(
-          [this, member = static_cast<int>(helpers_.size()) + 1] { serve(member); });
+      const int member = static_cast<int>(helpers_.size()) + 1;
+      std::thread& helper = helpers_.emplace_back([this, member] { serve(member); });
+      // It would otherwise inherit the one core to which OpenMP may have pinned this thread.
+      const cpu_set_t cores = allowed_cores();
+      pthread_setaffinity_np(helper.native_handle(), sizeof cores, &cores);
     } catch (const std::system_error&) {
       return;  // a smaller team gives the same answers
     }

@@ -44,6 +44,10 @@ WorkspaceLoan borrow_workspace() {
   return WorkspaceLoan(new Workspace);
 }
 
+void free_idle_workspaces() {
+  for (std::atomic<Workspace*>& slot : idle_workspaces) delete slot.exchange(nullptr);
+}
+
 void ReturnToPool::operator()(Workspace* workspace) const {
   for (std::atomic<Workspace*>& slot : idle_workspaces) {
     Workspace* empty = nullptr;

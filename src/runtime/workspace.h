@@ -54,4 +54,7 @@ using WorkspaceLoan = std::unique_ptr<Workspace, ReturnToPool>;
 
 WorkspaceLoan borrow_workspace();
 
+// Gives the pool's memory back to the system, but for the workspaces that are on loan.
+void free_idle_workspaces();
+
 }  // namespace fw::runtime

@@ -1,6 +1,8 @@
 #include "saved/model.h"
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <utility>
 #include <variant>
 
@@ -68,10 +70,30 @@ void validate(const file::Contents& contents) {
 }
 
 Model::Model(const std::string& path, bool check_weights)
-    : mapping_(path),
+    : path_(path),
+      mapping_(path),
+      trusted_stamp_(mapping_.stamp().value_or(0)),
       parsed_(file::blaming(path, [&] { return file::parse(mapping_.bytes(), check_weights); })),
       executable_(
           file::blaming(path, [&] { return runtime::Executable(take_best(parsed_.contents)); })) {}
+
+// A new stamp may mean no more than `touch` or a rename, so the checksum decides. The header is
+// compared too, because a write within the same tick of the system's clock leaves the stamp alone.
+void Model::require_unchanged() const {
+  if (mapping_.is_copy()) return;
+  const std::optional<int64_t> stamp = mapping_.stamp();
+  const file::Header& header = parsed_.header;
+  if (stamp && std::memcmp(mapping_.bytes().data(), &header, sizeof header) == 0) {
+    if (*stamp == trusted_stamp_) return;
+    if (file::checksum(parsed_.weights) == header.weights_checksum) {
+      trusted_stamp_ = *stamp;
+      return;
+    }
+  }
+  throw InvalidInput(path_ +
+                     ": the file was overwritten after it was loaded; load it again. To replace a "
+                     "file that is in use, write a new one and rename it, as `mv` does");
+}
 
 bool Model::changes(size_t argument) const {
   const Program& program = executable_.program();

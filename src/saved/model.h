@@ -1,6 +1,8 @@
 // A saved program, ready to run on this CPU.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <string>
 
 #include "file/reader.h"
@@ -26,9 +28,14 @@ class Model {
   [[nodiscard]] file::Bytes data(const file::Stored& stored) const {
     return parsed_.weights.subspan(stored.data.offset, stored.data.bytes);
   }
+  // Throws InvalidInput if the file has been rewritten in place, so that the weights are not those
+  // that were loaded.
+  void require_unchanged() const;
 
  private:
+  std::string path_;
   file::Mapping mapping_;
+  mutable std::atomic<int64_t> trusted_stamp_;  // the latest at which the weights were right
   file::Parsed parsed_;
   runtime::Executable executable_;
 };

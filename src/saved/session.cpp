@@ -97,7 +97,14 @@ void Session::run(std::span<const Argument> arguments, int64_t seed,
   for (size_t i = 0; i < ports.size(); ++i) check(arguments[i], ports[i]);
   feed(arguments);
   seed_ = seed;
-  model_->executable().run({inputs_.tensors, inputs_.sizes, size_names_}, resources, results);
+  model_->require_unchanged();
+  try {
+    model_->executable().run({inputs_.tensors, inputs_.sizes, size_names_}, resources, results);
+  } catch (const InvalidInput&) {
+    model_->require_unchanged();  // which would be the real cause
+    throw;
+  }
+  model_->require_unchanged();
 }
 
 void StandaloneHost::call(int64_t /*callee*/, std::span<const runtime::Handle> /*operands*/,

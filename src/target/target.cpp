@@ -1,7 +1,5 @@
 #include "target/target.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 #include <sstream>
@@ -19,32 +17,34 @@ constexpr int64_t kKiB = 1024;
 // Each row of a tile may need a general register for its address.
 constexpr int kMostRows = 8;
 
-constexpr const char* kAmx = "+avx512vnni,+amx-bf16,+amx-int8";
+constexpr std::string_view kEmulated = "emulated:";
 
-// Best first. The caches are the smallest that such CPUs commonly have.
+constexpr const char* kVnni = "+avx512vnni";
+constexpr const char* kVbmi = "+avx512vnni,+avx512vbmi";
+constexpr const char* kBf16 = "+avx512vnni,+avx512vbmi,+avx512bf16";
+constexpr const char* kAmx = "+avx512vnni,+avx512vbmi,+amx-bf16,+amx-int8";
+
+// Best first. The caches are typical of such CPUs, and the system is never asked for the real ones:
+// their sizes set the order of a matmul's additions, and differ between the cores of a hybrid CPU.
 const std::vector<Target>& all_targets() {
   using enum Architecture;
   using enum IntegerDot;
   // clang-format off
   static const std::vector<Target> targets = {
-      //                                     f16    round  FMA                                vector: bytes, count; line, L1, L2
-      {"avx512-amx",  {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, kAmx, false, false, true},
-                                                                                              64, 32, 64, 48 * kKiB, 2048 * kKiB, true},
-      {"avx512-vnni", {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, "+avx512vnni"}, 64, 32, 64, 32 * kKiB, 1024 * kKiB},
-      {"avx512",      {X86_64,  "x86-64-v4", true,  true,  true,  Pairs},                     64, 32, 64, 32 * kKiB, 1024 * kKiB},
-      {"avx2-vnni",   {X86_64,  "x86-64-v3", true,  true,  true,  MixedBytes, "+avxvnni"},    32, 16, 64, 32 * kKiB, 256 * kKiB},
-      {"avx2",        {X86_64,  "x86-64-v3", true,  true,  true,  Pairs},                     32, 16, 64, 32 * kKiB, 256 * kKiB},
-      {"x86-64",      {X86_64,  "x86-64",    false, false, false, Pairs},                     16, 16, 64, 32 * kKiB, 256 * kKiB},
-      {"neon-dot",    {AArch64, "generic",   true,  true,  true,  Bytes,      "+dotprod"},    16, 32, 64, 32 * kKiB, 256 * kKiB},
-      {"neon",        {AArch64, "generic",   true,  true,  true,  None},                      16, 32, 64, 32 * kKiB, 256 * kKiB},
+      //                                     f16    round  FMA                            bf16   lookup   vector: bytes, count; line, L1, L2
+      {"avx512-amx",  {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, kAmx,       false, true},   64, 32, 64, 48 * kKiB, 2048 * kKiB, true},
+      {"avx512-bf16", {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, kBf16,      true,  true},   64, 32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx512-vbmi", {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, kVbmi,      false, true},   64, 32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx512-vnni", {X86_64,  "x86-64-v4", true,  true,  true,  MixedBytes, kVnni},                     64, 32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx512",      {X86_64,  "x86-64-v4", true,  true,  true,  Pairs},                                 64, 32, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx2-vnni",   {X86_64,  "x86-64-v3", true,  true,  true,  MixedBytes, "+avxvnni"},                32, 16, 64, 32 * kKiB, 1024 * kKiB},
+      {"avx2",        {X86_64,  "x86-64-v3", true,  true,  true,  Pairs},                                 32, 16, 64, 32 * kKiB, 512 * kKiB},
+      {"x86-64",      {X86_64,  "x86-64",    false, false, false, Pairs},                                 16, 16, 64, 32 * kKiB, 256 * kKiB},
+      {"neon-dot",    {AArch64, "generic",   true,  true,  true,  Bytes,      "+dotprod"},                16, 32, 64, 32 * kKiB, 256 * kKiB},
+      {"neon",        {AArch64, "generic",   true,  true,  true,  None},                                  16, 32, 64, 32 * kKiB, 256 * kKiB},
   };
   // clang-format on
   return targets;
-}
-
-int64_t cache_bytes(int name, int64_t otherwise) {
-  const int64_t bytes = sysconf(name);
-  return bytes > 0 ? bytes : otherwise;
 }
 
 // The sums leave room for one row's vectors, a broadcast and, without FMA, a product.
@@ -54,24 +54,21 @@ Tile tile_of(const Target& target, int vectors) {
 }
 
 Target host() {
-  [[maybe_unused]] const auto extend = [](InstructionSet& set,
-                                          std::string_view name) -> InstructionSet& {
-    set.extension += fmt::format("{}{}", set.extension.empty() ? "" : ",", name);
-    return set;
-  };
   const auto best = std::ranges::find_if(all_targets(), runs_on_host);
   if (best == all_targets().end()) throw Unsupported("fusewright runs on x86-64 and AArch64 only");
-  Target target = *best;
-#if defined(__x86_64__)
-  if (target.vector_bytes == 64 && cpu_has("avx512vbmi")) {
-    extend(target.instructions, "+avx512vbmi").byte_lookup = true;
-  }
-  if (__builtin_cpu_is("amd") != 0 && cpu_has("avx512bf16")) {
-    extend(target.instructions, "+avx512bf16").bfloat16_dot = true;
-  }
-#endif
-  target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, target.l1_bytes);
-  target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, target.l2_bytes);
+  return *best;
+}
+
+Target emulated(Target target) {
+  const InstructionSet real = host().instructions;
+  InstructionSet& set = target.instructions;
+  set.architecture = real.architecture;
+  set.cpu = real.cpu;
+  set.extension.clear();
+  set.float16_conversion &= real.float16_conversion;
+  set.rounding &= real.rounding;
+  set.is_emulated = true;
+  target.name.insert(0, kEmulated);
   return target;
 }
 
@@ -94,6 +91,7 @@ std::vector<std::string> InstructionSet::features() const {
   std::vector<std::string> all = {architecture == Architecture::X86_64 ? cpu : "aarch64"};
   std::istringstream extensions(extension);
   for (std::string each; getline(extensions, each, ',');) all.push_back(each.substr(1));
+  if (bfloat16_dot && !is_emulated) all.emplace_back("amd");
   return all;
 }
 
@@ -120,13 +118,15 @@ std::vector<std::string> names() {
 Target find(std::string_view name) {
   if (name == "host") return host();
   if (auto gpu = find_gpu(name)) return *std::move(gpu);
-  const auto found = std::ranges::find(all_targets(), name, &Target::name);
+  const bool emulates = name.starts_with(kEmulated);
+  const auto found =
+      std::ranges::find(all_targets(), name.substr(emulates ? kEmulated.size() : 0), &Target::name);
   if (found == all_targets().end()) {
     throw InvalidInput(
         fmt::format("unknown target '{}'; the known ones are host, {}, and cuda:sm_80 or later",
                     name, fmt::join(names(), ", ")));
   }
-  return *found;
+  return emulates ? emulated(*found) : *found;
 }
 
 std::vector<Target> with_lesser(std::string_view name) {
@@ -134,12 +134,9 @@ std::vector<Target> with_lesser(std::string_view name) {
   std::vector<Target> found;
   for (const Target& target : all_targets()) {
     if (target.instructions.architecture != own.instructions.architecture) continue;
-    if (target.name == own.name) found.push_back(own);
-    // The host may have more than the target that it is named after.
-    const bool is_other = target.instructions.features() != own.instructions.features();
-    if (is_other && (name == "host" || !found.empty())) found.push_back(target);
+    if (name == "host" || target.name == own.name || !found.empty()) found.push_back(target);
   }
-  return found;
+  return found.empty() ? std::vector{own} : found;
 }
 
 bool runs_on_host(const Target& target) {

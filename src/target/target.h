@@ -33,9 +33,10 @@ struct InstructionSet {
   // It multiplies pairs of bfloat16 faster than float32. AMD's cores do, and Intel's do not.
   bool bfloat16_dot = false;
   bool byte_lookup = false;  // 64 at a time, in a table of 128
-  bool matrices = false;     // see kernel/matrices.h
+  // Dot products, look-ups and the matrix unit are spelled out in plain vector instructions.
+  bool is_emulated = false;
 
-  // `cpu` and `extension`, as base/cpu.h names them.
+  // What a CPU needs to run it, as base/cpu.h names that.
   [[nodiscard]] std::vector<std::string> features() const;
 };
 
@@ -59,7 +60,7 @@ struct Target {
   int64_t cache_line_bytes = 64;
   int64_t l1_bytes = 0;
   int64_t l2_bytes = 0;
-  bool has_matrix_unit = false;  // without `instructions.matrices`, it is emulated
+  bool has_matrix_unit = false;  // see kernel/matrices.h
   std::optional<Gpu> gpu;        // if set, only `name` and `has_matrix_unit` count beside it
 
   [[nodiscard]] int lanes(DType dtype) const;
@@ -74,8 +75,9 @@ struct Target {
 // Of the CPUs.
 std::vector<std::string> names();
 
-// One of names(), "host" for the best that this CPU runs, or "cuda:sm_80" and the like. Throws
-// InvalidInput, listing them.
+// One of names(), "host" for the best of them that this CPU runs, or "cuda:sm_80" and the like.
+// "emulated:" before one of names() gives that target's schedules in this CPU's instructions, so
+// that any machine can test them. Throws InvalidInput, listing the names.
 Target find(std::string_view name);
 
 // That target, and those of its architecture that ask for less, the best first. For "host", those

@@ -112,6 +112,22 @@ static void test_errors(const char* not_a_program) {
   fw_context_free(context);
 }
 
+static void test_null_handles(void) {
+  EXPECT(fw_program_input_count(NULL) == 0 && fw_program_output_count(NULL) == 0);
+  EXPECT(!fw_program_input(NULL, 0) && !fw_program_output(NULL, 0));
+  EXPECT(!fw_program_metadata(NULL, "about") && !fw_program_metadata(program, NULL));
+  EXPECT(!strcmp(fw_program_target(NULL), "") && !strcmp(fw_error_message(NULL), ""));
+  EXPECT(fw_error_get_kind(NULL) == FW_ERROR_NONE);
+  fw_context* context = NULL;
+  fails(fw_context_create(NULL, 0, &context), FW_ERROR_INVALID, "program is NULL");
+  fails(fw_context_run(NULL, NULL, 0, NULL, 0), FW_ERROR_INVALID, "context is NULL");
+  fw_context_reset(NULL);
+  fw_context_seed(NULL, 1);
+  fw_context_free(NULL);
+  fw_program_free(NULL);
+  fw_error_free(NULL);
+}
+
 static void test_state_and_seeds(void) {
   fw_context* context = new_context(1);
   fw_tensor outputs[OUTPUTS];
@@ -179,6 +195,7 @@ int main(int argc, char** argv) {
   printf("%s %s\n", fw_version(), fw_program_target(program));
   test_ports();
   test_errors(argv[0]);
+  test_null_handles();
   test_state_and_seeds();
   test_a_warm_run_allocates_nothing();
   test_threads_share_a_program();

@@ -47,7 +47,7 @@ bool depends_on_the_gpu(const graph::Node& node) {
 
 std::vector<KernelCase> with_kernels(std::vector<KernelCase> cases) {
   std::erase_if(cases, [](const KernelCase& c) {
-    return c.host_only || has_any(graph::parse(c.graph), lacks_a_kernel);
+    return c.one_target || has_any(graph::parse(c.graph), lacks_a_kernel);
   });
   return chosen(cases);
 }

@@ -180,7 +180,7 @@ void add_template_cases(std::vector<KernelCase>& cases, const Template& t) {
     if (!t.sizes.empty()) dynamic.trials.clear();
     for (const Choice& sizes : t.sizes) {
       cases.push_back(specialize(plain, sizes));
-      cases.back().host_only = &sizes != &t.sizes.back() || &variant != &t.variants.front();
+      cases.back().one_target = &sizes != &t.sizes.back() || &variant != &t.variants.front();
       Trial& trial = dynamic.trials.emplace_back(Trial{{}, t.fill});
       for (const auto& [name, value] : sizes) trial.symbols[sym::size(name)] = std::stoll(value);
     }

@@ -35,7 +35,7 @@ struct KernelCase {
   std::string graph;
   std::vector<Trial> trials;
   std::optional<int64_t> ulps;
-  bool host_only = false;  // to save time: other sizes of the same case cover the other targets
+  bool one_target = false;  // to save time: other sizes of the same case cover the other targets
 
   friend std::ostream& operator<<(std::ostream& out, const KernelCase& c) { return out << c.name; }
 };

@@ -12,18 +12,8 @@
 namespace fw::test {
 namespace {
 
-// For a target that this machine cannot run, generates its real code, which throws if a kernel
-// imports a symbol. What comes back is then its schedules in this machine's instructions.
-// A matrix unit is always emulated here: where there is a real one, "host" has it.
-program::Program compile_to_run(const graph::Graph& graph, target::Target target) {
-  program::Program program = compiler::compile(graph, {target}).program;
-  if (runs_on_host(target) && !target.has_matrix_unit) return program;
-  const target::Target host = target::find("host");
-  target.instructions = host.instructions;
-  target.instructions.matrices = false;
-  if (target.vector_bytes > host.vector_bytes)
-    target.instructions.integer_dot = target::IntegerDot::None;
-  return compiler::compile(graph, {target}).program;
+target::Target to_run_here(const target::Target& target) {
+  return runs_on_host(target) ? target : target::find("emulated:" + target.name);
 }
 
 // The same program, with its steps in another order that their dependencies allow, and the kernels
@@ -45,13 +35,17 @@ program::Program shuffled(program::Program program, uint32_t seed) {
   return program;
 }
 
-// An extension changes only how matrices are multiplied, and most change it only for integers.
+// An extension changes only how matrices of certain types are multiplied.
 bool has_own_code(const target::Target& target, const graph::Graph& graph) {
-  return target.instructions.extension.empty() ||
-         std::ranges::any_of(graph.nodes, [&](const graph::Node& node) {
-           return node.op == graph::Op::Matmul &&
-                  (target.has_matrix_unit || is_integer(node.type.dtype));
-         });
+  const auto has_node = [&](const auto& test) { return std::ranges::any_of(graph.nodes, test); };
+  const target::InstructionSet& set = target.instructions;
+  if (set.extension.empty()) return true;
+  return has_node([](const graph::Node& node) { return node.op == graph::Op::Matmul; }) &&
+         (target.has_matrix_unit || has_node([&](const graph::Node& node) {
+            const DType dtype = node.type.dtype;
+            return (dtype != DType::Bool && size_of(dtype) == 1) ||
+                   (set.bfloat16_dot && dtype == DType::BF16);
+          }));
 }
 
 class Kernels : public testing::TestWithParam<KernelCase> {};
@@ -66,18 +60,24 @@ TEST_P(Kernels, MatchTheInterpreter) {
       experiment.check(executable, {c.ulps, fraction_for(graph)});
   };
 
-  const runtime::Executable usual(compiler::compile(graph, {}).program);
+  // Each case has a target of its own, so that which paths are tested never depends on the host.
+  const std::vector<std::string> names = target::names();
+  const target::Target own = to_run_here(target::find(names[c.graph.size() % names.size()]));
+  SCOPED_TRACE("its own target is " + own.name);
+  const runtime::Executable usual(compiler::compile(graph, {own}).program);
   check(usual);
-  for (const std::string& name : target::names()) {
+  for (const std::string& name : names) {
     const target::Target target = target::find(name);
-    if (c.host_only || !has_own_code(target, graph)) continue;
+    if (c.one_target || !has_own_code(target, graph)) continue;
     SCOPED_TRACE("on " + name);
-    check(runtime::Executable(compile_to_run(graph, target)));
+    // The real code of a target that must be emulated throws if a kernel imports a symbol.
+    if (!runs_on_host(target)) compiler::compile(graph, {target});
+    check(runtime::Executable(compiler::compile(graph, {to_run_here(target)}).program));
   }
 
   for (const bool streams : {false, true}) {
-    const runtime::Executable other(
-        shuffled(compiler::compile(graph, {.streams = streams}).program, c.graph.size()));
+    const runtime::Executable other(shuffled(
+        compiler::compile(graph, {.target = own, .streams = streams}).program, c.graph.size()));
     for (const Experiment& experiment : experiments) experiment.check_same_bits(usual, other);
   }
 }

@@ -226,7 +226,7 @@ std::vector<KernelCase> random_cases() {
     cases.push_back({.name = "seed_" + std::to_string(seed),
                      .graph = graph::print(Generator(seed).graph()),
                      .trials = {{sizes(19, 9), fill}, {sizes(1, 8), fill}, {sizes(5, 0), fill}},
-                     .host_only = seed % 10 != 1});
+                     .one_target = seed % 10 != 1});
   }
   return cases;
 }

@@ -25,6 +25,11 @@ FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8]
 
 
+def runnable(target: str) -> str:
+    """The target, emulated if this CPU cannot run it."""
+    return target if fw._native.runs_on_host(target) else f"emulated:{target}"
+
+
 @dataclass(frozen=True)
 class Case:
     """`build` returns a function or a module, and the arguments of each call to it.

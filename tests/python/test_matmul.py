@@ -7,8 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import fusewright as fw
-from harness import EXACT, FLOATS, INF, assert_matches_eager, sample
+from harness import EXACT, FLOATS, INF, assert_matches_eager, runnable, sample
 
 # Sums of products of small whole numbers are exact in any order, so misplacement cannot hide.
 SIZES = [(1, 1, 1), (1, 70, 33), (5, 3, 1), (7, 1, 9), (16, 64, 48), (37, 129, 53), (130, 700, 150)]
@@ -60,15 +59,12 @@ def test_dtypes(dtype):
 
 
 @pytest.mark.parametrize("target", ["x86-64", "avx2", "avx512", "neon"])
-def test_targets_that_run_here(target):
-    if not fw._native.runs_on_host(target):
-        pytest.skip(f"this CPU cannot run {target}")
-
+def test_targets(target):
     def fn(x, w):
         hidden = F.layer_norm(F.gelu(x @ w), (35,)).floor().bfloat16()[None, None]
         return (x @ w).softmax(-1), F.scaled_dot_product_attention(*[x[None, None]] * 3), hidden
 
-    assert_matches_eager(fn, (torch.randn(19, 13), torch.randn(13, 35)), target=target)
+    assert_matches_eager(fn, (torch.randn(19, 13), torch.randn(13, 35)), target=runnable(target))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

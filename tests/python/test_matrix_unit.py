@@ -1,18 +1,22 @@
-"""Matmuls that are large enough for AMX keep float32's precision and range, on any CPU."""
+"""Matmuls on AMX and AVX512-BF16 keep their dtype's precision and range."""
 
 import pytest
 import torch
+from torch.testing import assert_close
 
 import fusewright as fw
-from harness import EXACT, INF, assert_matches_eager
+from harness import EXACT, INF, assert_matches_eager, runnable
+
+AMX = runnable("avx512-amx")
 
 
 def product(a, b):
     return a @ b
 
 
-def compiled_product(a, b):
-    return torch.compile(product, backend="fusewright", dynamic=False)(a, b)
+def compiled_product(a, b, target=AMX):
+    options = {"target": target}
+    return torch.compile(product, backend="fusewright", dynamic=False, options=options)(a, b)
 
 
 def code_for(dtype, rows=40, **options):
@@ -49,7 +53,7 @@ def test_long_sums_of_one_sign_do_not_drift():
 
 def test_a_cast_that_wraps_keeps_its_bits():
     a, b = torch.eye(96), torch.randint(-128, 128, (96, 80), dtype=torch.int8)
-    assert_matches_eager(lambda a, b: a @ b.to(torch.uint16).float(), (a, b), tol=EXACT)
+    assert_matches_eager(lambda a, b: a @ b.to(torch.uint16).float(), (a, b), tol=EXACT, target=AMX)
 
 
 def test_whole_numbers_multiply_exactly():
@@ -58,7 +62,18 @@ def test_whole_numbers_multiply_exactly():
     assert torch.equal(compiled_product(a, b), a @ b)
 
 
-def test_an_infinity_or_a_nan_reaches_only_its_own_sums():
-    a, b = torch.randint(1, 4, (40, 96)).float(), torch.randint(1, 4, (96, 80)).float()
+@pytest.mark.parametrize("target", [AMX, runnable("avx512-bf16")])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_an_infinity_or_a_nan_reaches_only_its_own_sums(dtype, target):
+    a, b = torch.randint(1, 4, (40, 96)).to(dtype), torch.randint(1, 4, (96, 80)).to(dtype)
     a[3, 5], a[20, 95], b[7, 70], b[9, 2] = INF, torch.nan, -INF, 2.0**127
-    assert_matches_eager(product, (a, b), tol=EXACT)
+    expected = (a.float() @ b.float()).to(dtype)
+    assert_close(compiled_product(a, b, target), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("target", [AMX, runnable("avx512-bf16")])
+def test_subnormal_bfloat16_counts_in_operands_and_in_sums(target):
+    a, b = torch.randint(-4, 5, (40, 96)).double(), torch.randint(-4, 5, (96, 80)).double()
+    for left, right in (-132, 100), (100, -132), (-66, -67):
+        x, y = a * 2.0**left, b * 2.0**right
+        assert torch.equal(compiled_product(x.bfloat16(), y.bfloat16(), target), (x @ y).bfloat16())

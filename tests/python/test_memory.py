@@ -1,6 +1,8 @@
 """Mutated inputs are updated where they lie, and saved tensors are freed early."""
 
+import gc
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -127,3 +129,23 @@ def test_the_backward_pass_frees_saved_tensors_as_it_goes():
     assert sorted(set(ALIVE), reverse=True) == ALIVE
     assert len(ALIVE) == len(weights)
     assert ALIVE[-1] <= 1
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_working_memory_goes_with_its_program(is_saved, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 4))
+    rows = ({0: torch.export.Dim("rows")},)
+    program = fw.compile(torch.export.export(model, (torch.ones(2, 4),), dynamic_shapes=rows))
+    if is_saved:
+        program.save(tmp_path / "model.fw", targets=["host"])
+        program = fw.load(tmp_path / "model.fw")
+    with torch.no_grad():
+        program(torch.ones(8192, 4))
+    hidden_bytes, with_program = 8192 * 4096 * 4, resident_bytes()
+    del program
+    gc.collect()
+    assert with_program - resident_bytes() > 0.9 * hidden_bytes

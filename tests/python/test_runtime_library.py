@@ -3,6 +3,7 @@
 import platform
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,20 @@ def test_it_exports_what_its_header_declares_and_no_more():
     assert sorted(exported) == sorted(re.findall(r"^FW_API .*?(fw_\w+)\(", header, re.M))
 
 
+@pytest.mark.parametrize("needed", ["libfusewright_runtime.so.1", "libfusewright_runtime.so"])
+def test_programs_find_it_by_its_soname_or_by_the_name_that_it_had_without_one(needed, tmp_path):
+    program = tmp_path / "main"
+    flags = [f"-I{INSTALLED}/include", f"-L{LIBRARY.parent}", f"-Wl,-rpath,{LIBRARY.parent}"]
+    (tmp_path / "main.c").write_text(
+        "#include <fusewright/runtime.h>\nint main(void) { return fw_version()[0] == 0; }\n"
+    )
+    run("cc", tmp_path / "main.c", *flags, "-lfusewright_runtime", "-o", program)
+    patchelf = Path(sys.executable).with_name("patchelf")
+    run(patchelf, "--replace-needed", "libfusewright_runtime.so.1", needed, program)
+    assert f"[{needed}]" in run("readelf", "-d", program).stdout.decode()
+    run(program)
+
+
 def test_the_c_api(tmp_path):
     assert run(build("api", tmp_path), VERSION_1).stdout.split()[0].decode() == fw.__version__
 
@@ -108,11 +123,12 @@ def check_emulated(command, model, target):
 
 
 @on_x86
-def test_by_default_a_file_runs_on_the_oldest_cpu_of_its_architecture(medley, tmp_path):
+def test_by_default_a_file_runs_on_old_and_on_unfamiliar_cpus(medley, tmp_path):
     model, exported = medley
     fw.compile(exported).save(tmp_path / "model.fw")
-    command = ["qemu-x86_64", "-cpu", "core2duo", build("pipe", tmp_path), tmp_path / "model.fw"]
-    check_emulated(command, model, "x86-64")
+    command = [build("pipe", tmp_path), tmp_path / "model.fw"]
+    for cpu, target in [("core2duo", "x86-64"), ("max,vendor=HygonGenuine", "avx2")]:
+        check_emulated(["qemu-x86_64", "-cpu", cpu, *command], model, target)
 
 
 @on_x86

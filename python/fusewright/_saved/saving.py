@@ -87,8 +87,8 @@ def _targets(names: Sequence[str] | None, options: Options) -> list[_native.Targ
     if not (names and isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)):
         raise InvalidInputError(f"targets is {names!r}, expected a list of the names of targets")
     order = _native.target_names()
-    found = [_native.Target(name) for name in sorted(set(names), key=lambda name: name != "host")]
-    return sorted(found, key=lambda target: order.index(target.name))
+    found = {target.name: target for target in map(_native.Target, names)}
+    return [found[x] for x in sorted(found, key=lambda x: order.index(x.removeprefix("emulated:")))]
 
 
 def _frozen_weights(standalone: Standalone) -> dict[int, torch.Tensor]:

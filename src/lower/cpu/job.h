@@ -28,5 +28,6 @@ void schedule_scan(Job& job);
 void schedule_scatter(Job& job);
 void schedule_repeat(Job& job);
 void schedule_sort(Job& job);
+void schedule_check(Job& job);
 
 }  // namespace fw::lower::cpu

@@ -28,6 +28,7 @@
 #include "base/format.h"
 #include "lower/cpu/contraction.h"
 #include "lower/cpu/prefetch.h"
+#include "lower/cpu/subnormals.h"
 #include "lower/cpu/tile.h"
 #include "lower/traffic.h"
 
@@ -279,8 +280,12 @@ class Blocked {
       });
     });
     kb.loop(part.panels, [&](Expr panel) {
-      finish(kb, matmul_.anchor, point, part.rows, part.columns.piece(panel, b_.panel_width),
-             sums(panel), width_);
+      const Span columns = part.columns.piece(panel, b_.panel_width);
+      if (b_.words && b_.words->is_lifted) {
+        unscale(kb, matmul_, kSubnormalLift * kSubnormalLift, point, part.rows, columns,
+                sums(panel));
+      }
+      finish(kb, matmul_.anchor, point, part.rows, columns, sums(panel), width_);
     });
   }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lower/convert.h"
+#include "lower/cpu/subnormals.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -82,6 +83,13 @@ Value read_across(Emitter& kb, ScalarId element, const Words& words, const Point
   return word;
 }
 
+// Both bfloat16 of each word, times a power of two. The products' low halves stay zero.
+Value lift(Value word) {
+  const auto lifted = [](Value bits) { return bitcast(bitcast(bits, F32) * kSubnormalLift, U32); };
+  word = bitcast(word, U32);
+  return lifted(word & 0xffff0000) | (lifted(word << 16) >> 16);
+}
+
 }  // namespace
 
 std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, const Axis& depth,
@@ -97,7 +105,8 @@ std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, c
   // bfloat16 holds all their values, and no product of two is subnormal.
   if (sums == F32 && cpu.bfloat16_dot && both_are({I8, U8, E4M3, E5M2, HiF8}))
     return Words{DotFloats, depth};
-  if (cpu.bfloat16_dot && scalars.node(a).type.dtype == BF16) return Words{DotFloats, depth};
+  if (cpu.bfloat16_dot && scalars.node(a).type.dtype == BF16)
+    return Words{DotFloats, depth, /*is_lifted=*/true};
   if (sums != I32 || !both_are({I8, U8})) return std::nullopt;
   if (cpu.integer_dot == MixedBytes) return Words{both_are({I8}) ? DotMixed : DotPairs, depth};
   if (cpu.integer_dot == Pairs) return Words{DotPairs, depth};
@@ -112,7 +121,8 @@ Value Operand::read(Emitter& kb, Point point) const {
   const Value word = point.lanes.width > 1 && sym::depends_on(number, lane)
                          ? read_along(kb, element, *words, point, (number - lane) * words->steps())
                          : read_across(kb, element, *words, point, number * words->steps());
-  if (words->dot == kernel::Op::DotFloats) return bitcast(word, F32);
+  if (words->dot == kernel::Op::DotFloats)
+    return bitcast(words->is_lifted ? lift(word) : word, F32);
   return is_broadcast && words->dot == kernel::Op::DotMixed ? word ^ kByteOffsets : word;
 }
 

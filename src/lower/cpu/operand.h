@@ -15,15 +15,15 @@ namespace fw::lower::cpu {
 
 struct Words {
   kernel::Op dot = kernel::Op::DotPairs;
-  Axis depth;  // in steps
+  Axis depth;              // in steps
+  bool is_lifted = false;  // both operands are scaled: see subnormals.h
 
   [[nodiscard]] int steps() const {
     return dot == kernel::Op::DotPairs || dot == kernel::Op::DotFloats ? 2 : 4;
   }
 };
 
-// Null unless the CPU can multiply these two in words: exactly, but that bfloat16's subnormals
-// count as zeros.
+// Null unless the CPU can multiply these two in words.
 std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, const Axis& depth,
                                const target::InstructionSet& cpu);
 

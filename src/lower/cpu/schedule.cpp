@@ -22,6 +22,7 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const tar
       case fusion::Group::Kind::Scatter: schedule_scatter(job); break;
       case fusion::Group::Kind::Repeat: schedule_repeat(job); break;
       case fusion::Group::Kind::Sort: schedule_sort(job); break;
+      case fusion::Group::Kind::Check: schedule_check(job); break;
     }
     return job.finish();
   });

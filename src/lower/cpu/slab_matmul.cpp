@@ -15,6 +15,7 @@
 #include "lower/cpu/contraction.h"
 #include "lower/cpu/prefetch.h"
 #include "lower/cpu/slabs.h"
+#include "lower/cpu/subnormals.h"
 #include "lower/traffic.h"
 
 namespace fw::lower::cpu {
@@ -249,18 +250,8 @@ class SlabMatmul {
                     const Span& small_lines, const Block& sums) const {
     const Span& rows = large_.is_left() ? large_lines : small_lines;
     const Span& columns = large_.is_left() ? small_lines : large_lines;
-    settle(
-        kb, large_, small_, sums, rows.count, columns.count,
-        [&](Expr i, Expr j, const Lanes& lanes) {
-          const Point line = point.with(rows.axis, rows.first + i);
-          const kernel::Variable sum = kb.variable(splat(kb.constant(DType::F32, 0), kMatrixSide));
-          kb.loop(depth_.count, [&](Expr k) {
-            Point place = line.with(depth_.axis, k).along(columns.axis, columns.first + j, lanes);
-            const Value a = kb.value(matmul_.large.element, place);
-            kb.set(sum, mul_add(a, kb.value(matmul_.small.element, place), kb.get(sum)));
-          });
-          return kb.get(sum);
-        });
+    if (matmul_.dtype == DType::F32)
+      unscale(kb, matmul_, large_.scale() * small_.scale(), point, rows, columns, sums);
     finish(kb, matmul_.anchor, point, rows, columns, sums, kMatrixSide);
   }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "lower/convert.h"
+#include "lower/cpu/subnormals.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -72,10 +73,9 @@ std::optional<Slabs> Slabs::of(const Scalars& scalars, ScalarId element, const A
   return slabs;
 }
 
-// It lifts float32's least bit to the least normal number.
 double Slabs::scale() const {
   const bool has_float32_range = exact_type_ == F32 || exact_type_ == BF16 || exact_type_ == E8M0;
-  return has_float32_range ? 0x1p23 : 1;
+  return has_float32_range ? kSubnormalLift : 1;
 }
 
 int Slabs::depth() const { return source_.words ? kMatrixSide : 2 * kMatrixSide; }
@@ -177,35 +177,6 @@ void multiply_slabs(Emitter& kb, const kernel::Matrices& unit, const SlabProduct
     }
   });
   for_sums([&](int sum, int i, int j) { unit.store(corner(i, j), sums.pitch, sum); });
-}
-
-void settle(Emitter& kb, const Slabs& a, const Slabs& b, const Block& sums, Expr rows, Expr columns,
-            const std::function<Value(Expr, Expr, const Lanes&)>& recompute) {
-  if (sums.data.dtype != F32) return;
-  const auto for_sums = [&](const std::function<void(Expr, Expr, const Lanes&, Value)>& body) {
-    kb.loop(rows, [&](Expr i) {
-      kb.loop(sym::ceil_div(columns, kMatrixSide), [&](Expr vector) {
-        const Expr j = vector * kMatrixSide;
-        body(i, j, {kMatrixSide, sym::min(columns - j, kMatrixSide)},
-             kb.load_vector(sums.at(i, j), kMatrixSide));
-      });
-    });
-  };
-  // The difference is +0 for a finite sum, and NaN for any other.
-  const kernel::Variable faults = kb.variable(splat(kb.bits(U32, 0), kMatrixSide));
-  for_sums([&](Expr i, Expr j, const Lanes& /*lanes*/, Value sum) {
-    kb.set(faults, kb.get(faults) | bitcast(sum - sum, U32));
-    kb.store_vector(sums.at(i, j), sum * (1 / (a.scale() * b.scale())));
-  });
-  kb.when(any(not_equal(kb.get(faults), 0)), [&] {
-    for_sums([&](Expr i, Expr j, const Lanes& lanes, Value sum) {
-      Value is_lost = is_nan(sum - sum);
-      if (const auto active = kb.mask(lanes)) is_lost = is_lost & *active;
-      kb.when(any(is_lost), [&] {
-        kb.store_vector(sums.at(i, j), select(is_lost, recompute(i, j, lanes), sum));
-      });
-    });
-  });
 }
 
 }  // namespace fw::lower::cpu

@@ -4,8 +4,8 @@
 // the nine products of two numbers' pieces, six reach the 24 bits that the result has, and the unit
 // forms those in well under the time of one float32 product. Narrower types have fewer pieces.
 //
-// The unit takes subnormal numbers for zeros, so operands are scaled until no piece is one. What
-// then overflows, like any infinity, gives a sum that is not finite: see `settle`.
+// The unit takes subnormal numbers for zeros, so operands are scaled until no piece is one: see
+// subnormals.h.
 #pragma once
 
 #include <functional>
@@ -79,10 +79,5 @@ inline constexpr int kTurnsPerSlab = 4;
 // Adds the product to a block of 32 x 32 sums, or overwrites them if `block_number` is 0.
 void multiply_slabs(Emitter& kb, const kernel::Matrices& unit, const SlabProduct& product,
                     const Block& sums, Expr block_number);
-
-// Undoes the operands' scales in a block of sums. For a vector of them that is not all finite, the
-// lanes that are not take the values of `recompute`.
-void settle(Emitter& kb, const Slabs& a, const Slabs& b, const Block& sums, Expr rows, Expr columns,
-            const std::function<Value(Expr row, Expr column, const Lanes&)>& recompute);
 
 }  // namespace fw::lower::cpu

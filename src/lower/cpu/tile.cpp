@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "kernel/dots.h"
 #include "lower/convert.h"
 #include "lower/traffic.h"
 
@@ -13,7 +14,7 @@ constexpr int kUnroll = 4;
 constexpr int kRowsOfSmallTile = 4;
 
 Value accumulate(const Product& product, Value x, Value panel_vector, Value sum) {
-  return product.words ? apply(product.words->dot, {x, panel_vector, sum})
+  return product.words ? kernel::dot(product.words->dot, x, panel_vector, sum)
                        : mul_add(x, panel_vector, sum);
 }
 

@@ -5,9 +5,14 @@
 //
 //   for each place of a tile:    a matmul of tiles by filters, over the channels
 //   for each tile:               transform the products, still in L2, and run the epilogue
+//
+// The method's rounding error is relative to a tile's largest products. So an outlier, a NaN or an
+// infinity would spoil results whose windows do not hold it. A tile in which some pixel's results
+// are small beside the products is therefore computed again, directly.
 #include "graph/winograd.h"
 
 #include <optional>
+#include <span>
 
 #include "lower/cpu/job.h"
 #include "lower/cpu/prefetch.h"
@@ -15,6 +20,11 @@
 
 namespace fw::lower::cpu {
 namespace {
+
+// A pixel is accurate if the square of its largest result, times this, reaches the sum of the
+// squares of a filter's products. On noise the ratio is about 4, so this allows some 16 times the
+// usual error.
+constexpr double kLargestEnergyRatio = 1024;
 
 // matrix @ x, with no work for its zeros and ones.
 Values times(const graph::Matrix& matrix, const Values& x) {
@@ -60,6 +70,8 @@ class Winograd {
     input_ = job.scalars.element(node_.operands[0], {images_.index, source_lines_.index,
                                                      source_pixels_.index, channels_.index});
     weight_ = job.scalars.element(node_.operands[1], {depth_.index, filters_.index});
+    taps_ = fusion::make_axis("tap", job.graph[node_.operands[2]].type.shape[0]);
+    plain_weight_ = job.scalars.element(node_.operands[2], {taps_.index, filters_.index});
     bands_ = find_bands(job.scalars, weight_, depth_, filters_);
 
     grid_ = {images_.extent, sym::ceil_div(lines_.extent, form_.side),
@@ -172,28 +184,107 @@ class Winograd {
     return product;
   }
 
-  void finish_tile(Emitter& kb, Expr tile, const Span& filters, const Pointer& products) const {
-    const std::vector<Expr> place = kb.unflatten(tile, grid_);
-    const Span lines = Span::whole(lines_).piece(place[1], form_.side);
-    const Span pixels = Span::whole(pixels_).piece(place[2], form_.side);
-    const Expr line_of_places = form_.span() * panel_width();
+  // A panel's results for one tile.
+  struct Results {
+    Point image;
+    Span lines;
+    Span pixels;
+    Span filters;
+    Block sums;  // a row for each pixel of a whole tile
+  };
 
+  [[nodiscard]] Pointer result_at(const Results& tile, Expr line, Expr pixel, Expr vector) const {
+    return tile.sums.at(line * form_.side + pixel, vector * width_);
+  }
+
+  void finish_tile(Emitter& kb, Expr number, const Span& filters, const Pointer& products) const {
+    const std::vector<Expr> place = kb.unflatten(number, grid_);
+    // `finish` may read a whole vector's worth of rows from the last line on.
+    const Results tile{
+        Point().with(images_.index, place[0]), Span::whole(lines_).piece(place[1], form_.side),
+        Span::whole(pixels_).piece(place[2], form_.side), filters,
+        scratch_block(kb, dtype_, form_.side * form_.side + width_, panel_width(), width_)};
+    const Value energy = transform_products(kb, tile, products);
+    kb.when(~is_accurate(kb, tile, energy), [&] { convolve_directly(kb, tile); });
+    kb.loop(tile.lines.count, [&](Expr i) {
+      finish(kb, anchor_, tile.image.with(lines_.index, tile.lines.first + i), tile.pixels, filters,
+             {result_at(tile, i, 0, 0), tile.sums.pitch}, width_);
+    });
+  }
+
+  // Fills in the results. Returns the sum of the squares of all the products.
+  Value transform_products(Emitter& kb, const Results& tile, const Pointer& products) const {
+    const Expr vectors = tile.filters.pieces(width_);
+    const Expr line_of_places = form_.span() * panel_width();
     const Block half = scratch_block(kb, dtype_, form_.side, line_of_places, width_);
+    const kernel::Variable energy = kb.variable(splat(kb.constant(dtype_, 0), width_));
     kb.loop(form_.span(), [&](Expr j) {
-      kb.loop(filters.pieces(width_), [&](Expr vector) {
+      kb.loop(vectors, [&](Expr vector) {
         const Expr column = j * panel_width() + vector * width_;
-        store_all(kb, half.at(0, column), half.pitch,
-                  times(form_.output, load_all(kb, products + column, line_of_places)));
+        const Values x = load_all(kb, products + column, line_of_places);
+        store_all(kb, half.at(0, column), half.pitch, times(form_.output, x));
+        Value squares = x[0] * x[0];
+        for (const Value each : std::span(x).subspan(1)) squares = mul_add(each, each, squares);
+        kb.set(energy, kb.get(energy) + own_filters(kb, tile, vector, squares));
       });
     });
-    const Block sums = scratch_block(kb, dtype_, form_.side, panel_width(), width_);
-    kb.loop(lines.count, [&](Expr i) {
-      kb.loop(filters.pieces(width_), [&](Expr vector) {
-        store_all(kb, sums.at(0, vector * width_), sums.pitch,
+    kb.loop(tile.lines.count, [&](Expr i) {
+      kb.loop(vectors, [&](Expr vector) {
+        store_all(kb, result_at(tile, i, 0, vector), tile.sums.pitch,
                   times(form_.output, load_all(kb, half.at(i, vector * width_), panel_width())));
       });
-      const Point line = Point().with(images_.index, place[0]).with(lines.axis, lines.first + i);
-      finish(kb, anchor_, line, pixels, filters, sums, width_);
+    });
+    return fold_lanes(kb.get(energy), [](Value a, Value b) { return a + b; });
+  }
+
+  // Zeros in the lanes past the last filter.
+  Value own_filters(Emitter& kb, const Results& tile, Expr vector, Value x) const {
+    if (filters_.extent % width_ == 0) return x;
+    const auto active = kb.mask({width_, tile.filters.count - vector * width_});
+    return active ? select(~*active, 0, x) : x;
+  }
+
+  Value is_accurate(Emitter& kb, const Results& tile, Value energy) const {
+    const Value filters = convert(kb.index(tile.filters.count), dtype_);
+    // Adding the difference turns an infinity into NaN, which no square reaches.
+    const Value least = energy / (filters * kLargestEnergyRatio) + (energy - energy);
+    const kernel::Variable all_reach = kb.variable(kb.bits(DType::Bool, 1));
+    kb.loop(tile.lines.count, [&](Expr i) {
+      for (int pixel = 0; pixel < form_.side; ++pixel) {
+        std::optional<Value> reaches;
+        for (int j = 0; j < tile_.vectors; ++j) {
+          const Expr vector = sym::min(j, tile.filters.pieces(width_) - 1);
+          const Pointer place = result_at(tile, i, sym::min(pixel, tile.pixels.count - 1), vector);
+          const Value y = own_filters(kb, tile, vector, kb.load_vector(place, width_));
+          reaches = reaches ? *reaches | (y * y >= least) : y * y >= least;
+        }
+        kb.set(all_reach, kb.get(all_reach) & any(reaches.value()));
+      }
+    });
+    return kb.get(all_reach);
+  }
+
+  void convolve_directly(Emitter& kb, const Results& tile) const {
+    constexpr int kTaps = graph::Winograd::kTaps;
+    const Lanes panel{panel_width(), tile.filters.count};
+    kb.loop(tile.lines.count, [&](Expr i) {
+      const auto sums = kb.variables(form_.side, splat(kb.constant(dtype_, 0), panel.width));
+      kb.loop(kTaps * kTaps, [&](Expr tap) {
+        const Point line = tile.image.with(source_lines_.index, tile.lines.first + i + tap / kTaps);
+        kb.loop(channels_.extent, [&](Expr channel) {
+          Point row = Point()
+                          .with(taps_.index, tap * channels_.extent + channel)
+                          .along(filters_.index, tile.filters.first, panel);
+          const Value weights = kb.value(plain_weight_, row);
+          for (int j = 0; j < form_.side; ++j) {
+            const Expr pixel = tile.pixels.first + sym::min(j, tile.pixels.count - 1) + tap % kTaps;
+            Point source = line.with(source_pixels_.index, pixel).with(channels_.index, channel);
+            kb.set(sums[j], mul_add(kb.value(input_, source), weights, kb.get(sums[j])));
+          }
+        });
+      });
+      for (int j = 0; j < form_.side; ++j)
+        kb.store_vector(result_at(tile, i, j, 0), kb.get(sums[j]));
     });
   }
 
@@ -213,8 +304,10 @@ class Winograd {
   Axis source_pixels_;
   Axis channels_;
   Axis depth_;  // places, and channels within them
+  Axis taps_;   // likewise, of the plain filters
   ScalarId input_ = 0;
   ScalarId weight_ = 0;
+  ScalarId plain_weight_ = 0;
   std::optional<Bands> bands_;
 
   std::vector<Expr> grid_;  // of tiles: images, down and across

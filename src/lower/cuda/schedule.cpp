@@ -20,6 +20,7 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
       case Convolution:
       case Scan:
       case Repeat:
+      case Check:
       case Sort: {
         const graph::Node& node = graph[group.anchor.value()];
         throw Unsupported(
