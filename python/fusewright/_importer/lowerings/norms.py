@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from fusewright._importer.lowerings.reductions import axes_of, mean
+from fusewright._importer.lowerings.reductions import axes_of, moments
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import Size, product
 from fusewright._importer.tensor import Operand, Tensor, exp, log, sqrt, where
@@ -37,11 +37,9 @@ def log_softmax(out: Result, x: Tensor, dim: int, half_to_float: bool) -> Tensor
 def _standardize(x: Tensor, axes: Sequence[int], eps: Operand) -> tuple[Tensor, ...]:
     """The result, the mean, the reciprocal of the standard deviation, and the variance."""
     x = x.widen()
-    center = mean(x, axes)
-    deviation = x - center
-    variance = mean(deviation * deviation, axes)
+    center, variance = moments(x, axes)
     scale = 1 / sqrt(variance + eps)
-    return deviation * scale, center, scale, variance
+    return (x - center) * scale, center, scale, variance
 
 
 def all_but(x: Tensor, dim: int) -> list[int]:

@@ -10,7 +10,17 @@ import torch
 from fusewright._importer.declined import Declined
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import Size, product
-from fusewright._importer.tensor import Operand, Tensor, apply, exp, log, maximum, sqrt, where
+from fusewright._importer.tensor import (
+    Operand,
+    Tensor,
+    apply,
+    exp,
+    log,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from fusewright._native import less_equal
 
 Dims: TypeAlias = Sequence[int] | int | None
@@ -28,6 +38,23 @@ def _count(x: Tensor, axes: Sequence[int]) -> Size:
 
 def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x.reduce("sum", axes) / _count(x, axes)
+
+
+def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance, by the corrected two-pass algorithm.
+
+    The first pass's mean is off by its rounding, so the second also sums the deviations from it.
+    Equal values then have exactly their own mean, and a variance of zero.
+    """
+    largest = torch.finfo(x.dtype).max
+    share = 1 / x.emitter.tensor(_count(x, axes), x.dtype)  # keeps the sum from overflowing
+    guess = minimum(maximum((x * share).reduce("sum", axes), -largest), largest)
+    deviation = x - guess
+    error, mean_square = mean(deviation, axes), mean(deviation * deviation, axes)
+    excess = minimum(error * error, largest)
+    variance = mean_square - excess + (error - error)  # NaN if some element is infinite
+    # What is left of a long sum of equal squares is only their rounding.
+    return guess + error, where(variance < excess * 2.0**-16, 0, variance)
 
 
 def _accumulate(
@@ -124,12 +151,12 @@ def var_mean(
     correction: Operand | None = None,
     keepdim: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    x, axes = x.widen(), axes_of(x, dims)
-    center = mean(x, axes)
-    deviation = x - center
+    # Eager's CPU kernel works in float64, where no square of a float32 overflows or underflows.
+    x, axes = x.widen() if out.emitter.place.is_gpu else x.cast(torch.float64), axes_of(x, dims)
+    center, variance = moments(x, axes)
     count = out.emitter.tensor(_count(x, axes), x.dtype)
     freedom = maximum(count - (1 if correction is None else correction), 0)
-    return (deviation * deviation).reduce("sum", axes) / freedom, center
+    return variance * (count / freedom), center
 
 
 @lowers(aten.std_mean.correction)
