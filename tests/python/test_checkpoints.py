@@ -244,9 +244,6 @@ def test_the_parent_of_a_quantized_part_is_saved_as_quantized(tmp_path, part, ti
         theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
         torch.testing.assert_close(theirs(IDS).logits, expected)
 
-    type(model)(model.config).save_pretrained(tmp_path)
-    assert "quantization_config" not in (tmp_path / "config.json").read_text()
-
 
 @torch.no_grad()
 def test_a_checkpoint_describes_the_layers_that_it_is_saved_with(tmp_path):
@@ -257,6 +254,9 @@ def test_a_checkpoint_describes_the_layers_that_it_is_saved_with(tmp_path):
     model.lm_head = fw.quantize(nn.Linear(64, 50, bias=False), "int8", granularity="tensor")
     model.save_pretrained(tmp_path)
     assert torch.equal(fw.load_quantized(tmp_path)(IDS).logits, model(IDS).logits)
+
+    type(model)(model.config).save_pretrained(tmp_path)
+    assert "quantization_config" not in (tmp_path / "config.json").read_text()
 
 
 @pytest.mark.parametrize("format", ["int8", "fp8"])

@@ -62,7 +62,7 @@ class ReadOnly(nn.Parameter):
         # The base class's method keeps `func` from coming back here.
         return Tensor.__torch_function__(call, ())  # type: ignore[no-untyped-call]
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._plain())
 
     def __format__(self, specification: str) -> str:

@@ -53,10 +53,17 @@ def _wrap_saving(base: Any) -> None:
     base.save_pretrained = save_pretrained
 
 
+class _Description(dict[str, Any]):
+    """A `quantization_config` that was written here, and so may be withdrawn here."""
+
+
 def _described_config(model: Any) -> Any:
-    description = configs.write(model)
-    if not description["config_groups"]:
-        return model.config
+    description = _Description(configs.write(model))
     config = copy.copy(model.config)  # other models may have been built from the same one
-    config.quantization_config = description
+    if description["config_groups"]:
+        config.quantization_config = description
+    elif isinstance(getattr(config, "quantization_config", None), _Description):
+        del config.quantization_config  # a float model that has a quantized one's config
+    else:
+        return model.config
     return config
