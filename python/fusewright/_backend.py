@@ -34,7 +34,13 @@ class Backend:
         options: Mapping[str, Any] | None = None,
     ) -> Callable[..., Any]:
         require_torch("the fusewright back end")
+        from fusewright._torch_private import is_precompiling
+
         check_mode(mode)
+        if is_precompiling():
+            from fusewright._precompiled import precompile
+
+            return precompile(self, module, example_inputs, options or {})
         checked = as_run(parse_options(options or {}))
         check_runs_here(checked.target)
         watch = None
@@ -60,14 +66,18 @@ def compile_module(
     from fusewright import _aot
     from fusewright._compiled_graph import CompiledGraph
     from fusewright._importer.importer import import_guarded
-    from fusewright._importer.nodes import mutates_input
-    from fusewright._overlap import eager_on_overlap
+    from fusewright._importer.state import changed_inputs
+    from fusewright._overlap import eager_on_overlap, only_as_merged
+    from fusewright._torch_private import stands_for_several_inputs
 
-    changes_inputs = False
+    changes_inputs = merges_inputs = False
 
     def compile_graph(aten_module: GraphModule, role: Role) -> Boxed:
-        nonlocal changes_inputs
-        changes_inputs = any(map(mutates_input, aten_module.graph.nodes))
+        nonlocal changes_inputs, merges_inputs
+        changes_inputs |= bool(changed_inputs(aten_module.graph))
+        merges_inputs |= any(
+            map(stands_for_several_inputs, aten_module.graph.find_nodes(op="placeholder"))
+        )
         imported = import_guarded(
             aten_module, role=role, eager_random=options.eager_random, target=options.target
         )
@@ -75,7 +85,11 @@ def compile_module(
         return watch(compiled, aten_module, role) if watch else compiled
 
     run = _aot.trace(module, example_inputs, compile_graph, options)
-    return eager_on_overlap(run, module, options, warner) if changes_inputs else run
+    if merges_inputs:
+        run = only_as_merged(run, example_inputs)
+    return (
+        eager_on_overlap(run, module, options, warner) if changes_inputs or merges_inputs else run
+    )
 
 
 backend = Backend()

@@ -8,12 +8,14 @@ from fusewright import _native
 from fusewright._constants import narrowest_dtypes
 from fusewright._cuda import native_target
 from fusewright._disk_cache import disk_cache
+from fusewright._errors import OverlapError
 from fusewright._executable import load
 from fusewright._fallback import Fallback, Warner, forbid
 from fusewright._freezing import FrozenProgram
 from fusewright._importer.importer import ImportedGraph, Role
 from fusewright._options import Options
 from fusewright._rules.matching import Matchable
+from fusewright._shared_memory import find_overlap
 from fusewright._stats import count_compile
 from fusewright._turns import takes_a_turn
 
@@ -44,6 +46,7 @@ def compile_graph(
         disk_cache(),
         frozen or {},
         ignores_padding=options.padding == "ignore" and imported.role is Role.INFERENCE,
+        hides_source=for_file is not None,
     )
     calls = [call for rule in rules for call in rule.calls]
     from_rules = [call for call in calls if for_file or call.source.op.startswith("aten.")]
@@ -96,8 +99,11 @@ class CompiledGraph:
         self._inputs = imported.inputs
         self._callees = imported.callees
         self._epilogue = imported.epilogue
+        self._may_overlap = imported.may_overlap
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
+        if self._may_overlap and find_overlap(arguments, self._may_overlap):
+            raise OverlapError("it changes an input whose memory overlaps that of another")
         tensors, sizes = self._inputs(arguments)
         kept = self._epilogue.keep(arguments) if self._epilogue else []
         arguments.clear()  # so that a saved tensor is freed when the Program lets go of it

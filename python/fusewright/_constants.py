@@ -42,9 +42,12 @@ def _narrowest(x: torch.Tensor) -> torch.dtype:
         return x.dtype
     parts = x[(0,) * (x.dim() - 1)][:_GLANCE], x
     halves = torch.bfloat16, torch.float16
-    return next(
-        (t for t in halves if all(part.to(t).float().equal(part) for part in parts)), x.dtype
-    )
+    return next((t for t in halves if all(_fits(part, t) for part in parts)), x.dtype)
+
+
+def _fits(x: torch.Tensor, dtype: torch.dtype) -> bool:
+    """By the bits: to a worker thread that flushes subnormals, they equal zero."""
+    return x.to(dtype).float().view(torch.int32).equal(x.view(torch.int32))
 
 
 class Preparer:

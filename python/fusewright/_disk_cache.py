@@ -2,6 +2,8 @@
 
 import os
 
+import torch
+
 from fusewright import _native
 from fusewright._errors import InvalidInputError
 
@@ -9,7 +11,7 @@ _DEFAULT_MEGABYTES = "512"
 
 
 def disk_cache() -> _native.DiskCache | None:
-    """As the environment says at this moment. None if it is off, or if the user has no home."""
+    """As the settings are at this moment. None if it is off, or if the user has no home."""
     text = os.environ.get("FUSEWRIGHT_CACHE_MB") or _DEFAULT_MEGABYTES
     try:
         most_bytes = int(float(text) * 1e6)
@@ -18,7 +20,7 @@ def disk_cache() -> _native.DiskCache | None:
     if not 0 <= most_bytes < 2**63:
         raise InvalidInputError(f"FUSEWRIGHT_CACHE_MB is {text!r}, expected a number, 0 or more")
     folder = os.path.expanduser(os.environ.get("FUSEWRIGHT_CACHE_DIR") or _default_folder())
-    if most_bytes == 0 or folder.startswith("~"):
+    if most_bytes == 0 or torch.compiler.config.force_disable_caches or folder.startswith("~"):
         return None
     return _native.DiskCache(os.path.abspath(folder), most_bytes)
 

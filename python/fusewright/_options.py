@@ -48,7 +48,8 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         _require_known("pass", name, names)
     _require_known("padding", options.padding, ["keep", "ignore"])
     if not _cuda.is_cuda(options.target):
-        _require_known("target", options.target, ["host", *_native.target_names(), *_GPUS])
+        if options.target not in (f"emulated:{name}" for name in _native.target_names()):
+            _require_known("target", options.target, ["host", *_native.target_names(), *_GPUS])
         return options
     if options.verify:
         _cuda.require_cpu(options.target, "verify=True")
@@ -58,6 +59,10 @@ def parse_options(given: Mapping[str, Any]) -> Options:
 def as_run(options: Options) -> Options:
     """Only eager's own random numbers and padded positions can be compared with eager's."""
     return replace(options, eager_random=True, padding="keep") if options.verify else options
+
+
+def may_use_winograd(options: Options) -> bool:
+    return options.freeze and "winograd" not in options.disable
 
 
 def check_mode(mode: str) -> None:

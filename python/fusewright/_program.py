@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from fusewright._export.runner import Runner
     from fusewright._typed.function import TypedFunction
+    from fusewright._versions import Versions
 
 
 class Program:
@@ -24,11 +25,15 @@ class Program:
     It records no gradients. Without `freeze`, it reads parameters and buffers where they lie.
     """
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._runner.call_unless_traced(args, kwargs)
+        return self._versions.call_unless_traced(args, kwargs)
+
+    @property
+    def _runner(self) -> Runner:
+        return self._versions.current()
 
     @property
     def graph(self) -> Graph:
@@ -61,7 +66,8 @@ class Program:
         """
         from fusewright._saved.saving import save
 
-        save(self._runner.source, self._runner.options, path, targets, metadata)
+        runner = self._runner
+        save(runner.source, runner.options, path, targets, metadata)
 
 
 @overload
@@ -81,13 +87,13 @@ def compile(subject: Any = None, /, **options: Any) -> Any:
     require_torch("fusewright.compile")
     from torch.export import ExportedProgram
 
-    from fusewright._export.runner import Runner
-    from fusewright._export.source import from_export
+    from fusewright._export.source import Export
     from fusewright._typed.function import TypedFunction
+    from fusewright._versions import Versions
 
     checked = parse_options(options)
     if subject is None:
         return partial(TypedFunction, options=checked)
     if isinstance(subject, ExportedProgram):
-        return Program(Runner(from_export(subject), checked))
+        return Program(Versions(Export(subject), checked).compiled())
     return TypedFunction(subject, checked)

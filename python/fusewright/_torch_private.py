@@ -4,7 +4,9 @@ The imports at the top cost nothing beyond `import torch`. Dynamo, Inductor, AOT
 take seconds to load, and a saved program needs none of them, so functions import those.
 """
 
+import abc
 import contextlib
+import copy
 import importlib
 import threading
 from collections.abc import Callable, Iterator
@@ -81,12 +83,29 @@ def define_quantized_decomposed_ops() -> None:
         importlib.import_module("torch.ao.quantization.fx._decomposed")
 
 
+def base_of(x: torch.Tensor) -> torch.Tensor | None:
+    """The tensor that it is a view of."""
+    return x._base
+
+
 def version_of(x: torch.Tensor) -> int:
     """It counts changes in place, but not those through `.data`, nor in inference mode."""
     try:
         return x._version
     except RuntimeError:
         return 0
+
+
+# Modules.
+
+MODULE_TABLES = ("_parameters", "_buffers", "_modules", "_forward_pre_hooks", "_forward_hooks")
+
+
+def global_forward_hooks() -> list[dict[int, Any]]:
+    return [
+        torch.nn.modules.module._global_forward_pre_hooks,
+        torch.nn.modules.module._global_forward_hooks,
+    ]
 
 
 # The calling thread's state.
@@ -167,6 +186,12 @@ def size_functions() -> ModuleType:
     return functions
 
 
+def symbolic_math() -> dict[str, Callable[..., Any]]:
+    """The functions of `math` that have a version for symbolic floats, by name."""
+    names = ("acos", "asin", "atan", "cos", "cosh", "log2", "sin", "sinh", "tan", "tanh")
+    return {name: getattr(torch, f"_sym_{name}") for name in names}
+
+
 def constant_source(name: str) -> Any:
     """A ShapeEnv wants to be told where each new symbol comes from."""
     from torch._dynamo.source import ConstantSource
@@ -194,6 +219,62 @@ def is_dynamo_error(error: object) -> bool:
     from torch._dynamo.exc import TorchDynamoException
 
     return isinstance(error, TorchDynamoException)
+
+
+# `aot_compile`.
+
+
+def is_precompiling() -> bool:
+    """Then AOTAutograd is told to put the result in its cache, which serves only Inductor's."""
+    from torch._functorch import config
+
+    return bool(config.bundled_autograd_cache)
+
+
+def without_autograd_cache() -> AbstractContextManager[None]:
+    from torch._functorch import config
+
+    settings = ("bundled_autograd_cache", "force_autograd_cache", "strict_autograd_cache")
+    patch: AbstractContextManager[None] = config.patch(dict.fromkeys(settings, False))
+    return patch
+
+
+def serializable_callable() -> abc.ABCMeta:
+    from torch._dynamo.aot_compile_types import SerializableCallable
+
+    return SerializableCallable
+
+
+def pickled_graph(module: GraphModule) -> bytes:
+    """Dynamo's graph, with its inputs' fake tensors and the source lines."""
+    from torch.fx._graph_pickler import GraphPickler, Options
+
+    examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
+    # A Python float comes in a tensor, which pickles without the float's symbol.
+    floats = [getattr(x, "item_memo", None) for x in examples]
+    module = copy.deepcopy(module)
+    for part in module.modules():
+        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
+            node.meta = {"stack_trace": node.stack_trace}
+    return GraphPickler.dumps((module, examples, floats), Options(ops_filter=None))
+
+
+@contextlib.contextmanager
+def tracing_unpickled_graph(data: bytes) -> Iterator[tuple[GraphModule, list[Any]]]:
+    """The graph and its example inputs, in the context in which Dynamo calls a back end."""
+    from torch._guards import TracingContext, tracing
+    from torch.fx._graph_pickler import GraphPickler
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    loaded: Any = GraphPickler.loads(data, mode)
+    module, examples, floats = loaded
+    module.recompile()
+    for x, number in zip(examples, floats, strict=True):
+        if number is not None:
+            x.item_memo = number
+    with without_autograd_cache(), tracing(TracingContext(mode)):
+        yield module, examples
 
 
 # AOTAutograd. It calls a function with one list of arguments if its `_boxed_call` is true.
@@ -227,12 +308,28 @@ def forward_results() -> tuple[dict[int, int], int]:
     return dict(enumerate(copied, tokens)), tokens + metadata.num_forward_returns
 
 
-def min_cut_partition(
-    joint: GraphModule, inputs: Any, **how: Any
-) -> tuple[GraphModule, GraphModule]:
-    from torch._functorch import partitioners
+def stands_for_several_inputs(placeholder: Node) -> bool:
+    """Inputs that overlap, one of which is changed, reach the graph as one base tensor."""
+    from torch._functorch._aot_autograd import descriptors
 
-    return partitioners.min_cut_rematerialization_partition(joint, inputs, **how)
+    bases = descriptors.SyntheticBaseAOTInput, descriptors.ViewBaseAOTInput
+    return isinstance(placeholder.meta.get("desc"), bases)
+
+
+def min_cut_partition(
+    joint: GraphModule, inputs: Any, merges_duplicates: bool, **how: Any
+) -> tuple[GraphModule, GraphModule]:
+    from torch._functorch import config, partitioners
+
+    with config.patch(cse=config.cse and merges_duplicates):
+        return partitioners.min_cut_rematerialization_partition(joint, inputs, **how)
+
+
+def may_be_merged(node: Node) -> bool:
+    """Unless the partitioner knows that it is random."""
+    from torch._functorch import compile_utils
+
+    return compile_utils.get_aten_target(node) not in compile_utils.rand_ops
 
 
 def must_recompute(node: Node) -> bool:
@@ -256,6 +353,25 @@ def exported_programs_in(archive: str | Path) -> dict[str, ExportedProgram]:
     from torch.export.pt2_archive._package import load_pt2
 
     return load_pt2(str(archive)).exported_programs
+
+
+def guards_as_text(exported: ExportedProgram) -> list[str]:
+    return exported._guards_code
+
+
+def with_copied_graph(exported: ExportedProgram) -> ExportedProgram:
+    other = copy.copy(exported)
+    other._graph_module = copy.deepcopy(exported.graph_module)
+    other._constants = dict(exported.constants)
+    return other
+
+
+def with_copied_state(exported: ExportedProgram, memo: dict[int, Any]) -> ExportedProgram:
+    """A deep copy of its tensors, around the same graph."""
+    other = copy.copy(exported)
+    other._state_dict = copy.deepcopy(exported.state_dict, memo)
+    other._constants = copy.deepcopy(exported.constants, memo)
+    return other
 
 
 def rename(node: Node, name: str) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import fusewright._forks  # noqa: F401
+from fusewright._caller_modes import keeping_subnormals
 from fusewright._torch_private import compile_lock
 
 P = ParamSpec("P")
@@ -28,7 +29,7 @@ os.register_at_fork(
 def takes_a_turn(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def in_turn(*args: P.args, **kwargs: P.kwargs) -> T:
-        with TRACING:
+        with TRACING, keeping_subnormals():
             return function(*args, **kwargs)
 
     return in_turn

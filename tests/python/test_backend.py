@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import fusewright as fw
+from harness import Wrap, assert_matches_eager
 
 
 def fn(x):
@@ -165,3 +166,46 @@ def test_an_error_names_the_op_and_the_line():
     compiled = torch.compile(look_up, backend="fusewright")
     with pytest.raises(IndexError, match=r"embedding.*17(.|\n)*test_backend\.py.*in look_up"):
         compiled(torch.randn(4, 3), torch.tensor([1, 17]))
+
+
+@torch.compiler.nested_compile_region
+def region(x):
+    return x.sin() * torch.tensor([2.0]) + x[x > 0].sum()
+
+
+def regions(x):
+    return region(region(x) - 3)
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_nested_regions_are_compiled(grad):
+    assert_matches_eager(regions, (torch.randn(9, requires_grad=grad),), grad=grad)
+
+
+def test_nested_regions_in_an_export_are_compiled():
+    x = torch.randn(9)
+    exported = torch.export.export(Wrap(regions), (x,), strict=True)
+    before = str(exported.graph)
+    torch.testing.assert_close(fw.compile(exported, fallback=False)(x), regions(x))
+    assert str(exported.graph) == before
+
+
+def scaled_product(x, w, scale):
+    return (x @ w).relu() * scale
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_aot_compile_gives_a_function_that_saves_and_loads(dynamic, tmp_path):
+    arguments = torch.randn(3, 4), torch.randn(4, 5, requires_grad=True), 2.0
+    how = {"fullgraph": True, "dynamic": dynamic, "options": {"fallback": False}}
+    compiled = torch.compile(scaled_product, backend="fusewright", **how).aot_compile(
+        (arguments, {})
+    )
+    compiled.save_compiled_function(str(tmp_path / "function"))
+    with (tmp_path / "function").open("rb") as file:
+        loaded = torch.compiler.load_compiled_function(file, f_globals=globals())
+    if dynamic:
+        arguments = torch.randn(7, 4), arguments[1], 3.0
+    results = [function(*arguments) for function in (scaled_product, compiled, loaded)]
+    expected, *ours = [(y, torch.autograd.grad(y.sum(), arguments[1])) for y in results]
+    torch.testing.assert_close(ours, [expected] * 2)

@@ -123,3 +123,11 @@ def test_the_environment_places_it(tmp_path, folder, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     scaled()
     assert len(entries(tmp_path / "fusewright")) == 1
+
+
+def test_pytorchs_switch_for_all_caches_turns_it_off(folder):
+    with torch.compiler.config.patch(force_disable_caches=True):
+        scaled()
+    assert not folder.exists() or not entries(folder)
+    scaled()
+    assert entries(folder)

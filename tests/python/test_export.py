@@ -1,5 +1,6 @@
 """`fw.compile` on the result of `torch.export`."""
 
+import copy
 import io
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -306,3 +307,77 @@ def test_an_int_out_of_range_is_named():
     program = fw.compile(export(module, (torch.ones(2), 4), dynamic_shapes=(None, Dim.DYNAMIC)))
     with pytest.raises(fw.InvalidInputError, match=r"^y is 10, expected at most 9"):
         program(torch.ones(2), 10)
+
+
+def reloaded(exported):
+    file = io.BytesIO()
+    torch.export.save(exported, file)
+    return torch.export.load(file)
+
+
+def by_parity(x):
+    return x * 2 if x.shape[0] % 2 == 0 else x * 3
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_loaded_export_keeps_its_guards_even_in_a_file(strict, tmp_path):
+    class Picks(torch.nn.Module):
+        def forward(self, first, *rest, parts):
+            return by_parity(rest[1]), by_parity(parts["x"][0])
+
+    def call(program, second, part):
+        x = torch.ones(2)
+        return program(x, x, torch.ones(second), parts={"x": [torch.ones(part)]})
+
+    shapes = None, (None, {0: Dim.AUTO}), {"x": [{0: Dim.AUTO}]}
+    second, part = torch.ones(6), torch.ones(8)
+    example = (torch.ones(2), torch.ones(2), second), {"parts": {"x": [part]}}
+    program = fw.compile(reloaded(export(Picks(), *example, dynamic_shapes=shapes, strict=strict)))
+    program.save(tmp_path / "picks.fw", targets=["host"])
+    for served in (program, fw.load(tmp_path / "picks.fw")):
+        assert_close(call(served, 4, 0), call(Picks(), 4, 0))
+        for sizes in [(5, 4), (4, 7), (1, 4)]:
+            with pytest.raises(fw.InvalidInputError, match="exported for other sizes"):
+                call(served, *sizes)
+
+
+@pytest.mark.parametrize("load", [False, True], ids=["live", "loaded"])
+def test_guards_of_every_form_are_checked(load):
+    def fn(x, k):
+        n = x.shape[0]
+        holds = n != 2 and k % 3 == 1 and n & 1 == 0 and n**0.5 < 9 and max(n, k) / 2 < 50.5
+        return x[1:] * k if holds else x
+
+    exported = export(WrapTwo(fn), (torch.ones(6), 4), dynamic_shapes=({0: Dim.AUTO}, Dim.AUTO))
+    program = fw.compile(reloaded(exported) if load else exported)
+    assert_close(program(torch.ones(80), 100), fn(torch.ones(80), 100))
+    for n, k in [(2, 4), (6, 5), (7, 4), (1, 4), (82, 4), (6, 103)]:
+        with pytest.raises(fw.InvalidInputError, match="expected"):
+            program(torch.ones(n), k)
+
+
+def test_a_guard_that_cannot_be_read_is_refused():
+    exported = reloaded(export(Wrap(by_parity), (torch.ones(6),), dynamic_shapes=({0: Dim.AUTO},)))
+    exported._guards_code = ["L['x'].dim() == 1"]
+    with pytest.raises(fw.UnsupportedError, match=r"cannot check .* guard L"):
+        fw.compile(exported)
+
+
+def test_a_deep_copy_has_the_weights_and_the_state_of_the_copied_model():
+    holder, x = torch.nn.Module(), torch.randn(4, 3)
+    holder.norm = torch.nn.BatchNorm1d(3)
+    holder.program = fw.compile(export(holder.norm, (x,)), fallback=False)
+    other = copy.deepcopy(holder)
+    other.norm.weight.data.fill_(2)
+    assert_close(other.program(x), 2 * holder.program(x))
+    other.program(x)
+    assert (holder.norm.num_batches_tracked, other.norm.num_batches_tracked) == (1, 2)
+
+
+def test_a_loaded_program_can_be_copied_unless_it_has_state(tmp_path):
+    norm, x, path = torch.nn.BatchNorm1d(3), torch.randn(4, 3), tmp_path / "norm.fw"
+    fw.compile(export(norm, (x,))).save(path, targets=["host"])
+    with pytest.raises(fw.UnsupportedError, match="state cannot be copied"):
+        copy.deepcopy(fw.load(path))
+    fw.compile(export(norm.eval(), (x,))).save(path, targets=["host"])
+    assert_close(copy.deepcopy(fw.load(path))(x), norm(x))

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ from torch.utils.data import DataLoader
 
 import fusewright as fw
 from fusewright import _native
-from fusewright._export.runner import Runner
+from fusewright._versions import Versions
 from harness import Wrap
 
 HANG = 120  # seconds
@@ -585,9 +586,10 @@ def test_cycles_of_compiling_and_dropping_keep_no_memory(count, tmp_path):
     """From one trace, because PyTorch's caches keep a part of each."""
     fn, x = scaled_softmax(2), torch.randn(7)
     (first,) = fw.compile(fn).overloads.values()
+    traced = SimpleNamespace(function=None, trace=lambda: first._runner.source)
 
     def cycle(_):
-        program = fw.Program(Runner(first._runner.source, first._runner.options))
+        program = fw.Program(Versions(traced, first._runner.options))
         program.save(tmp_path / "program.fw", targets=["host"])
         assert_close([program(x), fw.load(tmp_path / "program.fw")(x)], [fn(x)] * 2)
 

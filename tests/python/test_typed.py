@@ -2,14 +2,18 @@
 
 import copy
 import functools
+import gc
 import inspect
 import itertools
+import math
 import pickle
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -576,3 +580,116 @@ def test_a_weight_that_no_longer_fits_is_named():
     model.scale.data = torch.ones(3)
     with pytest.raises(fw.InvalidInputError, match=r"scale is f32\[3\]"):
         model.compiled(torch.ones(2))
+
+
+# Changes after the first call
+
+
+class Tower(nn.Module):
+    shift = 0.0
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Dropout(1.0))
+        self.settings, self.scale_0, self.requests = {"signs": [1]}, 1.0, 0
+
+    @property
+    def offset(self):
+        return self.shift + getattr(self, "extra", 0)
+
+    def forward(self, x: f32(M, 4)):
+        y = self.layers(x.to(self.layers[0].weight.dtype)) * self.settings["signs"][-1]
+        return (y + self.offset) * getattr(self, f"scale_{len(x.shape) - 2}")
+
+
+CHANGES = {
+    "train": lambda m: m.train(),
+    "a submodule": lambda m: m.layers.__setitem__(1, nn.Tanh()),
+    "one more layer": lambda m: m.layers.append(nn.ReLU()),
+    "a layer's setting": lambda m: setattr(m.layers[1], "eps", 3.0),
+    "no bias": lambda m: setattr(m.layers[0], "bias", None),
+    "a list": lambda m: m.settings["signs"].append(-1),
+    "a class's attribute": lambda m: setattr(type(m), "shift", 1.0),
+    "a new attribute": lambda m: setattr(m, "extra", 2),
+    "a computed name": lambda m: setattr(m, "scale_0", 3.0),
+    "a hook": lambda m: m.layers[0].register_forward_hook(lambda *_: torch.eye(4)[:1]),
+    "a parametrization": lambda m: nn.utils.parametrize.register_parametrization(
+        m.layers[0], "weight", nn.Tanh()
+    ),
+    "the dtype": lambda m: m.double(),
+}
+
+
+@torch.no_grad()
+def test_a_module_is_followed_through_every_change():
+    model, x = type("Own", (Tower,), {})().eval(), torch.randn(1, 4)
+    compiled = fw.compile(model, fallback=False)
+    (program,) = compiled.overloads.values()
+    for name, change in CHANGES.items():
+        if name == "a parametrization":
+            model.layers[0]._forward_hooks.clear()
+        change(model)
+        assert_close([compiled(x), program(x)], [model(x)] * 2, msg=name)
+        model.eval()
+
+
+@torch.no_grad()
+def test_new_weights_and_known_modes_need_no_other_compilation():
+    model, x = Tower(), torch.randn(3, 4)
+    compiled = fw.compile(model)
+    compiled(x), model.eval(), compiled(x)
+    before, former = fw.stats().compiles, weakref.ref(model.layers[0].weight)
+    for is_training in (True, False):
+        model.train(is_training)
+        model.requests += 1
+        model.scale_0 = float("1.0")
+        assert_close(compiled(x), model(x))
+    model.load_state_dict(Tower().state_dict(), assign=True)
+    assert_close(compiled(x), model(x))
+    assert fw.stats().compiles == before
+    gc.collect()
+    assert former() is None
+
+
+def test_names_that_are_bound_again_are_followed(monkeypatch):
+    first = second = torch.ones(2)
+    activation, table = torch.relu, np.ones(2, np.float32)
+
+    def fn(x: f32(2)):
+        return activation(x * first + second) * LATER * torch.tensor(table)
+
+    compiled, x = fw.compile(fn), torch.randn(2)
+    compiled(x)
+    second = torch.randn(2)
+    assert_close(compiled(x), fn(x))
+    activation = torch.sin
+    assert_close(compiled(x), fn(x))
+    monkeypatch.setitem(globals(), "LATER", torch.randn(2))
+    assert_close(compiled(x), fn(x))
+    table[0] = 5
+    assert_close(compiled(x), fn(x))
+
+
+def test_a_deep_copy_of_an_overload_reads_the_copied_model():
+    model, x = Scaler(), torch.ones(2)
+    model.program = model.compiled.overloads[()]
+    other = copy.deepcopy(model)
+    other.scale.fill_(3)
+    assert (model.program(x).tolist(), other.program(x).tolist()) == ([1, 1], [3, 3])
+
+
+@pytest.mark.parametrize(
+    ("fn", "kind", "good", "bad"),
+    [
+        (lambda x, y: x * (1 / y), float, 4.0, 0.0),
+        (lambda x, y: x * y**0.5, float, 4.0, -1.0),
+        (lambda x, y: x * y**-0.5, int, 4, 0),
+        (lambda x, y: x.masked_fill(x > 0, y), float, -math.inf, 1e300),
+        (lambda x, y: torch.full_like(x, y, dtype=torch.int8), int, -128, 128),
+    ],
+)
+def test_a_number_with_no_answer_raises_as_in_eager(fn, kind, good, bad):
+    compiled, x = typed(fn, f32(2), kind, fallback=False), torch.ones(2)
+    assert_close(compiled(x, good), fn(x, good))
+    with pytest.raises(fw.InvalidInputError):
+        compiled(x, bad)

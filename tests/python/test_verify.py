@@ -369,3 +369,42 @@ def test_a_fault_that_needs_frozen_weights_is_reproduced(plant):
     result = fw.verify(model, x, freeze=True)
     assert result.culprit == "the pass channels_last"
     assert reproduces(result)
+
+
+def choices_among_ties(x):
+    picks = x.topk(5), x.topk(40, 1, False, False), x.sort(descending=True), x.kthvalue(9, 1, True)
+    return picks, x.mode(), x.median(1), torch.arange(500.0)[x.argsort()].cumsum(1)
+
+
+def test_the_order_of_ties_is_no_fault():
+    x = torch.randint(3, (4, 500)).float()
+    result = fw.verify(choices_among_ties, x, gradients=True)
+    assert result.ok, result
+    assert "order of ties" in str(result)
+    assert verifying(choices_among_ties)(x)[0][0].indices.shape == (4, 5)
+
+
+def test_an_index_that_is_no_tie_is_a_fault(monkeypatch):
+    op = torch.ops.aten.topk.default
+    right = LOWERINGS[op]
+    monkeypatch.setitem(LOWERINGS, op, lambda *args: [right(*args)[0], right(*args)[1] * 0])
+    assert fw.verify(lambda x: x.topk(5), torch.randint(3, (4, 50)).float()).culprit.startswith(
+        "the lowering"
+    )
+
+
+def test_winograds_usual_error_is_rounding_but_a_wrong_filter_is_not():
+    model, x = nn.Conv2d(128, 128, 3, padding=1).eval(), torch.randn(1, 128, 28, 28) * 10
+    result = fw.verify(model, x, freeze=True)
+    assert result.ok, result
+
+    call = FunctionCall(model, (x,), {}, gradients=False)
+    judge = Judge(call.expected, call.shadowed, Tolerance(winograd=True))
+    assert judge(call.expected | {"output": call.expected["output"] * 1.001}).faults
+
+
+def test_a_nan_is_not_reported_at_a_distance_of_zero():
+    call = FunctionCall(torch.abs, (torch.ones(2),), {}, gradients=False)
+    judge = Judge(call.expected, call.shadowed, Tolerance())
+    faults = judge(call.expected | {"output": torch.tensor([NAN, 1])}).faults
+    assert "distance from float64: nan, and eager's 0" in faults["output"]

@@ -13,7 +13,9 @@ from fusewright._errors import UnsupportedError
 from fusewright._export.dimensions import shape_env_of
 from fusewright._importer.decompositions import DECOMPOSITIONS
 from fusewright._importer.nodes import first_operand, views_to
-from fusewright._torch_private import is_composite_for_export
+from fusewright._importer.replay import attribute
+from fusewright._regions import has_regions, inline_regions
+from fusewright._torch_private import is_composite_for_export, with_copied_graph
 
 _MUTATIONS = {"BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION"}
 
@@ -93,6 +95,8 @@ def _decompose(exported: ExportedProgram) -> ExportedProgram:
     defaults = torch.export.default_decompositions()
     table = {op: rule for op, rule in defaults.items() if is_composite_for_export(op)}
     table |= DECOMPOSITIONS
+    if has_regions(exported.graph_module):
+        exported = _without_regions(exported)
     shape_env = shape_env_of(exported)
     if shape_env:  # torch.export.load gives ranges to derived dims too, and decomposing chokes
         for formula in [size for size in shape_env.var_to_range if not size.is_Symbol]:
@@ -101,3 +105,13 @@ def _decompose(exported: ExportedProgram) -> ExportedProgram:
     with torch.no_grad(), shape_env.suppress_guards() if shape_env else nullcontext():
         decomposed: ExportedProgram = exported.run_decompositions(table)
     return decomposed
+
+
+def _without_regions(exported: ExportedProgram) -> ExportedProgram:
+    """Export leaves a region's constants out of its table, and decomposing looks them up there."""
+    exported = with_copied_graph(exported)
+    inline_regions(exported.graph_module)
+    for node in exported.graph.find_nodes(op="get_attr"):
+        if isinstance(constant := attribute(node), torch.Tensor):
+            exported.constants[node.target] = constant
+    return exported

@@ -1,5 +1,8 @@
 """Compiles a Program's source, and calls it."""
 
+from __future__ import annotations
+
+import copy
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,12 +11,11 @@ from operator import itemgetter
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
 from fusewright import _native
 from fusewright._compiled_graph import CompiledGraph
 from fusewright._cuda import is_cuda
-from fusewright._errors import BrokenAssumptionError, UnsupportedError
+from fusewright._errors import BrokenAssumptionError
 from fusewright._export.overlap import refuse_overlap
 from fusewright._export.source import Source
 from fusewright._fallback import Warner
@@ -25,7 +27,6 @@ from fusewright._importer.sizes import Sizes
 from fusewright._importer.state import mark_state
 from fusewright._importer.tensor import Emitter
 from fusewright._options import Options, as_run, check_runs_here
-from fusewright._torch_private import is_being_recorded
 
 
 class _Compiled:
@@ -92,9 +93,9 @@ class _Compiled:
             outputs = self._run(list(inputs))
             for position in self.functional.mutated:
                 torch.autograd.graph.increment_version(inputs[position])
-                if (original := originals[position]) is not (copy := inputs[position]):
-                    original.copy_(copy)
-                    outputs = [original if x is copy else x for x in outputs]
+                if (original := originals[position]) is not (dense := inputs[position]):
+                    original.copy_(dense)
+                    outputs = [original if x is dense else x for x in outputs]
         return outputs
 
 
@@ -103,36 +104,31 @@ class Runner:
     otherwise than export worked out: `x[:2]`, say. For those the graph is traced again.
     """
 
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, warner: Warner) -> None:
         if is_cuda(options.target):  # a program for another CPU can at least be saved
             check_runs_here(options.target)
         self.source = source
         self.options = options
-        self._warner = Warner()
+        self._warner = warner
         self._general = _Compiled(source, options, self._warner)
         self._for_small_sizes: dict[tuple[int | None, ...], _Compiled] = {}
         self._lock = threading.Lock()
         self.imported = self._general.imported
         self._runs_here = is_cuda(options.target) or _native.runs_on_host(options.target)
-        self._shortcut = (
-            self._general.shortcut() if self._runs_here and not options.verify else None
-        )
-        self._rebuild = _rebuilder(source.out_spec)
+        self.shortcut = self._general.shortcut() if self._runs_here and not options.verify else None
+        """To try before `call`, if there are no keywords. Its results need `rebuild`."""
+        self.rebuild = _rebuilder(source.out_spec)
 
-    def call_unless_traced(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if is_dynamo_compiling():
-            return _call_between_graphs(self, args, kwargs)
-        if is_being_recorded():
-            raise UnsupportedError("PyTorch cannot trace through a Program")
-        return self.call(args, kwargs)
+    def with_state(self, state: list[Any]) -> Runner:
+        """The same code, on other tensors of the same types."""
+        other = copy.copy(self)
+        other.source = replace(self.source, functional=replace(self.source.functional, state=state))
+        other._general, other._for_small_sizes = copy.copy(self._general), {}
+        other._general.functional = other.source.functional
+        other.shortcut = self.shortcut and other._general.shortcut()
+        return other
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if self._shortcut and not kwargs:
-            try:
-                if (results := self._shortcut(args)) is not None:
-                    return self._rebuild(results)
-            except BrokenAssumptionError:
-                pass
         if not self._runs_here:
             check_runs_here(self.options.target)
         leaves = self._general.arguments.flatten(args, kwargs)
@@ -143,7 +139,7 @@ class Runner:
             if special is None:
                 raise
             outputs = special(leaves)
-        return self._rebuild(outputs)
+        return self.rebuild(outputs)
 
     def _special(self, leaves: Sequence[Any]) -> _Compiled | None:
         examples = map(traced, self._general.functional.user_inputs)
@@ -157,9 +153,6 @@ class Runner:
                     self.source.for_small_sizes(leaves, dynamic), self.options, self._warner
                 )
             return self._for_small_sizes[key]
-
-
-_call_between_graphs = torch.compiler.disable(Runner.call)
 
 
 def _rebuilder(spec: Any) -> Callable[[Sequence[Any]], Any]:

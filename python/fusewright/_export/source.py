@@ -12,12 +12,13 @@ from torch.export import Dim, ExportedProgram
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from fusewright._caller_modes import plain_inference
 from fusewright._export.arguments import Arguments
 from fusewright._export.dimensions import PythonGuards, declare_dimensions
 from fusewright._export.functional import Functional, make_functional
 from fusewright._importer.registry import aten
 from fusewright._importer.tensor import Emitter
-from fusewright._torch_private import pytree
+from fusewright._torch_private import pytree, with_copied_state
 from fusewright._turns import takes_a_turn
 
 
@@ -33,15 +34,26 @@ class Source:
     """If tracing took sizes for 2 or more: traces again for these leaves and dynamic sizes."""
 
 
-@takes_a_turn
-def from_export(exported: ExportedProgram) -> Source:
+@dataclass(frozen=True)
+class Export:
+    exported: ExportedProgram
+    function: None = None
+
+    def trace(self) -> Source:
+        return _from_export(self.exported)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Export:
+        return Export(with_copied_state(self.exported, memo))
+
+
+def _from_export(exported: ExportedProgram) -> Source:
     functional = make_functional(exported)
     arguments = Arguments(_by_name(exported, functional.user_inputs), functional.user_inputs)
     return Source(
         functional,
         arguments,
         exported.call_spec.out_spec,
-        partial(declare_dimensions, exported=exported, inputs=arguments.described),
+        partial(declare_dimensions, exported=exported, arguments=arguments),
         partial(_export_again, exported),
     )
 
@@ -57,6 +69,7 @@ def _by_name(exported: ExportedProgram, inputs: Sequence[Node]) -> dict[str, Any
 
 
 @takes_a_turn
+@plain_inference()
 def _export_again(
     exported: ExportedProgram, leaves: Sequence[Any], dynamic: Sequence[Mapping[int, int]]
 ) -> Source:
@@ -69,7 +82,7 @@ def _export_again(
         node.target = _select
     module.recompile()
     flat = _Flat(module, exported.call_spec.in_spec)
-    return from_export(
+    return _from_export(
         torch.export.export(flat, (list(leaves),), dynamic_shapes=(shapes,), strict=False)
     )
 

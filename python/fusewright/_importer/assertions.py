@@ -28,7 +28,6 @@ def _is_size(
 
 
 ASSERTIONS: dict[object, Callable[..., None]] = {
-    aten._assert_async.default: _holds,
     aten._assert_async.msg: _holds,
     aten._assert_scalar.default: _holds,
     aten.sym_constrain_range.default: _in_range,

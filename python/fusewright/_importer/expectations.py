@@ -2,13 +2,17 @@
 run time.
 """
 
+import math
 from collections.abc import Sequence
 
+import torch
+
 from fusewright._importer.declined import Declined
+from fusewright._importer.dtypes import require_in_range
 from fusewright._importer.registry import Result
 from fusewright._importer.sizes import Size, product
-from fusewright._importer.tensor import Tensor
-from fusewright._native import equal
+from fusewright._importer.tensor import Operand, Tensor
+from fusewright._native import Expr, equal, less_equal
 
 
 def expect(out: Result, claim: Tensor | bool, reason: str) -> None:
@@ -25,6 +29,22 @@ def expect_shape(out: Result, have: Sequence[Size], want: Sequence[Size], reason
         traced = {out.emitter.sizes.traced_value(size) for size in sizes}
         expect(out, len(traced) == 1 or None in traced, reason)
         out.emitter.require(equal(*sizes), reason)
+
+
+def expect_in_range(out: Result, number: Operand, dtype: torch.dtype) -> None:
+    """Eager rejects a number that overflows the dtype, but lets a negative int wrap if unsigned."""
+    require_in_range(number, dtype)
+    if dtype in (torch.bool, torch.float64):
+        return
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    reason = f"the value overflows {dtype}"
+    if isinstance(number, Expr) and limits.max < 2**63 - 1:
+        low, high = int(limits.min or -limits.max), int(limits.max)
+        out.emitter.require(less_equal(low, number) & less_equal(number, high), reason)
+    elif isinstance(number, Tensor) and number.is_number and number.dtype.is_floating_point:
+        x = number.cast(torch.float64)
+        fits = (x >= limits.min) & (x <= limits.max)
+        expect(out, fits | ~(abs(x) < math.inf) if dtype.is_floating_point else fits, reason)
 
 
 def only_element(out: Result, x: Tensor) -> Tensor:

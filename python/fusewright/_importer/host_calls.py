@@ -25,6 +25,7 @@ from fusewright._importer.sizes import Traced, contiguous_strides
 from fusewright._importer.source import source_line
 from fusewright._importer.tensor import Emitter, Tensor
 from fusewright._native import Expr
+from fusewright._torch_private import without_autocast
 
 # From what an op returned to something that the Program wants of it.
 Reader: TypeAlias = Callable[[Any], Any]
@@ -148,7 +149,8 @@ class HostCalls:
 
         def callee(arguments: list[Any]) -> tuple[list[Any], list[int]]:
             operands = map(_as_traced, given.leaves, arguments)
-            returned = replay(zip(given.leaves, operands, strict=True))
+            with without_autocast():  # the graph spells out its casts
+                returned = replay(zip(given.leaves, operands, strict=True))
             return [read(returned) for read in results], [read(returned) for read in binds.values()]
 
         self._callees.append(callee)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from torch.fx import GraphModule, Node
+import torch
+from torch.fx import Graph, GraphModule, Node
 
 from fusewright import _native
 from fusewright._fallback import Fallback
@@ -14,8 +15,9 @@ from fusewright._importer.host_calls import Callee
 from fusewright._importer.inputs import Argument, Inputs, declare_inputs, random_keys
 from fusewright._importer.outputs import Epilogue, as_good_as_fresh, declare_outputs
 from fusewright._importer.place import Place, place_of
+from fusewright._importer.scope import Opaque, Scope
 from fusewright._importer.sizes import Sizes
-from fusewright._importer.state import freezable
+from fusewright._importer.state import changed_inputs, freezable
 from fusewright._importer.tensor import Emitter, Tensor
 from fusewright._importer.translator import Shared, Translator
 from fusewright._torch_private import disable_current_modes
@@ -41,6 +43,8 @@ class ImportedGraph:
     freezable: Sequence[int] = ()
     """The numbers of the inputs that are parameters or buffers, and that it does not change."""
     role: Role = Role.INFERENCE
+    may_overlap: frozenset[int] = frozenset()
+    """The positions of the changed arguments, unless the runtime sees all that they may overlap."""
 
 
 def import_guarded(
@@ -92,4 +96,19 @@ def import_graph(
         emitter.place,
         freezable(module.graph, inputs),
         role,
+        _beyond_the_runtime(module.graph, scope, mutations),
     )
+
+
+def _beyond_the_runtime(graph: Graph, scope: Scope, late_mutations: list[Node]) -> frozenset[int]:
+    """It checks the inputs that kernels write against those that kernels can read."""
+    placeholders, changed = graph.find_nodes(op="placeholder"), changed_inputs(graph)
+    writes = (node for node in graph.nodes if nodes.mutates_input(node))
+    written = {nodes.first_operand(node) for node in writes if node not in late_mutations}
+    has_opaque = any(
+        isinstance(x, Opaque) and isinstance(nodes.traced(node), torch.Tensor)
+        for node, x in scope.inputs.items()
+    )
+    if changed <= written and not has_opaque:
+        return frozenset()
+    return frozenset(i for i, node in enumerate(placeholders) if node in changed)

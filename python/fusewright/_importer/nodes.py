@@ -42,7 +42,6 @@ _SIZE_QUERIES = {
 
 # Ops that kernels serve, though no lowering stands for them.
 _OTHER_READERS = {
-    aten._assert_async.default,
     aten._assert_async.msg,
     aten._local_scalar_dense.default,
     torch.ops.higher_order.cond,
@@ -103,6 +102,14 @@ def is_arithmetic(node: Node) -> bool:
     if node.op != "call_function" or node.target is operator.getitem or not is_number(node):
         return False
     return node.target in _SIZE_QUERIES or not isinstance(node.target, OperatorBase)
+
+
+def depends_on_data(node: Node) -> bool:
+    """False for what is made of constants and of the sizes that Dynamo guards."""
+    x = traced(node)
+    if isinstance(x, torch.SymInt):
+        return x.node.hint is None
+    return node.op != "call_function" or any(map(depends_on_data, node.all_input_nodes))
 
 
 def is_replayable(node: Node) -> bool:

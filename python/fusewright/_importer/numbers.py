@@ -11,6 +11,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from fusewright._importer.declined import Declined
+from fusewright._importer.source import source_line
 from fusewright._importer.tensor import (
     Emitter,
     Operand,
@@ -56,4 +57,29 @@ def lower_arithmetic(emitter: Emitter, node: Node, operand: Callable[[Node], Ope
     floats = [emitter.tensor(x, torch.float64) for x in operands if x is not None]  # round's digits
     if is_int:
         return apply(_ROUNDINGS[node.target], floats[0])
-    return _ARITHMETIC[node.target](*floats)
+    result = _ARITHMETIC[node.target](*floats)
+    if node.target is operator.truediv:  # the translator checks a divisor that is an int
+        if isinstance(operands[1], Tensor) and _may_not_be_positive(emitter, node.args[1]):
+            _require(emitter, node, floats[1].ne(0), "division by zero")
+    elif node.target in (operator.pow, sym_sqrt) and _may_not_be_positive(emitter, node.args[0]):
+        is_defined = _is_finite(result) | ~_is_finite(floats[0]) | ~_is_finite(floats[-1])
+        _require(emitter, node, is_defined, "the power is not a finite real number")
+    return result
+
+
+def _may_not_be_positive(emitter: Emitter, operand: object) -> bool:
+    """Without Dynamo's guards, a size may be 0 whatever its traced range."""
+    x = operand.meta["val"] if isinstance(operand, Node) else operand
+    if not isinstance(x, torch.SymInt | torch.SymFloat):
+        return isinstance(x, int | float) and x <= 0
+    return not (emitter.guarded and x.node.shape_env.bound_sympy(x.node.expr).lower > 0)
+
+
+def _is_finite(x: Tensor) -> Tensor:
+    return abs(x) < math.inf
+
+
+def _require(emitter: Emitter, node: Node, claim: Tensor, reason: str) -> None:
+    """Where Python raises, a kernel would go on with an infinity or NaN."""
+    emitter.builder.locate(source_line(node))
+    emitter.require(claim.truth(), reason)

@@ -1,4 +1,4 @@
-"""Our own decompositions, for what a lowering cannot do: read strides, or correct a traced type.
+"""Our own decompositions, for what a lowering cannot do: read strides, or correct tracing.
 
 One that returns NotImplemented leaves the op as it is.
 """
@@ -76,8 +76,24 @@ def _batch_norm_with_update(x: torch.Tensor, *others: Any) -> tuple[torch.Tensor
     return y, mean, scale, x.new_empty(0, dtype=torch.uint8), *running
 
 
+def _assert_with_message(claim: torch.Tensor) -> None:
+    """Without one, FX takes the op for dead code."""
+    aten._assert_async.msg(claim, "expected a tensor with a single nonzero value")
+
+
+def _assert_eagerly(op: Callable[..., None], claim: Any, message: str, token: torch.Tensor) -> Any:
+    """The functional form is dropped along with a token that nothing reads."""
+    op(claim, message)
+    return token.clone()
+
+
 RESTATEMENTS: dict[Any, Callable[..., Any]] = {
+    aten._assert_async.default: _assert_with_message,
     aten._batch_norm_with_update_functional.default: _batch_norm_with_update,
+    aten._functional_assert_async.msg: partial(_assert_eagerly, aten._assert_async.msg),
+    aten._functional_assert_scalar.default: partial(_assert_eagerly, aten._assert_scalar.default),
+    aten._is_all_true.default: torch.all,
+    aten._is_any_true.default: torch.any,
     aten.as_strided.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
     aten.channel_shuffle.default: partial(_keep_channels_last, aten.channel_shuffle.default),

@@ -1,4 +1,4 @@
-"""The inputs that are a model's parameters and buffers."""
+"""The inputs that are a model's parameters and buffers, and those that a call changes."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,7 @@ from fusewright._importer.inputs import Inputs
 from fusewright._importer.nodes import first_operand, kernels_may_touch, mutates_input, traced
 
 _IS_STATE = "fusewright_is_state"
+_CHANGES_LATER = "fusewright_changes_later"
 
 
 def mark_state(graph: Graph, positions: Iterable[int]) -> None:
@@ -22,9 +23,21 @@ def is_state(placeholder: Node) -> bool:
     return _IS_STATE in placeholder.meta
 
 
+def mark_changed_later(graph: Graph, positions: Iterable[int]) -> None:
+    """AOTAutograd writes these after the graph has run: those that need a gradient, say."""
+    placeholders = graph.find_nodes(op="placeholder")
+    for position in positions:
+        placeholders[position].meta[_CHANGES_LATER] = True
+
+
+def changed_inputs(graph: Graph) -> set[Node]:
+    later = {node for node in graph.find_nodes(op="placeholder") if _CHANGES_LATER in node.meta}
+    return later | {first_operand(node) for node in graph.nodes if mutates_input(node)}
+
+
 def freezable(graph: Graph, inputs: Inputs) -> list[int]:
     placeholders = graph.find_nodes(op="placeholder")
-    changed = {first_operand(node) for node in graph.nodes if mutates_input(node)}
+    changed = changed_inputs(graph)
     return [
         number
         for number, node in enumerate(placeholders[position] for position in inputs.positions)

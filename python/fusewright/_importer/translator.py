@@ -36,6 +36,9 @@ _NOTHING_TO_DO = {operator.getitem, aten._assert_tensor_metadata.default}
 
 _DIVISIONS = {operator.floordiv, operator.mod, operator.truediv}
 
+# AOTAutograd writes Python's `/` on floats as this op. The user's own become `aten.div`.
+_TENSORIFIED_DIVISION = aten.true_divide.Tensor
+
 _INTEGER_LIMIT = 2.0**63
 
 _COLLECTIVE = "it communicates with other processes"
@@ -79,6 +82,8 @@ class Translator:
         for node in graph.nodes:
             if node.target in _DIVISIONS:
                 self._check_divisor(node)
+            elif node.target is _TENSORIFIED_DIVISION:
+                self._check_tensorified_divisor(node)
             if nodes.mutates_input(node):
                 if not self._write(node):
                     late_mutations.append(node)
@@ -101,6 +106,15 @@ class Translator:
             is_nonzero = self.condition(divisor)
             self.locate(division)
             self.emitter.require(is_nonzero, "division by zero")
+
+    def _check_tensorified_divisor(self, division: Node) -> None:
+        """One that comes from sizes alone is left out, since Dynamo guards them against 0."""
+        divisor = division.args[1]
+        if isinstance(divisor, Node) and nodes.depends_on_data(divisor):
+            with contextlib.suppress(Declined):
+                is_nonzero = self.condition(divisor)
+                self.locate(division)
+                self.emitter.require(is_nonzero, "division by zero")
 
     def _is_vouched_for(self, view: Node) -> bool:
         """If not, it is lowered at once, for the sake of a size to define or to check."""
@@ -195,11 +209,19 @@ class Translator:
         elif isinstance(number, torch.SymBool):
             for symbol in number.node.expr.free_symbols:  # it is `symbol == 1`
                 self.emitter.require(self.emitter.sizes.define(symbol, x.item(0, 1)))
+        if isinstance(number, torch.SymBool | torch.SymFloat) and not number.node.expr.free_symbols:
+            self._check_asserted_value(x, number)
         # The cast rounds what a kernel holds in a wider type.
         rounded = x.derived(x.builder.cast(x.value, DTYPE_NAMES[x.dtype])).reshape(())
         self.scope.values[node] = (
             rounded.cast(torch.float64) if x.dtype.is_floating_point else rounded
         )
+
+    def _check_asserted_value(self, x: Tensor, number: torch.SymBool | torch.SymFloat) -> None:
+        """After `torch._check(flag.item())` PyTorch takes the flag, and so the check, for True."""
+        value = (bool if isinstance(number, torch.SymBool) else float)(number.node.expr)
+        actual = x.cast(torch.float64) if x.dtype.is_floating_point else x
+        self.emitter.require(actual.eq(value).truth(), f"expected {value}")
 
     def locate(self, node: Node) -> None:
         self.emitter.builder.locate(source_line(node))

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any
 
 from fusewright import _native
-from fusewright._errors import InvalidInputError
+from fusewright._errors import InvalidInputError, UnsupportedError
 from fusewright._forks import fork_safe_lock
 from fusewright._saved import arrays, trees
 
@@ -61,6 +61,11 @@ class LoadedProgram:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves = trees.flatten_call(self._arguments, args, kwargs)
         return trees.build(self._result, self._run_flat([leaves[i] for i in range(len(leaves))]))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> LoadedProgram:
+        if any(stored.is_state for stored in self._model.contents.stored):
+            raise UnsupportedError("a loaded program's state cannot be copied: load the file again")
+        return LoadedProgram(self._model, self._threads)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(p.name for p in ps) for ps in (self.inputs, self.outputs))

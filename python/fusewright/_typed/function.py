@@ -59,7 +59,7 @@ class TypedFunction:
         if program is None:
             program = self._overloads[self._overload_for(args, kwargs)]
         try:
-            return program._runner.call(args, kwargs)
+            return program._versions.call(args, kwargs)
         except InvalidInputError:
             self._overload_for(args, kwargs)  # the Program knows of no dtypes but its own
             raise
@@ -87,9 +87,9 @@ class _Overloads(Mapping[Any, Program]):
         self._meanings |= {key[0]: key for key in self._keys if len(key) == 1}
 
     def __getitem__(self, key: object) -> Program:
-        from fusewright._export.runner import Runner
         from fusewright._turns import TRACING
-        from fusewright._typed.tracing import trace
+        from fusewright._typed.tracing import Overload
+        from fusewright._versions import Versions
 
         if key not in self._meanings:
             raise KeyError(f"there is no overload for {key}, only for {self._keys}")
@@ -97,8 +97,10 @@ class _Overloads(Mapping[Any, Program]):
         if dtypes not in self.compiled:
             with TRACING:
                 if dtypes not in self.compiled:
-                    source = trace(self._function, self._parameters, dtypes, self._options.target)
-                    self.compiled[dtypes] = Program(Runner(source, self._options))
+                    subject = Overload(
+                        self._function, self._parameters, dtypes, self._options.target
+                    )
+                    self.compiled[dtypes] = Program(Versions(subject, self._options).compiled())
         return self.compiled[dtypes]
 
     def __contains__(self, key: object) -> bool:

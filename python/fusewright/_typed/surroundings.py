@@ -8,14 +8,13 @@ from typing import Any, TypeAlias
 
 import torch
 
-from fusewright._torch_private import FunctionalTensor, pytree
+from fusewright._torch_private import MODULE_TABLES, FunctionalTensor, pytree
 from fusewright._typed.annotations import closure_of
 
 _Holder: TypeAlias = dict[Any, Any] | list[Any]
 
 _TRACED = (FunctionalTensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _DEAD_ENDS = (type, ModuleType, str, bytes, int, float, type(None))
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 class Surroundings:
@@ -68,7 +67,7 @@ class Surroundings:
         elif isinstance(attributes := getattr(x, "__dict__", None), dict):
             self._watch(path, attributes)
             for key, value in list(attributes.items()):
-                yield path if key in _MODULE_TABLES else _joined(path, key), value
+                yield path if key in MODULE_TABLES else _joined(path, key), value
             if isinstance(x, torch.nn.Module):
                 yield path, type(x).forward
 

@@ -1,8 +1,12 @@
 """One overload of a typed function as a functional ATen graph."""
 
+from __future__ import annotations
+
+import copy
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -42,13 +46,27 @@ _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _RETURNABLE = (torch.Tensor, *_NUMBERS, str, torch.dtype, torch.device, type(None))
 
 
-def trace(
+@dataclass(frozen=True)
+class Overload:
+    function: Callable[..., Any]
+    parameters: Parameters
+    dtypes: DTypes
+    target: str
+
+    def trace(self) -> Source:
+        return _trace(self.function, self.parameters, self.dtypes, self.target)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Overload:
+        return replace(self, function=copy.deepcopy(self.function, memo))
+
+
+def _trace(
     function: Callable[..., Any], parameters: Parameters, overload: DTypes, target: str
 ) -> Source:
     device = _cuda.current_device() if _cuda.is_cuda(target) else CPU.device
     surroundings, run = Surroundings(function), _Run(function, parameters, device)
     try:
-        with _whatever_the_caller_has_set(), _as_a_compiler(), _without_logged_errors():
+        with _as_a_compiler(), _without_logged_errors():
             tracer = make_fx(lambda *inputs: run(inputs), DECOMPOSITIONS, "symbolic")
             module = tracer(*run.examples(overload))
     finally:
@@ -148,18 +166,6 @@ class _Run:
                 raise
             reason = self.symbols.spelled(error).partition("\n")[0]
             raise InvalidInputError(f"{op}: {reason}\n  at {line_of(error)}") from error
-
-
-@contextmanager
-def _whatever_the_caller_has_set() -> Iterator[None]:
-    """The first call compiles, and its modes must leave no mark on the later ones."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda", enabled=False),
-    ):
-        yield
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from torch.fx import GraphModule
 from fusewright._errors import MismatchError
 from fusewright._importer.collectives import communicates
 from fusewright._importer.importer import Role
-from fusewright._options import Options
+from fusewright._options import Options, may_use_winograd
 from fusewright._verify.diagnosis import diagnose
 from fusewright._verify.graph_call import GraphCall, Run, preserved
 from fusewright._verify.judge import Tolerance
@@ -41,7 +41,7 @@ def check_each_call(compiled: Run, module: GraphModule, role: Role, options: Opt
         message = "verify=True skips a graph whose collectives or side effects would happen twice"
         warnings.warn(message, stacklevel=1)
         return compiled
-    record = recorder(module, role, options, Tolerance())
+    record = recorder(module, role, options, Tolerance(winograd=may_use_winograd(options)))
 
     def run(arguments: list[Any]) -> Sequence[Any]:
         call, given = record(arguments), list(arguments)

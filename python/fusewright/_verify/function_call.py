@@ -12,6 +12,7 @@ from fusewright._errors import InvalidInputError
 from fusewright._torch_private import pytree
 from fusewright._verify.shadows import Shadows
 from fusewright._verify.surroundings import Surroundings
+from fusewright._verify.ties import StableOrder
 from fusewright._verify.values import Outcome, Values, copies, detached, labelled
 
 Function = Callable[..., Any]
@@ -26,6 +27,7 @@ class FunctionCall:
         self, fn: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any], gradients: bool
     ) -> None:
         self._fn, self._args, self._kwargs, self._gradients = fn, args, dict(kwargs), gradients
+        self.order = StableOrder()
         self._surroundings = Surroundings(fn, (args, self._kwargs))
         self._tensors = [x for x in _inputs(args, self._kwargs).values() if isinstance(x, Tensor)]
         asked = [x.requires_grad for x in self._tensors]
@@ -54,7 +56,7 @@ class FunctionCall:
 
     def _in_eager(self, mode: Any, read: Function, backward: Any = None) -> Outcome:
         def run(*args: Any, **kwargs: Any) -> Any:
-            with mode:
+            with self.order, mode:
                 return self._fn(*args, **kwargs)
 
         with torch.compiler.set_stance("force_eager"):  # it may have compiled parts of its own

@@ -18,6 +18,7 @@ from fusewright._importer.nodes import first_operand, is_symbolic_int, mutates_i
 from fusewright._options import Options
 from fusewright._verify.judge import Judge, Tolerance
 from fusewright._verify.shadows import Shadows
+from fusewright._verify.ties import StableOrder
 from fusewright._verify.values import Outcome, Values, copies
 
 Run = Callable[[list[Any]], Sequence[Any]]
@@ -50,7 +51,7 @@ class GraphCall:
 
     @cached_property
     def judge(self) -> Judge:
-        return Judge(self._observe(self._in_eager), self._shadowed, self.tolerance)
+        return Judge(self._observe(self._in_eager, StableOrder()), self._shadowed, self.tolerance)
 
     @property
     def results(self) -> Sequence[Any]:
@@ -67,7 +68,9 @@ class GraphCall:
     def intermediates(self) -> dict[Node, Any]:
         """Eager's value of each node up to any error, with the inputs as they were before."""
         interpreter = _Unchanging(self.module, garbage_collect_values=False)
-        self._observe(lambda arguments: interpreter.run(*arguments, enable_io_processing=False))
+        self._observe(
+            lambda arguments: interpreter.run(*arguments, enable_io_processing=False), StableOrder()
+        )
         return interpreter.env
 
     def compile(self, *disabled: str) -> tuple[ImportedGraph, _native.Compilation]:
@@ -112,15 +115,15 @@ class GraphCall:
             with shadows:
                 return self._in_eager(arguments)
 
-        outcome = self._observe(run)
+        outcome = self._observe(run, StableOrder())
         if isinstance(outcome, Exception):
             return outcome
         return {label: shadows.read(x) for label, x in outcome.items()}
 
-    def _observe(self, run: Run) -> Outcome:
+    def _observe(self, run: Run, mode: StableOrder | None = None) -> Outcome:
         arguments = preserved(self.module, self.arguments)
         try:
-            with _as_recorded(self.random_state):
+            with _as_recorded(self.random_state), mode or contextlib.nullcontext():
                 return self.shown(arguments, run(list(arguments)))
         except Exception as error:
             return error

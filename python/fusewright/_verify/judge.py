@@ -35,6 +35,8 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     equal_nan: bool = True
+    winograd: bool = False
+    """Whether a 3 x 3 convolution may round as Winograd's method does."""
 
 
 @dataclass(frozen=True)
@@ -120,8 +122,8 @@ class Judge:
 
         error, eagers_error = (ours - exact).abs(), _distance(eager, exact)
         distances = (
-            f"\nGreatest distance from float64: {_distance(ours, exact).max():.3g}, "
-            f"and eager's {eagers_error.max():.3g}"
+            f"\nGreatest distance from float64: {_greatest_distance(ours, exact):.3g}, "
+            f"and eager's {_greatest_distance(eager, exact):.3g}"
         )
         mean_error = float(_distance(ours, exact).where(suspect, 0).mean())
         suspect &= ~(error <= _FACTOR * eagers_error)
@@ -150,7 +152,7 @@ class Judge:
         self._trials += 1
 
     def _shadows(self, trial: int | None) -> Values:
-        outcome = self._rerun(Shadows(trial))
+        outcome = self._rerun(Shadows(trial, self._tolerance.winograd))
         return {} if isinstance(outcome, Exception) else outcome
 
 
@@ -174,6 +176,12 @@ def _is_8_bit_float(x: Any) -> bool:
 def _wide(x: Tensor | float) -> Tensor:
     is_complex = isinstance(x, Tensor) and x.is_complex()
     return torch.as_tensor(x, dtype=widened(torch.complex64 if is_complex else torch.float32))
+
+
+def _greatest_distance(a: Tensor, b: Tensor) -> float:
+    """For the report. NaN or infinite, if only one of the two is so somewhere."""
+    agree = (a == b) | (a.isnan() & b.isnan())
+    return float((a - b).abs().masked_fill(agree, 0).max())
 
 
 def _distance(a: Tensor, b: Tensor) -> Tensor:

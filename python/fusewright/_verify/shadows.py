@@ -39,6 +39,11 @@ _UNSHADOWED = {
 # thousand round by about as much. 16-bit terms are added in float32, so one ULP covers them.
 _ULPS_FOR_SUMS = 16
 
+_WINOGRAD_TILE = 4
+# In ULPs of the norm of a result's terms. The worst of 100,000 results is about 300 at 128
+# channels, and grows with the square root of their number.
+_ULPS_FOR_WINOGRAD = 512
+
 
 def widened(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_complex:
@@ -53,8 +58,9 @@ class Shadows(OpMode):
     over a step, such as that of a `floor` or an `argmax`, one of the two is likely to.
     """
 
-    def __init__(self, trial: int | None = None) -> None:
+    def __init__(self, trial: int | None = None, winograd: bool = False) -> None:
         super().__init__()
+        self._winograd = winograd
         self._flat: WeakKeyDictionary[UntypedStorage, tuple[torch.dtype, Tensor]]
         self._flat = WeakKeyDictionary()
         self._numbers: dict[float, float] = {}
@@ -113,7 +119,18 @@ class Shadows(OpMode):
         def move(x: Tensor) -> Tensor:
             return self._moved(self._shadow(x), x.dtype, _ULPS_FOR_SUMS if x.itemsize > 2 else 1)
 
-        return pytree.tree_map(choose, exact, apply(move))
+        moved = apply(move)
+        if self._winograd and _is_3_by_3(op, args):
+            moved = moved + self._winograds_error(args)
+        return pytree.tree_map(choose, exact, moved)
+
+    def _winograds_error(self, args: Any) -> Tensor:
+        """It follows the largest terms anywhere in a result's tile, not the result's own."""
+        x, weight, _, *geometry = args
+        squares = (self._shadow(operand).square().nan_to_num(0, 0, 0) for operand in (x, weight))
+        norms = aten.convolution(*squares, None, *geometry).sqrt()
+        peaks = torch.max_pool2d(norms, 2 * _WINOGRAD_TILE - 1, 1, _WINOGRAD_TILE - 1)
+        return self._moved(peaks, torch.float32, _ULPS_FOR_WINOGRAD) - peaks
 
     def _restart(self, op: Any, args: Any, kwargs: Any) -> None:
         """What the op wrote without a shadow counts as exact."""
@@ -159,6 +176,13 @@ def _is_shadowed(op: Any, operands: list[Any]) -> bool:
         and bool(tensors)
         and all(map(is_plain, tensors))
     )
+
+
+def _is_3_by_3(op: Any, args: Any) -> bool:
+    if op is not aten.convolution.default:
+        return False
+    _, weight, _, stride, _, dilation, is_transposed, *_ = args
+    return weight.shape[2:] == (3, 3) and {*stride, *dilation} == {1} and not is_transposed
 
 
 def _source(cast: Any, args: Any) -> Tensor:

@@ -15,7 +15,7 @@ from fusewright._errors import InvalidInputError, OverlapError
 from fusewright._fallback import Warner
 from fusewright._importer.importer import Role
 from fusewright._isolation import compile_apart
-from fusewright._options import as_run, check_runs_here, parse_options
+from fusewright._options import as_run, check_runs_here, may_use_winograd, parse_options
 from fusewright._program import Program
 from fusewright._torch_private import dynamo_settings, is_dynamo_error
 from fusewright._typed.function import TypedFunction
@@ -44,6 +44,7 @@ class Verifier:
         self._options = replace(as_run(replace(parse_options(options), verify=True)), verify=False)
         require_cpu(self._options.target, "fusewright.verify")
         check_runs_here(self._options.target)
+        tolerance = replace(tolerance, winograd=may_use_winograd(self._options))
         self._tolerance, self._folder = tolerance, folder
         self._graph_calls = 0
         self._with_nan = replace(tolerance, equal_nan=True)
@@ -78,6 +79,8 @@ class Verifier:
             f"{_counted(len(expected) - gradients, 'value')} and {_counted(gradients, 'gradient')}"
             f", through {_counted(graphs, 'call')} of compiled graphs"
         )
+        if call.order.has_reordered:
+            scope += ", but for the order of ties, which PyTorch leaves open"
         return agreement(scope, verdict.rounding)
 
     def _run(self, call: FunctionCall) -> Outcome:

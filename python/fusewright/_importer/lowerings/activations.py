@@ -2,7 +2,7 @@
 
 import math
 
-from fusewright._importer.dtypes import require_in_range
+from fusewright._importer.expectations import expect_in_range
 from fusewright._importer.registry import Result, aten, lowers, pointwise
 from fusewright._importer.tensor import Operand, Tensor, apply, exp, maximum, minimum, where
 
@@ -24,8 +24,8 @@ def threshold(x: Tensor, limit: Tensor, value: Tensor) -> Tensor:
 
 @lowers(aten.hardtanh.default)
 def hardtanh(out: Result, x: Tensor, low: Operand = -1, high: Operand = 1) -> Tensor:
-    require_in_range(low, out.dtype)
-    require_in_range(high, out.dtype)
+    expect_in_range(out, low, out.dtype)
+    expect_in_range(out, high, out.dtype)
     return minimum(maximum(x, low), high)
 
 

@@ -12,6 +12,7 @@ import torch
 
 from fusewright._importer.declined import Declined
 from fusewright._importer.dtypes import require_in_range
+from fusewright._importer.expectations import expect_in_range
 from fusewright._importer.registry import Result, aten, lowers, pointwise
 from fusewright._importer.tensor import Operand, Tensor, apply, maximum, minimum, sqrt, where
 
@@ -199,7 +200,7 @@ def clamp(
     x = out.promote(x)
     for bound, limit in ((low, maximum), (high, minimum)):
         if bound is not None:
-            require_in_range(bound, out.dtype)
+            expect_in_range(out, bound, out.dtype)
             x = limit(x, out.promote(bound))
     return x
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from fusewright._importer.dtypes import require_in_range
-from fusewright._importer.expectations import expect
+from fusewright._importer.expectations import expect, expect_in_range
 from fusewright._importer.registry import Result, aten, lowers
-from fusewright._importer.sizes import Size
+from fusewright._importer.sizes import Size, product
 from fusewright._importer.tensor import Operand, Tensor, apply, where
 from fusewright._native import size_max
 from fusewright._ops import hifloat8
@@ -46,7 +46,10 @@ def ones(out: Result, *model: object, **placement: object) -> Tensor:
 
 @lowers(aten.fill.Scalar, aten.fill.Tensor, aten.full.default, aten.full_like.default)
 def full(out: Result, model: object, value: Operand, **placement: object) -> Tensor:
-    require_in_range(value, out.dtype)
+    if out.dtype.itemsize == 2 and out.dtype.is_floating_point and product(out.shape) == 1:
+        require_in_range(value, out.dtype)  # eager lets a single 16-bit float overflow
+    else:
+        expect_in_range(out, value, out.dtype)
     return out.promote(value)
 
 
@@ -58,7 +61,7 @@ def new_full(out: Result, x: Tensor, shape: object, value: Operand, **placement:
 @lowers(aten.scalar_tensor.default)
 def scalar_tensor(out: Result, value: Operand, **placement: object) -> Tensor:
     if not out.dtype.is_floating_point:
-        require_in_range(value, out.dtype)
+        expect_in_range(out, value, out.dtype)
     return out.promote(value)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fusewright._importer.dtypes import require_in_range
+from fusewright._importer.expectations import expect_in_range
 from fusewright._importer.lowerings.views import from_start, slice_start
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import Size
@@ -25,7 +25,7 @@ def stack(out: Result, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @lowers(aten.constant_pad_nd.default)
 def constant_pad(out: Result, x: Tensor, widths: Sequence[Size], value: Operand = 0) -> Tensor:
-    require_in_range(value, out.dtype)
+    expect_in_range(out, value, out.dtype)
     for axis, before, after in zip(
         reversed(range(x.rank)), widths[::2], widths[1::2], strict=False
     ):

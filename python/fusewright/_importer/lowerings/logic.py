@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from fusewright._importer.dtypes import require_in_range
+from fusewright._importer.expectations import expect_in_range
 from fusewright._importer.registry import Result, aten, lowers, pointwise
 from fusewright._importer.sizes import Size
 from fusewright._importer.tensor import Operand, Tensor, apply, where
@@ -103,7 +103,7 @@ def select(out: Result, condition: Tensor, a: Operand, b: Operand) -> Tensor:
 
 @lowers(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
 def masked_fill(out: Result, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    require_in_range(value, out.dtype)
+    expect_in_range(out, value, out.dtype)
     return where(mask.broadcast_to(out.shape), out.promote(value), out.promote(x))
 
 

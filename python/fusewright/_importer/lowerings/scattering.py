@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from fusewright._importer.dtypes import require_in_range
-from fusewright._importer.expectations import expect, expect_shape
+from fusewright._importer.expectations import expect, expect_in_range, expect_shape
 from fusewright._importer.lowerings.indexing import advanced_index, as_index, at_least_1d, is_mask
 from fusewright._importer.registry import Result, aten, lowers
 from fusewright._importer.sizes import product
@@ -75,7 +74,7 @@ def index_copy(out: Result, x: Tensor, dim: int, index: Tensor, source: Tensor) 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def index_fill(out: Result, x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    require_in_range(value, x.dtype)
+    expect_in_range(out, value, x.dtype)
     return whole_slices(x, dim, index, value, wraps=True)
 
 
@@ -84,7 +83,7 @@ def scatter(
 ) -> Tensor:
     if 0 in index.shape:
         return x
-    require_in_range(source, x.dtype)
+    expect_in_range(out, source, x.dtype)
     index = at_least_1d(as_index(index))
     if isinstance(source, Tensor):
         for axis in range(source.rank):
