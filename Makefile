@@ -11,7 +11,8 @@ JOBS ?= $(shell nproc)
 CXX_FILES := $(shell find examples include src python tests -name '*.cpp' -o -name '*.[ch]')
 # Folders count too: their times change when a file is added or removed.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml python/CMakeLists.txt \
-                $(shell find cmake include src python/bindings tests/cpp/emulator)
+                $(shell find cmake include src python/bindings tests/cpp/emulator) \
+                $(wildcard tests/cpp/planted_fault.*)
 
 .PHONY: setup test test-cpp test-asan test-tsan test-python test-models test-long conformance \
         test-gpu fuzz ulps fuzz-readers demo bench bench-language bench-gpu gpu-setup wheel \
@@ -23,27 +24,28 @@ setup: $(BUILD)/installed
 test: test-cpp test-asan test-tsan test-python
 
 test-cpp: setup
-	cmake --build $(BUILD) --parallel $(JOBS) --target fusewright_tests
-	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	@scripts/timed "building the C++ tests" cmake --build $(BUILD) --parallel $(JOBS) --target fusewright_tests
+	@scripts/timed "C++ tests" ctest --test-dir $(BUILD) --parallel $(JOBS) --verbose
 
 test-asan:
-	scripts/test-sanitizers address 13
+	@scripts/timed "ASan and UBSan" scripts/test-sanitizers address 13
 
 test-tsan:
-	scripts/test-sanitizers thread
+	@scripts/timed TSan scripts/test-sanitizers thread
 
 test-python: setup
-	$(BIN)/pytest -n 2
+	@scripts/timed "Python tests" $(BIN)/pytest -n $(JOBS)
 
 test-models: setup
 	$(BIN)/pytest -m models
 
 test-long: setup
+	FUSEWRIGHT_ALL_TARGETS=1 $(MAKE) test-cpp
 	scripts/test-sanitizers address
 	$(BIN)/pytest -m long
 
 test-gpu: gpu-setup
-	$(ON_GPU) -m pytest tests/python/test_cuda.py
+	$(ON_GPU) -m pytest tests/python/engine/test_cuda.py
 
 conformance: setup
 	PYTHONPATH=tests/python $(BIN)/python -m conformance $(ARGS)
@@ -86,8 +88,9 @@ lint: setup
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy-22 --quiet -p $(BUILD)
+	$(BIN)/lint-imports --cache-dir build/import-linter
+	@scripts/timed mypy $(BIN)/mypy
+	@scripts/timed clang-tidy $(BIN)/python tools/tidy.py $(BUILD) $(filter %.cpp,$(CXX_FILES))
 
 format: .venv/installed
 	@clang-format-19 -i $(CXX_FILES)
@@ -98,12 +101,13 @@ clean:
 	rm -rf build dist
 
 .venv/installed: requirements-dev.txt scripts/install-system-packages scripts/create-venv
-	scripts/install-system-packages
-	scripts/create-venv
+	@scripts/timed "system packages" scripts/install-system-packages
+	@scripts/timed "Python packages" scripts/create-venv
 	touch $@
 
 $(BUILD)/installed: .venv/installed $(BUILD_INPUTS)
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pip install --no-build-isolation --no-deps --editable . \
+	@CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/timed building \
+	    $(BIN)/pip install --no-build-isolation --no-deps --editable . \
 	    --config-settings "build.targets=_native;cuda_emulator" \
 	    --config-settings cmake.define.FUSEWRIGHT_TESTS=ON \
 	    --config-settings cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON

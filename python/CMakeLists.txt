@@ -19,6 +19,12 @@ nanobind_add_module(
 target_link_libraries(_native PRIVATE fw_compiler fw_runtime_cuda fw_saved)
 target_compile_options(_native PRIVATE ${FW_WARNINGS})
 
+if(FUSEWRIGHT_TESTS)
+  target_sources(_native PRIVATE ../tests/cpp/planted_fault.cpp)
+  target_include_directories(_native PRIVATE ../tests/cpp)
+  target_compile_definitions(_native PRIVATE FW_TESTS)
+endif()
+
 # Another LLVM in the process, such as Triton's, must not meet the symbols of ours.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
 add_dependencies(_native runtime runtime_static)  # they are installed with it

@@ -17,9 +17,12 @@
 #include "base/interruption.h"
 #include "bindings.h"
 #include "passes/pipeline.h"
-#include "passes/planted_fault.h"
 #include "sizes.h"
 #include "target/target.h"
+
+#ifdef FW_TESTS
+#include "planted_fault.h"
+#endif
 
 namespace fw::python {
 namespace {
@@ -55,11 +58,18 @@ Compilation compile(Graph graph, const Target& target, std::vector<std::string> 
                     bool hides_source) {
   for (const auto& [number, dtype] : frozen)
     graph.nodes[graph.inputs.at(number)].attributes.frozen = dtype_named(dtype);
-  compiler::Options options{target,          std::move(disable),  {},
-                            streams,         std::move(describe), std::move(cache),
-                            ignores_padding, hides_source};
+  compiler::Options options{.target = target,
+                            .disable = std::move(disable),
+                            .passes = {.ignores_padding = ignores_padding},
+                            .streams = streams,
+                            .describe = std::move(describe),
+                            .cache = std::move(cache),
+                            .hides_source = hides_source};
+#ifdef FW_TESTS
+  options.passes.observer = test::apply_planted_fault;
+#endif
   for (const auto& [name, sketches, pattern, replacement] : rules) {
-    options.rules.push_back({name, sketches, borrow(pattern), borrow(replacement)});
+    options.passes.rules.push_back({name, sketches, borrow(pattern), borrow(replacement)});
   }
   const Interruptible by_signals([] {
     const nb::gil_scoped_acquire gil;
@@ -106,6 +116,9 @@ void bind_report(nb::module_& module) {
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
+#ifdef FW_TESTS
+  module.def("plant_fault", &test::plant_fault);
+#endif
   bind_report(module);
   nb::class_<Preparation>(module, "Preparation")
       .def_ro("graph", &Preparation::graph)
@@ -145,12 +158,6 @@ void bind_compiler(nb::module_& module) {
             passes::run_only(graph, names ? *names : passes::names());
           },
           nb::arg(), nb::arg().none())
-      .def("plant_fault",
-           [](std::string stage, std::string_view name) {
-             const auto op = graph::parse_op(name);
-             passes::plant(op ? std::optional(passes::PlantedFault{std::move(stage), *op})
-                              : std::nullopt);
-           })
       .def("pass_names", &passes::names)
       .def("target_names", &target::names)
       .def("runs_on_host", [](std::string_view name) { return runs_on_host(target::find(name)); });

@@ -13,8 +13,6 @@
 #include "lower/cpu/schedule.h"
 #include "lower/cuda/schedule.h"
 #include "passes/frozen.h"
-#include "passes/pipeline.h"
-#include "passes/planted_fault.h"
 #include "passes/skip_padding.h"
 
 namespace fw::compiler {
@@ -127,14 +125,14 @@ Compilation compile(graph::Graph graph, const Options& options) {
     // It would wait for the GPU to count the live rows.
     if (options.target.gpu) disabled.emplace_back(passes::kSkipPadding);
     passes::Journal fresh(std::move(disabled));
-    passes::run_pipeline(graph, fresh, options.rules, options.ignores_padding);
+    passes::run_pipeline(graph, fresh, options.passes);
     return fresh;
   });
   if (options.describe) report.graph_after = graph::print(graph);
   std::optional<passes::Preparation> preparation;
   if (passes::has_frozen_inputs(graph)) preparation = passes::split_frozen(graph);
   if (options.describe) report.ops_after = op_names(graph);
-  passes::apply_planted_fault(graph, passes::kKernelStage);
+  if (options.passes.observer) options.passes.observer(graph, kFinalGraph);
   if (options.hides_source) hide_source(graph);
   program::Program program = find_or_build(graph, options, journal, report);
   report.rewrites = journal.counts();

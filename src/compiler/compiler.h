@@ -3,27 +3,29 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "compiler/disk_cache.h"
 #include "compiler/report.h"
 #include "graph/graph.h"
+#include "passes/pipeline.h"
 #include "passes/split_frozen.h"
-#include "passes/user_rules.h"
 #include "program/program.h"
 #include "target/target.h"
 
 namespace fw::compiler {
 
+inline constexpr std::string_view kFinalGraph = "kernel";
+
 struct Options {
   target::Target target = target::find("host");
-  std::vector<std::string> disable;  // from passes::names(), or the names of `rules`
-  std::vector<passes::UserRule> rules;
-  bool streams = true;              // small kernels share launches
-  std::optional<Example> describe;  // asks for the whole report, at these sizes
-  std::optional<DiskCache> cache;   // not used for a whole report
-  bool ignores_padding = false;     // see passes/skip_padding.h
-  bool hides_source = false;        // the program's errors give only a file's name and a line
+  std::vector<std::string> disable;  // from passes::names(), or the names of users' rules
+  passes::Settings passes;           // its observer also sees the final graph, as kFinalGraph
+  bool streams = true;               // small kernels share launches
+  std::optional<Example> describe;   // asks for the whole report, at these sizes
+  std::optional<DiskCache> cache;    // not used for a whole report
+  bool hides_source = false;         // the program's errors give only a file's name and a line
 };
 
 struct Compilation {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <variant>
 
-#include "fusion/places.h"
+#include "fusion/placement.h"
 
 namespace fw::fusion {
 

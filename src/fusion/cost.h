@@ -21,8 +21,8 @@ inline int cost_of(graph::Op op) {
 
 struct Group;
 
-// Of a whole group: a contraction's multiplications and additions, or else one for each op at
-// each point.
+// The operations in a whole group: a contraction's multiplications and additions, or else one for
+// each op at each point.
 sym::Expr operations_of(const graph::Graph& graph, const Group& group);
 
 }  // namespace fw::fusion

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "fusion/checks.h"
 #include "fusion/draft.h"
-#include "fusion/places.h"
+#include "fusion/placement.h"
 
 namespace fw::fusion {
 namespace {
@@ -36,7 +36,7 @@ bool regroups(const graph::Graph& graph, const Node& node) {
          long_axes(node.type.shape) != long_axes(graph[node.operands[0]].type.shape);
 }
 
-// The most on any path from memory to a value.
+// The length of the longest path from memory to a value, in nodes and in regrouping reshapes.
 struct Chain {
   int nodes = 0;
   int regroupings = 0;
@@ -70,7 +70,7 @@ class Grouper {
         draft_(draft),
         graph_(*draft.graph),
         updating_(updating),
-        places_(draft, updating.in_place),
+        placement_(draft, updating.in_place),
         ready_(graph_.nodes.size()),
         chains_(graph_.nodes.size()),
         widens_for_matmul_(find_widenings(graph_)) {}
@@ -314,7 +314,8 @@ class Grouper {
     return draft_.homes[value].value().step + 1;
   }
 
-  // For a destination that will change, where other readers of the value must not find it.
+  // Like `place`, for a destination that will be overwritten, where other readers of the value must
+  // not find it.
   size_t place_unseen(Value value, const Window& destination) {
     const std::optional<Stored> before = draft_.stored[value];
     const size_t ready = place(value, destination);
@@ -347,7 +348,7 @@ class Grouper {
     }
     if (regroups(graph_, graph_[value])) ++chain.regroupings;
     if (!chain.is_full()) return;
-    const Window window = places_.temporary(value);
+    const Window window = placement_.temporary(value);
     put_in_memory(value, window, place(value, window));
   }
 
@@ -375,11 +376,11 @@ class Grouper {
     const std::vector<Value>& pieces = graph_[value].operands;
     size_t ready = 0;
     for (size_t i = 0; i < pieces.size(); ++i) {
-      const Window part = places_.of_piece(value, i);
-      ready = std::max(ready, places_.is_scattered_on(part) ? place_unseen(pieces[i], part)
-                                                            : place(pieces[i], part));
+      const Window part = placement_.of_piece(value, i);
+      ready = std::max(ready, placement_.is_scattered_on(part) ? place_unseen(pieces[i], part)
+                                                               : place(pieces[i], part));
     }
-    put_in_memory(value, places_.of(value), ready);
+    put_in_memory(value, placement_.of(value), ready);
   }
 
   void add_irregular(Value value) {
@@ -387,14 +388,14 @@ class Grouper {
     Group group;
     if (node.op == Op::Scatter) {
       group = group_over(Group::Kind::Scatter, graph_[node.operands[1]].type.shape);
-      group.result = places_.of(value);
+      group.result = placement_.of(value);
       place_unseen(node.operands[0], *group.result);
     } else {
       group = node.op == Op::Repeat
                   ? group_over(Group::Kind::Repeat, graph_[node.operands[0]].type.shape)
                   : group_over(node.op == Op::Scan ? Group::Kind::Scan : Group::Kind::Sort,
                                node.type.shape);
-      group.result = places_.of(value);
+      group.result = placement_.of(value);
     }
     group.anchor = value;
     const Window result = *group.result;
@@ -436,7 +437,7 @@ class Grouper {
   BufferId operand_buffer(const Node& statement, size_t i) {
     const Value operand = statement.operands[i];
     if (statement.op == Op::Bind) {
-      if (!draft_.stored[operand]) place(operand, places_.temporary(operand));
+      if (!draft_.stored[operand]) place(operand, placement_.temporary(operand));
       return draft_.stored[operand].value().window.buffer;
     }
     // A loop that runs no step returns the very tensors that it was to replace.
@@ -481,7 +482,7 @@ class Grouper {
       if (updating_.in_place.contains(write.input) && !draft_.homes[write.value]) {
         direct.push_back(write);
       } else {
-        place(write.value, waiting.emplace_back(write, places_.temporary(write.value)).second);
+        place(write.value, waiting.emplace_back(write, placement_.temporary(write.value)).second);
       }
     }
     const auto memory_of = [&](Value input) { return draft_.stored[input].value().window; };
@@ -499,7 +500,7 @@ class Grouper {
   Draft& draft_;
   const graph::Graph& graph_;
   const Updating& updating_;
-  Places places_;
+  Placement placement_;
   std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
   std::vector<Chain> chains_;
   std::vector<bool> widens_for_matmul_;

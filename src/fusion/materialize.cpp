@@ -1,4 +1,4 @@
-// Fusion's second stage: what each group loads, and what it computes again. See draft.h.
+// Fusion's second stage: what each group loads, and what it rematerializes. See draft.h.
 //
 // A floating value is worth its trip through memory only if it is both costly and needed more than
 // once. It then gets a map of its own just ahead of the group that first needs it, or, where that
@@ -206,7 +206,7 @@ class Materializer {
     return !std::equal(to.end() - last_two, to.end(), from.end() - last_two);
   }
 
-  // For a value whose elements are each read many times.
+  // Like `weigh`, for a value whose elements are each read many times.
   int weigh_repeated(Value value, const Use& use) {
     const int cost = weigh(value, use);
     // Storing what lies under the views keeps a broadcast from being spelled out in memory.

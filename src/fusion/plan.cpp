@@ -7,7 +7,7 @@
 #include "base/format.h"
 #include "fusion/checks.h"
 #include "fusion/draft.h"
-#include "fusion/places.h"
+#include "fusion/placement.h"
 
 namespace fw::fusion {
 namespace {

@@ -1,7 +1,8 @@
 // What fusion decides: which values reach memory, in what layout, and which kernel puts them there.
 //
-// A group is an anchor with a prologue and an epilogue. It names only what it loads and what it
-// stores; every node in between is computed on the way, and every view is an index map.
+// A *group* is one fused kernel: an *anchor*, such as a matmul, with an elementwise prologue and
+// epilogue. It names only what it loads and what it stores; every node in between is computed on
+// the way, and every view is an index map.
 #pragma once
 
 #include <cstdint>
@@ -88,8 +89,8 @@ struct Group {
   std::vector<Store> stores;
   std::optional<Window> result;  // of an irregular anchor, which has no epilogue and no stores
 
-  // It is like the group before it, and they should share a launch: a matmul with an operand
-  // in common, or another look-up in a table.
+  // Whether it shares a launch with the group before it (horizontal fusion): a matmul with an
+  // operand in common, or another look-up in a table.
   bool is_sibling = false;
   std::map<graph::Value, std::string_view> why_loaded;  // rather than fused with what computes it
 

@@ -109,9 +109,9 @@ inline constexpr size_t kBias = 4;
 // How many masks it has.
 size_t count_masks(const Node& attention);
 
-// The columns in each band of a packed weight. A step of a band is a cache line of float32, and a
-// whole number of vectors on every CPU, so that all targets can share one file's weights.
-inline constexpr int kBand = 16;
+// The columns in each panel of a packed weight. One step of a panel is a cache line of float32, and
+// a whole number of vectors on every CPU, so that all targets can share one file's weights.
+inline constexpr int kPackedWidth = 16;
 
 // Visit or replace every size and stride that a node reads, which leaves out those that it binds.
 void for_each_size(const Node& node, const std::function<void(sym::Expr)>& visit);

@@ -10,7 +10,7 @@
 
 namespace fw::lower {
 
-// A reason for which a kernel may stop.
+// A run-time check that a kernel makes, and reports by its number.
 struct Check {
   enum class Kind : std::uint8_t { IndexInRange, NonzeroDivisor };
 
@@ -27,8 +27,8 @@ struct Launch {
   std::vector<Check> checks;  // by the number that the kernel reports
 };
 
-// A place among a group's axes, and the scalars that are already known there. If a coordinate
-// depends on `lanes.index()`, it is a vector's worth of places.
+// A point in a group's iteration space, and the scalars that are already computed there. If a
+// coordinate depends on `lanes.index()`, it is a vector of points.
 struct Point {
   sym::Map<Expr> coordinates;
   kernel::Lanes lanes;

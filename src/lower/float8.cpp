@@ -28,7 +28,7 @@ Value sign_byte(Value x) { return (bitcast(x, I32) >> 24) & 0x80; }
 
 Value widen_e5m2(Value x) { return from_storage(convert(bitcast(x, U8), U16) << 8, F16); }
 
-// Both ends need the top fraction bit: it makes 2^-127 of the one, and NaN of the other.
+// Codes 0 and 255 both need the top fraction bit: it makes 2^-127 of the one, and NaN of the other.
 Value widen_e8m0(Value x) {
   const Value code = convert(bitcast(x, U8), I32);
   const Value bits = code << kFractionBits;
@@ -90,7 +90,7 @@ Value narrow_hifloat8(Value x) {
 
 }  // namespace
 
-// Seven places up, the code is that float16 but for bit 14, where the sign has spread. That bit
+// Shifted left by 7, the code is that float16 but for bit 14, where the sign has spread. That bit
 // must be set for NaN alone: the one code that carries into it when 1 is added.
 Value shrunk_e4m3(Value x) {
   const Value shifted = convert(bitcast(x, I8), I16) << 7;

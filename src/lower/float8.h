@@ -14,7 +14,7 @@ kernel::Value narrow_float8(kernel::Value x, DType to);
 inline constexpr int kLookupLanes = 64;
 kernel::Value look_up_float8(kernel::Value x, int part);
 
-// The value of an e4m3 over this number, which takes one instruction less.
+// An E4M3's value divided by this number takes one instruction less to decode.
 inline constexpr int kE4m3Shrinkage = 256;
 kernel::Value shrunk_e4m3(kernel::Value x);
 

@@ -1,4 +1,4 @@
-// One group on its way to launches.
+// The state that a schedule works with while it lowers one fused group to kernel launches.
 #pragma once
 
 #include <functional>
@@ -14,8 +14,8 @@ namespace fw::lower {
 struct Workspaces {
   fusion::BufferId first = 0;
   std::vector<Workspace> all;
-  // Where the matmuls in the current run of siblings have packed an operand: by its value, its
-  // position, and its layout with the condition under which that is filled.
+  // The operands that the current run of sibling matmuls has packed. The key is the value, its
+  // position among the operands, and its layout with the condition under which that is filled.
   std::map<std::tuple<graph::Value, size_t, std::string>, fusion::BufferId> packed;
 };
 
@@ -46,7 +46,8 @@ class Job {
   fusion::BufferId pack_operand(size_t position, const std::string& layout, DType dtype,
                                 Expr elements,
                                 const std::function<void(Emitter&, fusion::BufferId)>& emit);
-  // The launches that `add` adds have no tasks unless the condition holds.
+  // Multiversioning: the launches that `add` adds have no tasks unless the condition holds at run
+  // time.
   void only_if(sym::Condition condition, const std::function<void()>& add);
 
   std::vector<Launch> finish() { return std::move(launches_); }

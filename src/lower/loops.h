@@ -15,7 +15,7 @@ using kernel::Pointer;
 using kernel::Value;
 using kernel::Values;
 
-// A run of `count` places along an axis. `capacity` bounds the count in every task.
+// A range of `count` indices along an axis. `capacity` bounds the count in every task.
 struct Span {
   Expr axis;
   Expr first;

@@ -28,13 +28,13 @@ struct Sweep {
   std::vector<const Store*> stores;
 
   [[nodiscard]] std::vector<ScalarId> roots() const;
-  // What each reduction takes in at a point. If the lanes run along the row, idle ones add nothing.
+  // Each reduction's term at a point. If the lanes run along the row, idle ones give the identity.
   kernel::Values terms(Emitter& kb, Point& point, bool is_along_row) const;
   // Runs `loops`, and returns the totals of all that it adds.
   kernel::Values accumulate(Emitter& kb, int width, const std::function<void(Add)>& loops) const;
   // Combines the lanes of each total, for lanes that ran along the row.
   [[nodiscard]] kernel::Values fold(kernel::Values totals) const;
-  // That partial result of each reduction.
+  // Loads partial result `number` of each reduction.
   kernel::Values load_partials(Emitter& kb, Expr number, int width) const;
 };
 

@@ -53,12 +53,12 @@ bool Traffic::is_shared(Expr axis, int length) const {
   });
 }
 
-bool Traffic::is_steady(Expr axis, int length) const {
+bool Traffic::is_invariant(Expr axis, int length) const {
   return std::ranges::all_of(
       indices_, [&](Expr index) { return has_step({.offset = index}, axis, length, 0); });
 }
 
-int Traffic::scatter(Expr axis, int width) const {
+int Traffic::gather_cost(Expr axis, int width) const {
   const auto scatters = [&](const Access& access) {
     return scalars_->varies(access.offset, axis) && !has_step(access, axis, width, 1);
   };
@@ -110,7 +110,7 @@ Traffic::Loops Traffic::arrange(std::vector<Axis> axes, int width) const {
 
   // A very short axis leaves most lanes idle, which is about as bad as one gather and one scatter.
   const auto best = std::ranges::min_element(loops.axes, {}, [&](const Axis& axis) {
-    return scatter(axis.index, width) + (sym::proves_lt(axis.extent, 4) ? 3 : 0);
+    return gather_cost(axis.index, width) + (sym::proves_lt(axis.extent, 4) ? 3 : 0);
   });
   loops.vector = static_cast<size_t>(loops.axes.end() - best) - 1;
   std::ranges::reverse(loops.axes);

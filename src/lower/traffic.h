@@ -1,4 +1,4 @@
-// How a piece of work walks through memory, and the loop order that follows from it.
+// The memory access pattern of some scalar expressions, and the loop order that follows from it.
 #pragma once
 
 #include <vector>
@@ -15,20 +15,20 @@ class Traffic {
   Traffic(const Scalars& scalars, const std::vector<ScalarId>& roots,
           const std::vector<Store>& stores = {});
 
-  // Of one element. See fusion/cost.h.
+  // The cost of computing one element. See fusion/cost.h.
   [[nodiscard]] int cost() const { return cost_; }
   [[nodiscard]] std::vector<Access> accesses() const;  // stores first
 
-  // The price of vectors along this axis: 0 unless some access would gather or scatter.
-  [[nodiscard]] int scatter(Expr axis, int width) const;
+  // The cost of vectorizing along this axis: 0 unless some access would gather or scatter.
+  [[nodiscard]] int gather_cost(Expr axis, int width) const;
   // Whether the lanes of a vector along this axis lie `step` elements apart, for the access.
   [[nodiscard]] bool has_step(const Access& access, Expr axis, int width, int step) const;
 
   // Whether some load changes along the axis, but not within a run of `length`: a block's scale.
   [[nodiscard]] bool is_shared(Expr axis, int length) const;
 
-  // Whether nothing at all changes within such a run.
-  [[nodiscard]] bool is_steady(Expr axis, int length) const;
+  // Whether every access and index is constant within each such run.
+  [[nodiscard]] bool is_invariant(Expr axis, int length) const;
 
   struct Loops {
     std::vector<Axis> axes;  // outermost first; never empty

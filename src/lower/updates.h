@@ -1,4 +1,4 @@
-// What a scatter does at one point of its updates.
+// The work of a scatter for one element of its updates, on any device.
 #pragma once
 
 #include <vector>

@@ -45,7 +45,7 @@ class Simplifier {
   std::unordered_map<Expr, Expr> atoms_;
 };
 
-// If not, the graph is left as it is, to fail when it runs.
+// Whether the checks can all hold at once. If they cannot, the graph is left to fail when it runs.
 bool checks_can_pass(const Graph& graph) {
   sym::Facts facts;
   try {

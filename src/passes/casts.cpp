@@ -6,7 +6,7 @@ namespace {
 using graph::Op;
 using graph::OpKind;
 
-// Of a float, its significand's; of the others, those of the largest value.
+// The bits of a float's significand, or of an integer dtype's largest value.
 int precision(DType dtype) {
   if (dtype == DType::Bool) return 1;
   if (is_integer(dtype)) return static_cast<int>(size_of(dtype)) * 8 - (is_signed(dtype) ? 1 : 0);
@@ -38,7 +38,7 @@ bool may_skip_inner_cast(const Match& match) {
   const DType via = inner.type.dtype;
   const DType to = match.root().type.dtype;
   if (!is_lossless(from, via)) return false;
-  // An integer that does not fit wraps, and a float does something else.
+  // An integer that does not fit wraps, whereas a float saturates or is undefined.
   return !is_float(via) || !is_integer(to) || (!is_float(from) && is_lossless(from, to));
 }
 

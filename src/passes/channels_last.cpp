@@ -25,12 +25,13 @@ using graph::Value;
 using graph::Winograd;
 using sym::Expr;
 
-// A file's targets share its weights, so these describe CPUs at large, in multiply-adds.
+// A cost model in multiply-adds. A saved file's targets share its weights, so it is the same for
+// all CPUs.
 constexpr double kCostOfFetchingWeight = 24;
 constexpr double kCostOfTransformingElement = 12;
 // The transformed filters are larger and the results less exact, so a small gain is not worth it.
 constexpr double kLeastGain = 1.25;
-// Stand in for dynamic sizes.
+// These stand in for dynamic sizes.
 constexpr int64_t kTypicalImages = 2;
 constexpr int64_t kTypicalExtent = 28;
 
@@ -49,7 +50,7 @@ Value to_channels_last(Rewriter& out, Value x) {
   return move_axis(out, out.reshape(x, shape), 1, std::ssize(shape) - 1);
 }
 
-// The reverse, from any shape that has the elements in that order.
+// The inverse, from any shape that has the elements in that order.
 Value from_channels_last(Rewriter& out, Value x, const Shape& wanted) {
   Shape shape = wanted;
   shape.erase(shape.begin() + 1);
@@ -102,10 +103,11 @@ class Convolution {
       const Expr room = input_[kFirstSpatialAxis + i] + 2 * padding - (taps_[i] - 1) * dilation;
       if (extents_[i] != (room - 1) / step + 1) return false;
     }
-    return weight_[0] == 1 && sym::proves_le(kBand, filters()) && channels() % kBand == 0;
+    return weight_[0] == 1 && sym::proves_le(kPackedWidth, filters()) &&
+           channels() % kPackedWidth == 0;
   }
 
-  // Null if a matmul is about as fast.
+  // The Winograd form of least cost, or null if an im2col GEMM is about as fast.
   [[nodiscard]] const Winograd* best_winograd() const {
     const auto is_dense = [](const Sliding& s) { return s.step == 1 && s.dilation == 1; };
     if (node_.type.dtype != DType::F32 || taps_ != Shape(2, Winograd::kTaps) ||
@@ -204,7 +206,7 @@ std::optional<Value> pointwise_filters(const Graph& graph, const Node& node) {
   const Shape& shape = graph[w].type.shape;
   if (graph[w].op == Op::Broadcast) w = graph[w].operands[0];
   const bool suits = shape[1] == 1 && graph[w].type.shape == Shape{1, 1, shape[2], shape[3]} &&
-                     sym::proves_le(kBand, shape[2]);
+                     sym::proves_le(kPackedWidth, shape[2]);
   return suits ? std::optional(w) : std::nullopt;
 }
 

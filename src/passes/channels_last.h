@@ -1,5 +1,5 @@
-// Turns a convolution with frozen filters into a matmul of pixels by filters, which pack_weights
-// then packs. Filters lie across the lanes, so a small image leaves none idle.
+// Turns a convolution with frozen filters into an NHWC GEMM of pixels by filters, which
+// pack_weights then packs. Filters lie across the lanes, so a small image leaves none idle.
 //
 //   convolve(x, w)   =>   permute(matmul(windows(pad(permute(x))), permute(w)))
 //

@@ -37,7 +37,7 @@ struct Part {
   Expr length;
 };
 
-// Nothing if the sizes do not settle where the slice's ends fall.
+// The pieces that a slice reads. Null if the sizes do not settle where its ends fall.
 std::optional<std::vector<Part>> parts_read(const Node& slice, const Rewriter& out) {
   const Node& whole = out[slice.operands[0]];
   const int64_t axis = whole.attributes.axes[0];

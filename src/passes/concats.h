@@ -5,7 +5,7 @@
 
 namespace fw::passes {
 
-// A single piece that is left is the result.
+// Drops the pieces that are empty. If one piece is left, it is the result.
 std::optional<graph::Value> drop_empty_pieces(const graph::Node& root, Rewriter& out);
 // Takes in the pieces of each concatenation along the same axis that has no other use.
 std::optional<graph::Value> flatten_pieces(const graph::Node& root, Rewriter& out);

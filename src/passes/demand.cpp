@@ -16,10 +16,10 @@ constexpr size_t kHighestRank = 16;
 
 }  // namespace
 
-Reads as_reads(const OperandPlaces& places, size_t selection) {
+Reads as_reads(const OperandGrids& maps, size_t selection) {
   Reads reads;
-  for (const auto& place : places)
-    reads.push_back(place ? std::optional(Rows{selection, *place}) : std::nullopt);
+  for (const auto& map : maps)
+    reads.push_back(map ? std::optional(RowDemand{selection, *map}) : std::nullopt);
   return reads;
 }
 
@@ -49,7 +49,7 @@ Demand::Demand(const Graph& graph, const ForRows& for_rows, const ForWhole& for_
   for (Value value = graph.nodes.size(); value-- > 0;) {
     const std::vector<Value>& operands = graph[value].operands;
     if (!is_read[value] && !is_statement(graph[value].op)) continue;
-    std::optional<Rows>& rows = rows_[value];
+    std::optional<RowDemand>& rows = rows_[value];
     std::optional<Reads> reads = rows ? for_rows(value, *rows) : std::nullopt;
     if (!reads) rows.reset();
     reads_[value] = reads ? std::move(*reads) : for_whole(value);
@@ -77,14 +77,14 @@ Compactor::Compactor(Rewriter& out, const Demand& demand)
 Node Compactor::with_compact_operands(Value original, Node node, const Selection& selection) {
   for (size_t i = 0; i < node.operands.size(); ++i) {
     if (const auto& rows = demand_.reads(original)[i])
-      node.operands[i] = get(out_.source()[original].operands[i], selection, rows->place);
+      node.operands[i] = get(out_.source()[original].operands[i], selection, rows->map);
   }
   return node;
 }
 
-Value Compactor::get(Value original, const Selection& selection, const Place& place) {
+Value Compactor::get(Value original, const Selection& selection, const GridMap& map) {
   const auto& compact = compact_[original];
-  return compact ? *compact : pick(out_, out_.copy_of(original), selection, place);
+  return compact ? *compact : pick(out_, out_.copy_of(original), selection, map);
 }
 
 Value Compactor::early(Value original, Value reached) {

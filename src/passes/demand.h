@@ -1,4 +1,5 @@
-// Which values are needed only in some rows (see rows.h), and a rewrite that computes only those.
+// A backward demand analysis: which values are needed only in some rows (see rows.h). Compactor
+// then computes only those rows.
 #pragma once
 
 #include <functional>
@@ -10,39 +11,44 @@
 
 namespace fw::passes {
 
-struct Rows {
-  size_t selection = 0;  // a number that the pass gives it
-  Place place;
+// The selected rows of one value.
+struct RowDemand {
+  size_t selection = 0;  // which of the pass's selections
+  GridMap map;
 
-  bool operator==(const Rows&) const = default;
+  bool operator==(const RowDemand&) const = default;
 };
 
-// For each operand of a node, the rows that it reads; or null if it reads all.
-using Reads = std::vector<std::optional<Rows>>;
+// For each operand of a node, the rows that the node reads, or null if it reads the whole operand.
+using Reads = std::vector<std::optional<RowDemand>>;
 
-Reads as_reads(const OperandPlaces& places, size_t selection);
+Reads as_reads(const OperandGrids& maps, size_t selection);
 
 // Whether `count` of `extent` rows are so few that computing them apart is worth it.
 bool are_few(sym::Expr count, sym::Expr extent);
 
-// Compact forms have more axes, and must stay within the limit.
+// Whether the graph's ranks leave room for the axes that compact forms add.
 bool has_room_for_rows(const graph::Graph& graph);
 
-// Found in one walk from the outputs back. A value is *compact* if all its readers want the same
-// rows, and those can be computed apart. Any other value is whole.
+// The demand on every value, found in one walk back from the outputs. A value is *compact* if all
+// its readers want the same rows, and those can be computed apart. Any other value is whole.
 class Demand {
  public:
-  // What a node reads to compute these rows, or null if it cannot.
-  using ForRows = std::function<std::optional<Reads>(graph::Value, const Rows&)>;
-  // What it reads to compute all of its own. Nothing stands for all of every operand.
+  // The rows of each operand that a node reads to compute these rows of its result, or null if it
+  // cannot compute them apart.
+  using ForRows = std::function<std::optional<Reads>(graph::Value, const RowDemand&)>;
+  // The rows of each operand that a node reads to compute its whole result. An empty list means
+  // that every operand is read whole.
   using ForWhole = std::function<Reads(graph::Value)>;
 
-  // `outputs` is like a node's reads.
+  // `outputs` has the rows that are wanted of each of the graph's outputs.
   Demand(const graph::Graph& graph, const ForRows& for_rows, const ForWhole& for_whole,
          const Reads& outputs = {});
 
   // Null unless the value is compact.
-  [[nodiscard]] const std::optional<Rows>& rows(graph::Value value) const { return rows_[value]; }
+  [[nodiscard]] const std::optional<RowDemand>& rows(graph::Value value) const {
+    return rows_[value];
+  }
   [[nodiscard]] const Reads& reads(graph::Value value) const { return reads_[value]; }
 
   // For each value, whether it is compact and is a `source` or computed from a compact one.
@@ -51,7 +57,7 @@ class Demand {
 
  private:
   const graph::Graph* graph_;
-  std::vector<std::optional<Rows>> rows_;
+  std::vector<std::optional<RowDemand>> rows_;
   std::vector<Reads> reads_;
 };
 
@@ -60,13 +66,14 @@ class Compactor {
  public:
   Compactor(Rewriter& out, const Demand& demand);
 
-  // The node with its operands in the form that it reads. Those are values of the source.
+  // A copy of `node` in which each operand that is read by rows is replaced by its compact form.
   graph::Node with_compact_operands(graph::Value original, graph::Node node,
                                     const Selection& selection);
   void set(graph::Value original, graph::Value compact) { compact_[original] = compact; }
-  graph::Value get(graph::Value original, const Selection& selection, const Place& place);
+  graph::Value get(graph::Value original, const Selection& selection, const GridMap& map);
 
-  // A copy of a value of the source that is known early. The walk may not have reached it.
+  // A copy of a KnownEarly value of the source graph, made now if the rewrite, which is at
+  // `reached`, has not come to it yet.
   graph::Value early(graph::Value original, graph::Value reached);
 
  private:
@@ -76,7 +83,7 @@ class Compactor {
   std::vector<std::optional<graph::Value>> early_;
 };
 
-// What can be computed ahead of every statement but the checks on the inputs.
+// The values that can be computed before every statement, but for the checks on the inputs.
 class KnownEarly {
  public:
   explicit KnownEarly(const graph::Graph& graph);

@@ -46,7 +46,7 @@ std::vector<Value> find_needed(Graph& graph) {
 void drop_unused(Graph& graph, Journal& journal) {
   const std::vector<Value> needed = find_needed(graph);
   for (Value value = 0; value < graph.nodes.size(); ++value) {
-    if (!std::ranges::binary_search(needed, value)) journal.note("drop_unused", graph[value]);
+    if (!std::ranges::binary_search(needed, value)) journal.note(kDropUnused, graph[value]);
   }
   reorder(graph, needed);
 }

@@ -1,4 +1,4 @@
-// Computes, with the interpreter, what does not depend on the inputs.
+// Constant folding: computes, with the interpreter, what does not depend on the inputs.
 //
 //   %0 = constant data=[4] : f32[1]          %0 = constant data=[2] : f32[]
 //   %1 = broadcast %0 : f32[n]         =>    %1 = reshape %0 : f32[1]
@@ -20,7 +20,7 @@ class ConstantFolder {
  public:
   // The constant that replaces the node, if there is one.
   std::optional<graph::Value> fold(const graph::Node& node, Rewriter& out) const;
-  // Must see every node that is kept.
+  // Records what is known of a value. Call it for every node that is kept.
   void note(const graph::Graph& graph, graph::Value value);
 
  private:

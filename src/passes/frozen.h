@@ -13,11 +13,11 @@ class Frozen {
  public:
   explicit Frozen(const graph::Graph& graph);
 
-  // It is the same in every call.
+  // Whether the value is the same in every call.
   [[nodiscard]] bool is_fixed(graph::Value value) const { return origins_[value].is_fixed; }
-  // It is, and some frozen input goes into it.
+  // Whether it is fixed, and some frozen input goes into it.
   [[nodiscard]] bool is_derived(graph::Value value) const { return origins_[value].bytes > 0; }
-  // It is, and it takes no more memory than those inputs. A dequantized weight is not one.
+  // Whether it is derived, and takes no more memory than those inputs. A dequantized weight is not.
   [[nodiscard]] bool is_weight(graph::Value value) const { return origins_[value].is_weight; }
 
  private:

@@ -17,7 +17,7 @@ using graph::Op;
 using graph::Value;
 
 constexpr size_t kMostAdjustments = 6;
-// The kernel keeps whole rows of q and v in the first cache. Wider ones are no attention heads.
+// The kernel keeps whole rows of q and v in L1. Wider rows than this are not attention heads.
 constexpr int64_t kWidestHead = 512;
 
 // One step from the product towards the softmax.
@@ -63,7 +63,7 @@ class Finder {
     return type.shape[type.rank() - i];
   }
 
-  // Past reshapes, and past casts that stay within the precision of the kernel.
+  // The value under any reshapes, and under casts that stay within the kernel's precision.
   [[nodiscard]] Value plain(Value value) const {
     const auto keeps_precision = [&](const Node& node) {
       return node.op == Op::Cast &&
@@ -84,7 +84,7 @@ class Finder {
     return Pattern(Term{.op = op, .operands = {std::move(operand)}, .accepts = spans_a_row});
   }
 
-  // As the importer spells it, or as people do.
+  // The operand of a softmax, whether the importer lowered it or the user wrote it out.
   std::optional<Value> softmax_operand(Value value) {
     const Pattern x = variable();
     const Pattern peak = over_keys(Op::ReduceMax, x);
@@ -101,7 +101,7 @@ class Finder {
     if (found_.nan_if_masked && !match.search(softmax) && !match.search(divided))
       return std::nullopt;
 
-    // Taking the peak off beforehand changes nothing, unless the peak is infinite.
+    // Subtracting the maximum beforehand changes nothing, unless it is infinite.
     Match again(graph_, graph_[plain(match[x])], Skip::Reshapes);
     return found_.nan_if_masked && again.search(shifted) ? again[x] : match[x];
   }

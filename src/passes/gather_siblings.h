@@ -1,5 +1,5 @@
-// Moves a matmul up to the one before it, if they share an operand, so that fusion can give them
-// one launch.
+// Prepares horizontal fusion: moves a matmul up to the one before it, if they share an operand, so
+// that the two *siblings* can have one launch.
 //
 //   %q = matmul %x, %a               %q = matmul %x, %a
 //   %s = sum %q                =>    %k = matmul %x, %b

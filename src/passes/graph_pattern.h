@@ -1,4 +1,4 @@
-// The pattern that a graph's one output makes of its inputs.
+// Turns a traced graph with one output into a pattern whose variables are its inputs.
 #pragma once
 
 #include <vector>
@@ -12,11 +12,12 @@ struct GraphPattern {
   std::vector<Pattern> variables;  // for each input
 };
 
-// Only ops and dtypes count, and any constant or size will do. For Skip::ReshapesAndBroadcasts.
+// A pattern in which only ops and dtypes count, and any constant or size will do. Match it with
+// Skip::ReshapesAndBroadcasts.
 GraphPattern loose_pattern(const graph::Graph& graph);
 
-// What it matches has the same elements in the same order. For Skip::Reshapes. The graph must
-// outlive it.
+// A pattern whose matches compute the same elements in the same order. Match it with
+// Skip::Reshapes. The graph must outlive it.
 GraphPattern exact_pattern(const graph::Graph& graph);
 
 }  // namespace fw::passes

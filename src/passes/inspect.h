@@ -15,11 +15,11 @@ graph::Value under_views(const graph::Graph& graph, graph::Value value);
 // A reshape keeps the elements in their order.
 graph::Value under_reshapes(const graph::Graph& graph, graph::Value value);
 
-// Whether it shows one element everywhere; and that element, if it is a constant.
+// Whether all of a value's elements are the same one; and that element, if it is a constant.
 bool is_uniform(const graph::Graph& graph, graph::Value value);
 std::optional<graph::Scalar> splat_of(const graph::Graph& graph, graph::Value value);
 
-// Shows a value that has one element everywhere in a shape.
+// Broadcasts a value of one element to a shape.
 graph::Value spread(graph::Builder& builder, graph::Value element, const graph::Shape& shape);
 graph::Value splat(graph::Builder& builder, graph::Scalar element, const graph::Shape& shape);
 
@@ -32,8 +32,8 @@ struct Run {
 };
 std::vector<Run> runs_of(const graph::Graph& graph, const graph::Node& broadcast_or_reduction);
 
-// The nodes from `root` down to the `boundary`, without those that only show a constant or a value
-// of the boundary. Nothing if any of them but the root has a use elsewhere.
+// The nodes from `root` down to the `boundary`, but for views of a constant or of a boundary value.
+// Null if any of them but the root has a use elsewhere.
 std::optional<std::set<graph::Value>> private_nodes(const graph::Graph& graph,
                                                     const std::vector<int>& uses, graph::Value root,
                                                     const std::vector<graph::Value>& boundary);

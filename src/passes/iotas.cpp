@@ -19,7 +19,7 @@ constexpr int kDeepest = 3;
 constexpr int64_t kLargestAddend = int64_t{1} << 40;
 constexpr int64_t kLargestFactor = 64;
 
-// Of the elements that there are.
+// The least and the greatest of a value's elements, if it has any.
 struct Span {
   Expr low;
   Expr high;

@@ -5,7 +5,7 @@
 
 namespace fw::passes {
 
-// Whether it is an iota, or made of one by views and simple arithmetic.
+// Whether the value is an iota, or made from one by views and simple arithmetic.
 bool counts_up(const graph::Graph& graph, graph::Value value);
 
 // The outcome of a less or a less_equal of such values, if it is the same for every element.

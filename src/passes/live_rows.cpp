@@ -43,7 +43,7 @@ Value spread_over(Rewriter& out, Value value, const std::vector<int64_t>& axes,
   return out.broadcast(out.reshape(value, small), shape);
 }
 
-// Exactly one element along each of these steady axes, even where there was none.
+// Exactly one element along each of these invariant axes, even where there was none.
 Value collapse(Rewriter& out, Value value, Axes axes) {
   value = shrink(out, value, axes);
   Shape shape = out.type(value).shape;
@@ -71,39 +71,39 @@ Expr fresh_symbol(const graph::Graph& graph, sym::Interval bounds) {
 
 Shape Tokens::grid() const { return sequences == 1 ? Shape{length} : Shape{sequences, length}; }
 
-std::optional<Place> Tokens::leading(const Shape& shape) const {
+std::optional<GridMap> Tokens::leading(const Shape& shape) const {
   std::vector<int64_t> axes = axes_between(0, shape.size());
   std::erase_if(axes, [&](int64_t axis) { return shape[axis] == 1; });
   if (axes.empty()) return std::nullopt;
   const int64_t a = axes[0];
   if (sequences == 1) return along(shape, a);
-  if (shape[a] == sequences * length) return Place{{a, length, sequences}, {a, 1, length}};
+  if (shape[a] == sequences * length) return GridMap{{a, length, sequences}, {a, 1, length}};
   if (axes.size() < 2) return std::nullopt;
   for (const auto& [outer, inner] : {std::pair(a, axes[1]), std::pair(axes[1], a)}) {
     if (shape[outer] == sequences && shape[inner] == length)
-      return Place{{outer, 1, sequences}, {inner, 1, length}};
+      return GridMap{{outer, 1, sequences}, {inner, 1, length}};
   }
   return std::nullopt;
 }
 
-std::optional<Place> Tokens::along(const Shape& shape, int64_t axis) const {
+std::optional<GridMap> Tokens::along(const Shape& shape, int64_t axis) const {
   if (shape[axis] != length) return std::nullopt;
-  if (sequences == 1) return Place{{axis, 1, length}};
+  if (sequences == 1) return GridMap{{axis, 1, length}};
   const Expr heads = shape[0] / sequences;
   if (shape.size() < 3 || heads * sequences != shape[0]) return std::nullopt;
-  return Place{{0, heads, sequences}, {axis, 1, length}};
+  return GridMap{{0, heads, sequences}, {axis, 1, length}};
 }
 
-Value any_in_row(Rewriter& out, Value bools, Axes steady, const Place& place,
+Value any_in_row(Rewriter& out, Value bools, Axes invariant, const GridMap& map,
                  const Tokens& tokens) {
-  const Value rows = digits_first(out, shrink(out, bools, apart_from(steady, place)), place);
-  const auto others = axes_between(place.size(), out.type(rows).rank());
+  const Value rows = digits_first(out, shrink(out, bools, apart_from(invariant, map)), map);
+  const auto others = axes_between(map.size(), out.type(rows).rank());
   return out.reshape(out.reduce(Op::ReduceMax, rows, others), {tokens.sequences, tokens.length});
 }
 
-Value attended_keys(Rewriter& out, Value bias, Axes steady, const Place& place,
+Value attended_keys(Rewriter& out, Value bias, Axes invariant, const GridMap& map,
                     const Tokens& tokens) {
-  bias = shrink(out, bias, apart_from(steady, place));
+  bias = shrink(out, bias, apart_from(invariant, map));
   const graph::Type type = out.type(bias);
   const auto number = [&](double x) {
     return splat(out, Scalar::from_real(type.dtype, x), type.shape);
@@ -115,7 +115,7 @@ Value attended_keys(Rewriter& out, Value bias, Axes steady, const Place& place,
       Op::Or,
       {out.elementwise(Op::LessEqual, {below, number(kHiddenBelow)}),
        out.elementwise(Op::Equal, {bias, number(-std::numeric_limits<double>::infinity())})});
-  return any_in_row(out, out.elementwise(Op::Not, {hidden}), {}, place, tokens);
+  return any_in_row(out, out.elementwise(Op::Not, {hidden}), {}, map, tokens);
 }
 
 LiveRows::LiveRows(Rewriter& out, Tokens tokens, const std::vector<Value>& masks,
@@ -157,7 +157,7 @@ LiveRows::LiveRows(Rewriter& out, Tokens tokens, const std::vector<Value>& masks
   positions_ = look_up(out, coordinates.back(), {rows}, {kIndexed});
 }
 
-Value LiveRows::expand(Value compact, const Place& place, const Shape& shape,
+Value LiveRows::expand(Value compact, const GridMap& map, const Shape& shape,
                        std::optional<Value> mask) {
   const graph::Type type = out_.type(compact);
   Shape whole = tokens_.grid();
@@ -169,17 +169,17 @@ Value LiveRows::expand(Value compact, const Place& place, const Shape& shape,
   const Value masked =
       out_.elementwise(Op::Where, {spread_over(out_, mask.value_or(live_), grid, whole), rows,
                                    splat(out_, Scalar::from_bits(type.dtype, 0), whole)});
-  return digits_back(out_, masked, place, shape);
+  return digits_back(out_, masked, map, shape);
 }
 
-Value LiveRows::attend(Node attention, const std::vector<Axes>& steady, const Place& place) {
+Value LiveRows::attend(Node attention, const std::vector<Axes>& invariant, const GridMap& map) {
   std::vector<Value>& operands = attention.operands;
-  const int64_t queries = place.back().axis;
+  const int64_t queries = map.back().axis;
   Shape compact = out_.type(operands[0]).shape;
   compact.back() = attention.type.shape.back();
   for (size_t i = 0; i < 3; ++i) operands[i] = fold_rows(out_, operands[i], queries);
   for (size_t i = kBias; i < operands.size(); ++i)
-    operands[i] = packed_mask(operands[i], steady[i - kBias], place);
+    operands[i] = packed_mask(operands[i], invariant[i - kBias], map);
   operands.push_back(bounds_);
   attention.attributes.ragged = true;
   attention.type.shape = out_.type(operands[2]).shape;
@@ -187,11 +187,11 @@ Value LiveRows::attend(Node attention, const std::vector<Axes>& steady, const Pl
 }
 
 // [sequences, heads..., length, length], with each sequence's live tokens first.
-Value LiveRows::packed_mask(Value mask, Axes steady, const Place& place) {
-  const Place sequence(place.begin(), place.end() - 1);
+Value LiveRows::packed_mask(Value mask, Axes invariant, const GridMap& map) {
+  const GridMap sequence(map.begin(), map.end() - 1);
   Shape shape = without(out_.type(mask).shape, sequence);
   shape.insert(shape.begin(), tokens_.sequences);
-  const Value small = collapse(out_, mask, apart_from(steady, sequence));
+  const Value small = collapse(out_, mask, apart_from(invariant, sequence));
   Shape packed = without(out_.type(small).shape, sequence);
   packed.insert(packed.begin(), tokens_.sequences);
   const Value table = out_.reshape(digits_first(out_, small, sequence), packed);

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "passes/demand.h"
+#include "passes/invariant_axes.h"
 #include "passes/simplify.h"
-#include "passes/steady.h"
 
 namespace fw::passes {
 namespace {
@@ -34,9 +34,9 @@ class Narrower {
       : out_(graph),
         graph_(out_.source()),
         early_(graph_),
-        steady_(steady_axes(graph_)),
+        invariant_(invariant_axes(graph_)),
         demand_(
-            graph_, [this](Value value, const Rows& rows) { return for_rows(value, rows); },
+            graph_, [this](Value value, const RowDemand& rows) { return for_rows(value, rows); },
             [this](Value value) { return for_whole(value); }),
         compactor_(out_, demand_) {}
 
@@ -48,26 +48,25 @@ class Narrower {
       reached_ = original;
       if (!used[original]) return std::nullopt;
       const auto& own = demand_.rows(original);
-      const Rows& rows = own ? *own : demand_.reads(original)[0].value();
+      const RowDemand& rows = own ? *own : demand_.reads(original)[0].value();
       const Selection& selection = selections_[rows.selection];
       const Node compact = compactor_.with_compact_operands(original, node, selection);
       if (own) {
-        compactor_.set(original, compute_rows(out_, compact, selection, rows.place));
+        compactor_.set(original, compute_rows(out_, compact, selection, rows.map));
         return std::nullopt;
       }
-      if (node.op == Op::Gather && !checks_every_index(original, rows.place)) return std::nullopt;
+      if (node.op == Op::Gather && !checks_every_index(original, rows.map)) return std::nullopt;
       journal.note(kNarrowRows, node);
-      return node.op == Op::Slice ? rest_of_slice(compact, rows.place[0].axis)
-                                  : rest_of_gather(original, compact, rows.place);
+      return node.op == Op::Slice ? rest_of_slice(compact, rows.map[0].axis)
+                                  : rest_of_gather(original, compact, rows.map);
     });
     return journal.entries().size() > before;
   }
 
  private:
-  [[nodiscard]] std::optional<Reads> for_rows(Value value, const Rows& rows) const {
-    const auto places =
-        operand_places(graph_, graph_[value], selections_[rows.selection], rows.place);
-    return places ? std::optional(as_reads(*places, rows.selection)) : std::nullopt;
+  [[nodiscard]] std::optional<Reads> for_rows(Value value, const RowDemand& rows) const {
+    const auto maps = operand_grids(graph_, graph_[value], selections_[rows.selection], rows.map);
+    return maps ? std::optional(as_reads(*maps, rows.selection)) : std::nullopt;
   }
 
   Reads for_whole(Value value) {
@@ -75,7 +74,7 @@ class Narrower {
     return graph_[value].op == Op::Gather ? Reads{rows_of_gather(value)} : Reads{};
   }
 
-  std::optional<Rows> rows_of_slice(const Node& slice) {
+  std::optional<RowDemand> rows_of_slice(const Node& slice) {
     const Shape& whole = graph_[slice.operands[0]].type.shape;
     for (int64_t axis = 0; axis < std::ssize(whole); ++axis) {
       const Expr count = slice.type.shape[axis];
@@ -84,40 +83,40 @@ class Narrower {
       const auto [known, is_new] =
           ranges_[count][range.start].try_emplace(range.step, selections_.size());
       if (is_new) selections_.push_back({count, range});
-      return Rows{known->second, {{axis, 1, whole[axis]}}};
+      return RowDemand{known->second, {{axis, 1, whole[axis]}}};
     }
     return std::nullopt;
   }
 
-  // A row for each place along the axes on which the indices change.
-  std::optional<Rows> rows_of_gather(Value value) {
+  // The rows that a gather reads: one for each position along the axes on which its indices vary.
+  std::optional<RowDemand> rows_of_gather(Value value) {
     const Node& gather = graph_[value];
     const auto is_early = [&](Value index) { return early_[index]; };
     if (!std::all_of(gather.operands.begin() + 1, gather.operands.end(), is_early))
       return std::nullopt;
     const Shape grid = grid_of(gather);
     const Shape& whole = graph_[gather.operands[0]].type.shape;
-    Place place;
+    GridMap map;
     Expr extent = 1;
     for (int64_t d = 0; d < std::ssize(whole); ++d) {
       const int64_t axis = gather.attributes.axes[d];
       if (axis != kIndexed && grid[axis] == 1) continue;
       if (whole[d] == 0) return std::nullopt;
-      place.push_back({d, 1, whole[d]});
+      map.push_back({d, 1, whole[d]});
       extent = extent * whole[d];
     }
     if (!are_few(sym::product(grid), extent)) return std::nullopt;
     selections_.push_back({
         .count = sym::product(grid),
-        .coordinate = [=, this](size_t digit) { return coordinate(value, place[digit].axis); },
+        .coordinate = [=, this](size_t digit) { return coordinate(value, map[digit].axis); },
         .lookup = {.wraps = gather.attributes.wraps, .failure = gather.attributes.failure},
         .location = gather.location,
     });
-    return Rows{selections_.size() - 1, place};
+    return RowDemand{selections_.size() - 1, map};
   }
 
   [[nodiscard]] Axes off_grid(const Node& gather) const {
-    return occupied(steady_indices(gather, steady_), gather.type.shape);
+    return occupied(invariant_indices(gather, invariant_), gather.type.shape);
   }
 
   [[nodiscard]] Shape grid_of(const Node& gather) const {
@@ -142,8 +141,8 @@ class Narrower {
   }
 
   // The indices are now checked where the rows are picked, unless a broadcast made that needless.
-  [[nodiscard]] bool checks_every_index(Value gather, const Place& place) const {
-    return std::ranges::all_of(place, [&](const Digit& digit) {
+  [[nodiscard]] bool checks_every_index(Value gather, const GridMap& map) const {
+    return std::ranges::all_of(map, [&](const Digit& digit) {
       return graph_[gather].attributes.axes[digit.axis] != kIndexed ||
              looked_up_.contains({gather, digit.axis});
     });
@@ -171,14 +170,14 @@ class Narrower {
     return out_.add(std::move(slice));
   }
 
-  // Each place of the grid now reads its own row.
-  Value rest_of_gather(Value original, const Node& gather, const Place& place) {
+  // The gather, rewritten to read from the picked rows: each position of the grid has its own.
+  Value rest_of_gather(Value original, const Node& gather, const GridMap& map) {
     const Shape grid = grid_of(graph_[original]);
     const Shape whole = graph_[graph_[original].operands[0]].type.shape;
     Shape table = {sym::product(grid)};
     std::vector<int64_t> axes = {kIndexed};
     for (int64_t d = 0; d < std::ssize(whole); ++d) {
-      if (std::ranges::count(place, d, &Digit::axis) > 0) continue;
+      if (std::ranges::count(map, d, &Digit::axis) > 0) continue;
       table.push_back(whole[d]);
       axes.push_back(gather.attributes.axes[d]);
     }
@@ -190,7 +189,7 @@ class Narrower {
   Rewriter out_;
   const Graph& graph_;
   KnownEarly early_;
-  std::vector<Axes> steady_;
+  std::vector<Axes> invariant_;
   std::vector<Selection> selections_;
   sym::Map<sym::Map<std::map<int64_t, size_t>>> ranges_;  // by count, start and step
   Demand demand_;

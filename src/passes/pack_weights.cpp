@@ -38,12 +38,12 @@ std::vector<std::optional<int64_t>> column_axes(const Graph& graph, const Frozen
   return axes;
 }
 
-// The same [depth, columns], as a view of bands that are kept in `stored`.
-Value in_bands(Rewriter& out, Value matrix, DType stored) {
+// The same [depth, columns] matrix, as a view of panels whose dtype is `stored`.
+Value in_panels(Rewriter& out, Value matrix, DType stored) {
   const graph::Type type = out.type(matrix);
   const Expr depth = type.shape[0];
-  const Expr bands = sym::ceil_div(type.shape[1], kBand);
-  const Expr spare = bands * kBand - type.shape[1];
+  const Expr panels = sym::ceil_div(type.shape[1], kPackedWidth);
+  const Expr spare = panels * kPackedWidth - type.shape[1];
   const auto cast = [&](Value x, DType to) {
     return out.type(x).dtype == to ? x : out.cast(x, to);
   };
@@ -52,9 +52,10 @@ Value in_bands(Rewriter& out, Value matrix, DType stored) {
     const Value zeros = splat(out, graph::Scalar::from_bits(type.dtype, 0), {depth, spare});
     matrix = out.concat({matrix, zeros}, 1);
   }
-  const Value packed =
-      keep(out, cast(out.permute(out.reshape(matrix, {depth, bands, kBand}), {1, 0, 2}), stored));
-  const Value view = out.reshape(out.permute(packed, {1, 0, 2}), {depth, bands * kBand});
+  const Value packed = keep(
+      out,
+      cast(out.permute(out.reshape(matrix, {depth, panels, kPackedWidth}), {1, 0, 2}), stored));
+  const Value view = out.reshape(out.permute(packed, {1, 0, 2}), {depth, panels * kPackedWidth});
   return cast(spare == 0 ? view : out.slice(view, {0, 0}, {1, 1}, type.shape), type.dtype);
 }
 
@@ -68,7 +69,7 @@ void pack_weights(Graph& graph, Journal& journal) {
   out.run([&](Value original, const Node& node) -> std::optional<Value> {
     const auto axis = axes[original];
     if (!axis || node.op == Op::Permute || !frozen.is_weight(original) ||
-        !is_packable(node.type.dtype) || sym::proves_lt(node.type.shape[*axis], kBand)) {
+        !is_packable(node.type.dtype) || sym::proves_lt(node.type.shape[*axis], kPackedWidth)) {
       return std::nullopt;
     }
     journal.note(kPackWeights, node);
@@ -77,7 +78,7 @@ void pack_weights(Graph& graph, Journal& journal) {
     if (stored != node.type.dtype) journal.note(kNarrowWeights, node);
 
     const auto turn = [&](Value x) { return axis == 1 ? x : out.permute(x, {1, 0}); };
-    return turn(in_bands(out, turn(out.add(node)), stored));
+    return turn(in_panels(out, turn(out.add(node)), stored));
   });
 }
 

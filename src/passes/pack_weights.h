@@ -1,5 +1,5 @@
-// Gives a frozen weight the layout in which a matmul streams it: bands of a few of the product's
-// columns, each of which runs through the whole depth. The matmul reads a view of those.
+// Prepacks a frozen weight in the layout that the GEMM microkernel streams: panels of 16 of the
+// product's columns, each of which runs through the whole depth. The matmul reads a view of those.
 //
 //   %t = permute %w axes=[1, 0]            %p = copy ... text="kept" : f32[2, 64, 16]
 //   %y = matmul %x, %t : f32[n, 32]   =>   %0 = permute %p axes=[1, 0, 2]
@@ -19,9 +19,9 @@ namespace fw::passes {
 inline constexpr std::string_view kPackWeights = "pack_weights";
 inline constexpr std::string_view kNarrowWeights = "narrow_weights";
 
-using graph::kBand;
+using graph::kPackedWidth;
 
-// Other types may be multiplied in words, which want the depth innermost.
+// Other dtypes may take the VNNI layout, which wants the depth innermost.
 inline bool is_packable(DType dtype) { return dtype == DType::F32 || dtype == DType::F16; }
 
 void pack_weights(graph::Graph& graph, Journal& journal);

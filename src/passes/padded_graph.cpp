@@ -25,7 +25,7 @@ Value bools(Rewriter& out, bool value, const Shape& shape) {
   return splat(out, Scalar::from_bits(DType::Bool, value ? 1 : 0), shape);
 }
 
-// Nothing then shows the sign of a zero.
+// The values that are only ever summed, so that the sign of a zero in them cannot show.
 std::vector<bool> find_only_summed(const Graph& graph) {
   std::vector<int> others = count_uses(graph);
   std::vector<bool> found(others.size());
@@ -53,7 +53,7 @@ std::vector<Value> inputs_of(const Graph& graph, Value value) {
 PaddedGraph::PaddedGraph(const Graph& graph)
     : graph_(graph),
       early_(graph),
-      steady_(steady_axes(graph)),
+      invariant_(invariant_axes(graph)),
       is_only_summed_(find_only_summed(graph)) {
   std::set<Value> tried;
   for (Value value = 0; value < graph.nodes.size(); ++value) {
@@ -77,7 +77,7 @@ bool PaddedGraph::is_masked(Value value) const {
 std::optional<Tokens> PaddedGraph::tokens_of(const Node& attention) const {
   const Value bias = attention.operands[kBias];
   const Shape& scores = graph_[bias].type.shape;
-  if (steady_[bias][scores.size() - 1]) return std::nullopt;
+  if (invariant_[bias][scores.size() - 1]) return std::nullopt;
   std::optional<Tokens> found;
   for (const Value input : inputs_of(graph_, bias)) {
     const auto& [dtype, shape] = graph_[input].type;
@@ -93,53 +93,54 @@ std::optional<Tokens> PaddedGraph::tokens_of(const Node& attention) const {
   return found;
 }
 
-bool PaddedGraph::can_be_ragged(Value value, const Place& place) const {
+bool PaddedGraph::can_be_ragged(Value value, const GridMap& map) const {
   if (!is_masked(value)) return false;
   const Shape& scores = graph_[graph_[value].operands[kBias]].type.shape;
   return scores.back() == tokens_.value().length &&
-         tokens_.value().along(scores, std::ssize(scores) - 2) == place;
+         tokens_.value().along(scores, std::ssize(scores) - 2) == map;
 }
 
-bool PaddedGraph::attends_to_itself(Value attention, const Place& place) const {
-  const std::set<Value> of_queries = sources_of(graph_[attention].operands[0], place);
-  return std::ranges::any_of(sources_of(graph_[attention].operands[2], place),
+bool PaddedGraph::attends_to_itself(Value attention, const GridMap& map) const {
+  const std::set<Value> of_queries = sources_of(graph_[attention].operands[0], map);
+  return std::ranges::any_of(sources_of(graph_[attention].operands[2], map),
                              [&](Value source) { return of_queries.contains(source); });
 }
 
-// What differs from row to row among the values that make these rows, back to a projection's input.
-std::set<Value> PaddedGraph::sources_of(Value value, const Place& place) const {
+// The values that these rows are computed from and that differ between rows, back to a projection's
+// input.
+std::set<Value> PaddedGraph::sources_of(Value value, const GridMap& map) const {
   std::set<Value> sources;
-  for (std::map<Value, Place> pending = {{value, place}}; !pending.empty();) {
+  for (std::map<Value, GridMap> pending = {{value, map}}; !pending.empty();) {
     const auto last = pending.extract(std::prev(pending.end()));
-    if (steady_[last.key()][last.mapped().back().axis]) continue;
+    if (invariant_[last.key()][last.mapped().back().axis]) continue;
     sources.insert(last.key());
     const Node& node = graph_[last.key()];
-    const auto places = operand_places(graph_, node, {}, last.mapped());
-    for (size_t i = 0; places && node.op != Op::Attention && i < places->size(); ++i) {
-      if (!(*places)[i]) continue;
+    const auto maps = operand_grids(graph_, node, {}, last.mapped());
+    for (size_t i = 0; maps && node.op != Op::Attention && i < maps->size(); ++i) {
+      if (!(*maps)[i]) continue;
       if (node.op == Op::Matmul) {
         sources.insert(under_views(graph_, node.operands[i]));
       } else {
-        pending.emplace(node.operands[i], *(*places)[i]);
+        pending.emplace(node.operands[i], *(*maps)[i]);
       }
     }
   }
   return sources;
 }
 
-Reader PaddedGraph::keys_of(Value attention) const {
+TokenReader PaddedGraph::keys_of(Value attention) const {
   const Tokens tokens = tokens_.value();
   const Value bias = graph_[attention].operands[kBias];
   const Shape& scores = graph_[bias].type.shape;
-  const Place place = tokens.along(scores, std::ssize(scores) - 1).value();
-  Rows rows{0, place};
-  --rows.place.back().axis;
-  return {{std::nullopt, rows, rows}, [=, this](Rewriter& out, const Reader::Early& early) {
-            return attended_keys(out, early(bias), steady_[bias], place, tokens);
+  const GridMap map = tokens.along(scores, std::ssize(scores) - 1).value();
+  RowDemand rows{0, map};
+  --rows.map.back().axis;
+  return {{std::nullopt, rows, rows}, [=, this](Rewriter& out, const TokenReader::Early& early) {
+            return attended_keys(out, early(bias), invariant_[bias], map, tokens);
           }};
 }
 
-std::optional<Reader> PaddedGraph::as_reader(Value value) const {
+std::optional<TokenReader> PaddedGraph::as_reader(Value value) const {
   const Node& node = graph_[value];
   const auto either = [&](size_t a, size_t b) {
     const auto reader = weighing(node, a, b);
@@ -155,33 +156,34 @@ std::optional<Reader> PaddedGraph::as_reader(Value value) const {
   return has_tokens ? std::optional(keys_of(value)) : std::nullopt;
 }
 
-std::optional<Place> PaddedGraph::tokens_in(Value value) const {
+std::optional<GridMap> PaddedGraph::tokens_in(Value value) const {
   return follows_mask(value) ? tokens_.value().leading(graph_[value].type.shape) : std::nullopt;
 }
 
-// A product or a `where`, in which a weight of zero or a condition shuts a row out.
-std::optional<Reader> PaddedGraph::weighing(const Node& node, size_t rows, size_t weights) const {
+// A product or a `where` as a reader: a weight of zero or a condition shuts a row out.
+std::optional<TokenReader> PaddedGraph::weighing(const Node& node, size_t rows,
+                                                 size_t weights) const {
   const Value weight = node.operands[weights];
-  const auto place = tokens_in(node.operands[rows]);
-  if (!place || !is_ahead(weight)) return std::nullopt;
-  Place in_weights = *place;
+  const auto map = tokens_in(node.operands[rows]);
+  if (!map || !is_ahead(weight)) return std::nullopt;
+  GridMap in_weights = *map;
   for (Digit& digit : node.op == Op::Matmul ? std::span(in_weights) : std::span<Digit>()) {
     const int64_t depth = std::ssize(node.type.shape) - 2;
     if (digit.axis > depth) return std::nullopt;
     if (digit.axis == depth) ++digit.axis;
   }
-  if (steady_[weight][in_weights.back().axis]) return std::nullopt;
+  if (invariant_[weight][in_weights.back().axis]) return std::nullopt;
 
   Reads reads(node.operands.size());
-  reads[rows] = Rows{0, *place};
+  reads[rows] = RowDemand{0, *map};
   const Op test = rows == 2 ? Op::Equal : Op::NotEqual;
-  return Reader{reads, [=, this](Rewriter& out, const Reader::Early& early) {
-                  const graph::Type& type = graph_[weight].type;
-                  const Value given = early(weight);
-                  const Value zeros = splat(out, Scalar::from_bits(type.dtype, 0), type.shape);
-                  return any_in_row(out, out.elementwise(test, {given, zeros}), steady_[weight],
-                                    in_weights, tokens_.value());
-                }};
+  return TokenReader{reads, [=, this](Rewriter& out, const TokenReader::Early& early) {
+                       const graph::Type& type = graph_[weight].type;
+                       const Value given = early(weight);
+                       const Value zeros = splat(out, Scalar::from_bits(type.dtype, 0), type.shape);
+                       return any_in_row(out, out.elementwise(test, {given, zeros}),
+                                         invariant_[weight], in_weights, tokens_.value());
+                     }};
 }
 
 bool PaddedGraph::indices_are_ahead(const Node& gather) const {
@@ -189,30 +191,31 @@ bool PaddedGraph::indices_are_ahead(const Node& gather) const {
                      [&](Value index) { return is_ahead(index); });
 }
 
-// A slice or a gather. The same op on the tokens' numbers says which of them it reads.
-std::optional<Reader> PaddedGraph::looking_up(const Node& node) const {
-  const auto place = tokens_in(node.operands[0]);
-  if (!place || !indices_are_ahead(node) || !early_.has_sizes_of(node)) return std::nullopt;
+// A slice or a gather as a reader. The same op, applied to the tokens' numbers, says which of them
+// it reads.
+std::optional<TokenReader> PaddedGraph::looking_up(const Node& node) const {
+  const auto map = tokens_in(node.operands[0]);
+  if (!map || !indices_are_ahead(node) || !early_.has_sizes_of(node)) return std::nullopt;
   const Shape& table = graph_[node.operands[0]].type.shape;
-  const int64_t axis = place->back().axis;
-  Axes alike = apart_from(Axes().set(), *place);
+  const int64_t axis = map->back().axis;
+  Axes alike = apart_from(Axes().set(), *map);
   if (node.op == Op::Gather) {
     if (node.attributes.axes[axis] != kIndexed) return std::nullopt;
-    alike = steady_indices(node, steady_);
-    for (const Digit& digit : *place) {
+    alike = invariant_indices(node, invariant_);
+    for (const Digit& digit : *map) {
       if (const int64_t own = node.attributes.axes[digit.axis]; own != kIndexed) alike[own] = false;
     }
   } else if (!are_few(node.type.shape[axis], table[axis])) {
     return std::nullopt;
   }
 
-  const auto needs = [=, this](Rewriter& out, const Reader::Early& early) {
+  const auto needs = [=, this](Rewriter& out, const TokenReader::Early& early) {
     const auto [sequences, length] = tokens_.value();
     Shape ones(table.size(), 1);
-    for (const Digit& digit : *place) ones[digit.axis] = table[digit.axis];
+    for (const Digit& digit : *map) ones[digit.axis] = table[digit.axis];
     Node copy = node;
     copy.operands[0] =
-        out.broadcast(digits_back(out, out.iota(sequences * length), *place, ones), table);
+        out.broadcast(digits_back(out, out.iota(sequences * length), *map, ones), table);
     for (Value& index : std::span(copy.operands).subspan(1)) index = early(index);
     copy.type.dtype = DType::I64;
     const Value read = shrink(out, out.add(std::move(copy)), alike);
@@ -221,15 +224,15 @@ std::optional<Reader> PaddedGraph::looking_up(const Node& node) const {
                                      {kIndexed}, std::nullopt, false, Failure::Invalid);
     return out.reshape(marked, {sequences, length});
   };
-  return Reader{{Rows{0, *place}}, needs};
+  return TokenReader{{RowDemand{0, *map}}, needs};
 }
 
-std::vector<Value> PaddedGraph::probes(Rewriter& out, const Reader::Early& early) const {
+std::vector<Value> PaddedGraph::probes(Rewriter& out, const TokenReader::Early& early) const {
   std::vector<Value> all;
   for (Node gather : graph_.nodes) {
     if (gather.op != Op::Gather || !is_ahead(gather.operands[0]) || !indices_are_ahead(gather))
       continue;
-    const Axes alike = steady_indices(gather, steady_);
+    const Axes alike = invariant_indices(gather, invariant_);
     for (Value& index : std::span(gather.operands).subspan(1)) index = early(index);
     gather.operands[0] =
         splat(out, Scalar::from_bits(DType::I64, 0), graph_[gather.operands[0]].type.shape);

@@ -77,11 +77,11 @@ class Match {
 
   [[nodiscard]] const graph::Graph& graph() const { return *graph_; }
   [[nodiscard]] const graph::Node& root() const { return *root_; }
-  // These are for terms other than the root's.
+  // The value that a term other than the root has matched.
   [[nodiscard]] std::optional<graph::Value> find(const Pattern& pattern) const;
   graph::Value operator[](const Pattern& pattern) const { return find(pattern).value(); }
   [[nodiscard]] const graph::Node& node(const Pattern& p) const { return (*graph_)[(*this)[p]]; }
-  // The operand through which it was first reached, with no view skipped.
+  // The operand through which the term was first reached, with no view skipped.
   [[nodiscard]] graph::Value as_read(const Pattern& pattern) const;
 
  private:
@@ -104,7 +104,7 @@ class Match {
   std::vector<Binding> bindings_;
 };
 
-// The number as an element of the dtype. Nothing if it has no such element; only floats have -0.
+// The number as an element of the dtype, or null if it has no such element. Only floats have -0.
 std::optional<graph::Scalar> element_for(double number, DType dtype);
 
 }  // namespace fw::passes

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 #include <string_view>
 
 #include "base/error.h"
@@ -16,19 +17,21 @@
 #include "passes/hoist_checks.h"
 #include "passes/narrow_rows.h"
 #include "passes/pack_weights.h"
-#include "passes/planted_fault.h"
 #include "passes/round_shared.h"
-#include "passes/rules.h"
 #include "passes/simplify.h"
 #include "passes/skip_padding.h"
 
 namespace fw::passes {
 namespace {
 
+enum class Need : std::uint8_t { Optional, Required };  // whether users can disable the whole pass
+
 struct Pass {
   std::string_view name;
   std::function<void(graph::Graph&, Journal&)> run;
-  bool blames_user = false;  // for its errors
+  Need need = Need::Optional;
+  std::vector<std::string_view> parts;  // that users can disable by themselves
+  bool blames_user = false;             // for its errors
 };
 
 std::vector<Pass> pipeline(const std::vector<UserRule>& rules, bool ignores_padding) {
@@ -38,38 +41,46 @@ std::vector<Pass> pipeline(const std::vector<UserRule>& rules, bool ignores_padd
   const auto user_rules = [&rules](graph::Graph& graph, Journal& journal) {
     apply_user_rules(graph, rules, journal);
   };
+  using enum Need;
+  const Pass simplification{"simplify", simplify, Required, simplifier_parts()};
   return {
-      {"add_checks", add_checks},  // first: the others take the sizes on trust
-      {"simplify", simplify},
-      {"user_rules", user_rules, true},  // ahead of attention, whose parts a rule may want
+      {"add_checks", add_checks, Required},  // first: the others take the sizes on trust
+      simplification,
+      {"user_rules",
+       user_rules,
+       Required,
+       {},
+       true},  // ahead of attention, whose parts they may want
       {"fuse_attention", fuse_attention},
-      {"hoist_checks", hoist_checks},  // after merging has rebound symbols
+      {"hoist_checks", hoist_checks, Required},  // after merging has rebound symbols
       {"apply_facts", apply_facts},
       {kNarrowRows, narrow_rows},
       {kSkipPadding, padding},  // after that: a last layer with one query needs no ragged form
       {kFoldScales, fold_scales},
-      {kChannelsLast, channels_last},
-      {"simplify", simplify},        // again: an unused reader would block a fusion
+      {kChannelsLast, channels_last, Optional, {kWinograd}},
+      simplification,                // again: an unused reader would block a fusion
       {kRoundShared, round_shared},  // after merging, which gives values more readers
       {kFuseSiblings, gather_siblings},
-      {kPackWeights, pack_weights},  // last: nothing may look through its views
+      {kPackWeights,
+       pack_weights,
+       Optional,
+       {kNarrowWeights}},  // last: nothing may look through its views
   };
 }
 
-void run_passes(graph::Graph& graph, Journal& journal, const std::vector<UserRule>& rules,
-                bool ignores_padding) {
+void run_passes(graph::Graph& graph, Journal& journal, const Settings& settings, bool is_region) {
   for (graph::Node& node : graph.nodes) {
     for (graph::Region& region : node.attributes.regions) {
       graph::Graph inner = *region;
-      run_passes(inner, journal, rules, false);
+      run_passes(inner, journal, settings, true);
       region = std::make_shared<const graph::Graph>(std::move(inner));
     }
   }
-  for (const Pass& pass : pipeline(rules, ignores_padding)) {
+  for (const Pass& pass : pipeline(settings.rules, settings.ignores_padding && !is_region)) {
     if (!journal.allows(pass.name)) continue;
     try {
       pass.run(graph, journal);
-      apply_planted_fault(graph, pass.name);
+      if (settings.observer) settings.observer(graph, pass.name);
       graph::verify(graph);
     } catch (const InvalidInput& error) {
       if (pass.blames_user) throw;
@@ -81,34 +92,17 @@ void run_passes(graph::Graph& graph, Journal& journal, const std::vector<UserRul
 }  // namespace
 
 std::vector<std::string> names() {
-  std::vector<std::string> all = {"apply_facts",
-                                  "drop_unused",
-                                  "fold_constants",
-                                  "fuse_attention",
-                                  std::string(kChannelsLast),
-                                  std::string(kFoldScales),
-                                  std::string(kFuseSiblings),
-                                  std::string(kMatrixUnit),
-                                  std::string(kNarrowRows),
-                                  std::string(kNarrowWeights),
-                                  std::string(kRoundShared),
-                                  std::string(kSkipPadding),
-                                  std::string(kWinograd),
-                                  std::string(kPackWeights),
-                                  std::string(kReuseMemory),
-                                  std::string(kShrinkSums),
-                                  std::string(kUpdateInPlace),
-                                  "merge_duplicates"};
-  for (const Rule& rule : built_in_rules()) all.emplace_back(rule.name);
-  std::ranges::sort(all);
-  all.erase(std::ranges::unique(all).begin(), all.end());
-  return all;
+  std::set<std::string_view> all = {kMatrixUnit, kReuseMemory, kShrinkSums, kUpdateInPlace};
+  for (const Pass& pass : pipeline({}, false)) {
+    if (pass.need == Need::Optional) all.insert(pass.name);
+    all.insert(pass.parts.begin(), pass.parts.end());
+  }
+  return {all.begin(), all.end()};
 }
 
-void run_pipeline(graph::Graph& graph, Journal& journal, const std::vector<UserRule>& rules,
-                  bool ignores_padding) {
+void run_pipeline(graph::Graph& graph, Journal& journal, const Settings& settings) {
   graph::verify(graph);
-  run_passes(graph, journal, rules, ignores_padding);
+  run_passes(graph, journal, settings, false);
 }
 
 void run_only(graph::Graph& graph, const std::vector<std::string>& chosen) {

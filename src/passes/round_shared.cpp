@@ -16,7 +16,7 @@ using graph::Op;
 using graph::OpKind;
 using graph::Value;
 
-// Whether its elements are those of its first operand, with all the bits that they had there.
+// Whether a node only moves its first operand's elements, with all the bits that they had there.
 bool passes_on(const Node& node) {
   const bool widens =
       node.op == Op::Cast && is_float(node.type.dtype) && size_of(node.type.dtype) > 2;

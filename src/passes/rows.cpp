@@ -37,41 +37,41 @@ struct Split {
   std::vector<int64_t> order;
 };
 
-Split split_at(const Shape& shape, const Place& place) {
-  Split split{.order = std::vector<int64_t>(place.size())};
+Split split_at(const Shape& shape, const GridMap& map) {
+  Split split{.order = std::vector<int64_t>(map.size())};
   const auto add = [&](Expr extent) {
     if (extent == 1) return;
     split.order.push_back(std::ssize(split.shape));
     split.shape.push_back(extent);
   };
-  std::vector<size_t> digits(place.size());
+  std::vector<size_t> digits(map.size());
   std::iota(digits.begin(), digits.end(), 0);
   std::ranges::sort(digits, [&](size_t a, size_t b) {
-    if (place[a].axis != place[b].axis) return place[a].axis < place[b].axis;
-    return exact_quotient(place[a].step, place[b].step * place[b].extent).has_value();
+    if (map[a].axis != map[b].axis) return map[a].axis < map[b].axis;
+    return exact_quotient(map[a].step, map[b].step * map[b].extent).has_value();
   });
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     Expr rest = shape[axis];
     for (const size_t i : digits) {
-      if (place[i].axis != axis) continue;
-      add(exact_quotient(rest, place[i].step * place[i].extent).value());
+      if (map[i].axis != axis) continue;
+      add(exact_quotient(rest, map[i].step * map[i].extent).value());
       split.order[i] = std::ssize(split.shape);
-      split.shape.push_back(place[i].extent);
-      rest = place[i].step;
+      split.shape.push_back(map[i].extent);
+      rest = map[i].step;
     }
     add(rest);
   }
   return split;
 }
 
-bool has_digit(const Place& place, int64_t axis) {
-  return std::ranges::count(place, axis, &Digit::axis) > 0;
+bool has_digit(const GridMap& map, int64_t axis) {
+  return std::ranges::count(map, axis, &Digit::axis) > 0;
 }
 
-// The same rows in the operand of a view or a reduction.
-std::optional<Place> through(const Node& node, const Shape& from, Place place) {
+// Maps the grid from the result of a view or a reduction to its operand.
+std::optional<GridMap> through(const Node& node, const Shape& from, GridMap map) {
   const graph::Attributes& a = node.attributes;
-  for (Digit& digit : place) {
+  for (Digit& digit : map) {
     const int64_t axis = digit.axis;
     if (node.op == Op::Reshape) {
       const Expr stride = digit.step * elements_after(node.type.shape, axis);
@@ -87,63 +87,62 @@ std::optional<Place> through(const Node& node, const Shape& from, Place place) {
       return std::nullopt;
     }
   }
-  return place;
+  return map;
 }
 
 // Whether a broadcast makes the value the same in all matrices that the digits tell apart.
-bool is_shared_by_batch(const Graph& graph, Value value, const Place& place) {
+bool is_shared_by_batch(const Graph& graph, Value value, const GridMap& map) {
   const Node& node = graph[value];
-  return std::ranges::all_of(place, [&](const Digit& digit) {
+  return std::ranges::all_of(map, [&](const Digit& digit) {
     return digit.axis >= std::ssize(node.type.shape) - 2 ||
            (node.op == Op::Broadcast && graph[node.operands[0]].type.shape[digit.axis] == 1);
   });
 }
 
 // The side of a matmul whose own axis has a digit: 0 for its rows, and 1 for its columns.
-std::optional<size_t> side_of(const Node& node, const Place& place) {
+std::optional<size_t> side_of(const Node& node, const GridMap& map) {
   const int64_t rows = std::ssize(node.type.shape) - 2;
-  if (has_digit(place, rows)) return 0;
-  return has_digit(place, rows + 1) ? std::optional<size_t>(1) : std::nullopt;
+  if (has_digit(map, rows)) return 0;
+  return has_digit(map, rows + 1) ? std::optional<size_t>(1) : std::nullopt;
 }
 
-std::optional<OperandPlaces> matmul_places(const Graph& graph, const Node& node,
-                                           const Place& place) {
-  OperandPlaces places(2, place);
-  const auto side = side_of(node, place);
-  if (!side) return places;
-  const bool has_columns = has_digit(place, std::ssize(node.type.shape) - 1);
-  if ((side == 0U && has_columns) || !is_shared_by_batch(graph, node.operands[1 - *side], place))
+std::optional<OperandGrids> matmul_grids(const Graph& graph, const Node& node, const GridMap& map) {
+  OperandGrids maps(2, map);
+  const auto side = side_of(node, map);
+  if (!side) return maps;
+  const bool has_columns = has_digit(map, std::ssize(node.type.shape) - 1);
+  if ((side == 0U && has_columns) || !is_shared_by_batch(graph, node.operands[1 - *side], map))
     return std::nullopt;
-  places[1 - *side].reset();
-  return places;
+  maps[1 - *side].reset();
+  return maps;
 }
 
 // Whether the rows are one query, which sees every key even if the attention is causal.
 bool is_last_query(const Graph& graph, const Node& node, const Selection& selection,
-                   const Place& place) {
-  const Expr keys = graph[node.operands[1]].type.shape[place[0].axis];
+                   const GridMap& map) {
+  const Expr keys = graph[node.operands[1]].type.shape[map[0].axis];
   return selection.range && selection.count == 1 && selection.range->start == keys - 1;
 }
 
-std::optional<OperandPlaces> attention_places(const Graph& graph, const Node& node,
-                                              const Selection& selection, const Place& place) {
+std::optional<OperandGrids> attention_grids(const Graph& graph, const Node& node,
+                                            const Selection& selection, const GridMap& map) {
   const int64_t queries = std::ssize(node.type.shape) - 2;
-  if (node.attributes.ragged || has_digit(place, queries + 1)) return std::nullopt;
-  OperandPlaces places(node.operands.size(), place);
-  places[3].reset();
-  if (!has_digit(place, queries)) return places;
+  if (node.attributes.ragged || has_digit(map, queries + 1)) return std::nullopt;
+  OperandGrids maps(node.operands.size(), map);
+  maps[3].reset();
+  if (!has_digit(map, queries)) return maps;
 
-  if (place != Place{{queries, 1, node.type.shape[queries]}}) return std::nullopt;
+  if (map != GridMap{{queries, 1, node.type.shape[queries]}}) return std::nullopt;
   const bool keeps_positions = selection.range == Range{0, 1};
-  if (node.attributes.causal && !keeps_positions && !is_last_query(graph, node, selection, place))
+  if (node.attributes.causal && !keeps_positions && !is_last_query(graph, node, selection, map))
     return std::nullopt;
-  places[1].reset();
-  places[2].reset();
-  return places;
+  maps[1].reset();
+  maps[2].reset();
+  return maps;
 }
 
-Value matmul_rows(Rewriter& out, Node node, const Shape& compact, const Place& place) {
-  const auto side = side_of(node, place);
+Value matmul_rows(Rewriter& out, Node node, const Shape& compact, const GridMap& map) {
+  const auto side = side_of(node, map);
   if (!side) return out.matmul(node.operands[0], node.operands[1]);
   const int64_t axis = std::ssize(node.type.shape) - 2 + static_cast<int64_t>(*side);
   node.operands[*side] = fold_rows(out, node.operands[*side], axis);
@@ -155,10 +154,10 @@ Value matmul_rows(Rewriter& out, Node node, const Shape& compact, const Place& p
   return unfold_rows(out, out.matmul(node.operands[0], node.operands[1]), axis, compact);
 }
 
-Value some_queries(Rewriter& out, Node node, const Selection& selection, const Place& place) {
-  const int64_t axis = place[0].axis;
-  const Shape compact = with_count(selection.count, without(node.type.shape, place));
-  if (is_last_query(out.graph(), node, selection, place)) node.attributes.causal = false;
+Value some_queries(Rewriter& out, Node node, const Selection& selection, const GridMap& map) {
+  const int64_t axis = map[0].axis;
+  const Shape compact = with_count(selection.count, without(node.type.shape, map));
+  if (is_last_query(out.graph(), node, selection, map)) node.attributes.causal = false;
   for (size_t i = 0; i < node.operands.size(); ++i) {
     if (i == 0 || i >= graph::kBias) node.operands[i] = fold_rows(out, node.operands[i], axis);
   }
@@ -221,34 +220,34 @@ std::optional<Digit> find_digit(const Shape& shape, Expr stride, Expr extent) {
   return std::nullopt;
 }
 
-Shape without(Shape shape, const Place& place) {
-  for (const Digit& digit : place)
+Shape without(Shape shape, const GridMap& map) {
+  for (const Digit& digit : map)
     shape[digit.axis] = exact_quotient(shape[digit.axis], digit.extent).value();
   return shape;
 }
 
-Value digits_first(Rewriter& out, Value whole, const Place& place) {
+Value digits_first(Rewriter& out, Value whole, const GridMap& map) {
   Shape shape = out.type(whole).shape;
-  const Split split = split_at(shape, place);
-  shape = without(shape, place);
-  for (size_t i = place.size(); i-- > 0;) shape.insert(shape.begin(), place[i].extent);
+  const Split split = split_at(shape, map);
+  shape = without(shape, map);
+  for (size_t i = map.size(); i-- > 0;) shape.insert(shape.begin(), map[i].extent);
   return out.reshape(out.permute(out.reshape(whole, split.shape), split.order), shape);
 }
 
-Value digits_back(Rewriter& out, Value value, const Place& place, const Shape& shape) {
-  const Split split = split_at(shape, place);
+Value digits_back(Rewriter& out, Value value, const GridMap& map, const Shape& shape) {
+  const Split split = split_at(shape, map);
   return out.reshape(unpermute(out, value, split.shape, split.order), shape);
 }
 
-Value pick(Rewriter& out, Value whole, const Selection& selection, const Place& place) {
-  const Shape compact = with_count(selection.count, without(out.type(whole).shape, place));
+Value pick(Rewriter& out, Value whole, const Selection& selection, const GridMap& map) {
+  const Shape compact = with_count(selection.count, without(out.type(whole).shape, map));
   if (out[whole].op == Op::Broadcast) whole = out[whole].operands[0];
   const Shape shape = out.type(whole).shape;
-  Place varying;
+  GridMap varying;
   std::vector<size_t> digits;
-  for (size_t i = 0; i < place.size(); ++i) {
-    if (shape[place[i].axis] == 1) continue;
-    varying.push_back(place[i]);
+  for (size_t i = 0; i < map.size(); ++i) {
+    if (shape[map[i].axis] == 1) continue;
+    varying.push_back(map[i]);
     digits.push_back(i);
   }
   const Value rows = digits.empty()
@@ -257,27 +256,27 @@ Value pick(Rewriter& out, Value whole, const Selection& selection, const Place& 
   return out.broadcast(rows, compact);
 }
 
-std::optional<OperandPlaces> operand_places(const Graph& graph, const Node& node,
-                                            const Selection& selection, const Place& place) {
-  OperandPlaces alike(node.operands.size(), place);
+std::optional<OperandGrids> operand_grids(const Graph& graph, const Node& node,
+                                          const Selection& selection, const GridMap& map) {
+  OperandGrids alike(node.operands.size(), map);
   if ((node.op == Op::Div || node.op == Op::Rem) && is_integer(node.type.dtype))
     return std::nullopt;
   if (is_elementwise(node.op)) return alike;
   if (node.op == Op::Concat || node.op == Op::Scan)
-    return has_digit(place, node.attributes.axes[0]) ? std::nullopt : std::optional(alike);
-  if (node.op == Op::Matmul) return matmul_places(graph, node, place);
-  if (node.op == Op::Attention) return attention_places(graph, node, selection, place);
+    return has_digit(map, node.attributes.axes[0]) ? std::nullopt : std::optional(alike);
+  if (node.op == Op::Matmul) return matmul_grids(graph, node, map);
+  if (node.op == Op::Attention) return attention_grids(graph, node, selection, map);
   const bool is_view = kind(node.op) == OpKind::View && node.op != Op::Windows;
   if (!is_view && kind(node.op) != OpKind::Reduction) return std::nullopt;
-  const auto inner = through(node, graph[node.operands[0]].type.shape, place);
-  return inner ? std::optional(OperandPlaces{inner}) : std::nullopt;
+  const auto inner = through(node, graph[node.operands[0]].type.shape, map);
+  return inner ? std::optional(OperandGrids{inner}) : std::nullopt;
 }
 
-Value compute_rows(Rewriter& out, Node node, const Selection& selection, const Place& place) {
-  const Shape compact = with_count(selection.count, without(node.type.shape, place));
-  if (node.op == Op::Matmul) return matmul_rows(out, std::move(node), compact, place);
-  if (node.op == Op::Attention && has_digit(place, std::ssize(node.type.shape) - 2))
-    return some_queries(out, std::move(node), selection, place);
+Value compute_rows(Rewriter& out, Node node, const Selection& selection, const GridMap& map) {
+  const Shape compact = with_count(selection.count, without(node.type.shape, map));
+  if (node.op == Op::Matmul) return matmul_rows(out, std::move(node), compact, map);
+  if (node.op == Op::Attention && has_digit(map, std::ssize(node.type.shape) - 2))
+    return some_queries(out, std::move(node), selection, map);
 
   graph::Attributes& a = node.attributes;
   for (int64_t& axis : a.axes) ++axis;

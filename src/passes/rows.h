@@ -1,4 +1,4 @@
-// Some rows of a value, and how to compute them without the others.
+// How to compute some rows of a value without the others.
 //
 // A *selection* lists rows by their coordinates in a grid, such as the live tokens among
 // [batch, length]. A value that has that grid among its axes has a *compact* form, which holds only
@@ -26,8 +26,8 @@ struct Digit {
   bool operator==(const Digit&) const = default;
 };
 
-// Where a value has the grid: a digit for each coordinate.
-using Place = std::vector<Digit>;
+// Where the selection's grid lies among a value's axes: a digit for each coordinate.
+using GridMap = std::vector<Digit>;
 
 // Rows that are evenly spaced in a grid of one axis.
 struct Range {
@@ -40,9 +40,10 @@ struct Range {
 struct Selection {
   sym::Expr count;
   std::optional<Range> range;
-  // Otherwise this gives each coordinate, as i64[count] in the rewritten graph.
+  // Without a range, this gives each coordinate, as i64[count] in the rewritten graph.
   std::function<graph::Value(size_t digit)> coordinate;
-  // What a coordinate outside the grid means, and whose fault it is.
+  // The attributes and source line of the gathers that pick the rows, for a coordinate out of
+  // range.
   graph::Attributes lookup;
   Location location;
 };
@@ -51,31 +52,32 @@ struct Selection {
 std::optional<Digit> find_digit(const graph::Shape& shape, sym::Expr stride, sym::Expr extent);
 
 // The shape with the grid divided out.
-graph::Shape without(graph::Shape shape, const Place& place);
+graph::Shape without(graph::Shape shape, const GridMap& map);
 
 // The same elements, with the digits as the first axes and then those of `without`.
-graph::Value digits_first(Rewriter& out, graph::Value whole, const Place& place);
-// The reverse.
-graph::Value digits_back(Rewriter& out, graph::Value value, const Place& place,
+graph::Value digits_first(Rewriter& out, graph::Value whole, const GridMap& map);
+// The inverse of `digits_first`.
+graph::Value digits_back(Rewriter& out, graph::Value value, const GridMap& map,
                          const graph::Shape& shape);
 
-// The compact form, read from the whole.
+// Gathers a value's compact form from the whole value.
 graph::Value pick(Rewriter& out, graph::Value whole, const Selection& selection,
-                  const Place& place);
+                  const GridMap& map);
 
-// For each operand, where it has the rows; or null if it is needed whole.
-using OperandPlaces = std::vector<std::optional<Place>>;
+// For each operand, where the grid lies in it, or null if the operand is needed whole.
+using OperandGrids = std::vector<std::optional<GridMap>>;
 
-// Null if the op mixes rows, or could fail in one that is left out.
-std::optional<OperandPlaces> operand_places(const graph::Graph& graph, const graph::Node& node,
-                                            const Selection& selection, const Place& place);
+// Maps the grid from a node's result to its operands. Null if the op mixes rows, or could fail in
+// one that is left out.
+std::optional<OperandGrids> operand_grids(const graph::Graph& graph, const graph::Node& node,
+                                          const Selection& selection, const GridMap& map);
 
-// The compact form of a node for which `operand_places` has an answer. Its operands are compact or
+// The compact form of a node for which `operand_grids` has an answer. Its operands are compact or
 // whole, as that says.
 graph::Value compute_rows(Rewriter& out, graph::Node node, const Selection& selection,
-                          const Place& place);
+                          const GridMap& map);
 
-// Moves the first axis of a compact value into what is left of another; and out again.
+// Merges a compact value's first axis into what is left of `axis`, and splits it off again.
 graph::Value fold_rows(Rewriter& out, graph::Value compact, int64_t axis);
 graph::Value unfold_rows(Rewriter& out, graph::Value folded, int64_t axis,
                          const graph::Shape& compact);

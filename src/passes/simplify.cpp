@@ -14,6 +14,9 @@ using graph::Value;
 // Bounds the time on a graph where each walk enables one more rewrite. What is left is only waste.
 constexpr int kMostWalks = 8;
 
+constexpr std::string_view kFoldConstants = "fold_constants";
+constexpr std::string_view kMergeDuplicates = "merge_duplicates";
+
 class Simplifier final : public Rewriter {
  public:
   Simplifier(graph::Graph& graph, Journal& journal) : Rewriter(graph), journal_(&journal) {}
@@ -30,11 +33,11 @@ class Simplifier final : public Rewriter {
       if (const auto value = attempt(rule.name, [&] { return try_rule(rule, node, *this); }))
         return *value;
     }
-    const std::string_view folding = reads_iota(node) ? "fold_iota" : "fold_constants";
+    const std::string_view folding = reads_iota(node) ? "fold_iota" : kFoldConstants;
     if (const auto value = attempt(folding, [&] { return constants_.fold(node, *this); }))
       return *value;
     if (const auto value =
-            attempt("merge_duplicates", [&] { return duplicates_.merge(node, *this); })) {
+            attempt(kMergeDuplicates, [&] { return duplicates_.merge(node, *this); })) {
       return *value;
     }
 
@@ -63,9 +66,15 @@ void simplify(graph::Graph& graph, Journal& journal) {
   for (int walk = 0; walk < kMostWalks; ++walk) {
     const size_t before = journal.entries().size();
     Simplifier(graph, journal).run();
-    if (journal.allows("drop_unused")) drop_unused(graph, journal);
+    if (journal.allows(kDropUnused)) drop_unused(graph, journal);
     if (journal.entries().size() == before) return;
   }
+}
+
+std::vector<std::string_view> simplifier_parts() {
+  std::vector<std::string_view> names = {kDropUnused, kFoldConstants, kMergeDuplicates};
+  for (const Rule& rule : built_in_rules()) names.push_back(rule.name);
+  return names;
 }
 
 void tidy(graph::Graph& graph, const Journal& journal) {

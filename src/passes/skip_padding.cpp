@@ -26,19 +26,19 @@ class Plan {
   Plan(const Graph& graph, const PaddedGraph& padded, bool in_outputs)
       : graph_(graph), padded_(padded), in_outputs_(in_outputs) {
     for (const graph::Output& output : graph.outputs) {
-      const auto place = padded.tokens().value().leading(graph[output.value].type.shape);
-      const bool reads_rows = in_outputs && place && padded.follows_mask(output.value);
-      outputs_.push_back(reads_rows ? std::optional(Rows{0, *place}) : std::nullopt);
+      const auto map = padded.tokens().value().leading(graph[output.value].type.shape);
+      const bool reads_rows = in_outputs && map && padded.follows_mask(output.value);
+      outputs_.push_back(reads_rows ? std::optional(RowDemand{0, *map}) : std::nullopt);
     }
     while (!walk()) continue;
   }
 
   [[nodiscard]] const Demand& demand() const { return demand_.value(); }
-  [[nodiscard]] const std::map<Value, Reader>& readers() const { return readers_; }
+  [[nodiscard]] const std::map<Value, TokenReader>& readers() const { return readers_; }
   [[nodiscard]] const std::vector<Value>& ragged() const { return ragged_; }
   [[nodiscard]] const Reads& outputs() const { return outputs_; }
 
-  // Why the last masked attention that stays whole does. Empty if none does.
+  // The reason why some masked attention cannot be ragged, for the report. Empty if all can.
   [[nodiscard]] std::string why_kept() const {
     std::vector<bool> follows(graph_.nodes.size());
     std::string reason;
@@ -67,7 +67,7 @@ class Plan {
   }
 
  private:
-  [[nodiscard]] std::optional<Place> tokens_of(Value value) const {
+  [[nodiscard]] std::optional<GridMap> tokens_of(Value value) const {
     return padded_.tokens().value().leading(graph_[value].type.shape);
   }
 
@@ -77,12 +77,12 @@ class Plan {
     readers_.clear();
     ragged_.clear();
     demand_.emplace(
-        graph_, [this](Value value, const Rows& rows) { return for_rows(value, rows); },
+        graph_, [this](Value value, const RowDemand& rows) { return for_rows(value, rows); },
         [this](Value value) { return for_whole(value); }, outputs_);
     const std::set<Value> ragged(ragged_.begin(), ragged_.end());
     const auto has_tokens = demand().downstream_of([&](Value x) { return ragged.contains(x); });
     const auto has_others = demand().downstream_of([&](Value x) {
-      return ragged.contains(x) && !padded_.attends_to_itself(x, demand().rows(x)->place);
+      return ragged.contains(x) && !padded_.attends_to_itself(x, demand().rows(x)->map);
     });
     std::erase_if(readers_, [&](const auto& entry) {
       return std::ranges::none_of(graph_[entry.first].operands,
@@ -98,13 +98,13 @@ class Plan {
     return holds;
   }
 
-  std::optional<Reads> for_rows(Value value, const Rows& rows) {
-    if (padded_.can_be_ragged(value, rows.place)) {
+  std::optional<Reads> for_rows(Value value, const RowDemand& rows) {
+    if (padded_.can_be_ragged(value, rows.map)) {
       ragged_.push_back(value);
       return Reads(3, rows);
     }
-    const auto places = operand_places(graph_, graph_[value], {}, rows.place);
-    return places ? std::optional(as_reads(*places, 0)) : std::nullopt;
+    const auto maps = operand_grids(graph_, graph_[value], {}, rows.map);
+    return maps ? std::optional(as_reads(*maps, 0)) : std::nullopt;
   }
 
   Reads for_whole(Value value) {
@@ -117,7 +117,7 @@ class Plan {
   bool in_outputs_;
   Reads outputs_;
   std::optional<Demand> demand_;
-  std::map<Value, Reader> readers_;
+  std::map<Value, TokenReader> readers_;
   std::vector<Value> ragged_;
 };
 
@@ -131,7 +131,7 @@ class Skipper {
     out_.run([&](Value original, const Node& node) -> std::optional<Value> {
       if (const auto& rows = plan_.demand().rows(original)) {
         if (!live_) find_live_rows(original);
-        compactor_.set(original, compact(original, node, rows->place, journal));
+        compactor_.set(original, compact(original, node, rows->map, journal));
       }
       if (!plan_.readers().contains(original)) return std::nullopt;
       Node reader = node;
@@ -149,7 +149,7 @@ class Skipper {
 
  private:
   void find_live_rows(Value reached) {
-    const Reader::Early early = [&](Value value) { return compactor_.early(value, reached); };
+    const TokenReader::Early early = [&](Value value) { return compactor_.early(value, reached); };
     std::set<Value> biases;
     for (const Value attention : plan_.ragged()) {
       if (!biases.insert(out_.source()[attention].operands[kBias]).second) continue;
@@ -161,22 +161,22 @@ class Skipper {
     live_.emplace(out_, padded_.tokens().value(), masks, padded_.probes(out_, early));
   }
 
-  Value compact(Value original, const Node& node, const Place& place, Journal& journal) {
+  Value compact(Value original, const Node& node, const GridMap& map, Journal& journal) {
     LiveRows& live = live_.value();
     Node copy = compactor_.with_compact_operands(original, node, live.selection());
-    if (!padded_.can_be_ragged(original, place))
-      return compute_rows(out_, std::move(copy), live.selection(), place);
+    if (!padded_.can_be_ragged(original, map))
+      return compute_rows(out_, std::move(copy), live.selection(), map);
     journal.note(kSkipPadding, node);
-    std::vector<Axes> steady;
+    std::vector<Axes> invariant;
     for (const Value mask : std::span(out_.source()[original].operands).subspan(kBias))
-      steady.push_back(padded_.steady(mask));
-    return live.attend(std::move(copy), steady, place);
+      invariant.push_back(padded_.invariant(mask));
+    return live.attend(std::move(copy), invariant, map);
   }
 
   Value expand(Value original, std::optional<Value> mask = {}) {
     LiveRows& live = live_.value();
-    const Place& place = plan_.demand().rows(original).value().place;
-    return live.expand(compactor_.get(original, live.selection(), place), place,
+    const GridMap& map = plan_.demand().rows(original).value().map;
+    return live.expand(compactor_.get(original, live.selection(), map), map,
                        out_.source()[original].type.shape, mask);
   }
 
@@ -189,7 +189,7 @@ class Skipper {
   std::optional<Value> seen_;  // a mask of the keys that some ragged attention sees
 };
 
-// Of the first attention that has a mask which is of no use here. Empty if there is none.
+// The reason why the first attention with an unusable mask is passed over. Empty if there is none.
 std::string why_unmasked(const Graph& graph, const PaddedGraph& padded) {
   for (Value value = 0; value < graph.nodes.size(); ++value) {
     const Node& node = graph[value];

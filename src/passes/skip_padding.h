@@ -16,7 +16,8 @@ namespace fw::passes {
 
 inline constexpr std::string_view kSkipPadding = "skip_padding";
 
-// With `in_outputs`, those are readers too, and get zeros for the tokens that no attention sees.
+// With `in_outputs`, the graph's outputs are readers too, and get zeros for the tokens that no
+// attention sees.
 void skip_padding(graph::Graph& graph, Journal& journal, bool in_outputs);
 
 }  // namespace fw::passes

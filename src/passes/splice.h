@@ -7,8 +7,9 @@
 
 namespace fw::passes {
 
-// The longest run of elementwise ops on `core` and on single numbers that ends in one value of
-// core's dtype, with nothing before that used elsewhere. `users` lists each value's readers.
+// The *tail* of a match: the longest chain of elementwise ops on `core` and on scalars that ends in
+// one value of core's dtype, with no intermediate used elsewhere. `users` lists each value's
+// readers.
 std::vector<graph::Value> find_tail(const graph::Graph& graph, const std::vector<int>& uses,
                                     const std::vector<std::vector<graph::Value>>& users,
                                     graph::Value core);

@@ -14,11 +14,11 @@ using graph::Node;
 using graph::Op;
 using graph::Value;
 
-// Who needs each value.
+// For each value, whether each call needs it, or the preparation, or both.
 struct Needs {
   std::vector<bool> by_call;
   std::vector<bool> ahead;
-  std::vector<bool> is_cut;  // a call that needs it is given it
+  std::vector<bool> is_cut;  // a call that needs it gets it as an input
 
   [[nodiscard]] bool is_constant(Value value) const { return by_call[value] && is_cut[value]; }
 };
@@ -61,7 +61,7 @@ std::vector<Value> positions_of(const std::vector<bool>& flags) {
   return found;
 }
 
-// For each derived value, that of the first frozen input under it.
+// For each derived value, the name of the first frozen input under it.
 std::vector<const std::string*> names_of(const Graph& graph) {
   std::vector<const std::string*> names;
   for (const Node& node : graph.nodes) {

@@ -36,7 +36,7 @@ Graph simplified(Graph graph, const Journal& journal) {
   return graph;
 }
 
-// A rule for one list of types.
+// A user's rule, traced for one list of types.
 class Instance {
  public:
   Instance(const UserRule& rule, std::vector<Type> given, const Journal& journal)
@@ -146,7 +146,7 @@ class Matcher {
   std::list<Instance> instances_;
 };
 
-// By the value that each replaces. No two share a node.
+// The matches of one round, keyed by the value that each replaces. No two share a node.
 std::map<Value, Application> find_all(const Graph& graph, std::list<Matcher>& matchers) {
   const std::vector<int> uses = count_uses(graph);
   std::vector<std::vector<Value>> users(graph.nodes.size());

@@ -18,7 +18,7 @@ namespace fw::passes {
 // Each graph has one input for each variable, and one output. In a replacement, a copy whose text
 // is "tail" stands for the elementwise ops that follow the pattern.
 struct UserRule {
-  // Gives nothing if the rule does not apply to variables of these types.
+  // Returns null if the rule does not apply to variables of these types.
   using Tracer = std::function<std::optional<graph::Graph>(const std::vector<graph::Type>&)>;
 
   std::string name;
@@ -27,7 +27,7 @@ struct UserRule {
   Tracer replacement;
 };
 
-// Applies them until none matches, and simplifies after each round. Where matches overlap, the
+// Applies the rules until none matches, and simplifies after each round. Where matches overlap, the
 // earlier rule wins. Throws InvalidInput, naming the rules, if that never ends.
 void apply_user_rules(graph::Graph& graph, const std::vector<UserRule>& rules, Journal& journal);
 

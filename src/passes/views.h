@@ -8,7 +8,7 @@ namespace fw::passes {
 bool moves_only_ones(const Match& permute);
 bool takes_all(const Match& slice);
 
-// One view for two of a kind.
+// Each of these composes two views of one kind into one.
 std::optional<graph::Value> join_permutes(const graph::Node& root, Rewriter& out);
 std::optional<graph::Value> join_broadcasts(const graph::Node& root, Rewriter& out);
 std::optional<graph::Value> join_slices(const graph::Node& root, Rewriter& out);

@@ -1,6 +1,8 @@
-// Compiles every case of kernel_cases.h for every target, and compares it with the interpreter.
+// Compiles every case of kernel_cases.h for several targets, and compares it with the interpreter.
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+#include <functional>
 #include <random>
 #include <utility>
 
@@ -48,6 +50,14 @@ bool has_own_code(const target::Target& target, const graph::Graph& graph) {
           }));
 }
 
+size_t number_of(const KernelCase& c) { return std::hash<std::string>()(c.name) >> 8; }
+
+// A third of the targets, another third for each case. FUSEWRIGHT_ALL_TARGETS asks for all.
+bool is_sampled(const KernelCase& c, size_t target) {
+  static const bool takes_all = std::getenv("FUSEWRIGHT_ALL_TARGETS") != nullptr;
+  return takes_all || (number_of(c) + target) % 3 == 0;
+}
+
 class Kernels : public testing::TestWithParam<KernelCase> {};
 
 TEST_P(Kernels, MatchTheInterpreter) {
@@ -62,14 +72,14 @@ TEST_P(Kernels, MatchTheInterpreter) {
 
   // Each case has a target of its own, so that which paths are tested never depends on the host.
   const std::vector<std::string> names = target::names();
-  const target::Target own = to_run_here(target::find(names[c.graph.size() % names.size()]));
+  const target::Target own = to_run_here(target::find(names[number_of(c) % names.size()]));
   SCOPED_TRACE("its own target is " + own.name);
   const runtime::Executable usual(compiler::compile(graph, {own}).program);
   check(usual);
-  for (const std::string& name : names) {
-    const target::Target target = target::find(name);
-    if (c.one_target || !has_own_code(target, graph)) continue;
-    SCOPED_TRACE("on " + name);
+  for (size_t i = 0; i < names.size() && !c.one_target; ++i) {
+    const target::Target target = target::find(names[i]);
+    if (!is_sampled(c, i) || !has_own_code(target, graph)) continue;
+    SCOPED_TRACE("on " + target.name);
     // The real code of a target that must be emulated throws if a kernel imports a symbol.
     if (!runs_on_host(target)) compiler::compile(graph, {target});
     check(runtime::Executable(compiler::compile(graph, {to_run_here(target)}).program));

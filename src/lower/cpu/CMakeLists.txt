@@ -1,5 +1,6 @@
 fw_layer(lower_cpu
-  SOURCES attention.cpp bands.cpp block.cpp check.cpp convolution.cpp few_rows.cpp job.cpp map.cpp
-          matmul.cpp operand.cpp peak.cpp prefetch.cpp repeat.cpp rows.cpp scan.cpp scatter.cpp
-          schedule.cpp slab_matmul.cpp slabs.cpp sort.cpp subnormals.cpp tile.cpp winograd.cpp
+  SOURCES amx.cpp amx_matmul.cpp attention.cpp block.cpp check.cpp convolution.cpp gemm.cpp
+          gemm_blocking.cpp gemv.cpp job.cpp map.cpp matmul.cpp microkernel.cpp operand.cpp
+          packed_weight.cpp peak.cpp prefetch.cpp repeat.cpp rows.cpp scan.cpp scatter.cpp
+          schedule.cpp sort.cpp subnormals.cpp winograd.cpp
   USES lower target)

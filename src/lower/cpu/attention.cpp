@@ -1,15 +1,15 @@
-// Attention, with an online softmax: a task takes one panel of queries through the keys, a block at
-// a time, so its memory does not grow with their number.
+// Flash attention: a task takes one panel of queries through the keys, a block at a time, with an
+// online softmax. The score matrix never exists, so memory does not grow with the number of keys.
 //
 // Queries lie across the lanes throughout. The softmax then needs no reduction across lanes, its
-// weights are already the panel that the second product wants, and keys and values are broadcast
-// from where they lie.
+// weights are already the panel that the second GEMM wants, and the microkernel broadcasts keys and
+// values from their own memory.
 #include <functional>
 #include <limits>
 #include <optional>
 
 #include "lower/cpu/job.h"
-#include "lower/cpu/tile.h"
+#include "lower/cpu/microkernel.h"
 #include "lower/math.h"
 
 namespace fw::lower::cpu {
@@ -69,7 +69,7 @@ class Attention {
   }
 
  private:
-  // For each query, over the keys so far.
+  // The online softmax's running statistics, for each query over the keys so far.
   struct Softmax {
     kernel::Variable highest;
     kernel::Variable total;  // of exp(score - highest)
@@ -95,7 +95,7 @@ class Attention {
     if (masks > 1) gate_ = job_.scalars.element(node_.operands[graph::kBias + 1], index);
   }
 
-  // One panel of a sequence's queries.
+  // Computes the results for panel `number` of a sequence's queries.
   void attend(Emitter& kb, const Point& point, const Span& all_queries, Expr number,
               Span all_keys) const {
     const Span queries = all_queries.piece(number, panel_width_);
@@ -103,7 +103,7 @@ class Attention {
     const Span outputs = Span::whole(outputs_);
 
     const Block q = panel(kb, features.count);
-    stage_panel(kb, q_, point, features, queries, q);
+    pack_panel(kb, q_, point, features, queries, q);
     const Block scores = panel(kb, kKeysPerBlock);
     const Block sums = panel(kb, outputs.count);
     clear(kb, sums, sym::round_up(outputs.count, tile_.rows), width_);
@@ -140,7 +140,7 @@ class Attention {
     kb.loop(outputs.count, [&](Expr i) {
       kb.store_vector(sums.at(i, 0), kb.load_vector(sums.at(i, 0), panel_width_) * factor);
     });
-    finish(kb, anchor_, point, outputs, queries, sums, width_);
+    run_epilogue(kb, anchor_, point, outputs, queries, sums, width_);
   }
 
   Block panel(Emitter& kb, Expr rows) const {
@@ -148,22 +148,22 @@ class Attention {
   }
 
   // Idle lanes get zeros: stale memory could hold subnormals, which are slow.
-  void stage_panel(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
-                   const Span& queries, const Block& block) const {
+  void pack_panel(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
+                  const Span& queries, const Block& block) const {
     kb.when_less(queries.count, panel_width_, [&] { clear(kb, block, rows.count, width_); });
-    stage(kb, {source}, point, rows, queries, block, width_);
+    pack(kb, {source}, point, rows, queries, block, width_);
   }
 
-  Reader read(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
-              const Span& depth) const {
-    return read_block(kb, {source}, point, rows, depth,
-                      is_plain_load(job_.scalars, source, depth.axis), width_);
+  Broadcaster read(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
+                   const Span& depth) const {
+    return broadcaster_for(kb, {source}, point, rows, depth,
+                           is_plain_load(job_.scalars, source, depth.axis), width_);
   }
 
   // Scales and masks the block's scores. Returns their maximum.
   Value adjust_scores(Emitter& kb, Point point, const Span& keys, const Span& queries,
                       const Block& scores) const {
-    // A mask that is the same for every query, as one for padding is, needs no staging.
+    // A mask that is the same for every query, as one for padding is, needs no packing.
     const auto reader = [&](std::optional<ScalarId> mask) -> std::function<Value(Expr)> {
       if (!mask) return nullptr;
       if (!job_.scalars.varies(*mask, queries.axis)) {
@@ -173,7 +173,7 @@ class Attention {
         };
       }
       const Block block = panel(kb, kKeysPerBlock);
-      stage_panel(kb, *mask, point, keys, queries, block);
+      pack_panel(kb, *mask, point, keys, queries, block);
       return [&, block](Expr key) { return kb.load_vector(block.at(key, 0), panel_width_); };
     };
     const auto bias = reader(bias_);

@@ -12,7 +12,7 @@ constexpr int kRowsTogether = 8;
 bool prefers(const Traffic& traffic, const Span& span, const Span& over, int width) {
   if (span.axis.constant()) return false;
   return over.axis.constant() ||
-         traffic.scatter(span.axis, width) < traffic.scatter(over.axis, width);
+         traffic.gather_cost(span.axis, width) < traffic.gather_cost(over.axis, width);
 }
 
 // Stores lane i of square[j] as the block's element (row + i, column + j).
@@ -23,29 +23,29 @@ void store_transposed(Emitter& kb, const Values& square, const Block& block, Exp
 }
 
 // The part of the epilogue that is the same all along an axis, such as a channel's scale.
-std::vector<ScalarId> steady_along(const Scalars& scalars, Expr axis) {
+std::vector<ScalarId> invariant_along(const Scalars& scalars, Expr axis) {
   std::vector<ScalarId> roots;
   for (const Store& store : scalars.stores()) roots.push_back(store.value);
-  std::vector<ScalarId> steady;
+  std::vector<ScalarId> invariant;
   for (const ScalarId id : scalars.closure(roots)) {
     const Scalar& scalar = scalars[id];
-    const auto is_steady = [&](ScalarId x) { return std::ranges::binary_search(steady, x); };
+    const auto is_invariant = [&](ScalarId x) { return std::ranges::binary_search(invariant, x); };
     const auto is_lookup = [&](Expr symbol) { return scalars.is_lookup(symbol); };
     if (scalar.kind != Scalar::Kind::Anchor && !scalars.varies(id, axis) &&
-        std::ranges::all_of(scalar.operands, is_steady) &&
+        std::ranges::all_of(scalar.operands, is_invariant) &&
         std::ranges::none_of(scalar.symbols, is_lookup)) {
-      steady.push_back(id);
+      invariant.push_back(id);
     }
   }
-  return steady;
+  return invariant;
 }
 
-void finish_rows(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
-                 const Span& columns, const Block& block, int width) {
-  const std::vector<ScalarId> steady = steady_along(kb.scalars(), columns.axis);
+void epilogue_by_rows(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
+                      const Span& columns, const Block& block, int width) {
+  const std::vector<ScalarId> invariant = invariant_along(kb.scalars(), columns.axis);
   kb.loop(rows.count, [&](Expr i) {
     Point row = point.with(rows.axis, rows.first + i);
-    for (const ScalarId id : steady) kb.value(id, row);
+    for (const ScalarId id : invariant) kb.value(id, row);
     for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
       Point place = row.along(columns.axis, columns.first + j, lanes);
       place.values.emplace(anchor, kb.load_vector(block.at(i, j), width));
@@ -61,8 +61,8 @@ Block scratch_block(Emitter& kb, DType dtype, Expr rows, Expr columns, int width
   return {kb.scratch(dtype, sym::round_up(rows, width) * pitch), pitch};
 }
 
-void stage(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
-           const Span& columns, const Block& block, int width) {
+void pack(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
+          const Span& columns, const Block& block, int width) {
   const auto read = [&](const Span& across, Expr i, const Span& along, Expr j, const Lanes& lanes) {
     const Point line = point.with(across.axis, across.first + i);
     return splat(source.read(kb, line.along(along.axis, along.first + j, lanes)), lanes.width);
@@ -101,10 +101,10 @@ void stage(Emitter& kb, const Operand& source, const Point& point, const Span& r
   });
 }
 
-void finish(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows, const Span& columns,
-            const Block& block, int width) {
+void run_epilogue(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
+                  const Span& columns, const Block& block, int width) {
   if (!prefers(Traffic(kb.scalars(), {}, kb.scalars().stores()), rows, columns, width)) {
-    finish_rows(kb, anchor, point, rows, columns, block, width);
+    epilogue_by_rows(kb, anchor, point, rows, columns, block, width);
     return;
   }
   const Block turned = scratch_block(kb, block.data.dtype, width, rows.capacity, width);
@@ -116,7 +116,7 @@ void finish(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows, 
       }
       store_transposed(kb, square, turned, 0, group * width);
     });
-    finish_rows(kb, anchor, point, columns.piece(strip, width), rows, turned, width);
+    epilogue_by_rows(kb, anchor, point, columns.piece(strip, width), rows, turned, width);
   });
 }
 

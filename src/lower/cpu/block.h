@@ -1,5 +1,5 @@
-// Two-dimensional blocks on their way into and out of a contraction. Prologues run as a block is
-// staged and epilogues as it is finished, so the tile in between never sees either.
+// Packing a GEMM's operands into blocks, and running its epilogue on a block of sums. Prologues run
+// during packing, so the microkernel in between never sees fused ops.
 #pragma once
 
 #include "lower/cpu/operand.h"
@@ -19,12 +19,13 @@ Block scratch_block(Emitter& kb, DType dtype, Expr rows, Expr columns, int width
 
 // Fills the block with an operand's values. They are read along whichever axis suits their memory,
 // and transposed in registers if that is the rows'.
-void stage(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
-           const Span& columns, const Block& block, int width);
+void pack(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
+          const Span& columns, const Block& block, int width);
 
-// Runs the group's stores, given a block of its anchor's values. Transposes likewise.
-void finish(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows, const Span& columns,
-            const Block& block, int width);
+// Computes and stores the group's results from a block of its anchor's values. It transposes
+// likewise.
+void run_epilogue(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
+                  const Span& columns, const Block& block, int width);
 
 // Fills the first `rows` rows of the block with zeros.
 void clear(Emitter& kb, const Block& block, Expr rows, int width);

@@ -1,17 +1,20 @@
 // A matmul as its schedules see it: a large operand that is streamed through once, and a small one
 // that is reused against it. Which of the two is on the left makes no difference to them.
+//
+// The *depth* is the contracted axis, K. An operand's *lines* are its rows or columns along M or N.
 #pragma once
 
 #include <vector>
 
 #include "lower/cpu/job.h"
+#include "lower/cpu/packed_weight.h"
 #include "lower/loops.h"
 
 namespace fw::lower::cpu {
 
 struct Side {
   ScalarId element = 0;
-  Axis axis;  // the one that it shares with the result
+  Axis axis;  // of its lines, which it shares with the result
 };
 
 struct Contraction {
@@ -25,13 +28,18 @@ struct Contraction {
   int width = 1;             // lanes of that dtype
 };
 
-// For a small side of at most `most_rows`, up to kFewRows, where the time goes into reading the
-// large one.
-inline constexpr int64_t kFewRows = 4;
-void schedule_few_rows(Job& job, Contraction matmul, int most_rows);
+// For a small operand of `most_rows` lines or fewer, where the time goes into reading the large
+// one.
+inline constexpr int64_t kMostGemvRows = 4;
+void schedule_gemv(Job& job, Contraction matmul, int most_rows);
 
-// For a target with a matrix unit, if the types and sizes suit that.
-bool suits_slabs(const Job& job, const Contraction& matmul, Expr rows);
-void schedule_slabs(Job& job, const Contraction& matmul);
+// `lines` is the small operand's extent, not hidden behind a kernel argument.
+void schedule_gemm(Job& job, const Contraction& matmul, Expr lines);
+void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
+                          bool has_one_row);
+
+// Whether the target has a matrix unit, and the dtypes and sizes repay it.
+bool suits_amx(const Job& job, const Contraction& matmul, Expr rows);
+void schedule_amx(Job& job, const Contraction& matmul);
 
 }  // namespace fw::lower::cpu

@@ -1,15 +1,15 @@
-// Convolution, on the matmul's tile.
+// Convolution as an implicit GEMM.
 //
-// The filters are broadcast from where they lie, and the *pixels* of the result, those of all
-// images one after another, lie across the lanes. A task takes one panel of pixels:
+// The microkernel broadcasts the filters from their own memory, and the result's *pixels*, those of
+// all images one after another, lie across the lanes. A task takes one panel of pixels:
 //
 //   for each block of the depth:    channels times taps, in the order of the filters' memory
-//     stage what the pixels see there, padding included
+//     pack what the pixels see there, padding included
 //     multiply it by each tile of the filters
 //   the epilogue
 //
-// So windows are spelled out for one block at a time, which stays in L1. Both staging and the
-// epilogue go by *runs*: the pixels that a panel has of one line of an image.
+// So im2col is done for one block at a time, which stays in L1. Both packing and the epilogue go by
+// *runs*: the pixels that a panel has of one line of an image.
 #include <algorithm>
 #include <functional>
 #include <span>
@@ -17,8 +17,8 @@
 
 #include "base/format.h"
 #include "lower/cpu/job.h"
+#include "lower/cpu/microkernel.h"
 #include "lower/cpu/prefetch.h"
-#include "lower/cpu/tile.h"
 #include "lower/traffic.h"
 
 namespace fw::lower::cpu {
@@ -26,7 +26,7 @@ namespace {
 
 using graph::kFirstSpatialAxis;
 
-// Each task stages its panel again, so it should take many filters, as long as there are tasks
+// Each task packs its panel again, so it should take many filters, as long as there are tasks
 // enough.
 constexpr int64_t kFewestFilters = 96;
 constexpr int64_t kMostFilters = 256;
@@ -81,11 +81,11 @@ class Convolution {
                        outer.count * inner.count, outer.capacity * inner.capacity};
       clear(kb, panel, steps.count, width_);
       for_runs(kb, task.point, pixels, [&](const Point& line, const Span& run, Expr column) {
-        stage_run(kb, line, run, outer, inner, {panel.at(0, column), panel.pitch});
+        pack_run(kb, line, run, outer, inner, {panel.at(0, column), panel.pitch});
       });
 
-      Product product{read_block(kb, {weight_}, task.point, filters, steps,
-                                 is_plain_load(job_.scalars, weight_, depth_.index), width_),
+      Product product{broadcaster_for(kb, {weight_}, task.point, filters, steps,
+                                      is_plain_load(job_.scalars, weight_, depth_.index), width_),
                       filters.count, panel, steps.count};
       product.before_chunk = [&](Expr tile, Expr chunk) {
         fetch_next_tile(kb, task.point, filters, steps, tile, chunk);
@@ -94,7 +94,7 @@ class Convolution {
     });
 
     for_runs(kb, task.point, pixels, [&](const Point& line, const Span& run, Expr column) {
-      finish(kb, anchor_, line, filters, run, {sums.at(0, column), sums.pitch}, width_);
+      run_epilogue(kb, anchor_, line, filters, run, {sums.at(0, column), sums.pitch}, width_);
     });
   }
 
@@ -125,10 +125,10 @@ class Convolution {
       index.insert(index.begin(), {group_.index, filters_.index});
       return job_.scalars.element(node_.operands[1], index);
     };
-    const auto scatter = [&](bool channels_last) {
-      return Traffic(job_.scalars, {element(channels_last)}).scatter(depth_.index, width_);
+    const auto gather_cost = [&](bool channels_last) {
+      return Traffic(job_.scalars, {element(channels_last)}).gather_cost(depth_.index, width_);
     };
-    channels_are_inner_ = scatter(true) < scatter(false);
+    channels_are_inner_ = gather_cost(true) < gather_cost(false);
     weight_ = element(channels_are_inner_);
     outer_ = Span::whole(channels_);
     inner_ = Span::whole({0, sym::product(taps_)});
@@ -166,8 +166,8 @@ class Convolution {
   }
 
   // Copies what each tap sees of the input. The block holds zeros already.
-  void stage_run(Emitter& kb, const Point& line, const Span& run, const Span& outer,
-                 const Span& inner, const Block& block) const {
+  void pack_run(Emitter& kb, const Point& line, const Span& run, const Span& outer,
+                const Span& inner, const Block& block) const {
     const Span& taps = channels_are_inner_ ? outer : inner;
     const Span& channels = channels_are_inner_ ? inner : outer;
     kb.loop(taps.count, [&](Expr t) {

@@ -1,4 +1,4 @@
-// A job for a CPU, and the schedules that can take it.
+// One fused group on its way to CPU kernels, and the schedules that can lower it.
 #pragma once
 
 #include "lower/job.h"
@@ -12,7 +12,7 @@ class Job : public lower::Job {
       Workspaces& shared);
 
   const target::Target& target;
-  bool may_shrink_sums = false;  // see few_rows.cpp
+  bool may_shrink_sums = false;  // see gemv.cpp
 };
 
 // Enough elements of this cost to keep a thread busy for a microsecond or two: a power of two.

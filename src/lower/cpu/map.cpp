@@ -7,8 +7,7 @@
 namespace fw::lower::cpu {
 namespace {
 
-// Where an operand runs across the rows, short pieces keep its cache lines alive from one row to
-// the next.
+// If an operand is transposed, short pieces keep its cache lines alive from one row to the next.
 constexpr int64_t kTransposedPiece = 64;
 constexpr int64_t kShortRow = 64;
 
@@ -27,7 +26,7 @@ void schedule_map(Job& job) {
   if (!short_rows && inner.extent != 1) inner.extent = job.argument(inner.extent);
   const int width = fit_width(lanes, inner.extent);
   const int64_t grain = elements_per_task(traffic.cost());
-  const bool transposes = !outer.empty() && traffic.scatter(inner.index, width) > 0;
+  const bool transposes = !outer.empty() && traffic.gather_cost(inner.index, width) > 0;
   job.hide_outermost(outer);
   const Expr length = transposes ? kTransposedPiece : grain;
   const Span columns = Span::whole(inner);

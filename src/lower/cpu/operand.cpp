@@ -30,8 +30,8 @@ Value read_rounded(Emitter& kb, ScalarId element, Point& place) {
 }
 
 // The bits that one step has in a word.
-Value read_step(Emitter& kb, ScalarId element, const Words& words, Point place) {
-  if (words.dot == kernel::Op::DotFloats) {
+Value read_step(Emitter& kb, ScalarId element, const VnniLayout& vnni, Point place) {
+  if (vnni.dot == kernel::Op::DotFloats) {
     if (const Access& access = kb.scalars()[element].access; access.dtype == BF16) {
       return kb.load(kb.locate(access, place), place.lanes);
     }
@@ -41,43 +41,43 @@ Value read_step(Emitter& kb, ScalarId element, const Words& words, Point place) 
     for (int i = 0; i < x.lanes(); ++i) high[i] = (2 * i) + 1;
     return shuffle(halves, halves, std::move(high));
   }
-  return convert(kb.value(kb.scalars()[element].operands[0], place), words.steps() == 2 ? U16 : U8);
+  return convert(kb.value(kb.scalars()[element].operands[0], place), vnni.steps() == 2 ? U16 : U8);
 }
 
-// Lanes that run along the depth: a longer vector of steps is the words as it stands.
-Value read_along(Emitter& kb, ScalarId element, const Words& words, const Point& point,
+// Words for lanes that run along the depth. A longer vector of steps is in the VNNI layout already.
+Value read_along(Emitter& kb, ScalarId element, const VnniLayout& vnni, const Point& point,
                  Expr first) {
-  const int width = point.lanes.width * words.steps();
+  const int width = point.lanes.width * vnni.steps();
   const auto read = [&](Expr active) {
     const Lanes lanes{width, active};
     Value steps =
-        splat(read_step(kb, element, words, point.along(words.depth.index, first, lanes)), width);
+        splat(read_step(kb, element, vnni, point.along(vnni.depth.index, first, lanes)), width);
     if (const auto mask = kb.mask(lanes)) steps = select(~*mask, 0, steps);
     return kb.emit(kernel::Op::Bitcast, {I32, point.lanes.width}, {steps});
   };
-  const Expr wanted = point.lanes.active * words.steps();
-  if (words.depth.extent % words.steps() == 0) return read(wanted);
+  const Expr wanted = point.lanes.active * vnni.steps();
+  if (vnni.depth.extent % vnni.steps() == 0) return read(wanted);
 
   // Most CPUs have no masked load of bytes, so only the last vector should pay for one.
-  const Expr left = words.depth.extent - first;
+  const Expr left = vnni.depth.extent - first;
   const kernel::Variable result = kb.variable(splat(kb.bits(I32, 0), point.lanes.width));
   kb.when_less(left, wanted, [&] { kb.set(result, read(left)); });
   kb.when_less(wanted - 1, left, [&] { kb.set(result, read(wanted)); });
   return kb.get(result);
 }
 
-Value read_across(Emitter& kb, ScalarId element, const Words& words, const Point& point,
+Value read_across(Emitter& kb, ScalarId element, const VnniLayout& vnni, const Point& point,
                   Expr first) {
-  const auto [axis, extent, reduced] = words.depth;
-  const int bits = 32 / words.steps();
+  const auto [axis, extent, reduced] = vnni.depth;
+  const int bits = 32 / vnni.steps();
   Value word = kb.bits(I32, 0);
-  for (int i = 0; i < words.steps(); ++i) {
-    const bool exists = i == 0 || extent % words.steps() == 0;
+  for (int i = 0; i < vnni.steps(); ++i) {
+    const bool exists = i == 0 || extent % vnni.steps() == 0;
     Point place = point.with(axis, exists ? first + i : sym::min(first + i, extent - 1));
     const Value step =
-        words.dot == kernel::Op::DotFloats
+        vnni.dot == kernel::Op::DotFloats
             ? bitcast(bitcast(read_rounded(kb, element, place), U32) >> ((1 - i) * bits), I32)
-            : convert(read_step(kb, element, words, place), I32) << (i * bits);
+            : convert(read_step(kb, element, vnni, place), I32) << (i * bits);
     word = word | (exists ? step : select(kb.index(first + i) >= kb.index(extent), 0, step));
   }
   return word;
@@ -92,8 +92,8 @@ Value lift(Value word) {
 
 }  // namespace
 
-std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, const Axis& depth,
-                               const target::InstructionSet& cpu) {
+std::optional<VnniLayout> vnni_layout_for(const Scalars& scalars, ScalarId a, ScalarId b,
+                                          const Axis& depth, const target::InstructionSet& cpu) {
   using enum target::IntegerDot;
   using enum kernel::Op;
   const auto both_are = [&](std::initializer_list<DType> dtypes) {
@@ -102,28 +102,27 @@ std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, c
   };
   const DType sums = compute_type(scalars.node(a).type.dtype);
   if (depth.index.constant()) return std::nullopt;
-  // bfloat16 holds all their values, and no product of two is subnormal.
+  // bfloat16 holds every 8-bit value, and no product of two of those is subnormal.
   if (sums == F32 && cpu.bfloat16_dot && both_are({I8, U8, E4M3, E5M2, HiF8}))
-    return Words{DotFloats, depth};
+    return VnniLayout{DotFloats, depth};
   if (cpu.bfloat16_dot && scalars.node(a).type.dtype == BF16)
-    return Words{DotFloats, depth, /*is_lifted=*/true};
+    return VnniLayout{DotFloats, depth, /*is_lifted=*/true};
   if (sums != I32 || !both_are({I8, U8})) return std::nullopt;
-  if (cpu.integer_dot == MixedBytes) return Words{both_are({I8}) ? DotMixed : DotPairs, depth};
-  if (cpu.integer_dot == Pairs) return Words{DotPairs, depth};
-  if (cpu.integer_dot == Bytes && both_are({I8})) return Words{DotBytes, depth};
+  if (cpu.integer_dot == MixedBytes) return VnniLayout{both_are({I8}) ? DotMixed : DotPairs, depth};
+  if (cpu.integer_dot == Pairs) return VnniLayout{DotPairs, depth};
+  if (cpu.integer_dot == Bytes && both_are({I8})) return VnniLayout{DotBytes, depth};
   return std::nullopt;
 }
 
 Value Operand::read(Emitter& kb, Point point) const {
-  if (!words) return kb.value(element, point);
-  const Expr number = point.coordinates.at(words->depth.index);
+  if (!vnni) return kb.value(element, point);
+  const Expr number = point.coordinates.at(vnni->depth.index);
   const Expr lane = point.lanes.index();
   const Value word = point.lanes.width > 1 && sym::depends_on(number, lane)
-                         ? read_along(kb, element, *words, point, (number - lane) * words->steps())
-                         : read_across(kb, element, *words, point, number * words->steps());
-  if (words->dot == kernel::Op::DotFloats)
-    return bitcast(words->is_lifted ? lift(word) : word, F32);
-  return is_broadcast && words->dot == kernel::Op::DotMixed ? word ^ kByteOffsets : word;
+                         ? read_along(kb, element, *vnni, point, (number - lane) * vnni->steps())
+                         : read_across(kb, element, *vnni, point, number * vnni->steps());
+  if (vnni->dot == kernel::Op::DotFloats) return bitcast(vnni->is_lifted ? lift(word) : word, F32);
+  return is_broadcast && vnni->dot == kernel::Op::DotMixed ? word ^ kByteOffsets : word;
 }
 
 }  // namespace fw::lower::cpu

@@ -1,9 +1,9 @@
-// A contraction's operand, as its blocks hold it.
+// A GEMM operand, as its packed blocks hold it.
 //
-// Usually that is one element to a lane. But if both operands of a matmul are bfloat16 or cast from
-// 8 bits, a lane may hold a *word*: two or four consecutive steps of the depth, which one
-// instruction multiplies and adds. Everything else then sees an ordinary matmul whose depth counts
-// words.
+// Usually that is one element to a lane. But if both operands are bfloat16 or cast from 8 bits,
+// they may take the *VNNI layout*: a lane holds a 32-bit *word* of two or four consecutive steps of
+// the depth, which one dot-product instruction multiplies and adds. Everything else then sees an
+// ordinary matmul whose depth counts words.
 #pragma once
 
 #include <optional>
@@ -13,7 +13,7 @@
 
 namespace fw::lower::cpu {
 
-struct Words {
+struct VnniLayout {
   kernel::Op dot = kernel::Op::DotPairs;
   Axis depth;              // in steps
   bool is_lifted = false;  // both operands are scaled: see subnormals.h
@@ -23,21 +23,21 @@ struct Words {
   }
 };
 
-// Null unless the CPU can multiply these two in words.
-std::optional<Words> words_for(const Scalars& scalars, ScalarId a, ScalarId b, const Axis& depth,
-                               const target::InstructionSet& cpu);
+// Null unless the CPU has a dot-product instruction for these two operands.
+std::optional<VnniLayout> vnni_layout_for(const Scalars& scalars, ScalarId a, ScalarId b,
+                                          const Axis& depth, const target::InstructionSet& cpu);
 
 struct Operand {
   ScalarId element = 0;
-  std::optional<Words> words;
-  bool is_broadcast = false;  // in the tile
+  std::optional<VnniLayout> vnni;
+  bool is_broadcast = false;  // by the microkernel
 
   // The point's coordinate along the depth counts words. Steps past the end are zeros.
   Value read(Emitter& kb, Point point) const;
 };
 
-// DotMixed wants the broadcast bytes unsigned, so they are read with this added to each word. The
-// tile takes it off the sums again.
+// VNNI's vpdpbusd wants the broadcast bytes unsigned, so they are read with this added to each
+// word. The microkernel takes it off the sums again.
 inline constexpr int64_t kByteOffsets = 0x80808080;
 
 }  // namespace fw::lower::cpu

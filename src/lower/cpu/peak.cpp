@@ -1,4 +1,5 @@
-// The yardstick for a profile: independent chains of multiply-adds, all in registers.
+// A kernel that measures peak FLOP/s for profiles: independent chains of multiply-adds in
+// registers.
 #include "lower/cpu/schedule.h"
 
 namespace fw::lower::cpu {

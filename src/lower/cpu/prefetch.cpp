@@ -17,16 +17,16 @@ void repeat(Emitter& kb, Expr count, const std::function<void(Expr)>& body) {
   }
 }
 
-// The last turns repeat the last item, which costs less than a branch.
-void for_share(Emitter& kb, Expr items, Turn turn, const std::function<void(Expr)>& body) {
-  const Expr share = sym::ceil_div(items, turn.count);
-  repeat(kb, share, [&](Expr i) { body(sym::min(turn.number * share + i, items - 1)); });
+// The last shares repeat the last item, which costs less than a branch.
+void for_share(Emitter& kb, Expr items, Share share, const std::function<void(Expr)>& body) {
+  const Expr length = sym::ceil_div(items, share.count);
+  repeat(kb, length, [&](Expr i) { body(sym::min(share.number * length + i, items - 1)); });
 }
 
 }  // namespace
 
 void prefetch(Emitter& kb, const Traffic& traffic, const Point& point, const Span& a, const Span& b,
-              Turn turn, int64_t line_bytes) {
+              Share share, int64_t line_bytes) {
   const Scalars& scalars = kb.scalars();
   int streams = 0;
   for (const Access& access : traffic.accesses()) {
@@ -47,17 +47,17 @@ void prefetch(Emitter& kb, const Traffic& traffic, const Point& point, const Spa
     };
     // Sharing out whole runs spares a division for each line.
     if (runs == 1) {
-      for_share(kb, per_run, turn, [&](Expr line) { fetch(0, line); });
+      for_share(kb, per_run, share, [&](Expr line) { fetch(0, line); });
     } else {
-      for_share(kb, runs, turn,
+      for_share(kb, runs, share,
                 [&](Expr run) { repeat(kb, per_run, [&](Expr line) { fetch(run, line); }); });
     }
   }
 }
 
-void prefetch(Emitter& kb, const Pointer& start, Expr elements, Turn turn, int64_t line_bytes) {
+void prefetch(Emitter& kb, const Pointer& start, Expr elements, Share share, int64_t line_bytes) {
   const int64_t per_line = line_bytes / size_of(start.dtype);
-  for_share(kb, sym::ceil_div(elements, per_line), turn,
+  for_share(kb, sym::ceil_div(elements, per_line), share,
             [&](Expr line) { kb.prefetch(start + line * per_line); });
 }
 

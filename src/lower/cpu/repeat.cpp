@@ -1,5 +1,6 @@
-// Each position, as often as its count says: the heart of `nonzero`. The counts are cut into parts.
-// One launch adds up each part, which tells the tasks of the next where their output starts.
+// `repeat` lists each position as often as its count says, which is the stream compaction behind
+// `nonzero`. The counts are cut into parts. One launch sums each part, and that prefix sum tells
+// the tasks of the next launch where their output starts.
 #include "lower/cpu/job.h"
 #include "lower/loops.h"
 
@@ -22,7 +23,7 @@ class Repeat {
         width_(job.target.lanes(DType::I64)),
         subtotals_(job.add_workspace(DType::I64, kMostParts)) {}
 
-  // No part starts after the last, so that one is left out.
+  // The last part's subtotal is not computed, since no part follows it.
   void emit_subtotals(Emitter& kb) const {
     const Expr number = kb.task_grid({{sym::max(all_.pieces(part_length_) - 1, 0)}})[0];
     const Span part = all_.piece(number, part_length_);
@@ -55,14 +56,14 @@ class Repeat {
   }
 
  private:
-  // Held to what the result has room for, so that no sum overflows.
+  // The count at a point, clamped to the result's size so that no sum overflows.
   Value count_at(Emitter& kb, Point point) const {
     const Value count = kb.value(count_, point);
     if (count.dtype() == DType::Bool) return convert(count, DType::I64);
     return select(count < 0, 0, select(count < kb.index(total_), count, kb.index(total_)));
   }
 
-  // Every position is written down, and only a true one moves the end on: there is no branch.
+  // Branch-free compaction: every position is written, and only a true flag advances the end.
   void append_true(Emitter& kb, const Span& flags, kernel::Variable filled) const {
     const Pointer found = kb.scratch(DType::I64, kFlagsPerBlock);
     const auto count = kb.variable(kb.index(0));

@@ -58,7 +58,7 @@ class Rows {
     }
     if (along_row_) reduced_.push_back(vector_);
 
-    // A unit is a row, or one vector of neighbouring rows.
+    // A *unit* of work is one row, or one vector of neighbouring rows.
     const Expr across = along_row_ ? 1 : sym::ceil_div(vector_.extent, width_);
     const Expr elements = sym::product(extents_of(reduced_)) * row_lanes();
     units_per_task_ = sym::max(elements_per_task(traffic.cost()) / sym::max(elements, 1), 1);

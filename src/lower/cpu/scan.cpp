@@ -1,5 +1,5 @@
-// A scan. Each row is taken in order by one task. If another axis is consecutive in memory, each
-// lane has a row of its own.
+// A scan, such as cumsum. One task takes each row in order. If another axis is contiguous in
+// memory, each lane has a row of its own.
 #include "lower/convert.h"
 #include "lower/cpu/job.h"
 #include "lower/elementwise.h"
@@ -23,7 +23,8 @@ void schedule_scan(Job& job) {
   auto loops = traffic.arrange(others, lanes);
   const Axis across = loops.axes[loops.vector];
   loops.axes.erase(loops.axes.begin() + static_cast<ptrdiff_t>(loops.vector));
-  const int width = traffic.scatter(across.index, lanes) == 0 ? fit_width(lanes, across.extent) : 1;
+  const int width =
+      traffic.gather_cost(across.index, lanes) == 0 ? fit_width(lanes, across.extent) : 1;
 
   std::vector<Expr> grid = extents_of(loops.axes);
   grid.push_back(sym::ceil_div(across.extent, width));

@@ -15,8 +15,8 @@
 #include <span>
 
 #include "lower/cpu/job.h"
+#include "lower/cpu/microkernel.h"
 #include "lower/cpu/prefetch.h"
-#include "lower/cpu/tile.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -72,7 +72,7 @@ class Winograd {
     weight_ = job.scalars.element(node_.operands[1], {depth_.index, filters_.index});
     taps_ = fusion::make_axis("tap", job.graph[node_.operands[2]].type.shape[0]);
     plain_weight_ = job.scalars.element(node_.operands[2], {taps_.index, filters_.index});
-    bands_ = find_bands(job.scalars, weight_, depth_, filters_);
+    packed_weight_ = find_packed_weight(job.scalars, weight_, depth_, filters_);
 
     grid_ = {images_.extent, sym::ceil_div(lines_.extent, form_.side),
              sym::ceil_div(pixels_.extent, form_.side)};
@@ -162,22 +162,23 @@ class Winograd {
                         },
                     .rows = tiles.count,
                     .depth = channels,
-                    .bands = bands_,
+                    .packed_weight = packed_weight_,
                     .trims_last_tiles = true};
-    if (!bands_) {
+    if (!packed_weight_) {
       product.panel = scratch_block(kb, dtype_, channels, panel_width(), width_);
-      stage(kb, {weight_}, {}, {depth_.index, place * channels, channels, channels}, filters,
-            product.panel, width_);
+      pack(kb, {weight_}, {}, {depth_.index, place * channels, channels, channels}, filters,
+           product.panel, width_);
       return product;
     }
     const auto panel = [=, this, &kb](Expr step, Expr column) {
-      return bands_->from(kb, Point().with(depth_.index, step).with(filters_.index, column));
+      return packed_weight_->from(kb,
+                                  Point().with(depth_.index, step).with(filters_.index, column));
     };
     product.panel = panel(place * channels, filters.first);
     product.before_chunk = [=, this, &kb](Expr tile, Expr chunk) {
-      for (int j = 0; j < panel_width(); j += kBand) {
+      for (int j = 0; j < panel_width(); j += kPackedWidth) {
         prefetch(kb, panel((place + 1) * channels + chunk * kStepsPerChunk, filters.first + j).data,
-                 kStepsPerChunk * kBand, {tile, sym::ceil_div(tiles.capacity, tile_.rows)},
+                 kStepsPerChunk * kPackedWidth, {tile, sym::ceil_div(tiles.capacity, tile_.rows)},
                  job_.target.cache_line_bytes);
       }
     };
@@ -199,7 +200,7 @@ class Winograd {
 
   void finish_tile(Emitter& kb, Expr number, const Span& filters, const Pointer& products) const {
     const std::vector<Expr> place = kb.unflatten(number, grid_);
-    // `finish` may read a whole vector's worth of rows from the last line on.
+    // `run_epilogue` may read a whole vector's worth of rows from the last line on.
     const Results tile{
         Point().with(images_.index, place[0]), Span::whole(lines_).piece(place[1], form_.side),
         Span::whole(pixels_).piece(place[2], form_.side), filters,
@@ -207,8 +208,8 @@ class Winograd {
     const Value energy = transform_products(kb, tile, products);
     kb.when(~is_accurate(kb, tile, energy), [&] { convolve_directly(kb, tile); });
     kb.loop(tile.lines.count, [&](Expr i) {
-      finish(kb, anchor_, tile.image.with(lines_.index, tile.lines.first + i), tile.pixels, filters,
-             {result_at(tile, i, 0, 0), tile.sums.pitch}, width_);
+      run_epilogue(kb, anchor_, tile.image.with(lines_.index, tile.lines.first + i), tile.pixels,
+                   filters, {result_at(tile, i, 0, 0), tile.sums.pitch}, width_);
     });
   }
 
@@ -308,7 +309,7 @@ class Winograd {
   ScalarId input_ = 0;
   ScalarId weight_ = 0;
   ScalarId plain_weight_ = 0;
-  std::optional<Bands> bands_;
+  std::optional<PackedWeight> packed_weight_;
 
   std::vector<Expr> grid_;  // of tiles: images, down and across
   Span tiles_;

@@ -1,5 +1,5 @@
-// Attention, with an online softmax: a block of threads takes a few dozen queries through the keys,
-// as many at a time, so no scores reach the GPU's memory.
+// Flash attention: a thread block takes a few dozen queries through the keys, as many at a time,
+// with an online softmax, so no scores reach global memory.
 //
 // Both products are a matmul's. Between them the scores pass through shared memory, where four
 // threads turn each row into weights. A head that is too wide is taken in pieces.
@@ -118,7 +118,7 @@ class Attention {
     sums.scale_rows(row_factor);
     sums.store(tiles.results);
     barrier(kb);
-    finish(kb, thread, tiles.results, job_, task.point, first_query, first_output);
+    run_epilogue(kb, thread, tiles.results, job_, task.point, first_query, first_output);
   }
 
  private:
@@ -132,7 +132,7 @@ class Attention {
     Pointer row_factors;
   };
 
-  // For one query, over the keys so far.
+  // The online softmax's running statistics, for one query over the keys so far.
   struct Softmax {
     Expr row;
     kernel::Variable highest;

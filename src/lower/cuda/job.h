@@ -1,4 +1,4 @@
-// A job for a GPU, the schedules that can take it, and what they all need.
+// One fused group on its way to CUDA kernels, and what the schedules have in common.
 #pragma once
 
 #include "kernel/threads.h"

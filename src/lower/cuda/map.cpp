@@ -22,7 +22,7 @@ void schedule_map(Job& job) {
   Axis vectors = take(outer.begin() + static_cast<ptrdiff_t>(loops.vector));
   Axis threads{0, 1};
   int width = widest;
-  if (traffic.scatter(vectors.index, widest) > 0) {
+  if (traffic.gather_cost(vectors.index, widest) > 0) {
     const auto across = std::ranges::find_if(outer, [&](const Axis& axis) {
       return std::ranges::any_of(traffic.accesses(), [&](const Access& access) {
         return traffic.has_step(access, axis.index, widest, 1) &&

@@ -1,4 +1,5 @@
-// Matmul and batch matmul. A block of threads takes a square of the result through the depth:
+// GEMM, batched or not, with a multistage pipeline through shared memory. A thread block takes a
+// square of the result through the depth:
 //
 //   for each piece of the depth:    the next few pieces are on their way to shared memory
 //     sums += left tile @ right tile
@@ -100,7 +101,7 @@ class Matmul {
     barrier(kb);
     sums.store(results);
     barrier(kb);
-    finish(kb, thread, results, job_, task.point, first_row, first_column);
+    run_epilogue(kb, thread, results, job_, task.point, first_row, first_column);
   }
 
   Job& job_;

@@ -34,7 +34,7 @@ class Rows {
     const Traffic::Loops loops = traffic.arrange(job.group.axes, widest);
     origin_ = loops.origin;
     vector_ = loops.axes[loops.vector];
-    width_ = traffic.scatter(vector_.index, widest) > 0 ? 1 : fit_width(widest, vector_.extent);
+    width_ = traffic.gather_cost(vector_.index, widest) > 0 ? 1 : fit_width(widest, vector_.extent);
     for (const Axis& axis : loops.axes) {
       if (axis.index != vector_.index) (axis.reduced ? reduced_ : kept_).push_back(axis);
     }
@@ -63,7 +63,7 @@ class Rows {
   }
 
  private:
-  // A thread's place.
+  // A thread's position in its team and among the units.
   struct Member {
     Expr thread;
     Expr number;  // in its team
@@ -81,10 +81,10 @@ class Rows {
   [[nodiscard]] Expr units() const { return sym::product(unit_grid_); }
   [[nodiscard]] Expr steps() const { return sym::product(step_grid_); }
   [[nodiscard]] int teams() const { return kBlockThreads / team_; }
-  // Between the numbers of a team's threads.
+  // The distance between the thread indices of a team's members.
   [[nodiscard]] int spacing() const { return is_along_row() ? 1 : teams(); }
 
-  // To fill the GPU.
+  // How many parts each row needs for the launch to fill the GPU.
   [[nodiscard]] int64_t wanted_parts(int team) const {
     const auto blocks = sym::ceil_div(units(), kBlockThreads / team).constant();
     if (!blocks || *blocks >= job_.multiprocessors) return 1;

@@ -1,4 +1,4 @@
-// A block of a product, held in the registers of a block's threads.
+// The accumulators of a GEMM tile, held in the registers of a thread block.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ class Sums {
   // Rows and columns are multiples of this, and a tile's steps of half of it.
   static constexpr int kUnit = 32;
 
-  // They start as zeros.
+  // The accumulators start as zeros.
   Sums(Emitter& kb, Expr thread, DType factors, int rows, int columns);
 
   void add_product(const Tile& left, const Tile& right) const;

@@ -9,7 +9,7 @@ namespace {
 
 using kernel::kCopyBytes;
 
-// A tile, cut into vectors along one axis and dealt out to the threads in turns.
+// A tile, cut into vectors along one axis and dealt out to the threads round-robin.
 class Deal {
  public:
   // The tile covers `length` places of the axis, from `first` on.
@@ -19,7 +19,7 @@ class Deal {
     int length = 0;
   };
 
-  // One vector.
+  // One thread's vector of the tile.
   struct Share {
     Expr run;    // its place in the tile
     Expr start;  // likewise
@@ -87,7 +87,8 @@ Factor::Factor(const Scalars& scalars, ScalarId source, const Axis& line_axis,
     : element(source), lines(line_axis), depth(depth_axis) {
   const Traffic traffic(scalars, {element});
   const int width = vector_width(traffic);
-  runs_along_depth = traffic.scatter(depth.index, width) <= traffic.scatter(lines.index, width);
+  runs_along_depth =
+      traffic.gather_cost(depth.index, width) <= traffic.gather_cost(lines.index, width);
 }
 
 int Tile::pitch() const {
@@ -160,8 +161,8 @@ void fill(Emitter& kb, Expr thread, const Tile& tile, const Factor& factor, cons
   kb.when(~is_aligned, compute);
 }
 
-void finish(Emitter& kb, Expr thread, const Tile& tile, Job& job, const Point& batch,
-            Expr first_row, Expr first_column) {
+void run_epilogue(Emitter& kb, Expr thread, const Tile& tile, Job& job, const Point& batch,
+                  Expr first_row, Expr first_column) {
   const std::vector<Axis>& axes = job.group.axes;
   const ScalarId anchor = job.scalars.element(job.group.anchor.value(), {});
   const Traffic traffic(job.scalars, {}, job.scalars.stores());
@@ -169,7 +170,7 @@ void finish(Emitter& kb, Expr thread, const Tile& tile, Job& job, const Point& b
   Deal::Side outer{axes[axes.size() - 2], first_row, tile.lines};
   Deal::Side inner{axes.back(), first_column, tile.steps};
   const bool goes_down =
-      traffic.scatter(outer.axis.index, width) < traffic.scatter(inner.axis.index, width);
+      traffic.gather_cost(outer.axis.index, width) < traffic.gather_cost(inner.axis.index, width);
   if (goes_down) std::swap(outer, inner);
 
   Deal(thread, batch, outer, inner, width).in_a_loop(kb, [&](Deal::Share share) {

@@ -40,7 +40,7 @@ void fill(Emitter& kb, Expr thread, const Tile& tile, const Factor& factor, cons
           Expr first_line, Expr first_step);
 
 // Runs the epilogue on the anchor's results from this corner on. The tile has a line for each row.
-void finish(Emitter& kb, Expr thread, const Tile& tile, Job& job, const Point& batch,
-            Expr first_row, Expr first_column);
+void run_epilogue(Emitter& kb, Expr thread, const Tile& tile, Job& job, const Point& batch,
+                  Expr first_row, Expr first_column);
 
 }  // namespace fw::lower::cuda

@@ -4,6 +4,7 @@ set_target_properties(cuda_emulator PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default)
 target_link_libraries(cuda_emulator PRIVATE fw_abi ${CMAKE_DL_LIBS})
 target_compile_definitions(cuda_emulator PRIVATE
-  FW_HOST_COMPILER="${CMAKE_CXX_COMPILER}" FW_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  FW_HOST_COMPILER="${CMAKE_CXX_COMPILER}" FW_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  FW_KERNEL_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels")
 # It switches stacks behind the sanitizers' backs.
 target_compile_options(cuda_emulator PRIVATE ${FW_WARNINGS} -O2 -fno-sanitize=all)

@@ -1,7 +1,10 @@
 // NVRTC's functions, on top of the host's compiler. A "cubin" is a shared library.
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <functional>
 #include <sstream>
 #include <string>
 
@@ -22,9 +25,9 @@ extern "C" void emulated_entry(const void* parameter) { kernel(*(const Arguments
 extern "C" const unsigned long emulated_parameter_bytes = sizeof(Arguments);
 )";
 
-std::string contents_of(const TemporaryFile& file) {
+std::string contents_of(const std::filesystem::path& file) {
   std::ostringstream text;
-  text << std::ifstream(file.path, std::ios::binary).rdbuf();
+  text << std::ifstream(file, std::ios::binary).rdbuf();
   return text.str();
 }
 
@@ -32,6 +35,35 @@ std::string own_path() {
   Dl_info info;
   dladdr(reinterpret_cast<void*>(&own_path), &info);
   return info.dli_fname;
+}
+
+constexpr const char* kDeviceHeader = FW_SOURCE_DIR "/tests/cpp/emulator/device.h";
+constexpr const char* kCommand =
+    "'" FW_HOST_COMPILER
+    "' -std=c++20 -w -pipe -shared -fPIC -nostdlib -ffp-contract=off"
+    " -Wl,--no-as-needed -fno-exceptions -fno-asynchronous-unwind-tables -DFW_EMULATED_KERNEL"
+    " -fsanitize=alignment -fsanitize-undefined-trap-on-error -I'" FW_SOURCE_DIR "/include'";
+
+// Compiled kernels stay in the build folder, under a hash of all that goes into them.
+std::filesystem::path cache_path(const std::string& source) {
+  static const std::string setting = kCommand + contents_of(kDeviceHeader) +
+                                     contents_of(FW_SOURCE_DIR "/include/fusewright/kernel_abi.h");
+  return std::filesystem::path(FW_KERNEL_CACHE) /
+         std::to_string(std::hash<std::string>()(setting + source));
+}
+
+bool compile(const std::string& text, const std::filesystem::path& library, std::string& messages) {
+  create_directories(library.parent_path());
+  const std::string partial = library.string() + "." + std::to_string(gettid());
+  const TemporaryFile source(text);
+  const TemporaryFile log;
+  std::ostringstream command;
+  command << kCommand << " -include '" << kDeviceHeader << "' -o '" << partial << "' '"
+          << own_path() << "' -xc++ '" << source.path << "' 2>'" << log.path << "'";
+  const int status = std::system(command.str().c_str());  // NOLINT(bugprone-command-processor)
+  messages = contents_of(log.path);
+  if (status == 0) std::filesystem::rename(partial, library);
+  return status == 0;
 }
 
 }  // namespace
@@ -52,21 +84,12 @@ int nvrtcDestroyProgram(Program** program) {
 }
 
 int nvrtcCompileProgram(Program* program, int /*count*/, const char* const* /*options*/) {
-  const TemporaryFile source(program->source + kEpilogue);
-  const TemporaryFile library;
-  const TemporaryFile log;
-  std::ostringstream command;
-  command
-      << "'" FW_HOST_COMPILER "' -std=c++20 -w -pipe -shared -fPIC -nostdlib -ffp-contract=off"
-      << " -Wl,--no-as-needed -fno-exceptions -fno-asynchronous-unwind-tables -DFW_EMULATED_KERNEL"
-      << " -fsanitize=alignment -fsanitize-undefined-trap-on-error"
-      << " -I'" FW_SOURCE_DIR "/include' -include '" FW_SOURCE_DIR "/tests/cpp/emulator/device.h'"
-      << " -o '" << library.path << "' '" << own_path() << "' -xc++ '" << source.path << "' 2>'"
-      << log.path << "'";
-  const int status = std::system(command.str().c_str());  // NOLINT(bugprone-command-processor)
-  program->log = contents_of(log);
-  program->library = contents_of(library);
-  return status == 0 ? 0 : 6;  // NVRTC_ERROR_COMPILATION
+  const std::string source = program->source + kEpilogue;
+  const std::filesystem::path cached = cache_path(source);
+  if (!exists(cached) && !compile(source, cached, program->log))
+    return 6;  // NVRTC_ERROR_COMPILATION
+  program->library = contents_of(cached);
+  return 0;
 }
 
 int nvrtcGetProgramLogSize(const Program* program, size_t* size) {

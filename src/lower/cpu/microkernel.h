@@ -1,44 +1,44 @@
-// The register tile at the heart of matmul and attention.
+// The GEMM microkernel, which matmul, convolution and attention share: a register tile of sums,
+// updated by one outer product for each step of the depth.
 //
-// One operand is a *panel*: a packed block with one row of a few vectors for each step of the
-// contraction. The other is read one element at a time and broadcast, so it needs no packing and
-// can stay where it lies.
+// One operand is a *panel*: a packed block with one row of a few vectors for each step. The other
+// is read one element at a time and broadcast, so it needs no packing.
 #pragma once
 
 #include <functional>
 #include <optional>
 
-#include "lower/cpu/bands.h"
 #include "lower/cpu/block.h"
+#include "lower/cpu/packed_weight.h"
 #include "target/target.h"
 
 namespace fw::lower::cpu {
 
 // Element (row, k) of the broadcast operand, counted from the corner of the block in hand.
-using Reader = std::function<Value(Expr row, Expr k)>;
+using Broadcaster = std::function<Value(Expr row, Expr k)>;
 
 // Whether the scalar is no more than a load, in its compute type, with a fixed stride along `axis`.
 bool is_plain_load(const Scalars& scalars, ScalarId id, Expr axis);
 
-// Reads a block of the operand in place, or else stages it in scratch memory first.
-Reader read_block(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
-                  const Span& depth, bool in_place, int width);
+// Reads a block of the operand from its own memory, or else packs it into scratch memory first.
+Broadcaster broadcaster_for(Emitter& kb, const Operand& source, const Point& point,
+                            const Span& rows, const Span& depth, bool in_place, int width);
 
 struct Product {
-  Reader broadcast;
+  Broadcaster broadcast;
   Expr rows;
   Block panel;
   Expr depth;
 
-  // Takes each vector of sums. It also gets the rows that round `rows` up to whole tiles.
+  // Receives each finished vector of sums, also for the rows that round `rows` up to whole tiles.
   std::function<void(Expr row, int column, Value sums)> deliver;
-  // Places for prefetches, if set. A chunk is kStepsPerChunk steps of one tile.
+  // Hooks for prefetches, if set. A chunk is kStepsPerChunk steps of one tile.
   std::function<void(Expr tile)> before_tile;
   std::function<void(Expr tile, Expr chunk)> before_chunk;
 
-  std::optional<Words> words;
-  std::optional<Bands> bands;  // if the panel is a packed weight where it lies
-  // Whether the last tiles are smaller, where that spares rows. It takes longer to compile.
+  std::optional<VnniLayout> vnni;
+  std::optional<PackedWeight> packed_weight;  // if `panel` points into one
+  // Whether the last tiles have fewer rows, where that avoids padding. It takes longer to compile.
   bool trims_last_tiles = false;
 
   [[nodiscard]] Pointer panel_at(Expr step, Expr column) const;

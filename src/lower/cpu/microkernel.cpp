@@ -1,4 +1,4 @@
-#include "lower/cpu/tile.h"
+#include "lower/cpu/microkernel.h"
 
 #include <vector>
 
@@ -10,20 +10,20 @@ namespace fw::lower::cpu {
 namespace {
 
 constexpr int kUnroll = 4;
-// With fewer, each sum would wait for its last multiply-add.
+// With fewer rows, each sum would wait for the latency of its last multiply-add.
 constexpr int kRowsOfSmallTile = 4;
 
 Value accumulate(const Product& product, Value x, Value panel_vector, Value sum) {
-  return product.words ? kernel::dot(product.words->dot, x, panel_vector, sum)
-                       : mul_add(x, panel_vector, sum);
+  return product.vnni ? kernel::dot(product.vnni->dot, x, panel_vector, sum)
+                      : mul_add(x, panel_vector, sum);
 }
 
-// What each vector of a row's sums starts from.
+// The initial value of each vector of a row's sums: zero, less VNNI's offset (see kByteOffsets).
 Values starts(Emitter& kb, const Product& product, int vectors, int width) {
   const Value zero =
-      splat(kb.constant(product.bands ? DType::F32 : product.panel.data.dtype, 0), width);
+      splat(kb.constant(product.packed_weight ? DType::F32 : product.panel.data.dtype, 0), width);
   Values all(vectors, zero);
-  if (!product.words || product.words->dot != kernel::Op::DotMixed) return all;
+  if (!product.vnni || product.vnni->dot != kernel::Op::DotMixed) return all;
   const std::vector<kernel::Variable> excess = kb.variables(vectors, zero);
   kb.loop(product.depth, [&](Expr k) {
     for (int j = 0; j < vectors; ++j) {
@@ -78,13 +78,13 @@ void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, const
 }  // namespace
 
 Pointer Product::panel_at(Expr step, Expr column) const {
-  if (!bands) return panel.at(step, column);
-  return panel.at(step, column % kBand) + column / kBand * bands->pitch;
+  if (!packed_weight) return panel.at(step, column);
+  return panel.at(step, column % kPackedWidth) + column / kPackedWidth * packed_weight->pitch;
 }
 
 Value Product::load_panel(Emitter& kb, Expr step, int column, int width) const {
   const Value stored = kb.load_vector(panel_at(step, column), width);
-  return bands ? from_storage(stored, bands->access.dtype) : stored;
+  return packed_weight ? from_storage(stored, packed_weight->access.dtype) : stored;
 }
 
 bool is_plain_load(const Scalars& scalars, ScalarId id, Expr axis) {
@@ -93,22 +93,23 @@ bool is_plain_load(const Scalars& scalars, ScalarId id, Expr axis) {
          (axis.constant() || sym::coefficient(access.offset, axis));
 }
 
-Reader read_block(Emitter& kb, const Operand& source, const Point& point, const Span& rows,
-                  const Span& depth, bool in_place, int width) {
+Broadcaster broadcaster_for(Emitter& kb, const Operand& source, const Point& point,
+                            const Span& rows, const Span& depth, bool in_place, int width) {
   if (in_place) {
     return [=, &kb](Expr row, Expr k) {
       return source.read(kb,
                          point.with(rows.axis, rows.first + row).with(depth.axis, depth.first + k));
     };
   }
-  // The copy keeps the source's own direction, so that staging it transposes nothing.
+  // The copy keeps the source's own direction, so that packing it transposes nothing.
   const Traffic traffic(kb.scalars(), {source.element});
-  const bool by_rows = traffic.scatter(depth.axis, width) <= traffic.scatter(rows.axis, width);
+  const bool by_rows =
+      traffic.gather_cost(depth.axis, width) <= traffic.gather_cost(rows.axis, width);
   const Span& outer = by_rows ? rows : depth;
   const Span& inner = by_rows ? depth : rows;
   const DType dtype = compute_type(kb.scalars().node(source.element).type.dtype);
   const Block block = scratch_block(kb, dtype, outer.capacity, inner.capacity, width);
-  stage(kb, source, point, outer, inner, block, width);
+  pack(kb, source, point, outer, inner, block, width);
   return
       [=, &kb](Expr row, Expr k) { return kb.load(by_rows ? block.at(row, k) : block.at(k, row)); };
 }

@@ -1,4 +1,4 @@
-#include "fusion/places.h"
+#include "fusion/placement.h"
 
 #include <algorithm>
 #include <numeric>
@@ -85,13 +85,13 @@ bool reads_only_own_place(const Graph& graph, const Group& group, Value input) {
     return false;
 
   // An element with no index is one that a gather picks.
-  using Place = std::pair<Value, std::optional<Index>>;
-  std::vector<Place> places;
-  places.reserve(group.stores.size());
+  using Read = std::pair<Value, std::optional<Index>>;
+  std::vector<Read> reads;
+  reads.reserve(group.stores.size());
   for (const Store& store : group.stores)
-    places.emplace_back(store.element.value, store.element.index);
-  for (size_t next = 0; next < places.size(); ++next) {
-    const auto [value, index] = places[next];
+    reads.emplace_back(store.element.value, store.element.index);
+  for (size_t next = 0; next < reads.size(); ++next) {
+    const auto [value, index] = reads[next];
     if (value == input &&
         (!index || position(memory, *index) != position(last.destination, last.element.index))) {
       return false;
@@ -99,9 +99,9 @@ bool reads_only_own_place(const Graph& graph, const Group& group, Value input) {
     if (group.loads.contains(value)) continue;
     const Node& node = graph[value];
     for (const Value operand : node.operands) {
-      Place place{operand, node.op == Op::Gather ? std::nullopt : index};
-      if (index && kind(node.op) == OpKind::View) place.second = operand_index(graph, node, *index);
-      if (std::ranges::count(places, place) == 0) places.push_back(std::move(place));
+      Read read{operand, node.op == Op::Gather ? std::nullopt : index};
+      if (index && kind(node.op) == OpKind::View) read.second = operand_index(graph, node, *index);
+      if (std::ranges::count(reads, read) == 0) reads.push_back(std::move(read));
     }
   }
   return true;
@@ -109,7 +109,7 @@ bool reads_only_own_place(const Graph& graph, const Group& group, Value input) {
 
 }  // namespace
 
-Places::Places(Draft& draft, const std::set<Value>& in_place)
+Placement::Placement(Draft& draft, const std::set<Value>& in_place)
     : draft_(draft),
       graph_(*draft.graph),
       uses_(count_uses(graph_)),
@@ -123,11 +123,11 @@ Places::Places(Draft& draft, const std::set<Value>& in_place)
   }
 }
 
-Window Places::temporary(Value value) {
+Window Placement::temporary(Value value) {
   return draft_.add_buffer(Buffer::Kind::Temporary, value, strides_like_source(draft_, value));
 }
 
-const Window& Places::of(Value value) {
+const Window& Placement::of(Value value) {
   // From the last user of a chain backward, so that a long one needs no deep recursion.
   std::vector<Value> chain = {value};
   while (!chosen_.contains(chain.back()) && uses_[chain.back()] == 1 && last_user_[chain.back()]) {
@@ -143,7 +143,7 @@ const Window& Places::of(Value value) {
   return chosen_.at(value);
 }
 
-Window Places::of_piece(Value concat, size_t number) {
+Window Placement::of_piece(Value concat, size_t number) {
   const Node& node = graph_[concat];
   const auto axis = static_cast<size_t>(node.attributes.axes.front());
   Window part = of(concat);
@@ -154,7 +154,7 @@ Window Places::of_piece(Value concat, size_t number) {
   return part;
 }
 
-std::optional<Window> Places::wanted(Value value) {
+std::optional<Window> Placement::wanted(Value value) {
   if (const auto input = replaced_.find(value); input != replaced_.end()) {
     if (const auto& memory = draft_.stored[input->second]) return memory->window;
   }
@@ -164,7 +164,7 @@ std::optional<Window> Places::wanted(Value value) {
   return draft_.add_buffer(Buffer::Kind::Shared, value, output->strides);
 }
 
-std::optional<Window> Places::wanted_by_user(Value value) {
+std::optional<Window> Placement::wanted_by_user(Value value) {
   if (uses_[value] != 1 || !last_user_[value]) return std::nullopt;
   const Value user = *last_user_[value];
   const Node& node = graph_[user];

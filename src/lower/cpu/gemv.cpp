@@ -1,5 +1,6 @@
-// A matmul with a few rows. Nothing is packed: vectors run through the large operand in the order
-// in which it lies in memory.
+// GEMV: a matmul with up to four rows, whose time goes into reading the weight. Nothing is packed,
+// and vectors run through the weight in memory order: as dot products if it is [N, K], and as AXPYs
+// if it is [K, N].
 #include <algorithm>
 #include <functional>
 #include <optional>
@@ -17,12 +18,12 @@ namespace fw::lower::cpu {
 namespace {
 
 constexpr int64_t kDotsPerTask = 32;
-// Long runs of a line suit the memory, but a narrow result should still make a few tasks.
+// Long contiguous reads suit the memory, but a narrow result should still make a few tasks.
 constexpr int64_t kMostColumnsPerTask = 1024;
 constexpr int64_t kLeastTasks = 8;
 constexpr int kStepsPerPass = 8;
 constexpr int kLongestBlock = 128;
-// Too few for four streams that each have a scale.
+// With this many vector registers, four streams that each have a block scale would spill.
 constexpr int kFewRegisters = 16;
 
 // The cast from a signed 8-bit float to which the scalar is proportional, if there is one.
@@ -55,7 +56,7 @@ std::optional<BlockScale> block_scale(const Scalars& scalars, const Contraction&
     if (scalars[factor].kind != Scalar::Kind::Apply || !scalars.varies(factor, depth)) continue;
     const Traffic traffic(scalars, {factor});
     for (int length = kLongestBlock; length >= matmul.width; length /= 2) {
-      if (traffic.is_steady(depth, length)) return BlockScale{factor, length};
+      if (traffic.is_invariant(depth, length)) return BlockScale{factor, length};
     }
   }
   return std::nullopt;
@@ -79,7 +80,8 @@ class Sums {
     shrinks_ = job.may_shrink_sums && cast_ && kb.scalars().node(codes()).type.dtype == DType::E4M3;
   }
 
-  // Vectors along the contraction, for several dot products at a time.
+  // Vectors run along the depth, for several columns at a time. Each column is a *stream* from
+  // memory.
   void dot_products() {
     scale_ = block_scale(kb_.scalars(), matmul_);
     const bool has_room = !scale_ || registers_ > kFewRegisters;
@@ -97,18 +99,18 @@ class Sums {
       };
       const auto plainly = [&](const Point& place) { return read_large(place); };
       decode_scales(group, streams);
-      const Expr turns = matmul_.depth.extent / stride;
-      kb_.loop(turns, [&](Expr turn) {
-        fetch(turn * stride, stride, columns_.first + (group + 1) * streams, streams);
+      const Expr rounds = matmul_.depth.extent / stride;
+      kb_.loop(rounds, [&](Expr round) {
+        fetch(round * stride, stride, columns_.first + (group + 1) * streams, streams);
         for (int part = 0; part < stride / width_; ++part) {
           add_vectors(
-              set(part), group, turn * stride + part * width_, {width_}, [&](const Point& place) {
-                return cast_ ? read_part(place, turn * stride, stride, part) : plainly(place);
+              set(part), group, round * stride + part * width_, {width_}, [&](const Point& place) {
+                return cast_ ? read_part(place, round * stride, stride, part) : plainly(place);
               });
         }
       });
       for_vectors(kb_, matmul_.depth.extent % stride, width_, [&](Expr k, const Lanes& lanes) {
-        add_vectors(set(0), group, turns * stride + k, lanes, plainly);
+        add_vectors(set(0), group, rounds * stride + k, lanes, plainly);
       });
 
       for (int i = 0; i < rows_ * streams; ++i) {
@@ -120,8 +122,9 @@ class Sums {
     });
   }
 
-  // Vectors along the result: each step of the contraction adds a multiple of one line to each row.
-  void scaled_lines() {
+  // Vectors run along the columns: each step of the depth adds a multiple of one weight row to each
+  // row of sums.
+  void axpys() {
     clear(kb_, block_, rows_, width_);
     const Expr passes = matmul_.depth.extent / kStepsPerPass;
     kb_.loop(passes, [&](Expr pass) { add_lines(pass * kStepsPerPass, kStepsPerPass); });
@@ -144,14 +147,15 @@ class Sums {
 
   [[nodiscard]] ScalarId codes() const { return kb_.scalars()[cast_.value()].operands[0]; }
 
-  // Decoding bounds these kernels, so the last multiplication of e4m3's waits for the sums.
+  // Decoding is the bottleneck, so E4M3's last scaling is applied to the sums instead of each
+  // weight.
   [[nodiscard]] Value read_large(Point place) const {
     if (shrinks_) place.values.emplace(*cast_, shrunk_e4m3(kb_.value(codes(), place)));
     return kb_.value(matmul_.large.element, place);
   }
 
-  // The place is one part of `steps` from `first` on. They are decoded together, since codes are
-  // narrow and the code generator merges the parts' work.
+  // Decodes `steps` weights from `first` on, and returns vector number `part` of them. Codes are
+  // narrow, so LLVM merges the decoding that the parts have in common.
   [[nodiscard]] Value read_part(Point place, Expr first, int steps, int part) const {
     Point whole = place.along(matmul_.depth.index, first, {steps});
     const Value all = splat(kb_.value(codes(), whole), steps);
@@ -179,7 +183,8 @@ class Sums {
     return at.with(columns_.axis, columns_.first + sym::min(number, columns_.count - 1));
   }
 
-  // A vector at a time, ahead of the loop, where each would take as long as its block's products.
+  // Decodes the block scales a vector at a time, ahead of the loop. Inside it, each would take as
+  // long as its block's products.
   void decode_scales(Expr group, int streams) const {
     if (!scale_) return;
     kb_.loop(streams, [&](Expr j) {
@@ -244,10 +249,10 @@ class Sums {
 
 }  // namespace
 
-void schedule_few_rows(Job& job, Contraction matmul, int most_rows) {
+void schedule_gemv(Job& job, Contraction matmul, int most_rows) {
   const Traffic large(job.scalars, {matmul.large.element});
-  const bool dots = large.scatter(matmul.depth.index, matmul.width) <=
-                        large.scatter(matmul.large.axis.index, matmul.width) ||
+  const bool dots = large.gather_cost(matmul.depth.index, matmul.width) <=
+                        large.gather_cost(matmul.large.axis.index, matmul.width) ||
                     matmul.large.axis.extent == 1;
   const Expr share = sym::round_up(sym::max(matmul.large.axis.extent / kLeastTasks, 1),
                                    job.target.cache_line_bytes);
@@ -264,8 +269,8 @@ void schedule_few_rows(Job& job, Contraction matmul, int most_rows) {
     const Point point = task.point.with(row_index, 0);
     const Block block = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
     Sums sums(kb, matmul, point, most_rows, columns, block, job);
-    dots ? sums.dot_products() : sums.scaled_lines();
-    finish(kb, matmul.anchor, point, rows, columns, block, matmul.width);
+    dots ? sums.dot_products() : sums.axpys();
+    run_epilogue(kb, matmul.anchor, point, rows, columns, block, matmul.width);
   });
 }
 

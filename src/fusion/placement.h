@@ -1,4 +1,4 @@
-// Where values go that have to be in memory. Private to this folder.
+// Buffer assignment: where each value goes that has to be in memory. Private to this folder.
 //
 // A concatenation or an irregular op is built right where its only user wants it: in an output, in
 // a part of a larger concatenation, as a scatter's table, or over the input that it replaces. That
@@ -14,17 +14,17 @@
 
 namespace fw::fusion {
 
-class Places {
+class Placement {
  public:
   // `in_place` holds the inputs that may change before all else has been computed.
-  Places(Draft& draft, const std::set<graph::Value>& in_place);
+  Placement(Draft& draft, const std::set<graph::Value>& in_place);
 
   Window temporary(graph::Value value);
-  // The same window each time.
+  // The value's window, which is chosen on the first call.
   const Window& of(graph::Value value);
-  // That of operand `number` of a concatenation.
+  // The window of operand `number` of a concatenation.
   Window of_piece(graph::Value concat, size_t number);
-  // Whether a scatter will update, where it lies, what is built in this window.
+  // Whether a scatter will update this window's contents in place.
   [[nodiscard]] bool is_scattered_on(const Window& window) const {
     return tables_.contains(window.buffer);
   }
