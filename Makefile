@@ -88,7 +88,7 @@ lint: setup
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/lint-imports --cache-dir build/import-linter
+	$(BIN)/lint-imports --no-logo --cache-dir build/import-linter
 	@scripts/timed mypy $(BIN)/mypy
 	@scripts/timed clang-tidy $(BIN)/python tools/tidy.py $(BUILD) $(filter %.cpp,$(CXX_FILES))
 

@@ -10,7 +10,7 @@ namespace fw::python {
 namespace {
 
 void set_error(const char* python_class, const std::exception& error) {
-  const nb::object type = nb::module_::import_("fusewright._errors").attr(python_class);
+  const nb::object type = nb::module_::import_("fusewright._base.errors").attr(python_class);
   // A path, or text from a file, need not be UTF-8.
   const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
       error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));

@@ -41,7 +41,7 @@ nb::object Torch::allocate(const Layout& layout) const {
   try {
     return maker(to_tuple(layout.shape), to_tuple(layout.strides));
   } catch (const nb::python_error& error) {
-    nb::module_::import_("fusewright._errors")
+    nb::module_::import_("fusewright._base.errors")
         .attr("raise_if_out_of_memory")(error.value(), to_tuple(layout.shape));
     throw;
   }

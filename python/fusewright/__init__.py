@@ -5,11 +5,14 @@ Importing this package does not import PyTorch.
 
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version
-from types import ModuleType as _ModuleType
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 from fusewright import sym
-from fusewright._backend import backend
-from fusewright._errors import (
+from fusewright._api.compiling import backend, compile, explain
+from fusewright._api.quantizing import load_quantized, quantize
+from fusewright._api.verifying import verify
+from fusewright._base.errors import (
     Error,
     FallbackWarning,
     InternalError,
@@ -18,18 +21,18 @@ from fusewright._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from fusewright._explain import explain
-from fusewright._program import Program, compile
-from fusewright._quantize.api import load_quantized, quantize
-from fusewright._refreeze import refreeze
+from fusewright._base.refreeze import refreeze
+from fusewright._base.stats import stats
+from fusewright._base.torch_release import require_torch as _require_torch
+from fusewright._frontends.direct.signature import Dim, DTypeVar, Tensor
+from fusewright._loaded.program import LoadedProgram, Port, load
+from fusewright._program.program import Program
 from fusewright._rules.rule import Rule, rule, tail
-from fusewright._saved.loaded import LoadedProgram, Port, load
-from fusewright._stats import stats
-from fusewright._torch_release import require_torch as _require_torch
-from fusewright._typed.function import TypedFunction
-from fusewright._typed.signature import Dim, DTypeVar, Tensor
-from fusewright._verify.api import verify
 from fusewright._verify.result import Verification
+
+if _TYPE_CHECKING:
+    from fusewright import ops, testing
+    from fusewright._frontends.direct.function import TypedFunction
 
 __version__ = _version("fusewright")
 
@@ -68,8 +71,11 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _ModuleType:
-    if name in ("ops", "testing"):  # they import PyTorch, so they wait until they are used
-        _require_torch(f"fusewright.{name}")
-        return _import_module(f"fusewright.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __getattr__(name: str) -> _Any:
+    """These three import PyTorch, so they wait until they are used."""
+    if name not in ("TypedFunction", "ops", "testing"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _require_torch(f"fusewright.{name}")
+    if name == "TypedFunction":
+        return _import_module("fusewright._frontends.direct.function").TypedFunction
+    return _import_module(f"fusewright.{name}")

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fusewright._ops import batchmatmul as _batchmatmul
-from fusewright._ops import hifloat8 as _hifloat8
+from fusewright._torch.ops import batchmatmul as _batchmatmul
+from fusewright._torch.ops import hifloat8 as _hifloat8
 
 __all__ = ["from_hifloat8", "pack_weight", "to_hifloat8", "transpose_quant_batchmatmul"]
 

@@ -53,7 +53,7 @@ struct Contents {
   std::vector<Stored> stored;
   std::vector<Feed> feeds;
   std::vector<uint32_t> size_feeds;  // for each size input, the argument
-  std::string python_signature;      // see python/fusewright/_saved/trees.py
+  std::string python_signature;      // see python/fusewright/_loaded/trees.py
   std::map<std::string, std::string, std::less<>> metadata;
 };
 

@@ -1,12 +1,19 @@
+import gc
 import os
 
 import pytest
 import torch
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("support.harness")
 
 # Tests count compilations, and must leave the user's cache alone.
 os.environ["FUSEWRIGHT_CACHE_MB"] = "0"
+
+
+def pytest_collection_finish():
+    """Tracing allocates so much that the collector would take a seventh of the time."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

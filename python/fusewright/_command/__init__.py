@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import fusewright
+from fusewright._base.causes import cause_of
 from fusewright._command import bench, config, export, inspect, opt, run
-from fusewright._command.report import Report, explain
+from fusewright._command.report import Report
 
 # Each has a docstring, `declare(parser)` and `execute(settings) -> Report`.
 _SUBCOMMANDS = {
@@ -37,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except Exception as error:  # the libraries that read models and arrays raise every kind
-        return _fail(explain(error))
+        return _fail(cause_of(error))
     return _fail(report.failure) if report.failure else 0
 
 

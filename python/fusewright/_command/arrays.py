@@ -8,10 +8,10 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 from numpy.lib import format as npy
 
-from fusewright._command.report import explain
-from fusewright._errors import InvalidInputError
-from fusewright._mistaken_files import refuse_mistaken
-from fusewright._saved.arrays import numpy_dtype
+from fusewright._base.causes import cause_of
+from fusewright._base.errors import InvalidInputError
+from fusewright._base.mistaken_files import refuse_mistaken
+from fusewright._loaded.arrays import numpy_dtype
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -46,7 +46,7 @@ def read(path: Path) -> Array | dict[str, Array]:
             if start.startswith(b"PK"):
                 return _read_npz(file)
         except Exception as error:  # each layer of each format has its own
-            raise InvalidInputError(f"{path}: {explain(error)}") from error
+            raise InvalidInputError(f"{path}: {cause_of(error)}") from error
     raise InvalidInputError(f"{path} is not {formats}")
 
 

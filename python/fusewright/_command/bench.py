@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 import fusewright
+from fusewright._base.errors import InvalidInputError
 from fusewright._command import flags
 from fusewright._command.ports import read_inputs
 from fusewright._command.progress import step
 from fusewright._command.report import Report, table, type_text
 from fusewright._command.samples import choose_sizes, make_inputs
-from fusewright._errors import InvalidInputError
-from fusewright._saved.describe import describe
+from fusewright._loaded.describe import describe
 
 _SECONDS = 2
 _FEWEST_CALLS = 5

@@ -2,7 +2,7 @@
 
 from fusewright import _native
 from fusewright._command.arrays import Array
-from fusewright._saved.arrays import NUMPY, short_name
+from fusewright._loaded.arrays import NUMPY, short_name
 
 
 def mismatch(actual: Array, expected: Array, tolerance: tuple[float, float] | None) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from fusewright._errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError
 
 
 def check_destination(path: Path) -> None:

@@ -15,26 +15,27 @@ from typing import TYPE_CHECKING, Any
 
 import fusewright
 from fusewright import _native
+from fusewright._base.causes import cause_of
+from fusewright._base.errors import Error, InvalidInputError
+from fusewright._base.mistaken_files import refuse_mistaken
+from fusewright._base.torch_release import require_torch
 from fusewright._command import flags, progress
 from fusewright._command.destinations import check_destination, check_not_read
-from fusewright._command.pretrained.tasks import (
+from fusewright._command.report import Report, size_text
+from fusewright._hub.tasks import (
     FEATURES,
     GENERATION,
     SENTENCE_TASKS,
     TASKS,
     USUAL_CAPACITY,
 )
-from fusewright._command.report import Report, explain, size_text
-from fusewright._errors import Error, InvalidInputError
-from fusewright._mistaken_files import refuse_mistaken
-from fusewright._saved.describe import describe
-from fusewright._torch_release import require_torch
+from fusewright._loaded.describe import describe
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
-    from fusewright._command.pretrained.recipe import Recipe
-    from fusewright._command.pretrained.repository import Repository
+    from fusewright._hub.recipe import Recipe
+    from fusewright._hub.repository import Repository
 
 _TOKENIZER_SUFFIX = ".tokenizer.json"
 
@@ -111,7 +112,7 @@ def _export_archive(settings: Namespace) -> dict[str, Any]:
     with _step("loading", settings):
         import torch
 
-        from fusewright._torch_private import exported_programs_in
+        from fusewright._torch.private import exported_programs_in
 
         programs = exported_programs_in(settings.source)
         exported = programs.get("model") or torch.export.load(settings.source)
@@ -124,8 +125,8 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     output: Path = settings.output
     tokenizer = output.with_name(f"{output.name.removesuffix('.fw')}{_TOKENIZER_SUFFIX}")
     with _step("loading", settings):
-        from fusewright._command.pretrained import check
-        from fusewright._command.pretrained.repository import Repository
+        from fusewright._hub import check
+        from fusewright._hub.repository import Repository
 
         repository = Repository(settings.source)
         task, recipe = _prepare(repository, settings)
@@ -172,7 +173,7 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
 
 
 def _prepare(repository: Repository, settings: Namespace) -> tuple[str, Recipe]:
-    from fusewright._command.pretrained import generation, heads
+    from fusewright._hub import generation, heads
 
     if repository.is_quantized and settings.quantize:
         raise InvalidInputError("it is quantized already: leave out --quantize")
@@ -180,7 +181,7 @@ def _prepare(repository: Repository, settings: Namespace) -> tuple[str, Recipe]:
     if task == GENERATION:
         return task, generation.prepare(repository, settings.max_length)
     if task == SENTENCE_TASKS.get(repository.sentence_transformers_class or ""):
-        from fusewright._command.pretrained import sentences
+        from fusewright._hub import sentences
 
         prepare = sentences.prepare_embedder if task == FEATURES else sentences.prepare_reranker
         return task, prepare(repository, settings.max_length)
@@ -221,7 +222,7 @@ def _step(name: str, settings: Namespace) -> Iterator[None]:
         with progress.step(name), _silenced():
             yield
     except Exception as error:
-        raise Error(f"{name} {settings.source}: {explain(error)}") from error
+        raise Error(f"{name} {settings.source}: {cause_of(error)}") from error
 
 
 @contextmanager

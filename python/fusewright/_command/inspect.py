@@ -8,7 +8,7 @@ from typing import Any
 
 from fusewright._command import flags
 from fusewright._command.report import Report, size_text, table, type_text
-from fusewright._saved.describe import describe
+from fusewright._loaded.describe import describe
 
 _Row = Sequence[str]
 

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fusewright import _native
+from fusewright._base.errors import Error, InvalidInputError
+from fusewright._base.mistaken_files import refuse_mistaken
 from fusewright._command.report import Report
-from fusewright._errors import Error, InvalidInputError
-from fusewright._mistaken_files import refuse_mistaken
 
 
 def declare(parser: ArgumentParser) -> None:

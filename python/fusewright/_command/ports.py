@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fusewright import Port
+from fusewright._base.errors import InvalidInputError
 from fusewright._command import arrays
 from fusewright._command.arrays import Array
-from fusewright._errors import InvalidInputError
-from fusewright._saved.arrays import numpy_dtype
+from fusewright._loaded.arrays import numpy_dtype
 
 
 def read_inputs(arguments: Sequence[str], ports: Sequence[Port]) -> list[Array]:

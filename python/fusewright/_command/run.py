@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 import fusewright
+from fusewright._base.errors import InvalidInputError
 from fusewright._command import arrays, flags
 from fusewright._command.arrays import Array
 from fusewright._command.compare import mismatch
 from fusewright._command.destinations import check_destination, check_not_read
 from fusewright._command.ports import file_of, read_for_ports, read_inputs
 from fusewright._command.report import Report, table, type_text
-from fusewright._errors import InvalidInputError
 
 
 def declare(parser: ArgumentParser) -> None:

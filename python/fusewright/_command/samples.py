@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fusewright import Port
+from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._command.arrays import Array
-from fusewright._errors import InvalidInputError, UnsupportedError
-from fusewright._saved.arrays import numpy_dtype
+from fusewright._loaded.arrays import numpy_dtype
 
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,

@@ -10,8 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from fusewright._errors import InvalidInputError
-from fusewright._mistaken_files import refuse_mistaken
+from fusewright._base.errors import InvalidInputError
+from fusewright._base.mistaken_files import refuse_mistaken
 from fusewright._quantize.scheme import CODE_TYPES, type_name
 
 SINGLE = "model.safetensors"

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fusewright._errors import InvalidInputError, UnsupportedError
+from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._quantize.scheme import MX_BLOCK, Scheme
 from fusewright._quantize.tensors import Weight
 

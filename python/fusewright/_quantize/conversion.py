@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fusewright._errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError
 from fusewright._quantize.layers import QuantizedLayer, convert, float_matrix, is_linear
 from fusewright._quantize.observers import OBSERVERS, observe
 from fusewright._quantize.recording import record

@@ -11,7 +11,7 @@ from fusewright._quantize.read_only import read_only, refuse_write
 from fusewright._quantize.recording import describe_on_saving
 from fusewright._quantize.scheme import Scheme, type_name
 from fusewright._quantize.tensors import Activations, Weight
-from fusewright._torch_private import int_mm
+from fusewright._torch.private import int_mm
 
 LONGEST_INT8_SUM = (2**31 - 1) // 128**2  # more products than this may overflow an int32
 

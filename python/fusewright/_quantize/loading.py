@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from fusewright._errors import InvalidInputError, UnsupportedError
+from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._quantize import configs
 from fusewright._quantize.layers import convert, describe, float_matrix, is_linear
 from fusewright._quantize.recording import record

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fusewright._errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError
 
 # From the range so far and the largest magnitude of one more input, the new range.
 OBSERVERS: dict[str, Callable[[float, float], float]] = {

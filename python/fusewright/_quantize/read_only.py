@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fusewright._errors import InvalidInputError
-from fusewright._torch_private import pytree, version_of
+from fusewright._base.errors import InvalidInputError
+from fusewright._torch.private import pytree, version_of
 
 
 def refuse_write() -> NoReturn:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from fusewright._errors import InvalidInputError, UnsupportedError
+from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._quantize.checkpoint import Checkpoint
 
 

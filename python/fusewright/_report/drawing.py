@@ -3,8 +3,8 @@
 from collections import Counter
 from html import escape
 
+from fusewright._report.findings import Findings
 from fusewright._report.parts import Boundary, Kernel
-from fusewright._report.report import Report
 from fusewright._report.text import tally, timing
 
 _WIDTH, _HEIGHT = 250, 40
@@ -15,7 +15,7 @@ _LONGEST_LABEL = 38
 Place = tuple[int, int]
 
 
-def draw(report: Report) -> str:
+def draw(report: Findings) -> str:
     places = _lay_out(report)
     width = max((x for x, _ in places), default=0) + _COLUMN
     height = max((y for _, y in places), default=0) + _ROW
@@ -25,7 +25,7 @@ def draw(report: Report) -> str:
     return f'<svg width="{width}" height="{height}">{"".join(edges)}{"".join(boxes)}</svg>'
 
 
-def _lay_out(report: Report) -> list[Place]:
+def _lay_out(report: Findings) -> list[Place]:
     """A kernel stands one row below the last of those that it reads."""
     rows = [0] * len(report.kernels)
     for boundary in sorted(report.boundaries, key=lambda b: b.consumer):

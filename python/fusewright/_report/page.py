@@ -7,11 +7,11 @@ from importlib.resources import files
 from string import Template
 
 from fusewright._report.drawing import draw
-from fusewright._report.report import Report
+from fusewright._report.findings import Findings
 from fusewright._report.text import describe_change, summary, tally, timing
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Findings) -> str:
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     rows = (f"<dt>{name}</dt><dd>{escape(value)}</dd>" for name, value in summary(report).items())
     return template.substitute(
@@ -31,7 +31,7 @@ def _list(items: Iterable[str]) -> str:
     return entries and f"<ul>{entries}</ul>"
 
 
-def _kernel(report: Report, number: int) -> str:
+def _kernel(report: Findings, number: int) -> str:
     kernel = report.kernels[number]
 
     def neighbour(other: int, type: str, reason: str) -> str:
@@ -56,7 +56,7 @@ def _kernel(report: Report, number: int) -> str:
     )
 
 
-def _rewrites(report: Report, name: str, count: int) -> str:
+def _rewrites(report: Findings, name: str, count: int) -> str:
     changes = Counter(change for change in report.changes if change.name == name)
     entries = _list(f"<code>{escape(describe_change(*item))}</code>" for item in changes.items())
     return f"<details><summary>{escape(name)}: {count}</summary>{entries}</details>"

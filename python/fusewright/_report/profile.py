@@ -7,12 +7,12 @@ import torch
 from torch.fx import GraphModule
 
 from fusewright import _native
-from fusewright._constants import Preparer
-from fusewright._executable import load
-from fusewright._importer.importer import ImportedGraph
-from fusewright._importer.nodes import mutates_input
+from fusewright._engine.constants import Preparer
+from fusewright._engine.executable import load
+from fusewright._fx.importer import ImportedGraph
+from fusewright._fx.nodes import mutates_input
 from fusewright._report.parts import Span
-from fusewright._torch_private import clone_preserve_strides
+from fusewright._torch.private import clone_preserve_strides
 
 _RUNS = 9
 _GAP = 1e-6  # a longer one between two tasks is a wait

@@ -5,8 +5,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Mapping
 
+from fusewright._report.findings import Findings
 from fusewright._report.parts import Change, Kernel
-from fusewright._report.report import Report
 
 # These tidy up after the importer and the other rules. They are counted, but not listed.
 _ROUTINE = {"drop_unused", "fold_constants", "merge_duplicates"}
@@ -28,7 +28,7 @@ def timing(kernel: Kernel) -> str:
     return duration(kernel.seconds) + share
 
 
-def summary(report: Report) -> dict[str, str]:
+def summary(report: Findings) -> dict[str, str]:
     lines = {
         "graphs": str(len(report.graphs)),
         "ops": f"{len(report.ops_before)} imported, {len(report.ops_after)} after the passes",
@@ -49,7 +49,7 @@ def describe_change(change: Change, count: int) -> str:
     return f"{change.op} {change.type}{'' if count == 1 else f' x{count}'}{place}"
 
 
-def render_text(report: Report) -> str:
+def render_text(report: Findings) -> str:
     parts = ["\n".join(f"{name + ':':<14}{value}" for name, value in summary(report).items())]
     for before, after in zip(report.graphs_before, report.graphs, strict=True):
         parts += [
@@ -61,7 +61,7 @@ def render_text(report: Report) -> str:
     return "\n\n".join(filter(None, [*parts, render_kernels(report)]))
 
 
-def render_kernels(report: Report) -> str:
+def render_kernels(report: Findings) -> str:
     parts = [_kernel(report, number) for number in range(len(report.kernels))]
     parts += dict.fromkeys(report.remarks)
     parts += [f"in PyTorch, {text}" for text in dict.fromkeys(report._reasons)]
@@ -75,7 +75,7 @@ def _graph(title: str, text: str, field: str) -> str:
     return f"{title}:\n" + textwrap.indent(re.sub(r" @\d+", "", "\n".join(lines)), "  ")
 
 
-def _kernel(report: Report, number: int) -> str:
+def _kernel(report: Findings, number: int) -> str:
     kernel = report.kernels[number]
     lines = [
         timing(kernel),

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from fusewright._errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError
 from fusewright._rules.rule import Function, Rule, call_with_tail
-from fusewright._torch_private import printoptions
+from fusewright._torch.private import printoptions
 
 _SIDE = 8
 _GUESSES = [

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fusewright import _native
-from fusewright._errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError
 from fusewright._rules.rule import Rule
 
 

@@ -13,16 +13,16 @@ from weakref import WeakKeyDictionary
 import torch
 
 from fusewright import _native
-from fusewright._errors import InvalidInputError
-from fusewright._fallback import Fallback
-from fusewright._importer.declined import Declined
-from fusewright._importer.dtypes import DTYPE_NAMES
-from fusewright._importer.host_calls import Callee
-from fusewright._importer.translator import Shared
+from fusewright._base.errors import InvalidInputError
+from fusewright._base.fallback import Fallback
+from fusewright._fx.host_calls import Callee
+from fusewright._fx.translator import Shared
 from fusewright._rules.checking import check, find_example
 from fusewright._rules.rule import Function, Rule, call_with_tail
 from fusewright._rules.tracing import Types, Variables, mark_tail
-from fusewright._torch_private import FakeTensorMode
+from fusewright._torch.declined import Declined
+from fusewright._torch.dtypes import DTYPE_NAMES
+from fusewright._torch.private import FakeTensorMode
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from fusewright._errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from torch import Tensor

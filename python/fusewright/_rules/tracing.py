@@ -9,25 +9,20 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from fusewright import _native
-from fusewright._importer.declined import Declined
-from fusewright._importer.decompositions import DECOMPOSITIONS
-from fusewright._importer.dtypes import DTYPES
-from fusewright._importer.inputs import Argument, declare_inputs
-from fusewright._importer.nodes import mutates_input
-from fusewright._importer.registry import Result, lowers
-from fusewright._importer.sizes import (
-    ALWAYS,
-    Size,
-    Sizes,
-    contiguous_strides,
-    only_rules_out_a_small_size,
-    tensor_sizes,
-)
-from fusewright._importer.tensor import Emitter, Tensor
-from fusewright._importer.translator import Shared, Translator
+from fusewright._fx.decompositions import DECOMPOSITIONS
+from fusewright._fx.emitter import FxEmitter
+from fusewright._fx.inputs import Argument, declare_inputs
+from fusewright._fx.nodes import mutates_input
+from fusewright._fx.sizes import Sizes, only_rules_out_a_small_size, tensor_sizes
+from fusewright._fx.translator import Shared, Translator
+from fusewright._lowerings.registry import Result, lowers
+from fusewright._lowerings.shapes import ALWAYS, Size, contiguous_strides
+from fusewright._lowerings.tensor import Tensor
 from fusewright._native import Expr
 from fusewright._rules.rule import Function
-from fusewright._torch_private import FakeTensorMode, constant_source
+from fusewright._torch.declined import Declined
+from fusewright._torch.dtypes import DTYPES
+from fusewright._torch.private import FakeTensorMode, constant_source
 
 Types: TypeAlias = Sequence[tuple[str, Sequence[Size]]]
 
@@ -103,7 +98,7 @@ class Variables:
         fx.eliminate_dead_code()
         _drop_final_tail(fx)
 
-        translator = Translator(Emitter(self._sizes, guarded=True), shared)
+        translator = Translator(FxEmitter(self._sizes, guarded=True), shared)
         graph, inputs = translator.emitter.graph, fx.find_nodes(op="placeholder")
         for symbol in self._symbols:
             graph.add_size_input(symbol)

@@ -1,8 +1,8 @@
 """Which stage of the compiler makes a small graph go wrong."""
 
 from fusewright import _native, sym
-from fusewright._importer.importer import ImportedGraph
-from fusewright._importer.source import op_name
+from fusewright._fx.importer import ImportedGraph
+from fusewright._fx.source import op_name
 from fusewright._verify.graph_call import GraphCall, changed_inputs
 from fusewright._verify.shrinking import ops_of
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from fusewright._errors import MismatchError
-from fusewright._importer.collectives import communicates
-from fusewright._importer.importer import Role
-from fusewright._options import Options, may_use_winograd
+from fusewright._base.errors import MismatchError
+from fusewright._base.options import Options, may_use_winograd
+from fusewright._fx.collectives import communicates
+from fusewright._fx.importer import Role
 from fusewright._verify.diagnosis import diagnose
 from fusewright._verify.graph_call import GraphCall, Run, preserved
 from fusewright._verify.judge import Tolerance

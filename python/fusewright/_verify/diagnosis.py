@@ -1,6 +1,6 @@
 """From a call of a graph that went wrong to its culprit, its place and a script."""
 
-from fusewright._importer.source import op_name, source_line
+from fusewright._fx.source import op_name, source_line
 from fusewright._verify.blame import blame
 from fusewright._verify.graph_call import GraphCall
 from fusewright._verify.result import Diagnosis

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusewright._errors import InvalidInputError
-from fusewright._torch_private import pytree
+from fusewright._base.errors import InvalidInputError
+from fusewright._torch.private import pytree
 from fusewright._verify.shadows import Shadows
 from fusewright._verify.surroundings import Surroundings
 from fusewright._verify.ties import StableOrder

@@ -10,12 +10,12 @@ import torch
 from torch.fx import GraphModule, Interpreter, Node
 
 from fusewright import _native, sym
-from fusewright._compiled_graph import describe_graph
-from fusewright._constants import with_constants
-from fusewright._executable import load
-from fusewright._importer.importer import ImportedGraph, Role, import_guarded
-from fusewright._importer.nodes import first_operand, is_symbolic_int, mutates_input, traced
-from fusewright._options import Options
+from fusewright._base.options import Options
+from fusewright._engine.compiled_graph import describe_graph
+from fusewright._engine.constants import with_constants
+from fusewright._engine.executable import load
+from fusewright._fx.importer import ImportedGraph, Role, import_guarded
+from fusewright._fx.nodes import first_operand, is_symbolic_int, mutates_input, traced
 from fusewright._verify.judge import Judge, Tolerance
 from fusewright._verify.shadows import Shadows
 from fusewright._verify.ties import StableOrder

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusewright._torch_private import default_tolerances
+from fusewright._torch.private import default_tolerances
 from fusewright._verify.shadows import Shadows, widened
 from fusewright._verify.values import Outcome, Values, is_plain
 

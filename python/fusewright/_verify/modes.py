@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from fusewright._torch_private import HigherOrderOperator, TorchDispatchMode
+from fusewright._torch.private import HigherOrderOperator, TorchDispatchMode
 
 _higher_order = torch.ops.higher_order
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from fusewright._importer.lowerings.seeded import with_seed
-from fusewright._importer.nodes import traced
-from fusewright._importer.replay import attribute
-from fusewright._importer.state import is_state
-from fusewright._options import Options
-from fusewright._torch_private import HigherOrderOperator, OpOverload
+from fusewright._base.options import Options
+from fusewright._fx.nodes import traced
+from fusewright._fx.replay import attribute
+from fusewright._fx.state import is_state
+from fusewright._lowerings.aten.seeded import with_seed
+from fusewright._torch.private import HigherOrderOperator, OpOverload
 from fusewright._verify.graph_call import GraphCall
 from fusewright._verify.rule_source import RuleSource
 from fusewright._verify.values import copies, elements, is_plain

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, UntypedStorage
 
-from fusewright._torch_private import pytree, schema
+from fusewright._torch.private import pytree, schema
 from fusewright._verify.modes import OpMode
 from fusewright._verify.values import elements, is_plain, viewed_like
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from fusewright._importer.nodes import first_operand, is_symbolic_int, traced
+from fusewright._fx.nodes import first_operand, is_symbolic_int, traced
 from fusewright._verify.graph_call import GraphCall
 
 # Dropping ops one by one costs a compilation each.

@@ -13,7 +13,7 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Module
 from torch.utils.weak import WeakIdKeyDictionary
 
-from fusewright._torch_private import pytree
+from fusewright._torch.private import pytree
 from fusewright._verify.modes import OpMode
 from fusewright._verify.values import Values, elements, is_plain, labelled, viewed_like
 

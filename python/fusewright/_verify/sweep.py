@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from fusewright._torch_private import pytree
+from fusewright._torch.private import pytree
 from fusewright._verify.function_call import Function, FunctionCall
 from fusewright._verify.values import is_plain
 from fusewright._verify.variants import Change, variants

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
-from fusewright._torch_private import neg_view, pytree
+from fusewright._torch.private import neg_view, pytree
 
 Values: TypeAlias = dict[str, Any]
 

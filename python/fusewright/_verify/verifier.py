@@ -9,16 +9,17 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from fusewright._backend import compile_module
-from fusewright._cuda import require_cpu
-from fusewright._errors import InvalidInputError, OverlapError
-from fusewright._fallback import Warner
-from fusewright._importer.importer import Role
-from fusewright._isolation import compile_apart
-from fusewright._options import as_run, check_runs_here, may_use_winograd, parse_options
-from fusewright._program import Program
-from fusewright._torch_private import dynamo_settings, is_dynamo_error
-from fusewright._typed.function import TypedFunction
+from fusewright._base.errors import InvalidInputError, OverlapError
+from fusewright._base.fallback import Warner
+from fusewright._base.options import as_run, may_use_winograd
+from fusewright._base.targets import require_cpu
+from fusewright._engine.options import check_runs_here, parse_options
+from fusewright._frontends.direct.function import TypedFunction
+from fusewright._frontends.dynamo.backend import compile_module
+from fusewright._fx.importer import Role
+from fusewright._program.program import Program
+from fusewright._torch.isolation import compile_apart
+from fusewright._torch.private import dynamo_settings, is_dynamo_error
 from fusewright._verify.checked_graph import is_repeatable, recorder
 from fusewright._verify.diagnosis import diagnose
 from fusewright._verify.function_call import GRADIENT, Function, FunctionCall

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple, TypeAlias
 
 from fusewright import _native
-from fusewright._errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError
 from fusewright._native import Condition, Expr
 
 Size: TypeAlias = int | Expr

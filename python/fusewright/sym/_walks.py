@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from fusewright import _native
-from fusewright._errors import InvalidInputError
+from fusewright._base.dtypes import LONG_NAMES, SHORT_NAMES
+from fusewright._base.errors import InvalidInputError
 from fusewright._native import Expr
 from fusewright.sym._facts import Size
 
@@ -172,23 +174,26 @@ class Interpreter(_Walk["torch.Tensor | None"]):
     def _encode(self, node: Node, value: Any) -> Any:
         import torch
 
-        from fusewright._importer.dtypes import DTYPE_NAMES, raw_bytes, why_opaque
-
         if node.type.dtype == "opaque":
             return "opaque", [], b""
-        problem = why_opaque(value) if isinstance(value, torch.Tensor) else "expected a tensor"
-        if problem:
-            raise InvalidInputError(f"%{node.index}: {problem}")
-        return DTYPE_NAMES[value.dtype], value.shape, raw_bytes(value)
+        if not isinstance(value, torch.Tensor):
+            raise InvalidInputError(f"%{node.index}: expected a tensor")
+        name = SHORT_NAMES.get(str(value.dtype).removeprefix("torch."))
+        if not name or not value.is_cpu or value.layout != torch.strided or value.is_nested:
+            raise InvalidInputError(
+                f"%{node.index}: there are no kernels for {value.dtype} in the layout "
+                f"{value.layout} on {value.device}"
+            )
+        dense = value.resolve_neg().contiguous()
+        return name, value.shape, ctypes.string_at(dense.data_ptr(), dense.nbytes)
 
     def _decode(self, value: Any) -> torch.Tensor | None:
         import torch
 
-        from fusewright._importer.dtypes import DTYPES
-
         name, shape, data = value
         if name == "opaque":
             return None
+        dtype = getattr(torch, LONG_NAMES[name])
         if not data:
-            return torch.empty(shape, dtype=DTYPES[name])
-        return torch.frombuffer(bytearray(data), dtype=DTYPES[name]).view(shape)
+            return torch.empty(shape, dtype=dtype)
+        return torch.frombuffer(bytearray(data), dtype=dtype).view(shape)

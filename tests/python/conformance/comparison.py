@@ -7,7 +7,7 @@ from torch.testing._comparison import default_tolerances
 from torch.utils._pytree import tree_map
 
 from conformance.samples import own_tolerance
-from harness import Record, leaves, snapshot
+from support.harness import Record, leaves, snapshot
 
 UNINITIALIZED = {
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),

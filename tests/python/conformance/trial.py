@@ -17,7 +17,7 @@ import fusewright as fw
 from conformance import comparison
 from conformance.outcome import Outcome
 from conformance.samples import OPS, Sample
-from harness import Record, leaves
+from support.harness import Record, leaves
 
 # Tracing has a high fixed cost. Beyond this many samples a graph gains nothing more.
 _SAMPLES_PER_GRAPH = 16

@@ -8,8 +8,9 @@ from unittest.mock import patch
 
 import torch
 
-from fusewright import _executable, _native
-from fusewright._importer.dtypes import DTYPES
+from fusewright import _native
+from fusewright._engine import executable
+from fusewright._torch.dtypes import DTYPES
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -46,4 +47,4 @@ def guarding(at_end: bool) -> AbstractContextManager[object]:
     """What is compiled meanwhile guards all that it allocates."""
     makers = {name: Guard(dtype, at_end) for name, dtype in DTYPES.items()}
     host = _native.Torch(torch, _ON_THE_CPU, makers, int)
-    return patch.object(_executable, "_torch", lambda _: host)
+    return patch.object(executable, "_torch", lambda _: host)

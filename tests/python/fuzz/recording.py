@@ -7,8 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from fusewright._importer.decompositions import DECOMPOSITIONS
-from fusewright._ops.attention import SUBSTITUTES
+from fusewright._fx.decompositions import DECOMPOSITIONS
+from fusewright._torch.ops.attention import SUBSTITUTES
 
 _DECOMPOSITIONS = DECOMPOSITIONS | SUBSTITUTES
 _READS_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

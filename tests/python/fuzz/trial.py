@@ -10,16 +10,17 @@ from typing import Any
 import torch
 
 import fusewright as fw
-from fusewright import _aot, _native, sym
-from fusewright._compiled_graph import CompiledGraph
-from fusewright._fallback import Warner
-from fusewright._importer.importer import ImportedGraph, Role, import_guarded
-from fusewright._importer.nodes import is_view, mutates_input
-from fusewright._options import Options
+from fusewright import _native, sym
+from fusewright._base.fallback import Warner
+from fusewright._base.options import Options
+from fusewright._engine.compiled_graph import CompiledGraph
+from fusewright._frontends.dynamo import aot
+from fusewright._fx.importer import ImportedGraph, Role, import_guarded
+from fusewright._fx.nodes import is_view, mutates_input
 from fuzz.guarded import guarded_like, guarding
 from fuzz.program import EAGER, TRACED, Program, Sizes
 from fuzz.recording import NeedsTracing, record
-from harness import leaves, snapshot
+from support.harness import leaves, snapshot
 
 _TARGETS = list(filter(_native.runs_on_host, ["host", *_native.target_names()]))
 _CAPTURE = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
@@ -43,7 +44,7 @@ class _Ways:
         self._options = Options(target=_TARGETS[seed // 4 % len(_TARGETS)])
 
     def __call__(self, module, example_inputs):
-        return _aot.trace(module, example_inputs, self._compile, self._options)
+        return aot.trace(module, example_inputs, self._compile, self._options)
 
     def compile(self, program: Program, prefers_dynamo: bool):
         if not (prefers_dynamo or program.dynamic or "cond(" in str(program)):

@@ -1,0 +1,1 @@
+"""The public functions. Each imports PyTorch only when it is called."""

@@ -1,0 +1,66 @@
+"""`quantize` and `load_quantized`, which import PyTorch only when they are called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from fusewright._base.torch_release import require_torch
+
+if TYPE_CHECKING:
+    import torch
+
+Model = TypeVar("Model", bound="torch.nn.Module")
+
+
+def quantize(
+    model: Model,
+    format: Literal["fp8", "mxfp8", "int8"],
+    *,
+    skip: str | Iterable[str] | Callable[[str, torch.nn.Module], bool] = (),
+    granularity: Literal["tensor", "channel", "block"] | tuple[int, int] | None = None,
+    mx_rounding: Literal["round_up", "ocp"] = "round_up",
+    activations: bool = False,
+    calibration: Iterable[Any] | None = None,
+    observer: Literal["minmax", "moving_average"] = "minmax",
+) -> Model:
+    """Give the linear layers of `model` 8-bit weights, in place, and return it.
+
+    `skip` names layers to leave, by patterns such as "lm_head" and "layers.*.mlp", or is a function
+    of a layer's name and the layer. `granularity` is what shares a scale: by default a channel,
+    and for "mxfp8" always 32 elements, whose scale `mx_rounding` chooses. Unless it is given, a
+    head that is tied to an embedding is int8 with a scale for each column, in every format.
+
+    With `activations`, each row of a layer's input is quantized at run time. With `calibration`
+    too, the model is first run on those batches, and `observer` fixes one scale for each input.
+
+    After an error, the model is as it was.
+    """
+    require_torch("fusewright.quantize")
+    from fusewright._quantize import conversion
+
+    scheme = conversion.weight_scheme(format, granularity, mx_rounding)
+    conversion.check_activation_options(activations, calibration, observer)
+    by_default = granularity is None
+    conversion.quantize_model(model, scheme, by_default, skip, activations, calibration, observer)
+    return model
+
+
+def load_quantized(
+    name_or_folder: str | PathLike[str],
+    model_class: type[Any] | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    activations: bool = True,
+) -> Any:
+    """Load a transformers model from an FP8 or compressed-tensors checkpoint, keeping it at 8 bits.
+
+    `model_class` is a model or an auto class, by default the one that the checkpoint names. `dtype`
+    is that of the tensors that are not quantized, by default the checkpoint's. Inputs are quantized
+    as the checkpoint says, or not at all with `activations=False`.
+    """
+    require_torch("fusewright.load_quantized")
+    from fusewright._quantize import loading
+
+    return loading.load(name_or_folder, model_class, dtype, activations)

@@ -1,0 +1,1 @@
+"""Errors, options, statistics and the disk cache. Nothing here needs PyTorch."""

@@ -1,0 +1,18 @@
+"""Telling a GPU's target from a CPU's by its name."""
+
+import re
+
+from fusewright._base.errors import UnsupportedError
+
+OLDEST_GPU = 80  # the first with asynchronous copies
+
+
+def is_cuda(target: object) -> bool:
+    """Whether it is "cuda", or names an architecture that there are kernels for."""
+    found = isinstance(target, str) and re.fullmatch(r"cuda(?::sm_([1-9]\d{1,2}))?", target)
+    return bool(found and int(found[1] or OLDEST_GPU) >= OLDEST_GPU)
+
+
+def require_cpu(target: str, feature: str) -> None:
+    if is_cuda(target):
+        raise UnsupportedError(f"{feature} is only for CPUs, but the target is {target!r}")

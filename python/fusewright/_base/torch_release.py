@@ -1,0 +1,29 @@
+"""PyTorch is optional, so whatever needs it asks here before it imports anything else."""
+
+import re
+
+from fusewright._base.errors import MissingTorchError
+
+_OLDEST = (2, 11)
+
+
+def torch_release() -> tuple[int, ...]:
+    """Major and minor alone, so that a nightly build counts as the release that it leads to."""
+    import torch
+
+    return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+
+
+def require_torch(needer: str) -> None:
+    oldest = ".".join(map(str, _OLDEST))
+    need = f"{needer} needs PyTorch {oldest} or later"
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise MissingTorchError(f"{need}, which is not installed: pip install torch") from None
+    if torch_release() < _OLDEST:
+        raise MissingTorchError(
+            f"{need}, but {torch.__version__} is installed: pip install -U torch"
+        )

@@ -1,0 +1,1 @@
+"""Compiling an imported graph, and running it on PyTorch's tensors."""

@@ -1,0 +1,26 @@
+"""The options, with users' rules loaded, and whether their target runs on this machine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusewright import _native
+from fusewright._base.errors import InvalidInputError
+from fusewright._base.options import Options, checked_options
+from fusewright._base.targets import is_cuda
+from fusewright._rules.loading import load_rules
+from fusewright._torch import cuda
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    return checked_options(given, load_rules)
+
+
+def check_runs_here(target: str) -> None:
+    if is_cuda(target):
+        cuda.check_runs_here(target)
+    elif not _native.runs_on_host(target):
+        runnable = filter(_native.runs_on_host, ["host", *_native.target_names()])
+        raise InvalidInputError(
+            f"this CPU cannot run code for the target {target!r}, expected one of "
+            f"{', '.join(map(repr, runnable))}. Any target can be explained or saved."
+        )

@@ -1,0 +1,1 @@
+"""The three ways in, none of which imports another."""

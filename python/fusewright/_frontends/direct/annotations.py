@@ -1,0 +1,69 @@
+"""A parameter's annotation as an object, even if Python kept only its text."""
+
+import contextlib
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from fusewright._base.errors import InvalidInputError
+from fusewright._frontends.direct.signature import Dim, Formula, Tensor
+
+
+class Annotations:
+    """Make it while the function is being decorated: the scopes around it are still there."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        while isinstance(function, functools.partial):
+            function = function.func
+        function = inspect.unwrap(
+            function if inspect.isroutine(function) else type(function).__call__
+        )
+        self._globals = getattr(function, "__globals__", {})
+        self._locals: dict[str, Any] = {}
+        if code := getattr(function, "__code__", None):
+            self._locals = _enclosing_variables(code) | closure_of(function)
+
+    def of(self, parameter: inspect.Parameter) -> object:
+        annotation = parameter.annotation
+        for _ in range(2):  # postponing an annotation that is in quotes adds a second pair
+            if isinstance(annotation, str):
+                annotation = self._evaluate(parameter.name, annotation)
+        if typing.get_origin(annotation) is not typing.Annotated:
+            return annotation
+        kind, *extras = typing.get_args(annotation)
+        return next((x for x in extras if isinstance(x, Tensor | Dim | Formula)), kind)
+
+    def _evaluate(self, name: str, text: str) -> object:
+        try:
+            return eval(text, self._globals, self._locals)
+        except NameError as error:
+            raise InvalidInputError(
+                f"{name} is annotated {text!r}, but {error}. An annotation that is kept as text "
+                "sees the globals, and the variables of enclosing functions that are still running"
+            ) from None
+
+
+def closure_of(function: Any) -> dict[str, Any]:
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it is not assigned yet
+            variables[name] = cell.cell_contents
+    return variables
+
+
+def _enclosing_variables(code: CodeType) -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    frame = inspect.currentframe()
+    while frame:
+        if _encloses(frame.f_code, code):
+            variables, code = dict(frame.f_locals) | variables, frame.f_code
+        frame = frame.f_back
+    return variables
+
+
+def _encloses(outer: CodeType, code: CodeType) -> bool:
+    nested = (x for x in outer.co_consts if isinstance(x, CodeType))
+    return any(inner is code or _encloses(inner, code) for inner in nested)

@@ -1,0 +1,1 @@
+"""Importing a functional FX graph of ATen ops into the compiler's graph IR."""

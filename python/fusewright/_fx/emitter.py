@@ -1,0 +1,10 @@
+"""The emitter of a graph that comes from FX."""
+
+from fusewright._fx.sizes import Sizes
+from fusewright._lowerings.tensor import Emitter
+
+
+class FxEmitter(Emitter):
+    """Its sizes are sympy expressions of PyTorch's."""
+
+    sizes: Sizes

@@ -1,0 +1,115 @@
+"""A whole FX graph: its inputs, its body and its outputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from fusewright import _native
+from fusewright._base.fallback import Fallback
+from fusewright._fx import nodes
+from fusewright._fx.emitter import FxEmitter
+from fusewright._fx.host_calls import Callee
+from fusewright._fx.inputs import Argument, Inputs, declare_inputs, random_keys
+from fusewright._fx.outputs import Epilogue, as_good_as_fresh, declare_outputs
+from fusewright._fx.scope import Opaque, Scope
+from fusewright._fx.sizes import Sizes
+from fusewright._fx.state import changed_inputs, freezable
+from fusewright._fx.translator import Shared, Translator
+from fusewright._lowerings.tensor import Tensor
+from fusewright._torch.device import Place, place_of
+from fusewright._torch.private import disable_current_modes
+from fusewright._torch.turns import takes_a_turn
+
+
+class Role(Enum):
+    INFERENCE = auto()
+    FORWARD = auto()
+    BACKWARD = auto()
+    """Its inputs, the saved tensors above all, are freed as soon as it has read them."""
+
+
+@dataclass(frozen=True)
+class ImportedGraph:
+    graph: _native.Graph
+    inputs: Inputs
+    callees: list[Callee]
+    epilogue: Epilogue | None
+    fallbacks: list[Fallback]
+    sizes: Sizes
+    place: Place
+    freezable: Sequence[int] = ()
+    """The numbers of the inputs that are parameters or buffers, and that it does not change."""
+    role: Role = Role.INFERENCE
+    may_overlap: frozenset[int] = frozenset()
+    """The positions of the changed arguments, unless the runtime sees all that they may overlap."""
+
+
+def import_guarded(
+    module: GraphModule, *, role: Role, eager_random: bool, target: str = "host"
+) -> ImportedGraph:
+    """For a graph that is called only behind Dynamo's guards."""
+    emitter = FxEmitter(Sizes(), guarded=True, place=place_of(module, target))
+    return import_graph(module, emitter, {}, role=role, eager_random=eager_random)
+
+
+@takes_a_turn
+def import_graph(
+    module: GraphModule,
+    emitter: FxEmitter,
+    arguments: Mapping[Node, Argument],
+    *,
+    role: Role,
+    eager_random: bool,
+) -> ImportedGraph:
+    training = role is not Role.INFERENCE
+    shared = Shared(types_every_result=training, eager_random=eager_random)
+    translator = Translator(emitter, shared)
+    scope, placeholders = translator.scope, module.graph.find_nodes(op="placeholder")
+    results: Any = module.graph.output_node().args[0]
+
+    with disable_current_modes():  # to read real constants while tracing is still under way
+        inputs = declare_inputs(
+            emitter, scope, placeholders, arguments, any_may_be_negative=training
+        )
+        emitter.keys = random_keys(emitter, inputs)
+        mutations = translator.walk(module.graph)
+        fresh_views = {
+            node: translator.tensor(node)
+            for node in as_good_as_fresh(results)
+            if nodes.is_view(node) and isinstance(scope.values.get(nodes.owner(node)), Tensor)
+        }
+        epilogue = declare_outputs(
+            emitter.graph, scope, placeholders, results, fresh_views, mutations
+        )
+    if role is Role.BACKWARD:
+        emitter.graph.donate_inputs()
+    return ImportedGraph(
+        emitter.graph,
+        inputs,
+        shared.callees,
+        epilogue,
+        shared.fallbacks,
+        emitter.sizes,
+        emitter.place,
+        freezable(module.graph, inputs),
+        role,
+        _beyond_the_runtime(module.graph, scope, mutations),
+    )
+
+
+def _beyond_the_runtime(graph: Graph, scope: Scope, late_mutations: list[Node]) -> frozenset[int]:
+    """It checks the inputs that kernels write against those that kernels can read."""
+    placeholders, changed = graph.find_nodes(op="placeholder"), changed_inputs(graph)
+    writes = (node for node in graph.nodes if nodes.mutates_input(node))
+    written = {nodes.first_operand(node) for node in writes if node not in late_mutations}
+    has_opaque = any(
+        isinstance(x, Opaque) and isinstance(nodes.traced(node), torch.Tensor)
+        for node, x in scope.inputs.items()
+    )
+    if changed <= written and not has_opaque:
+        return frozenset()
+    return frozenset(i for i, node in enumerate(placeholders) if node in changed)

@@ -1,0 +1,152 @@
+"""What kind of thing an FX node is."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from fusewright._lowerings.aten import LOWERINGS
+from fusewright._lowerings.registry import aten
+from fusewright._torch.private import OperatorBase, OpOverload, schema
+
+# Views whose schemas do not say so.
+_UNDECLARED_VIEWS = {
+    aten._unsafe_view.default,
+    aten.unsafe_split.Tensor,
+    aten.unsafe_split_with_sizes.default,
+}
+
+# Views that show every element of their base exactly once.
+_REARRANGEMENTS = {
+    aten._unsafe_view.default,
+    aten.alias.default,
+    aten.detach.default,
+    aten.permute.default,
+    aten.squeeze.default,
+    aten.squeeze.dim,
+    aten.squeeze.dims,
+    aten.t.default,
+    aten.transpose.int,
+    aten.unsqueeze.default,
+    aten.view.default,
+}
+
+_SIZE_QUERIES = {
+    aten.sym_numel.default,
+    aten.sym_size.int,
+    aten.sym_storage_offset.default,
+    aten.sym_stride.int,
+}
+
+# Ops that kernels serve, though no lowering stands for them.
+_OTHER_READERS = {
+    aten._assert_async.msg,
+    aten._local_scalar_dense.default,
+    torch.ops.higher_order.cond,
+    torch.ops.higher_order.while_loop,
+}
+
+
+def traced(node: Node) -> Any:
+    """Its fake tensor or symbolic number, or a sequence of them."""
+    return node.meta.get("val")
+
+
+def first_operand(node: Node) -> Node:
+    operand = node.args[0]
+    assert isinstance(operand, Node)
+    return operand
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(first_operand(node))
+    op = node.target
+    return isinstance(op, OpOverload) and (op.is_view or op in _UNDECLARED_VIEWS)
+
+
+def owner(node: Node) -> Node:
+    """The node that owns its storage."""
+    while is_view(node):
+        node = first_operand(node)
+    return node
+
+
+def views_to(node: Node, is_known: Callable[[Node], bool]) -> list[Node]:
+    """In order, the views that lead to it from its owner or from a known one. It comes last."""
+    views = []
+    while is_view(node) and not is_known(node):
+        views.append(node)
+        node = first_operand(node)
+    return views[::-1]
+
+
+def shows_whole_owner(node: Node) -> bool:
+    while node.target in _REARRANGEMENTS:
+        node = first_operand(node)
+    return not is_view(node)
+
+
+def is_number(node: Node) -> bool:
+    return isinstance(traced(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
+
+
+def is_symbolic_int(node: Node) -> bool:
+    return isinstance(traced(node), torch.SymInt)
+
+
+def is_arithmetic(node: Node) -> bool:
+    """Whether it computes a number from numbers and sizes, without reading any tensor's data."""
+    if node.op != "call_function" or node.target is operator.getitem or not is_number(node):
+        return False
+    return node.target in _SIZE_QUERIES or not isinstance(node.target, OperatorBase)
+
+
+def depends_on_data(node: Node) -> bool:
+    """False for what is made of constants and of the sizes that Dynamo guards."""
+    x = traced(node)
+    if isinstance(x, torch.SymInt):
+        return x.node.hint is None
+    return node.op != "call_function" or any(map(depends_on_data, node.all_input_nodes))
+
+
+def is_replayable(node: Node) -> bool:
+    """Whether PyTorch can redo it at next to no cost."""
+    return is_view(node) or is_arithmetic(node)
+
+
+def mutates_input(node: Node) -> bool:
+    op = node.target
+    return (
+        isinstance(op, OpOverload)
+        and schema(op).is_mutable
+        and isinstance(node.args[0], Node)
+        and node.args[0].op == "placeholder"
+    )
+
+
+def kernels_may_touch(node: Node) -> bool:
+    """False if only PyTorch will look at it, so that its type and layout do not matter."""
+    waiting = [node]
+    while waiting:
+        users = list(filter(_may_be_kernel, waiting.pop().users))
+        if not all(map(is_view, users)):
+            return True
+        waiting += users
+    return False
+
+
+def _may_be_kernel(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return _may_be_kernel(first_operand(node))
+    if node.target is aten.copy_.default and isinstance(source := node.args[1], Node):
+        return _may_be_kernel(source)
+    return node.target in LOWERINGS or node.target in _OTHER_READERS
+
+
+def used_items(node: Node) -> dict[Node, int]:
+    """The nodes that pick the results of an op that has several, each with its result's number."""
+    picks = (user for user in node.users if user.target is operator.getitem and user.users)
+    return {pick: number for pick in picks if isinstance(number := pick.args[1], int)}

@@ -1,0 +1,101 @@
+"""Our own decompositions, for what a lowering cannot do: read strides, or correct tracing.
+
+One that returns NotImplemented leaves the op as it is.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from fusewright._lowerings.registry import aten
+from fusewright._torch.private import is_in_backward, suggest_memory_format
+
+
+def _keep_channels_last(op: Callable[..., torch.Tensor], x: torch.Tensor, *others: Any) -> Any:
+    """Tracing calls the op's result contiguous, where eager gives it the input's layout."""
+    layout = suggest_memory_format(x)
+    if layout == torch.contiguous_format or x.is_contiguous():
+        return NotImplemented
+    return op(x.contiguous(), *others).contiguous(memory_format=layout)
+
+
+def _order_in_memory(
+    x: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None
+) -> list[int] | None:
+    """The axes from the outermost, if these strides only reshape and permute all of `x`.
+
+    A global pool of channels_last ends in such an `as_strided`.
+    """
+    # No guard covers the offset of an input. Autograd names one only in a tensor of its own.
+    if offset is not None and not is_in_backward():
+        return None
+    if free_unbacked_symbols([x, *shape, *strides, offset or 0]) or not x.is_contiguous():
+        return None
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    elements = 1
+    for axis in reversed(order):
+        if strides[axis] != elements:
+            return None
+        elements *= shape[axis]
+    covers_it = elements == x.numel() and (offset is None or offset == x.storage_offset())
+    return order if covers_it else None
+
+
+def _as_strided(
+    x: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> Any:
+    if (order := _order_in_memory(x, shape, strides, offset)) is None:
+        return NotImplemented
+    in_memory = x.view(-1).view([shape[axis] for axis in order])
+    return in_memory.permute([order.index(axis) for axis in range(len(shape))])
+
+
+def _as_strided_scatter(
+    x: torch.Tensor,
+    source: torch.Tensor,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    offset: int | None = None,
+) -> Any:
+    order = _order_in_memory(x, shape, strides, offset)
+    if order is None or x.storage_offset() != 0 or list(source.shape) != list(shape):
+        return NotImplemented
+    in_memory = source.permute(order).to(x.dtype).clone(memory_format=torch.contiguous_format)
+    return in_memory.view(x.shape)
+
+
+def _batch_norm_with_update(x: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
+    """For a 16-bit input its own traced statistics are float32, and eager's are not."""
+    *tensors, momentum, eps = others
+    y, mean, scale, *running = aten._native_batch_norm_legit_functional(
+        x, *tensors, True, momentum, eps
+    )
+    return y, mean, scale, x.new_empty(0, dtype=torch.uint8), *running
+
+
+def _assert_with_message(claim: torch.Tensor) -> None:
+    """Without one, FX takes the op for dead code."""
+    aten._assert_async.msg(claim, "expected a tensor with a single nonzero value")
+
+
+def _assert_eagerly(op: Callable[..., None], claim: Any, message: str, token: torch.Tensor) -> Any:
+    """The functional form is dropped along with a token that nothing reads."""
+    op(claim, message)
+    return token.clone()
+
+
+RESTATEMENTS: dict[Any, Callable[..., Any]] = {
+    aten._assert_async.default: _assert_with_message,
+    aten._batch_norm_with_update_functional.default: _batch_norm_with_update,
+    aten._functional_assert_async.msg: partial(_assert_eagerly, aten._assert_async.msg),
+    aten._functional_assert_scalar.default: partial(_assert_eagerly, aten._assert_scalar.default),
+    aten._is_all_true.default: torch.all,
+    aten._is_any_true.default: torch.any,
+    aten.as_strided.default: _as_strided,
+    aten.as_strided_scatter.default: _as_strided_scatter,
+    aten.channel_shuffle.default: partial(_keep_channels_last, aten.channel_shuffle.default),
+    aten.max_unpool2d.default: partial(_keep_channels_last, aten.max_unpool2d.default),
+}

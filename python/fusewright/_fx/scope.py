@@ -1,0 +1,80 @@
+"""What each FX node has become, and how the Program hands it to PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch.fx import Node
+
+from fusewright._fx.nodes import is_number, is_replayable, is_symbolic_int, traced
+from fusewright._fx.sizes import Sizes
+from fusewright._lowerings.shapes import Shape, contiguous_strides
+from fusewright._lowerings.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A Python object that the Program only passes along."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Handover:
+    """The leaves of a replay as the Program supplies them: objects first, then integers."""
+
+    leaves: list[Node]
+    values: list[int]
+    strides: list[Shape]
+    integers: Shape
+
+
+class Scope:
+    def __init__(self, sizes: Sizes) -> None:
+        self._sizes = sizes
+        self.inputs: dict[Node, Tensor | Opaque] = {}
+        self.values: dict[Node, Tensor | Opaque] = {}
+        self._input_strides: dict[Node, Shape] = {}
+
+    def add_input(self, node: Node, x: Tensor | Opaque, strides: Shape = ()) -> None:
+        """A negative view's input is its memory."""
+        self.inputs[node] = x
+        is_negative = isinstance(traced(node), torch.Tensor) and traced(node).is_neg()
+        self.values[node] = -x if isinstance(x, Tensor) and is_negative else x
+        self._input_strides[node] = strides
+
+    def supplies(self, node: Node) -> bool:
+        """Whether a replay gets the node from the Program, instead of computing it."""
+        if is_symbolic_int(node) and self._sizes.knows(traced(node)):
+            return True
+        return not is_replayable(node)
+
+    def hand_over(self, leaves: Sequence[Node]) -> Handover:
+        integers = [leaf for leaf in leaves if is_symbolic_int(leaf)]
+        objects = [leaf for leaf in leaves if not is_symbolic_int(leaf)]
+        return Handover(
+            objects + integers,
+            [self.values[leaf].value for leaf in objects],
+            [self._expected_strides(leaf) for leaf in objects],
+            self._sizes.shape(map(traced, integers)),
+        )
+
+    def _expected_strides(self, node: Node) -> Shape:
+        if isinstance(self.values[node], Opaque) or is_number(node):
+            return ()
+        strides = self.strides_as_given(node)
+        return self.own_strides(node) if strides is None else strides
+
+    def strides_as_given(self, node: Node) -> Shape | None:
+        """Those of an input, which can be handed on without a copy. None for any other node."""
+        is_input = node in self.inputs and self.values[node] is self.inputs[node]
+        return self._input_strides[node] if is_input else None
+
+    def own_strides(self, node: Node) -> Shape:
+        """Eager's strides, if they have formulas and give every element a place of its own."""
+        shape = self._sizes.shape(traced(node).shape)
+        if not all(map(self._sizes.knows, traced(node).stride())):
+            return contiguous_strides(shape)
+        strides = self._sizes.shape(traced(node).stride())
+        expanded = any(step == 0 and size != 1 for size, step in zip(shape, strides, strict=True))
+        return contiguous_strides(shape) if expanded else strides

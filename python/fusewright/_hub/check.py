@@ -1,0 +1,63 @@
+"""Comparing an exported file with the library's own answers."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from fusewright import LoadedProgram
+from fusewright._base.errors import UnsupportedError
+from fusewright._hub.recipe import Recipe, Reference
+from fusewright._quantize.tensors import Activations
+
+# Shares of the largest result. The check is for a graph that is wrong, not for rounding. Where a
+# checkpoint quantizes activations, a difference in the last bit can move one to the next code.
+_TOLERANCE, _TOLERANCE_OF_CODES = 1e-3, 1e-1
+
+
+@torch.no_grad()
+def compare(program: LoadedProgram, recipe: Recipe) -> float:
+    """The largest difference, as a share of the largest result. Raises if it is too large."""
+    reference = recipe.reference
+    has_codes = any(isinstance(part, Activations) for part in recipe.module.modules())
+    tolerance = _TOLERANCE_OF_CODES if has_codes else _TOLERANCE
+
+    # The scale is taken over all trials, because a lone logit may be near zero by chance.
+    scales: dict[str, float] = defaultdict(lambda: torch.finfo(torch.float32).tiny)
+    differences = []
+    for call, name, actual, expected in _results(program, reference):
+        scales[name] = max(scales[name], float(expected.abs().max()))
+        differences.append((call, name, float((actual - expected).abs_().max())))
+
+    errors = [(call, name, difference / scales[name]) for call, name, difference in differences]
+    for call, name, error in errors:
+        if not error <= tolerance:
+            cause = f"{reference.suspect}: " if reference.suspect else ""
+            raise UnsupportedError(
+                f"{cause}{call}, {name} differs from PyTorch's by {error:.2g} of its largest "
+                f"value, in {reference.name}"
+            )
+    return max(error for _, _, error in errors)
+
+
+def _results(
+    program: LoadedProgram, reference: Reference
+) -> Iterator[tuple[str, str, Tensor, Tensor]]:
+    """For each result of each trial: the call in words, its name, the file's and the library's."""
+    for trial in reference.trials:
+        call = f"for inputs of shape {list(next(iter(trial.inputs.values())).shape)}"
+        answers, results = trial.expected(), program(**trial.inputs)
+        for name, expected in answers.items():
+            actual = results[name]
+            if actual.shape != expected.shape:
+                raise UnsupportedError(
+                    f"{call}, {name} is {list(actual.shape)}, but {reference.name} gives "
+                    f"{list(expected.shape)}"
+                )
+            mask = trial.inputs.get("attention_mask")
+            if reference.per_token and mask is not None and actual.shape[:2] == mask.shape:
+                actual, expected = actual[mask.bool()], expected[mask.bool()]
+            if not expected.isfinite().all():
+                raise UnsupportedError(f"{call}, {reference.name} gives NaN or infinity in {name}")
+            yield call, name, actual, expected

@@ -1,0 +1,108 @@
+"""How many tokens an exported program takes, and on how many it is checked."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+from transformers.tokenization_utils_base import LARGE_INTEGER
+
+from fusewright._base.errors import InvalidInputError, UnsupportedError
+from fusewright._hub.tasks import USUAL_CAPACITY
+from fusewright._hub.tokens import some_tokens
+
+# What one pass of the check may cost. Two cores do these operations in about 15 seconds, and
+# attention that is not fused holds 1 GB for these scores of one layer.
+_MOST_OPERATIONS, _MOST_SCORES = 1.5e12, 2**28
+_ALWAYS_AFFORDABLE = 512
+
+
+def choose(model: Any, tokenizer: Any, wanted: int | None) -> int | None:
+    """The most tokens that the program will take. None if nothing limits them."""
+    declared = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    positions = _least(declared, *_position_tables(model))
+    if wanted is None:
+        return _least(positions, getattr(tokenizer, "model_max_length", None))
+    if positions and positions < wanted:
+        raise InvalidInputError(f"--max-length is {wanted}, but it has only {positions} positions")
+    return wanted
+
+
+def cache_capacity(model: Any, tokenizer: Any, wanted: int | None) -> int:
+    limit, switch = choose(model, tokenizer, wanted), _rope_switch(model.config)
+    if wanted and switch and switch < wanted:
+        raise UnsupportedError(
+            f"--max-length is {wanted}, but its rope switches to other frequencies beyond "
+            f"{switch} tokens, which the keys in a KV cache cannot follow"
+        )
+    return wanted or min(filter(None, (limit, switch, USUAL_CAPACITY)))
+
+
+def affordable(model: Any, limit: int | None) -> int:
+    """The length of the check's longest text: the limit, unless that would take minutes."""
+    config = model.config.get_text_config()
+    layers, width, heads = (
+        size if isinstance(size := getattr(config, name, None), int) else 1
+        for name in ("num_hidden_layers", "hidden_size", "num_attention_heads")
+    )
+    weights = sum(x.numel() for x in (*model.parameters(), *model.buffers()))
+
+    def is_too_long(n: int) -> bool:
+        operations = 2 * weights * n + 4 * layers * width * n**2
+        return operations > _MOST_OPERATIONS or heads * n**2 > _MOST_SCORES
+
+    length = limit or USUAL_CAPACITY
+    while length > _ALWAYS_AFFORDABLE and is_too_long(length):
+        length = max(length // 2, _ALWAYS_AFFORDABLE)
+    return length
+
+
+def _least(*limits: float | None) -> int | None:
+    """Configs and tokenizers write "no limit" as None, as -1 or as a huge number."""
+    return min((int(n) for n in limits if n and 0 < n < LARGE_INTEGER), default=None)
+
+
+class _LookUps(TorchFunctionMode):
+    """For each look-up with one index a token, the rows of its table that lie past the last."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__()
+        self._tokens = tokens
+        self.spare_rows: list[int] = []
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func is F.embedding and args[0].numel() == self._tokens:
+            self.spare_rows.append(len(args[1]) - 1 - int(args[0].max()))
+        return func(*args, **kwargs or {})
+
+
+@torch.no_grad()
+def _position_tables(model: Any) -> list[int]:
+    """How many tokens each table of positions has room for.
+
+    No config says at which row positions start, so a text is run at two lengths. It repeats one
+    token, and so only a table of positions is read one row further for the longer.
+    """
+    short, spare_rows = 2, []
+    for length in (short, short + 1):
+        ids = some_tokens(model, 1, 1).repeat(1, length)
+        with _LookUps(length) as look_ups:
+            model(input_ids=ids, attention_mask=torch.ones_like(ids))
+        spare_rows.append(look_ups.spare_rows)
+    return [short + a for a, b in zip(*spare_rows, strict=False) if b == a - 1]
+
+
+def _rope_switch(config: Any) -> int | None:
+    """The length beyond which LongRoPE rotates every token, the earlier ones too, differently."""
+    parameters = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    # There is one set of parameters, or one for each type of layer.
+    ropes = [each for each in (parameters, *parameters.values()) if isinstance(each, dict)]
+    switching = [rope for rope in ropes if rope.get("rope_type") == "longrope"]
+    return _least(*(rope.get("original_max_position_embeddings") for rope in switching))

@@ -1,0 +1,86 @@
+"""A model that is ready to trace, and the means to check the result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+
+from fusewright._hub.traceable import traceable
+
+Tensors: TypeAlias = dict[str, Tensor]
+
+
+class OnePass(nn.Module):
+    """Spells out the inputs that a model may take: export has no dynamic sizes for **kwargs."""
+
+    def __init__(self, model: Any, compute: Callable[[Any, Tensors], Tensors]) -> None:
+        super().__init__()
+        self.model, self._compute = model.eval(), compute
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        pixel_values: Tensor | None = None,
+    ) -> Tensors:
+        inputs = {
+            "input_ids": input_ids,
+            "attention_mask": attention_mask,
+            "token_type_ids": token_type_ids,
+            "pixel_values": pixel_values,
+        }
+        return self._compute(self.model, {name: x for name, x in inputs.items() if x is not None})
+
+
+@dataclass(frozen=True)
+class Inputs:
+    example: Tensors
+    axes: dict[int, Any]
+    """The `Dim`s, which all inputs share."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One call of the exported program."""
+
+    inputs: Tensors
+    expected: Callable[[], Tensors]
+    """The library's results. A call that only fills the KV cache has none."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The library's own way from raw input to an answer, which the exported file must match."""
+
+    name: str
+    trials: Sequence[Trial]
+    """In order. Tracing takes sizes for 2 or more, so some have sizes of 1."""
+    longest: int | None = None
+    """The most tokens in one of their texts."""
+    per_token: bool = False
+    """Whether the results have a row for each token. Those of padding mean nothing."""
+    suspect: str | None = None
+    """What the library does that the file lacks: the likely cause of a difference."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    module: nn.Module
+    inputs: Inputs
+    reference: Reference
+    metadata: dict[str, str]
+    tokenizer: str | None = None
+    """The text of a tokenizer.json."""
+
+    @torch.no_grad()
+    def trace(self) -> ExportedProgram:
+        example = self.inputs.example
+        shapes = dict.fromkeys(example, self.inputs.axes)
+        with traceable(self.module):
+            return torch.export.export(
+                self.module, (), example, dynamic_shapes=shapes, strict=False
+            )

@@ -1,0 +1,210 @@
+"""A model's files, in a folder or on the hub."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils.hub import cached_file
+from transformers.utils.import_utils import is_vision_available
+
+from fusewright._api.quantizing import load_quantized
+from fusewright._base.causes import cause_of
+from fusewright._base.errors import InvalidInputError, UnsupportedError
+from fusewright._base.mistaken_files import refuse_lfs_pointer
+from fusewright._hub.tasks import FEATURES, SENTENCE_TASKS, TASKS
+from fusewright._hub.weights import refuse_codes, refuse_mistaken_weights
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt")
+_HINT = f"--task takes {', '.join(TASKS)}"
+
+
+class Repository:
+    """No code of the model's own is ever run."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        if name.startswith(("/", "./", "../")) and not Path(name).exists():
+            raise InvalidInputError("there is no such folder")
+        try:
+            modules, adapter = map(self._find, ("modules.json", "adapter_config.json"))
+        except (OSError, ValueError) as error:
+            raise _no_such_model(error) from error
+        if adapter:
+            raise UnsupportedError(
+                "it is an adapter (it has an adapter_config.json), which cannot be exported: merge "
+                "it into its base model with peft's merge_and_unload, and save that"
+            )
+        # The chain of a sentence-transformers model, whose first module holds the transformer.
+        self.modules: list[dict[str, Any]] = self._read_json("modules.json") if modules else []
+        self._refuse_modules()
+        self._subfolder: str = self.modules[0]["path"] if self.modules else ""
+
+        config = os.path.join(self._subfolder, "config.json")
+        if Path(name).is_dir() and not self._find(config):
+            raise InvalidInputError(f"the folder has no {config}")
+        try:
+            found = Path(cached_file(name, config) or "")
+        except (OSError, ValueError) as error:
+            raise _no_such_model(error) from error
+        refuse_lfs_pointer(found)
+        # For a model on the hub, this is in the cache, and holds what has been fetched so far.
+        self._root = found.parents[len(Path(self._subfolder).parts)]
+        self.config: Any = transformers.AutoConfig.from_pretrained(name, **self._options())
+        self.is_quantized = bool(getattr(self.config, "quantization_config", None))
+        self.sentence_transformers_class = self._sentence_transformers_class()
+
+    def _options(self) -> dict[str, Any]:
+        return {"subfolder": self._subfolder, "trust_remote_code": False}
+
+    def _find(self, file: str) -> str | None:
+        return cached_file(
+            self.name,
+            file,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
+
+    def _read_json(self, file: str) -> Any:
+        """An empty dict if there is no such file."""
+        if not (path := self._find(file)):
+            return {}
+        refuse_lfs_pointer(Path(path))
+        try:
+            return json.loads(Path(path).read_bytes())
+        except ValueError as error:
+            raise InvalidInputError(f"{file} is damaged: {error}") from error
+
+    def _folders(self) -> list[Path]:
+        """The transformer's first, and then those of the modules that follow it."""
+        return [self._root / module["path"] for module in self.modules] or [self._root]
+
+    def files(self) -> Iterator[Path]:
+        """All that loading may have read."""
+        for folder in {self._root, *self._folders()}:
+            yield from folder.glob("*")
+        yield from self._root.glob("*/*.jinja")
+
+    def _refuse_modules(self) -> None:
+        kinds = [module["type"].rpartition(".")[2] for module in self.modules]
+        if {"Router", "Asym"} & set(kinds):
+            raise UnsupportedError(
+                "it has a router, which sends queries and documents through different modules, "
+                "but a file has one route"
+            )
+        if kinds and not kinds[0].endswith("Transformer"):
+            raise UnsupportedError(
+                f"its first module is a {kinds[0]}, not a transformer that reads text"
+            )
+
+    def _sentence_transformers_class(self) -> str | None:
+        """None for a model that only transformers is needed for."""
+        if not self.modules:
+            return None
+        settings = self._read_json("config_sentence_transformers.json")
+        kind = str(settings.get("model_type", "SentenceTransformer"))
+        if kind == "SentenceTransformer" and len(self.modules) == 1:
+            first = self._read_json(os.path.join(self._subfolder, "sentence_bert_config.json"))
+            if first.get("module_output_name") != "sentence_embedding":
+                return None  # with no pooling, `encode` has no embedding to give
+        return kind
+
+    def infer_task(self) -> str:
+        if kind := self.sentence_transformers_class:
+            if kind not in SENTENCE_TASKS:
+                raise UnsupportedError(f"the modules of a {kind} cannot be exported")
+            return SENTENCE_TASKS[kind]
+        if not self.config.architectures:
+            raise InvalidInputError(f"config.json names no architecture; {_HINT}")
+        architecture = self.config.architectures[0]
+        # One class may both fill masks and translate, and is then mostly trained to translate.
+        if architecture not in self._classes("AutoModelForSeq2SeqLM"):
+            for name, task in TASKS.items():
+                if architecture in self._classes(task.auto_class):
+                    return name
+        raise UnsupportedError(f"the task of a {architecture} cannot be exported; {_HINT}")
+
+    def _classes(self, auto_class: str) -> list[str]:
+        found = getattr(transformers, auto_class)._model_mapping.get(type(self.config), ())
+        return [each.__name__ for each in (found if isinstance(found, tuple | list) else [found])]
+
+    def load_for(self, task: str) -> Any:
+        auto_class = TASKS[task].auto_class
+        if not self._classes(auto_class):
+            raise UnsupportedError(f"transformers has no {self.config.model_type} model for {task}")
+        return self.load(getattr(transformers, auto_class), task, reads_pooler=task != FEATURES)
+
+    def load(self, model_class: Any, task: str, reads_pooler: bool, **options: Any) -> Any:
+        """Every transformer is loaded here, in float32 and with no weight made up or misread."""
+        if self.is_quantized:
+            source = self._folders()[0] if self._subfolder else self.name
+            return load_quantized(source, model_class, dtype=torch.float32)
+        with self.naming_damage():
+            model, loading = model_class.from_pretrained(
+                self.name,
+                dtype=torch.float32,
+                output_loading_info=True,
+                **self._options(),
+                **options,
+            )
+        self._refuse_codes()
+        missing = sorted(loading["missing_keys"])
+        if needed := [key for key in missing if reads_pooler or not key.startswith("pooler.")]:
+            raise InvalidInputError(f"it was not trained for {task}: it has no {needed[0]}")
+        return model
+
+    def _refuse_codes(self) -> None:
+        for folder in self._folders()[1:] if self.is_quantized else self._folders():
+            refuse_codes(folder)
+
+    @contextmanager
+    def naming_damage(self) -> Iterator[None]:
+        """Where a library fails to load the model, the files may show a cause that it misses."""
+        try:
+            yield
+        except Exception:
+            self._refuse_tokenizer_pointers()
+            for folder in self._folders():
+                refuse_mistaken_weights(folder)
+            self._refuse_codes()
+            raise
+
+    def _refuse_tokenizer_pointers(self) -> None:
+        for pattern in ("*.json", "*.txt", "*.model"):
+            for file in self._folders()[0].glob(pattern):
+                refuse_lfs_pointer(file)
+
+    def load_tokenizer(self) -> Any:
+        """None if it has none, where transformers would make an empty one."""
+        paths = (self._find(os.path.join(self._subfolder, file)) for file in _TOKENIZER_FILES)
+        if not (found := [Path(path) for path in paths if path]):
+            return None
+        if not any(path.name == "tokenizer.json" for path in found):
+            self._refuse_tokenizer_pointers()  # a pointer's lines would pass for a vocab.txt
+        with self.naming_damage():
+            return transformers.AutoTokenizer.from_pretrained(self.name, **self._options())
+
+    def image_settings(self) -> dict[str, Any]:
+        """Those of its image processor, which may be saved as a part of a larger processor."""
+        nested = self._read_json("processor_config.json").get("image_processor")
+        return dict(nested or self._read_json("preprocessor_config.json"))
+
+    def load_image_processor(self) -> Any:
+        """None if its settings name none, or if Pillow, which all of them need, is missing."""
+        names = {"image_processor_type", "feature_extractor_type"} & self.image_settings().keys()
+        if not names or not is_vision_available():
+            return None
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        load: Any = AutoImageProcessor.from_pretrained
+        return load(self.name, **self._options())
+
+
+def _no_such_model(error: Exception) -> InvalidInputError:
+    return InvalidInputError(
+        f"there is no such folder, and the hub gave no such model: {cause_of(error)}"
+    )

@@ -1,0 +1,85 @@
+"""Token ids: made-up ones, and those of the tokenizer that is written beside a file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import torch
+from tokenizers import Tokenizer
+
+from fusewright._base.errors import UnsupportedError
+from fusewright._hub.recipe import Tensors
+
+Texts: TypeAlias = Sequence[str] | Sequence[tuple[str, str]]
+
+_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+
+def some_tokens(model: Any, rows: int, length: int) -> torch.Tensor:
+    """None is the padding token, which in some models takes up no position."""
+    config, generator = model.config.get_text_config(), torch.Generator().manual_seed(length)
+    ids = torch.randint(config.vocab_size, (rows, length), generator=generator)
+    padding = getattr(config, "pad_token_id", None)
+    return ids if padding is None else ids.where(ids != padding, (ids + 1) % config.vocab_size)
+
+
+class WrittenTokenizer:
+    """The text of a tokenizer.json, read back as its user will read it."""
+
+    def __init__(self, json: str) -> None:
+        self.json, self._tokenizer = json, Tokenizer.from_str(json)
+
+    @classmethod
+    def of(cls, tokenizer: Any, max_length: int | None, *, for_batches: bool) -> Self | None:
+        """transformers sets truncation and padding for each call. Here the file must carry them.
+
+        None unless `tokenizer` is one of the tokenizers library.
+        """
+        if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
+            return None
+        backend = Tokenizer.from_str(backend.to_str())
+        backend.no_truncation()
+        backend.no_padding()
+        if for_batches and max_length:
+            backend.enable_truncation(max_length, direction=tokenizer.truncation_side)
+        if for_batches and tokenizer.pad_token is not None:
+            backend.enable_padding(
+                direction=tokenizer.padding_side,
+                pad_id=tokenizer.pad_token_id,
+                pad_type_id=tokenizer.pad_token_type_id,
+                pad_token=tokenizer.pad_token,
+            )
+        return cls(backend.to_str())
+
+    def __call__(self, texts: Texts) -> Tensors:
+        rows = self._tokenizer.encode_batch(list(texts))
+        return {
+            name: torch.tensor([getattr(row, field) for row in rows])
+            for name, field in _FIELDS.items()
+        }
+
+    def require_same(
+        self, texts: Texts, theirs: Mapping[str, Any], library: str, suspect: str | None = None
+    ) -> None:
+        """Raise unless it gives the tokens that the library did. Padding may differ."""
+        ours = self(texts)
+        for name in _FIELDS:
+            if name not in theirs:
+                continue
+            actual, expected = _unpadded(ours, name), _unpadded(theirs, name)
+            if actual != expected:
+                cause = suspect or "its tokenizer does more than a tokenizer.json can hold"
+                raise UnsupportedError(
+                    f"{cause}: {library} makes the {name} {_excerpt(expected)} of a text, and the "
+                    f"written tokenizer would make {_excerpt(actual)}"
+                )
+
+
+def _unpadded(batch: Mapping[str, Any], name: str) -> list[int]:
+    values = torch.as_tensor(batch[name])
+    if "attention_mask" in batch:
+        values = values[torch.as_tensor(batch["attention_mask"]).bool()]
+    return values.flatten().tolist()
+
+
+def _excerpt(values: list[int]) -> str:
+    return str(values) if len(values) <= 8 else f"{str(values[:8])[:-1]}, ...] ({len(values)})"

@@ -1,0 +1,1 @@
+"""Saved programs, loaded and called. Nothing here needs PyTorch."""

@@ -1,0 +1,165 @@
+"""Attention and its gradient. The forward pass is one primitive, and the backward pass matmuls."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+
+from fusewright._lowerings.registry import Item, Result, aten, lowers
+from fusewright._lowerings.tensor import Operand, Tensor, exp, log, sqrt, where
+from fusewright._torch.declined import Declined
+from fusewright._torch.dtypes import compute_type
+from fusewright._torch.ops.attention import GRADIENTS
+
+_LAST = [3]
+
+
+def _share_heads(x: Tensor, q: Tensor) -> Tensor:
+    """In grouped-query attention, one head of keys and values serves several of queries."""
+    batch, heads = q.shape[:2]
+    own_batch, own_heads, length, width = x.shape
+    if own_heads != heads:
+        x = x.unsqueeze(2).broadcast_to([own_batch, own_heads, heads // own_heads, length, width])
+    return x.reshape([batch, heads, length, width])
+
+
+def _sum_shared_heads(grad: Tensor, x: Tensor) -> Tensor:
+    batch, heads, length, width = grad.shape
+    own_heads = x.shape[1]
+    if own_heads == heads:
+        return grad
+    return grad.reshape([batch, own_heads, heads // own_heads, length, width]).reduce("sum", [2])
+
+
+def _keys_and_values(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """With the sizes that PyTorch's guards, unseen here, make them agree on."""
+    k, v = _share_heads(k, q), _share_heads(v, q)
+    return k.reshape(k.resized(3, q.shape[3])), v.reshape(v.resized(2, k.shape[2]))
+
+
+def _factor(q: Tensor, scale: Operand | None) -> Tensor:
+    if scale is None:
+        scale = 1 / sqrt(q.emitter.tensor(q.shape[3], torch.float64))
+    return q.emitter.tensor(scale, compute_type(q.dtype))
+
+
+def _transposed(x: Tensor) -> Tensor:
+    return x.permute([0, 1, 3, 2])
+
+
+def _scores(q: Tensor, k: Tensor, factor: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+    scores = (q.widen() @ _transposed(k.widen())) * factor
+    if mask is not None:
+        scores = scores + q.emitter.full(scores.shape, mask, scores.dtype)
+    if causal:
+        query, key = (q.emitter.positions(scores.shape, axis) for axis in (2, 3))
+        scores = where(query < key, -math.inf, scores)
+    return scores
+
+
+def _logsumexp(scores: Tensor) -> Tensor:
+    """As in eager, it is 0 for a query that sees no key."""
+    peak = scores.reduce("reduce_max", _LAST)
+    return where(peak.eq(-math.inf), 0, peak + log(exp(scores - peak).reduce("sum", _LAST)))
+
+
+@lowers(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def attention(
+    out: Result,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: Operand = 0,
+    causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: Operand | None = None,
+) -> tuple[Tensor, Callable[[], Tensor]]:
+    k, v = _keys_and_values(q, k, v)
+    factor = _factor(q, scale)
+    masks = []
+    if attn_mask is not None:
+        masks.append(out.emitter.full(q.resized(3, k.shape[2]), attn_mask, factor.dtype).value)
+    result = q.builder.attention(q.value, k.value, v.value, factor.value, masks, causal, False)
+    return q.derived(result), lambda: _logsumexp(_scores(q, k, factor, attn_mask, causal))
+
+
+def _on_a_gpu(
+    out: Result,
+    qkv: Sequence[Tensor],
+    mask: Tensor | None,
+    dropout: Operand,
+    causal: bool,
+    scale: Operand | None,
+) -> list[Item]:
+    """The other results are for PyTorch's own backward pass, so in training the op is PyTorch's."""
+    if not isinstance(dropout, int | float) or dropout:
+        raise Declined("there is no kernel for attention with dropout")
+    q, k, v = qkv
+    result, _ = attention(out, q, k, v, 0, causal, attn_mask=mask, scale=scale)
+    return [result, *[None] * (len(out.traced) - 1)]
+
+
+@lowers(aten._scaled_dot_product_flash_attention.default)
+def flash_attention(
+    out: Result,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: Operand = 0,
+    causal: bool = False,
+    debug: bool = False,
+    *,
+    scale: Operand | None = None,
+) -> list[Item]:
+    if causal and q.shape[2] != k.shape[2]:
+        raise Declined("its causal mask ends at the last key, and ours starts at the first")
+    return _on_a_gpu(out, (q, k, v), None, dropout, causal, scale)
+
+
+@lowers(
+    aten._scaled_dot_product_efficient_attention.default,
+    aten._scaled_dot_product_cudnn_attention.default,
+)
+def attention_with_bias(
+    out: Result,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    wants_logsumexp: bool,
+    dropout: Operand = 0,
+    causal: bool = False,
+    debug: bool = False,
+    *,
+    scale: Operand | None = None,
+) -> list[Item]:
+    return _on_a_gpu(out, (q, k, v), bias, dropout, causal, scale)
+
+
+@lowers(GRADIENTS)
+def attention_gradients(
+    out: Result,
+    grad: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    result: Tensor,
+    causal: bool,
+    attn_mask: Tensor | None,
+    scale: Operand | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    keys, values = _keys_and_values(q, k, v)
+    factor = _factor(q, scale)
+    scores = _scores(q, keys, factor, attn_mask, causal)
+    weights = exp(scores - _logsumexp(scores))
+
+    grad = grad.widen().reshape(q.resized(3, values.shape[3]))
+    # The weighted mean of the weights' gradient, from rows as short as a head.
+    expected = (grad * result.widen()).reduce("sum", _LAST)
+    for_scores = weights * (grad @ _transposed(values.widen()) - expected) * factor
+    return (
+        for_scores @ keys.widen(),
+        _sum_shared_heads(_transposed(for_scores) @ q.widen(), k),
+        _sum_shared_heads(_transposed(weights) @ grad, v),
+    )

@@ -1,0 +1,138 @@
+"""Reductions into computed positions."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import torch
+
+from fusewright._lowerings.aten.arithmetic import floor_divide
+from fusewright._lowerings.aten.indexing import as_index
+from fusewright._lowerings.aten.scattering import scatter, whole_slices
+from fusewright._lowerings.aten.taps import add_at
+from fusewright._lowerings.expectations import expect
+from fusewright._lowerings.registry import Item, Result, aten, lowers
+from fusewright._lowerings.tensor import Operand, Tensor, where
+
+# From a table, the updates and the way to combine them, to the new table.
+Write: TypeAlias = Callable[[Tensor, Operand, str | None], Tensor]
+
+_COMBINE = {
+    "sum": "sum",
+    "add": "sum",
+    "mean": "sum",
+    "prod": "prod",
+    "multiply": "prod",
+    "amax": "reduce_max",
+    "max": "reduce_max",
+    "amin": "reduce_min",
+    "min": "reduce_min",
+}
+
+
+def _identity(combine: str, dtype: torch.dtype) -> float:
+    if combine in ("sum", "prod"):
+        return int(combine == "prod")
+    if dtype.is_floating_point:
+        lowest, highest = -math.inf, math.inf
+    else:
+        lowest, highest = (0, 1) if dtype == torch.bool else _integer_range(dtype)
+    return lowest if combine == "reduce_max" else highest
+
+
+def _integer_range(dtype: torch.dtype) -> tuple[int, int]:
+    return torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+
+def _reduce_into(
+    out: Result, write: Write, x: Tensor, source: Tensor, kind: str, include_self: bool
+) -> Tensor:
+    expect(out, kind in _COMBINE, f"there is no reduction {kind!r}")
+    expect(out, kind != "mean" or x.dtype != torch.bool, "bools have no mean")
+    x, combine = x.widen(), _COMBINE[kind]
+    start = x if include_self else write(x, _identity(combine, x.dtype), None)
+    result = write(start, source, combine)
+    if kind != "mean":
+        return result
+    counts = write(out.emitter.full(x.shape, int(include_self), x.dtype), 1, "sum")
+    counts = where(counts.eq(0), 1, counts)
+    return result / counts if x.dtype.is_floating_point else floor_divide(result, counts)
+
+
+@lowers(aten.scatter_reduce.two)
+def scatter_reduce(
+    out: Result,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    kind: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    def write(table: Tensor, updates: Operand, combine: str | None) -> Tensor:
+        return scatter(combine, out, table, dim, index, updates)
+
+    return _reduce_into(out, write, x, source, kind, include_self)
+
+
+@lowers(aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter_with_reduce(
+    out: Result, x: Tensor, dim: int, index: Tensor, source: Operand, *, reduce: str
+) -> Tensor:
+    return scatter(_COMBINE[reduce], out, x, dim, index, source)
+
+
+@lowers(aten.index_reduce.default)
+def index_reduce(
+    out: Result,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    kind: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    def write(table: Tensor, updates: Operand, combine: str | None) -> Tensor:
+        return whole_slices(table, dim, index, updates, combine=combine)
+
+    expect(out, kind in ("prod", "mean", "amax", "amin"), f"there is no reduction {kind!r}")
+    expect(out, source.dtype == x.dtype, "the source must have the input's dtype")
+    return _reduce_into(out, write, x, source, kind, include_self)
+
+
+@lowers(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+def embedding_bag(
+    out: Result,
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    scales_gradient: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    weights: Tensor | None = None,
+    has_last_offset: bool = False,
+    ignored: int = -1,
+) -> list[Item]:
+    """It keeps none of the results that the backward pass reads."""
+    kind, bags = ("sum", "mean", "max")[mode], out.shape[0]
+    expect(out, weights is None or kind == "sum", "only a sum takes weights")
+    ids, offsets, count = as_index(ids), as_index(offsets), ids.shape[0]
+    starts = add_at(out.emitter.full(offsets.shape, 1, torch.int64), 0, offsets, count + 1)
+    bag = starts.scan("sum", 0).narrow(0, 0, count) - 1
+    counts = ids.ne(ignored) & (bag < bags)
+    bag = where(counts, bag, bags)  # a spare one
+
+    rows = table.widen().take(0, ids)
+    if weights is not None:
+        rows = rows * weights.widen().unsqueeze(1)
+    combine = _COMBINE[kind]
+    start = out.emitter.full([bags + 1, out.shape[1]], _identity(combine, rows.dtype), rows.dtype)
+    result = whole_slices(start, 0, bag, rows, combine=combine).narrow(0, 0, bags)
+    if kind != "sum":
+        sizes = add_at(counts.cast(torch.int64), 0, bag, bags + 1).narrow(0, 0, bags).unsqueeze(1)
+        result = where(
+            sizes.eq(0), 0, result / sizes.cast(rows.dtype) if kind == "mean" else result
+        )
+    return [result, None, None, None]

@@ -1,0 +1,237 @@
+"""Convolution, plain and transposed, and its gradients.
+
+Here every tensor has an axis for the groups: images are [n, group, channel, ...], and filters
+[group, filter, channel, ...].
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fusewright._lowerings.expectations import expect, expect_shape
+from fusewright._lowerings.registry import Result, aten, lowers
+from fusewright._lowerings.shapes import Size, product
+from fusewright._lowerings.tensor import Tensor, concat
+
+_SPATIAL = 3  # the first such axis
+
+# With no more filters in a group, a matmul's tile would have nothing to reuse.
+_FEW_FILTERS = 2
+
+
+class _Sliding(NamedTuple):
+    """Along one axis, tap j of window i is at i * step + j * dilation - padding."""
+
+    step: Size
+    dilation: Size
+    padding: Size
+
+
+def _convolve(
+    x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
+) -> Tensor:
+    images, groups, channels = x.shape[:_SPATIAL]
+    filters, taps = w.shape[1], w.shape[_SPATIAL:]
+    is_pointwise = all(
+        tap == 1 and (s.step, s.padding) == (1, 0) for tap, s in zip(taps, slidings, strict=True)
+    )
+    if is_pointwise and tuple(extents) == x.shape[_SPATIAL:]:
+        matrices = w.reshape(w.shape[:_SPATIAL]).broadcast_to([images, groups, filters, channels])
+        pixels = x.reshape([images, groups, channels, product(extents)])
+        return (matrices @ pixels).reshape([images, groups, filters, *extents])
+    if isinstance(filters, int) and filters <= _FEW_FILTERS:
+        return _sum_of_windows(x, w, slidings, extents)
+    x.emitter.require_cpu()
+    return x.derived(x.builder.convolve(x.value, w.value, slidings, extents))
+
+
+def _convolve_images(
+    x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
+) -> Tensor:
+    """A tile spans the windows of one image. If each has only one, it spans the images instead.
+
+    That takes an image as one row, for which the filters' gradient would have to copy it.
+    """
+    is_one_window = w.shape[_SPATIAL:] == x.shape[_SPATIAL:] and all(
+        (n, s.dilation, s.padding) == (1, 1, 0) for n, s in zip(extents, slidings, strict=True)
+    )
+    if not is_one_window:
+        return _convolve(x, w, slidings, extents)
+    rows, filters = (t.reshape([*t.shape[:2], product(w.shape[2:])]) for t in (x, w))
+    sums = (rows.move_axis(0, 1) @ filters.move_axis(1, 2)).move_axis(0, 1)
+    return sums.reshape([*sums.shape, *extents])
+
+
+def _sum_of_windows(
+    x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
+) -> Tensor:
+    axes = list(enumerate(zip(slidings, w.shape[_SPATIAL:], extents, strict=True), _SPATIAL))
+    for axis, ((step, dilation, padding), taps, extent) in axes:
+        reach = (extent - 1) * step + (taps - 1) * dilation + 1
+        x = x.pad(axis, padding, reach - padding - x.shape[axis])
+    x = x.widen().unsqueeze(2)
+    for axis, ((step, dilation, _), taps, _) in axes:
+        x = x.windows(axis + 1, taps, step, dilation)
+    weights = w.widen().reshape([*w.shape[:_SPATIAL], *[1] * len(axes), *w.shape[_SPATIAL:]])
+    terms = x * weights
+    total = terms.reduce("sum", [3, *range(terms.rank - len(axes), terms.rank)])
+    return total.reshape([*terms.shape[:_SPATIAL], *extents])
+
+
+def _convolve_transposed(
+    x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
+) -> Tensor:
+    """The adjoint of `_convolve` with these filters.
+
+    Along an axis, the places whose positions are equal modulo the step form a *phase*. Each phase
+    is a plain convolution with every step-th tap, so nothing is multiplied by inserted zeros.
+    """
+    slidings, rank = list(slidings), x.rank
+    for axis, (step, dilation, padding) in enumerate(slidings, _SPATIAL):
+        has_phases = dilation == 1 and isinstance(step, int) and isinstance(w.shape[axis], int)
+        if step != 1 and not has_phases:
+            spread = x.unsqueeze(axis + 1).pad(axis + 1, 0, step - 1)
+            x = spread.reshape(x.resized(axis, x.shape[axis] * step))
+            slidings[axis - _SPATIAL] = _Sliding(1, dilation, padding)
+
+    # Only those positions of each phase that reach past the padding.
+    skipped = [s.padding // s.step for s in slidings]
+    lengths = [
+        (extent + s.padding + s.step - 1) // s.step - first
+        for extent, s, first in zip(extents, slidings, skipped, strict=True)
+    ]
+    phases = _phases(x, w.move_axis(2, 1), slidings, skipped, lengths)
+    pairs = zip(range(rank, phases.rank), range(_SPATIAL, rank), strict=True)
+    woven = phases.permute([*range(_SPATIAL), *(axis for pair in pairs for axis in pair)])
+    y = woven.reshape(
+        [*phases.shape[:_SPATIAL], *(n * s.step for n, s in zip(lengths, slidings, strict=True))]
+    )
+    for axis, (extent, sliding) in enumerate(zip(extents, slidings, strict=True), _SPATIAL):
+        y = y.narrow(axis, sliding.padding % sliding.step, extent)
+    return y
+
+
+def _phases(
+    x: Tensor,
+    w: Tensor,
+    slidings: Sequence[_Sliding],
+    skipped: Sequence[Size],
+    lengths: Sequence[Size],
+) -> Tensor:
+    """[n, group, filter, phase..., position...]. Each level adds an axis of phases to `w`."""
+    rank, done = x.rank, w.rank - x.rank
+    axis, phases = _SPATIAL + done, w.shape[rank:]
+    if axis == rank:
+        filters = w.permute([0, 1, *range(rank, w.rank), *range(2, rank)]).reshape(
+            [w.shape[0], w.shape[1] * product(phases), *w.shape[2:rank]]
+        )
+        plain = [
+            _Sliding(1, s.dilation, (n - 1) * s.dilation - first)
+            for s, n, first in zip(slidings, w.shape[_SPATIAL:rank], skipped, strict=True)
+        ]
+        y = _convolve(x, filters, plain, lengths).cast(x.dtype)
+        return y.reshape([*x.shape[:2], w.shape[1], *phases, *lengths])
+
+    # The first few phases have one tap more than the others.
+    step, taps = slidings[done].step, w.shape[axis]
+    pieces = []
+    for first, count, own_taps in (
+        (0, taps % step, taps // step + 1),
+        (taps % step, step - taps % step, taps // step),
+    ):
+        if count == 0:
+            continue
+        if own_taps == 0:
+            later = [s.step for s in slidings[done + 1 :]]
+            shape = [*x.shape[:2], w.shape[1], *phases, count, *later, *lengths]
+            pieces.append(x.emitter.full(shape, 0, x.dtype))
+        else:
+            own = w.narrow(axis, first, (own_taps - 1) * step + count).windows(axis, count, step)
+            backward = own.narrow(axis, own_taps - 1, own_taps, -1)
+            pieces.append(_phases(x, backward, slidings, skipped, lengths))
+    return concat(pieces, axis)
+
+
+def _filter_gradient(
+    x: Tensor, gradient: Tensor, slidings: Sequence[_Sliding], taps: Sequence[Size]
+) -> Tensor:
+    """Channels and images change places, and so do steps and dilations."""
+    spatial = range(_SPATIAL, x.rank)
+    swapped = [_Sliding(s.dilation, s.step, s.padding) for s in slidings]
+    y = _convolve(x.permute([2, 1, 0, *spatial]), gradient.move_axis(0, 2), swapped, taps)
+    return y.move_axis(0, 2)
+
+
+def _split(x: Tensor, axis: int, groups: Size) -> Tensor:
+    return x.reshape([*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]])
+
+
+def _channels_and_filters(weight: Tensor, transposed: bool, groups: Size) -> tuple[Size, Size]:
+    outer, inner = weight.shape[0], weight.shape[1] * groups
+    return (outer, inner) if transposed else (inner, outer)
+
+
+def _slidings(x: Tensor, *lists: Sequence[Size]) -> list[_Sliding]:
+    """One number in a list stands for every axis."""
+    full = [list(sizes) * (x.rank - 2) if len(sizes) == 1 else sizes for sizes in lists]
+    return [_Sliding(*sizes) for sizes in zip(*full, strict=True)]
+
+
+@lowers(aten.convolution.default, aten._convolution.default)
+def convolution(
+    out: Result,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    steps: Sequence[Size],
+    paddings: Sequence[Size],
+    dilations: Sequence[Size],
+    transposed: bool,
+    output_padding: object,
+    groups: Size,
+    *for_cudnn: bool,
+) -> Tensor:
+    dtypes = {t.dtype for t in (x, weight, bias) if t is not None}
+    expect(out, len(dtypes) == 1, "its operands differ in dtype")
+    expect(out, 0 not in weight.shape, "there is no kernel for empty filters")
+    channels, _ = _channels_and_filters(weight, transposed, groups)
+    expect_shape(out, x.shape[1:2], [channels], "the filters expect other channels")
+    x = x.reshape(x.resized(1, channels))
+
+    compute = _convolve_transposed if transposed else _convolve_images
+    slidings = _slidings(x, steps, dilations, paddings)
+    y = compute(_split(x, 1, groups), _split(weight, 0, groups), slidings, out.shape[2:])
+    y = y.reshape(out.shape)
+    if bias is None:
+        return y
+    expect_shape(out, bias.shape, out.shape[1:2], "the bias must have one element for each filter")
+    return y + bias.cast(y.dtype).along(1, y.rank)
+
+
+@lowers(aten.convolution_backward.default)
+def convolution_backward(
+    out: Result,
+    gradient: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias_shape: object,
+    steps: Sequence[Size],
+    paddings: Sequence[Size],
+    dilations: Sequence[Size],
+    transposed: bool,
+    output_padding: object,
+    groups: Size,
+    wanted: Sequence[bool],
+) -> tuple[Tensor, ...]:
+    expect(out, 0 not in weight.shape, "there is no kernel for empty filters")
+    slidings = _slidings(x, steps, dilations, paddings)
+    # Tracing may have another formula for the same size: 4 * (n // 4) after a pixel shuffle.
+    channels, filters = _channels_and_filters(weight, transposed, groups)
+    dy = _split(gradient.reshape([x.shape[0], filters, *gradient.shape[2:]]), 1, groups)
+    images, w = _split(x.reshape(x.resized(1, channels)), 1, groups), _split(weight, 0, groups)
+    adjoint = _convolve if transposed else _convolve_transposed
+    wide, narrow = (dy, images) if transposed else (images, dy)
+    return (
+        adjoint(dy, w, slidings, x.shape[2:]).reshape(x.shape),
+        _filter_gradient(wide, narrow, slidings, weight.shape[2:]).reshape(weight.shape),
+        gradient.widen().reduce("sum", [0, *range(2, x.rank)]),
+    )

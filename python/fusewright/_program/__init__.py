@@ -1,0 +1,1 @@
+"""`Program`: a compiled graph that is called without Dynamo, and saving it."""

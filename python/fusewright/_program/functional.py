@@ -1,0 +1,34 @@
+"""A Program's graph, in the form that AOTAutograd gives the importer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from fusewright._fx.nodes import first_operand, views_to
+
+
+@dataclass(frozen=True)
+class Functional:
+    """Its inputs are the state and then the user's. It returns the user's outputs alone."""
+
+    module: GraphModule
+    state: list[Any]
+    state_names: list[str]
+    user_inputs: list[Node]
+    mutated: list[int]
+    """Positions among all the inputs."""
+
+
+def rebased(result: Any, copies: dict[Node, Node]) -> Any:
+    """A result that shows the new value of an input must show the input itself."""
+    if not isinstance(result, Node):
+        return result
+    views = views_to(result, copies.__contains__)
+    base = first_operand(views[0]) if views else result
+    if base not in copies:
+        return result
+    new = {base: copies[base]}
+    for view in views:
+        new[view] = view.graph.node_copy(view, lambda x: new.get(x, x))
+    return new[result]

@@ -1,0 +1,160 @@
+"""A Program's compilations: one for each state of what tracing reads besides the arguments.
+
+That is the default dtype, and for a typed function the Python values that it can reach.
+"""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import get_default_dtype
+from torch.compiler import is_dynamo_compiling
+
+from fusewright._base.errors import (
+    BrokenAssumptionError,
+    Error,
+    InvalidInputError,
+    UnsupportedError,
+)
+from fusewright._base.fallback import Warner
+from fusewright._base.options import Options
+from fusewright._engine.compiled_graph import Watch, describe_graph
+from fusewright._loaded.tracers import is_being_recorded
+from fusewright._program import saving
+from fusewright._program.runner import Runner
+from fusewright._program.snapshot import Snapshot
+from fusewright._program.source import Source
+from fusewright._report.findings import Findings
+from fusewright._report.text import render_kernels
+from fusewright._torch.caller_modes import plain_inference
+from fusewright._torch.turns import takes_a_turn
+
+_MOST_VERSIONS = 8
+
+
+class Subject(Protocol):
+    """An export or an overload. Its deep copy has weights of its own."""
+
+    @property
+    def function(self) -> Callable[..., Any] | None:
+        """The Python code that tracing runs."""
+
+    def trace(self) -> Source: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Version:
+    runner: Runner
+    default_dtype: torch.dtype
+    snapshot: Snapshot
+
+    def rebound(self, now: Snapshot) -> _Version | None:
+        """For the tensors that took the place of its own. None unless those were graph inputs."""
+        pairs = zip(self.snapshot.tensors, now.tensors, strict=True)
+        new = {id(before): after for before, after in pairs if before is not after}
+        state = self.runner.source.functional.state
+        if not new.keys() <= set(map(id, state)):
+            return None
+        runner = self.runner.with_state([new.get(id(x), x) for x in state]) if new else self.runner
+        return _Version(runner, self.default_dtype, now)
+
+
+class Versions:
+    def __init__(self, subject: Subject, options: Options, watch: Watch | None) -> None:
+        self._subject, self._options, self._watch = subject, options, watch
+        self._warner = Warner()
+        self._kept: dict[Hashable, _Version] = {}
+        """The least recently used comes first."""
+        self._latest: _Version | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Versions:
+        """It compiles when it is first called, since a model that holds it is not yet whole."""
+        return Versions(copy.deepcopy(self._subject, memo), self._options, self._watch)
+
+    def call_unless_traced(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if is_dynamo_compiling():
+            return _call_between_graphs(self, args, kwargs)
+        if is_being_recorded():
+            raise UnsupportedError("PyTorch cannot trace through a Program")
+        return self.call(args, kwargs)
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        version = self._latest
+        if (
+            version is None
+            or version.default_dtype is not get_default_dtype()
+            or (version.snapshot.is_watching and version.snapshot.has_changed())
+        ):
+            version = self._refresh()
+        runner = version.runner
+        try:  # here, because one more Python frame would add 3% to a small call
+            if runner.shortcut and not kwargs and (results := runner.shortcut(args)) is not None:
+                return runner.rebuild(results)
+        except BrokenAssumptionError:
+            pass
+        except InvalidInputError as refusal:
+            return self._after(refusal, version).call(args, kwargs)
+        try:
+            return runner.call(args, kwargs)
+        except InvalidInputError as refusal:
+            return self._after(refusal, version).call(args, kwargs)
+
+    def _after(self, refusal: InvalidInputError, version: _Version) -> Runner:
+        """`Module.to` keeps each parameter's identity, so only the runtime's checks notice it."""
+        if not version.snapshot.has_retyped_tensors():
+            raise refusal
+        try:
+            return self.current()
+        except Error as cause:
+            raise refusal from cause
+
+    def compiled(self) -> Versions:
+        self._refresh()
+        return self
+
+    def current(self) -> Runner:
+        return self._refresh().runner
+
+    def kernels_as_text(self) -> str:
+        runner, findings = self.current(), Findings()
+        state = runner.source.functional.state
+        compilation, fallbacks = describe_graph(runner.imported, runner.options, state)
+        findings._add(compilation.report, fallbacks)
+        return render_kernels(findings) or "no kernels"
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        targets: Sequence[str] | None,
+        metadata: Mapping[str, str] | None,
+    ) -> None:
+        saving.save(self.current().source, self._options, path, targets, metadata)
+
+    @takes_a_turn
+    def _refresh(self) -> _Version:
+        now = Snapshot(self._subject.function)
+        known = self._kept.get((get_default_dtype(), now.fingerprint))
+        version = (known and known.rebound(now)) or self._compile()
+        key, alive = (version.default_dtype, version.snapshot.fingerprint), version.snapshot.tensors
+        # A version that has other tensors would keep a model's former weights in memory.
+        others = [
+            (other, x)
+            for other, x in self._kept.items()
+            if other != key and set(map(id, x.snapshot.tensors)) <= set(map(id, alive))
+        ]
+        self._kept, self._latest = dict([*others, (key, version)][-_MOST_VERSIONS:]), version
+        return version
+
+    def _compile(self) -> _Version:
+        with plain_inference():
+            runner = Runner(self._subject.trace(), self._options, self._warner, self._watch)
+        # After the trace, so that the function's own side effects do not count as changes.
+        return _Version(runner, get_default_dtype(), Snapshot(self._subject.function))
+
+
+_call_between_graphs = torch.compiler.disable(Versions.call)

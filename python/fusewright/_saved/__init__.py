@@ -1,1 +1,0 @@
-"""`.fw` files. Only saving one needs PyTorch."""

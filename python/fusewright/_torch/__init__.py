@@ -1,0 +1,1 @@
+"""What fusewright takes from PyTorch: private names, dtypes, devices and custom ops."""

@@ -1,0 +1,372 @@
+"""Every private name of PyTorch that fusewright uses: the list to read against a new release.
+
+The one exception is `_loaded/tracers.py`.
+
+The imports at the top cost nothing beyond `import torch`. Dynamo, Inductor, AOTAutograd and sympy
+take seconds to load, and a saved program needs none of them, so functions import those.
+"""
+
+import abc
+import contextlib
+import copy
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import _C
+from torch._C import DispatchKey
+from torch._decomp import get_decompositions
+from torch._ops import HigherOrderOperator, OperatorBase, OpOverload
+from torch._prims_common import clone_preserve_strides, suggest_memory_format
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch._tensor_str import printoptions
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.testing._comparison import default_tolerances
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as disable_current_modes
+
+__all__ = [
+    "DispatchKey",
+    "FakeTensor",
+    "FakeTensorMode",
+    "FunctionalTensor",
+    "FunctionalTensorMode",
+    "HigherOrderOperator",
+    "OpOverload",
+    "OperatorBase",
+    "TorchDispatchMode",
+    "clone_preserve_strides",
+    "default_tolerances",
+    "disable_current_modes",
+    "get_decompositions",
+    "printoptions",
+    "pytree",
+    "suggest_memory_format",
+]
+
+# Ops, and what the dispatcher knows of them.
+
+assert_async = torch._assert_async
+int_mm = torch._int_mm
+neg_view = torch._neg_view
+sym_sqrt = torch._sym_sqrt  # type: ignore[attr-defined]
+tensor_of_symbols = torch._refs.tensor  # `torch.tensor` would ask for their values
+
+
+def schema(op: OpOverload) -> _C.FunctionSchema:
+    return op._schema
+
+
+def has_kernel(op: OpOverload, key: DispatchKey) -> bool:
+    """In C++: kernels that are registered from Python serve only tracers."""
+    name = op.name()
+    return _C._dispatch_has_kernel(name) and _C._dispatch_has_kernel_for_dispatch_key(name, key)
+
+
+def fused_multiply_add() -> OpOverload:
+    """Inductor defines it, but Dynamo emits it for every back end."""
+    from torch._inductor import inductor_prims
+
+    op: OpOverload = inductor_prims.fma
+    return op
+
+
+def define_quantized_decomposed_ops() -> None:
+    """They live in a module that PyTorch has deprecated, so a release may lack them."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch.ao.quantization.fx._decomposed")
+
+
+def base_of(x: torch.Tensor) -> torch.Tensor | None:
+    """The tensor that it is a view of."""
+    return x._base
+
+
+def version_of(x: torch.Tensor) -> int:
+    """It counts changes in place, but not those through `.data`, nor in inference mode."""
+    try:
+        return x._version
+    except RuntimeError:
+        return 0
+
+
+# Modules.
+
+MODULE_TABLES = ("_parameters", "_buffers", "_modules", "_forward_pre_hooks", "_forward_hooks")
+
+
+def global_forward_hooks() -> list[dict[int, Any]]:
+    return [
+        torch.nn.modules.module._global_forward_pre_hooks,
+        torch.nn.modules.module._global_forward_hooks,
+    ]
+
+
+# The calling thread's state.
+
+below_autograd = _C._AutoDispatchBelowAutograd
+without_autocast = _C._DisableAutocast
+
+
+def is_in_backward() -> bool:
+    return _C._current_autograd_node() is not None
+
+
+def claiming_to_compile() -> AbstractContextManager[None]:
+    """Make `torch.compiler.is_compiling` true. Older releases have only a flag for that."""
+    return getattr(torch.compiler, "_compile_session_context", _with_compiling_flag)()
+
+
+@contextlib.contextmanager
+def _with_compiling_flag() -> Iterator[None]:
+    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    try:
+        yield
+    finally:
+        torch.compiler._is_compiling_flag = before
+
+
+# Functionalization, set up as AOTAutograd does it.
+
+
+@contextlib.contextmanager
+def functionalizing() -> Iterator[None]:
+    in_cpp = _C.DispatchKeySet(DispatchKey.Functionalize)
+    with _C._ExcludeDispatchKeyGuard(in_cpp), FunctionalTensorMode():
+        yield
+
+
+def has_changed_data(x: FunctionalTensor) -> bool:
+    from torch._functorch._aot_autograd import functional_utils
+
+    functional_utils.sync_functional_tensor(x)  # a write through a view may still be pending
+    return functional_utils.has_data_mutation(x)
+
+
+def has_changed_layout(x: FunctionalTensor) -> bool:
+    return torch._functionalize_has_metadata_mutation(x.elem)
+
+
+# Symbolic sizes. `_frontends/direct/symbols.py` also overrides methods of ShapeEnv.
+
+# These ask about a size only in order to raise an error, which can wait for the call.
+SIZE_VALIDATORS = {
+    "torch.nn.functional._verify_batch_size",
+    "torch.nn.functional._verify_spatial_size",
+}
+
+# These assert that a tensor's extent in memory, or its length, is above some bound. That fails for
+# some empty tensors, which the ops themselves accept.
+OVERCAUTIOUS_RULES = {
+    "torch._prims._clone_meta",
+    "torch._refs.logsumexp",
+    "torch._subclasses.fake_impls.run_and_return_new_tensor_of_input_device",
+}
+
+
+def size_functions() -> ModuleType:
+    """The sympy functions in PyTorch's sizes: FloorDiv, Mod, Max and so on."""
+    from torch.utils._sympy import functions
+
+    return functions
+
+
+def symbolic_math() -> dict[str, Callable[..., Any]]:
+    """The functions of `math` that have a version for symbolic floats, by name."""
+    names = ("acos", "asin", "atan", "cos", "cosh", "log2", "sin", "sinh", "tan", "tanh")
+    return {name: getattr(torch, f"_sym_{name}") for name in names}
+
+
+def constant_source(name: str) -> Any:
+    """A ShapeEnv wants to be told where each new symbol comes from."""
+    from torch._dynamo.source import ConstantSource
+
+    return ConstantSource(name)
+
+
+# Dynamo.
+
+
+def compile_lock() -> "threading.RLock":
+    from torch._dynamo import convert_frame
+
+    return convert_frame.compile_lock
+
+
+def dynamo_settings(**settings: object) -> AbstractContextManager[None]:
+    from torch._dynamo import config
+
+    patch: AbstractContextManager[None] = config.patch(settings)
+    return patch
+
+
+def is_dynamo_error(error: object) -> bool:
+    from torch._dynamo.exc import TorchDynamoException
+
+    return isinstance(error, TorchDynamoException)
+
+
+# `aot_compile`.
+
+
+def is_precompiling() -> bool:
+    """Then AOTAutograd is told to put the result in its cache, which serves only Inductor's."""
+    from torch._functorch import config
+
+    return bool(config.bundled_autograd_cache)
+
+
+def without_autograd_cache() -> AbstractContextManager[None]:
+    from torch._functorch import config
+
+    settings = ("bundled_autograd_cache", "force_autograd_cache", "strict_autograd_cache")
+    patch: AbstractContextManager[None] = config.patch(dict.fromkeys(settings, False))
+    return patch
+
+
+def serializable_callable() -> abc.ABCMeta:
+    from torch._dynamo.aot_compile_types import SerializableCallable
+
+    return SerializableCallable
+
+
+def pickled_graph(module: GraphModule) -> bytes:
+    """Dynamo's graph, with its inputs' fake tensors and the source lines."""
+    from torch.fx._graph_pickler import GraphPickler, Options
+
+    examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
+    # A Python float comes in a tensor, which pickles without the float's symbol.
+    floats = [getattr(x, "item_memo", None) for x in examples]
+    module = copy.deepcopy(module)
+    for part in module.modules():
+        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
+            node.meta = {"stack_trace": node.stack_trace}
+    return GraphPickler.dumps((module, examples, floats), Options(ops_filter=None))
+
+
+@contextlib.contextmanager
+def tracing_unpickled_graph(data: bytes) -> Iterator[tuple[GraphModule, list[Any]]]:
+    """The graph and its example inputs, in the context in which Dynamo calls a back end."""
+    from torch._guards import TracingContext, tracing
+    from torch.fx._graph_pickler import GraphPickler
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    loaded: Any = GraphPickler.loads(data, mode)
+    module, examples, floats = loaded
+    module.recompile()
+    for x, number in zip(examples, floats, strict=True):
+        if number is not None:
+            x.item_memo = number
+    with without_autograd_cache(), tracing(TracingContext(mode)):
+        yield module, examples
+
+
+# AOTAutograd. It calls a function with one list of arguments if its `_boxed_call` is true.
+
+
+def aot_autograd(**settings: Any) -> Callable[..., Callable[..., Any]]:
+    from torch._dynamo.backends import common
+
+    return common.aot_autograd(**settings)
+
+
+def _forward_metadata() -> Any:
+    from torch._guards import TracingContext
+
+    return TracingContext.get().fw_metadata
+
+
+def state_positions() -> list[int]:
+    """Those of the parameters and buffers among the inputs of the graph that is being compiled."""
+    return list(_forward_metadata().static_input_indices)
+
+
+def forward_results() -> tuple[dict[int, int], int]:
+    """What comes ahead of the saved tensors, among the results of the graph being compiled.
+
+    For each result that AOTAutograd will copy into an input, that input's position; and the count.
+    """
+    metadata = _forward_metadata()
+    tokens = len(metadata.tokens)  # they lead both the inputs and the results
+    copied = [tokens + position for position in metadata.mutated_inp_runtime_indices]
+    return dict(enumerate(copied, tokens)), tokens + metadata.num_forward_returns
+
+
+def stands_for_several_inputs(placeholder: Node) -> bool:
+    """Inputs that overlap, one of which is changed, reach the graph as one base tensor."""
+    from torch._functorch._aot_autograd import descriptors
+
+    bases = descriptors.SyntheticBaseAOTInput, descriptors.ViewBaseAOTInput
+    return isinstance(placeholder.meta.get("desc"), bases)
+
+
+def min_cut_partition(
+    joint: GraphModule, inputs: Any, merges_duplicates: bool, **how: Any
+) -> tuple[GraphModule, GraphModule]:
+    from torch._functorch import config, partitioners
+
+    with config.patch(cse=config.cse and merges_duplicates):
+        return partitioners.min_cut_rematerialization_partition(joint, inputs, **how)
+
+
+def may_be_merged(node: Node) -> bool:
+    """Unless the partitioner knows that it is random."""
+    from torch._functorch import compile_utils
+
+    return compile_utils.get_aten_target(node) not in compile_utils.rand_ops
+
+
+def must_recompute(node: Node) -> bool:
+    from torch._functorch import partitioners
+
+    return partitioners.must_recompute(node)
+
+
+# Export and FX.
+
+
+def is_composite_for_export(op: OperatorBase) -> bool:
+    """Whether it has a CompositeImplicitAutograd kernel, in C++ or in Python."""
+    from torch._export.utils import _is_cia_op
+
+    return _is_cia_op(op)
+
+
+def exported_programs_in(archive: str | Path) -> dict[str, ExportedProgram]:
+    """`torch.export.load` only logs the cause of a failure, whereas this raises it."""
+    from torch.export.pt2_archive._package import load_pt2
+
+    return load_pt2(str(archive)).exported_programs
+
+
+def guards_as_text(exported: ExportedProgram) -> list[str]:
+    return exported._guards_code
+
+
+def with_copied_graph(exported: ExportedProgram) -> ExportedProgram:
+    other = copy.copy(exported)
+    other._graph_module = copy.deepcopy(exported.graph_module)
+    other._constants = dict(exported.constants)
+    return other
+
+
+def with_copied_state(exported: ExportedProgram, memo: dict[int, Any]) -> ExportedProgram:
+    """A deep copy of its tensors, around the same graph."""
+    other = copy.copy(exported)
+    other._state_dict = copy.deepcopy(exported.state_dict, memo)
+    other._constants = copy.deepcopy(exported.constants, memo)
+    return other
+
+
+def rename(node: Node, name: str) -> None:
+    """Unlike an assignment, this keeps the graph's names distinct and valid."""
+    node._rename(name)
