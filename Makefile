@@ -63,10 +63,10 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 bench: setup build/peers/installed
-	$(BIN)/python -m bench --chart docs/speed.svg $(ARGS)
+	$(BIN)/python -m bench --chart docs/speed.svg --page docs/performance.md $(ARGS)
 
 bench-language: setup
-	$(BIN)/python -m bench.language
+	$(BIN)/python -m bench.language --page docs/performance.md
 
 bench-gpu: gpu-setup
 	$(ON_GPU) -m bench.gpu $(ARGS)

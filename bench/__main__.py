@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from bench import calls, cold, fastest, scaling, sentences, startup, steady, suite
+from bench import calls, cold, fastest, page, scaling, sentences, startup, steady, suite, table
 from bench.architectures import ARCHITECTURES
 from bench.low_precision import ONE_ROWS, QUANTIZED_BATCHES
 from bench.workloads import BRANCHES, COLD, DYNAMIC, HALVES, MATMULS, MODELS
@@ -16,8 +16,7 @@ SECTIONS = [
     (suite.THREADS, fastest.threads),
     (suite.MEMORY, fastest.memory),
     (sentences.LIBRARIES, sentences.from_text),
-    (MODELS, steady.models),
-    (ARCHITECTURES, steady.models),
+    ([*MODELS, *ARCHITECTURES], steady.models),
     (HALVES, steady.halves),
     (BRANCHES, steady.branches),
     (DYNAMIC, steady.dynamic),
@@ -39,17 +38,21 @@ def main() -> None:
     parser.add_argument("--cold-runs", type=int, default=5, help="processes for each first call")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--chart", type=Path, metavar="SVG", help="where to draw the seven models")
+    parser.add_argument("--page", type=Path, metavar="MD", help="where to write whole sections")
     settings = parser.parse_args()
     if not any(name.startswith(settings.only) for name in names):
         parser.error(f"no row starts with {settings.only!r}")
 
     # The engines' processes would write these into the middle of a table.
     os.environ |= {"PYTHONWARNINGS": "ignore::FutureWarning", "TRANSFORMERS_VERBOSITY": "error"}
-    print(f"torch {torch.__version__}, {settings.threads} threads")
+    print(f"{page.cpu_name()}, torch {torch.__version__}, {settings.threads} threads")
     for workloads, measure in SECTIONS:
         if chosen := [w for w in workloads if w.name.startswith(settings.only)]:
             print()
+            table.TABLES.clear()
             measure(chosen, settings)
+            if settings.page and len(chosen) == len(workloads):
+                page.write(settings.page, measure.__name__, table.TABLES)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import torch
 
 import fusewright as fw
 from bench.engines import check_answer
-from bench.table import print_row, verdict
+from bench.table import print_header, print_row, verdict
 
 CALLS_IN_A_TURN = 2000
 
@@ -47,7 +47,7 @@ def small_calls(calls: Sequence[SmallCall], settings: Namespace) -> None:
     rounds = [[timer.timeit(CALLS_IN_A_TURN) for timer in timers] for _ in range(settings.rounds)]
     times = [median(turns) / CALLS_IN_A_TURN * 1e6 for turns in zip(*rounds, strict=True)]
 
-    print_row("microseconds for a call", *engines, "goal")
+    print_header("microseconds for a call", *engines, "goal")
     for call in calls:
         goal = verdict(str(call.goal_us), times[-1] < call.goal_us)
         print_row(call.name, *(f"{time:.2f}" for time in times), goal)

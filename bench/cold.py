@@ -10,12 +10,12 @@ from unittest.mock import patch
 import numpy as np
 
 from bench.engines import Engine, check_answer
-from bench.table import print_row, verdict
+from bench.table import print_header, print_row, verdict
 from bench.workloads import Encoder
 
 
 def first_calls(workloads: Sequence[Encoder], settings: Namespace) -> None:
-    print_row(
+    print_header(
         "seconds for a first call", "aot_eager", "inductor", "fusewright", "added", "range", "goal"
     )
     for workload in workloads:

@@ -10,7 +10,7 @@ from bench.engines import HALF_ERRORS, Engine, check_answer
 from bench.peak import byte_timer, flop_timer
 from bench.race import Round, lead_of, limit_of, race, seconds_of, share_of, take_turns
 from bench.suite import NETWORKS, Cost, Decoding, Network, TypedLayer
-from bench.table import print_row, verdict
+from bench.table import print_header, print_row, verdict
 
 PYTORCH = "eager", "inductor"
 PEERS = *PYTORCH, "inductor-frozen", "onnxruntime", "openvino"
@@ -26,7 +26,7 @@ def networks(workloads: Sequence[Network], settings: Namespace) -> None:
         "flop": flop_timer(settings.threads),
         "byte": byte_timer(settings.threads, BYTES_BEYOND_CACHES),
     }
-    print_row("milliseconds for a call", *(name[:13] for name in engines), "GFLOP/s, GB/s")
+    print_header("milliseconds for a call", *engines, "GFLOP/s, GB/s")
     results = {}
     for workload, rounds in race(workloads, settings, engines, limits):
         results[workload.name] = rounds
@@ -47,7 +47,7 @@ def _print_leads(
     engine: str, workloads: Sequence[Network], results: dict[str, list[Round]]
 ) -> None:
     rivals, each, overall = GOALS[engine]
-    print_row(engine, "of the limit", "lead", "goal")
+    print_header(engine, "of the limit", "lead", "goal")
     leads = [lead_of(results[workload.name], engine, rivals) for workload in workloads]
     for workload, lead in zip(workloads, leads, strict=True):
         share = _share_of_limit(results[workload.name], engine, workload.cost)
@@ -65,7 +65,7 @@ def _share_of_limit(rounds: Sequence[Round], engine: str, cost: Cost) -> float:
 
 
 def decoding(workloads: Sequence[Decoding], settings: Namespace) -> None:
-    print_row("share of memory bandwidth", "ms a token", "saved", "memory, GB/s", "goal")
+    print_header("share of memory bandwidth", "ms a token", "saved", "memory, GB/s", "goal")
     for workload in workloads:
         weights = workload.weight_bytes()
         bandwidth = {"limit": byte_timer(settings.threads, weights)}
@@ -83,7 +83,7 @@ def decoding(workloads: Sequence[Decoding], settings: Namespace) -> None:
 def typed_layers(workloads: Sequence[TypedLayer], settings: Namespace) -> None:
     peers = [*PYTORCH, "onnxruntime", "openvino"]
     engines = [*peers, "typed"]
-    print_row("microseconds for a call", *engines, "lead", "goal")
+    print_header("microseconds for a call", *engines, "lead", "goal")
     for workload, rounds in race(workloads, settings, engines, {}, HALF_ERRORS["float16"]):
         lead = lead_of(rounds, "typed", peers)
         print_row(
@@ -95,7 +95,7 @@ def typed_layers(workloads: Sequence[TypedLayer], settings: Namespace) -> None:
 
 
 def threads(workloads: Sequence[Network], settings: Namespace) -> None:
-    print_row("gain from a second thread", "FMA loop", *GOALS, "goal")
+    print_header("gain from a second thread", "FMA loop", *GOALS, "goal")
     for workload in workloads:
         with ExitStack() as stack:
             expected, _ = stack.enter_context(Engine("eager", 2)).load(workload)
@@ -121,7 +121,7 @@ def _gain(timings: Round, name: str) -> float:
 def memory(workloads: Sequence[Network], settings: Namespace) -> None:
     """Each process builds the model and calls it. `aot_eager` shows what tracing alone takes."""
     engines = "eager", "aot_eager", "fusewright"
-    print_row("peak MB of a process", *engines, "goal")
+    print_header("peak MB of a process", *engines, "goal")
     for workload in workloads:
         peaks = []
         for name in engines:

@@ -11,7 +11,7 @@ import torch
 from bench.engines import HALF_ERRORS, check_answer
 from bench.race import lead_of, seconds_of, take_turns
 from bench.suite import BERT
-from bench.table import print_row, verdict
+from bench.table import print_header, print_row, verdict
 from bench.timing import Timing, time_calls
 from bench.workloads import Program
 
@@ -98,7 +98,7 @@ def main() -> None:
 
     torch.set_grad_enabled(False)
     print(f"torch {torch.__version__}, {torch.cuda.get_device_name()}\n")
-    print_row("float16, microseconds", *(name[:13] for name in ENGINES), "lead", "goal")
+    print_header("float16, microseconds", *ENGINES, "lead", "goal")
     for row in rows:
         measure(row, settings.rounds)
 

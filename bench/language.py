@@ -4,6 +4,7 @@ import argparse
 import copy
 import time
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -11,8 +12,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import fusewright as fw
-from bench import quality
-from bench.table import print_row, verdict
+from bench import page, quality
+from bench.table import TABLES, print_header, print_row, verdict
 
 FORMATS = "float32", "fp8", "mxfp8", "int8"
 PROMPT_TOKENS = 32
@@ -50,6 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.language", description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--rounds", type=int, default=7, help="turns that each format takes")
+    parser.add_argument("--page", type=Path, metavar="MD", help="where to write the table")
     settings = parser.parse_args()
 
     ids = AutoTokenizer.from_pretrained(settings.model)(
@@ -72,7 +74,7 @@ def main() -> None:
         for _ in range(1 + settings.rounds)
     ][1:]  # the first one compiles
     print(f"{settings.model}, {torch.get_num_threads()} threads, {len(ids) - 1} tokens of text")
-    print_row("", "MB", "tokens/s", "to float32", "perplexity", "change", "goal")
+    print_header("format", "MB", "tokens/s", "to float32", "perplexity", "change", "goal")
     perplexities = {name: quality.perplexity(window, ids) for name, (_, _, window) in rows.items()}
     for name, (model, _, _) in rows.items():
         loss = perplexities[name] / perplexities["float32, eager"] - 1
@@ -85,6 +87,8 @@ def main() -> None:
             f"{loss:+.2%}",
             verdict(f"{MOST_LOSS:.0%}", loss <= MOST_LOSS) if name in models else "",
         )
+    if settings.page:
+        page.write(settings.page, "language", TABLES)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
-from bench.table import print_row, verdict
+from bench.table import print_header, print_row, verdict
 from fusewright import _native
 
 SIZES = 2_000, 20_000
@@ -84,7 +84,7 @@ FAMILIES = [
 
 def growth(families: Sequence[Family], settings: Namespace) -> None:
     """Ten times the nodes should take about ten times as much. Each is a fresh process."""
-    print_row("compile: CPU seconds, and MB", *(f"{n:,}" for n in SIZES), "growth", "goal")
+    print_header("compile: CPU seconds, and MB", *(f"{n:,}" for n in SIZES), "growth", "goal")
     for family in families:
         small, large = (_in_a_process(family, nodes) for nodes in SIZES)
         for unit, a, b in zip(("s", "MB"), small, large, strict=True):

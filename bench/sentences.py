@@ -1,4 +1,4 @@
-"""sentence-transformers from raw text: the README's recipe beside the library's own back ends."""
+"""sentence-transformers from raw text: our frozen model beside the library's own back ends."""
 
 import re
 import tempfile
@@ -17,7 +17,7 @@ import fusewright as fw
 from bench import peers, quality
 from bench.engines import Engine, answers_of, check_answer
 from bench.race import lead_of, seconds_of, take_turns
-from bench.table import print_row, verdict
+from bench.table import print_header, print_row, verdict
 
 ENGINES = "eager", "onnxruntime", "openvino", "fusewright"
 RECIPE: Any = {"freeze": True, "padding": "ignore"}
@@ -106,7 +106,7 @@ LIBRARIES = [
 
 
 def from_text(workloads: Sequence[Library], settings: Namespace) -> None:
-    print_row(f"ms for {len(texts())} texts", *ENGINES, "lead", "goal")
+    print_header(f"ms for {len(texts())} texts", *ENGINES, "lead", "goal")
     for workload in workloads:
         with ExitStack() as stack:
             engines = [stack.enter_context(Engine(name, settings.threads)) for name in ENGINES]

@@ -16,7 +16,7 @@ import torch
 
 from bench.command import run_command
 from bench.engines import check_answer
-from bench.table import print_row, verdict
+from bench.table import print_header, print_row, verdict
 from bench.workloads import MINILM
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "c" / "embed.c"
@@ -44,7 +44,7 @@ def first_answers(starts: Sequence[Start], settings: Namespace) -> None:
         flags = shlex.split(f"{config['cflags']} {config['libs']}")
         subprocess.run(["cc", "-O2", EXAMPLE, "-o", embed, *flags], check=True)
 
-        print_row("ms to a first answer", "median", "range", "goal")
+        print_header("ms to a first answer", "median", "range", "goal")
         for start in starts:
             command = [embed, *start.flags, model, " ".join(map(str, TOKENS))]
             times = [_first_answer(command, expected) for _ in range(settings.rounds)]

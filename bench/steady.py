@@ -9,14 +9,14 @@ from bench.engines import HALF_ERRORS
 from bench.low_precision import OneRow, QuantizedBatch
 from bench.peak import byte_timer, flop_timer
 from bench.race import Round, limit_of, race, share_of
-from bench.table import print_row, verdict
+from bench.table import print_header, print_row, verdict
 from bench.workloads import Encoder, Matmul, Model, Towers
 
 ENGINES = "eager", "inductor", "fusewright"
 
 
 def models(workloads: Sequence[Model | Architecture], settings: Namespace) -> None:
-    print_row("milliseconds for a call", *ENGINES, "speed-up", "range", "goal")
+    print_header("milliseconds for a call", *ENGINES, "speed-up", "range", "goal")
     for workload, rounds in race(workloads, settings, ENGINES, {}):
         ratios = [_speed_up(r, "fusewright") for r in rounds]
         goal = workload.goal
@@ -31,7 +31,7 @@ def models(workloads: Sequence[Model | Architecture], settings: Namespace) -> No
 
 def branches(workloads: Sequence[Towers], settings: Namespace) -> None:
     ours = "fusewright", "serial"
-    print_row(
+    print_header(
         "microseconds for a call", "eager", "inductor", "streams", "no streams", "speed-ups", "goal"
     )
     for workload, rounds in race(workloads, settings, [*ENGINES, "serial"], {}):
@@ -49,7 +49,7 @@ def branches(workloads: Sequence[Towers], settings: Namespace) -> None:
 
 def dynamic(workloads: Sequence[Encoder], settings: Namespace) -> None:
     kinds = "dynamic", "exported", "saved"
-    print_row("time beside a static program", "static, ms", *kinds, "goal")
+    print_header("time beside a static program", "static, ms", *kinds, "goal")
     for workload, rounds in race(workloads, settings, ["fusewright", *kinds], {}):
         ratios = [median(r[k].median / r["fusewright"].median for r in rounds) for k in kinds]
         print_row(
@@ -61,7 +61,7 @@ def dynamic(workloads: Sequence[Encoder], settings: Namespace) -> None:
 
 
 def halves(workloads: Sequence[Encoder], settings: Namespace) -> None:
-    print_row("speed beside float32", "float32, ms", *HALF_ERRORS, "goal")
+    print_header("speed beside float32", "float32, ms", *HALF_ERRORS, "goal")
     for workload, rounds in race(workloads, settings, ["float32", *HALF_ERRORS], {}):
         shares = [median(r["float32"].median / r[k].median for r in rounds) for k in HALF_ERRORS]
         print_row(
@@ -78,7 +78,7 @@ def matmuls(workloads: Sequence[Matmul], settings: Namespace) -> None:
     "direct" is an exported program, which shows the cost of Dynamo on each call.
     """
     engines, peak = [*ENGINES, "direct"], {"limit": flop_timer(settings.threads)}
-    print_row("share of the FMA peak", *engines, "at best", "peak GFLOP/s", "goal")
+    print_header("share of the FMA peak", *engines, "at best", "peak GFLOP/s", "goal")
     for workload, rounds in race(workloads, settings, engines, peak):
         shares = {engine: share_of(rounds, engine, workload.flop) for engine in engines}
         least = {name: min(r[name].least for r in rounds) for name in ("limit", "fusewright")}
@@ -93,7 +93,7 @@ def matmuls(workloads: Sequence[Matmul], settings: Namespace) -> None:
 
 def quantized_batches(workloads: Sequence[QuantizedBatch], settings: Namespace) -> None:
     peak = {"limit": flop_timer(settings.threads)}
-    print_row("microseconds for a call", *ENGINES, "speed-up", "goal", "FMA peak", "goal")
+    print_header("microseconds for a call", *ENGINES, "speed-up", "goal", "FMA peak", "goal")
     for workload, rounds in race(workloads, settings, ENGINES, peak):
         ratio = median(_speed_up(r, "fusewright") for r in rounds)
         share = share_of(rounds, "fusewright", workload.flop)
@@ -111,7 +111,7 @@ def quantized_batches(workloads: Sequence[QuantizedBatch], settings: Namespace) 
 def one_rows(workloads: Sequence[OneRow], settings: Namespace) -> None:
     """Eager only checks the answer: it expands the weight, and takes a second to do so."""
     bandwidth = {"limit": byte_timer(settings.threads, workloads[0].weight_bytes)}
-    print_row("share of memory bandwidth", "fusewright", "memory, GB/s", "goal")
+    print_header("share of memory bandwidth", "fusewright", "memory, GB/s", "goal")
     for workload, rounds in race(workloads, settings, ["fusewright"], bandwidth):
         share = share_of(rounds, "fusewright", workload.weight_bytes)
         goal = verdict(f"{workload.goal:.0%}", share >= workload.goal)

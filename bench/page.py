@@ -1,0 +1,51 @@
+"""Writes the benchmark's tables into the performance page, between the comments that name them.
+
+The page holds one CPU's run. On any other CPU, only the headline tables are written, to a place of
+their own.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.table import Table
+from fusewright import _native
+
+HEADLINE = "networks"
+
+
+def cpu_name() -> str:
+    """By family and model, since a virtual machine's CPU often has a vague name."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    fields = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    model = f"family {fields.get('cpu family')}, model {fields.get('model')}"
+    return f"{fields.get('vendor_id')} {model}, target {_native.Target('host').name}"
+
+
+def write(page: Path, section: str, tables: Sequence[Table]) -> None:
+    text, cpu = page.read_text(encoding="utf-8"), cpu_name()
+    if f"<!-- cpu: {cpu} -->" not in text:
+        if section != HEADLINE:
+            return
+        section = f"{section} on {cpu}"
+        if f"<!-- {section} -->" not in text:
+            text += f"\n### {cpu}\n\n<!-- {section} -->\n<!-- end -->\n"
+    start = f"<!-- {section} -->\n"
+    body = "\n".join(map(_markdown, tables))
+    text, count = re.subn(
+        f"{re.escape(start)}.*?<!-- end -->",
+        lambda _: f"{start}{body}<!-- end -->",
+        text,
+        flags=re.S,
+    )
+    if count != 1:
+        raise SystemExit(f"{page} should have one place for the tables of {section}")
+    page.write_text(text, encoding="utf-8")
+
+
+def _markdown(table: Table) -> str:
+    """Goals guide the developers, and stay off the page."""
+    kept = [i for i, column in enumerate(table[0]) if column != "goal"]
+    header, *rows = ([row[i].strip() for i in kept] for row in table)
+    lines = [header, ["---", *["--:"] * (len(kept) - 1)], *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
