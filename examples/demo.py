@@ -74,7 +74,7 @@ def seconds(model: Callable, batch: Batch) -> float:
 
 
 def latencies(models: list[Callable], batch: Batch) -> list[float]:
-    """Each model's median. They take turns, so that a busy spell slows them alike."""
+    """Each model's median. Runs are interleaved, so that noise affects all models alike."""
     times: list[list[float]] = [[] for _ in models]
     for _ in range(5):
         for model, own in zip(models, times, strict=True):

@@ -1,4 +1,4 @@
-/* Runs a saved program, a .fw file, with neither Python nor PyTorch. See docs/runtime.md.
+/* Runs a saved program, a .fw file, with neither Python nor PyTorch. See docs/saving.md.
  *
  * A .fw file holds machine code: load only those that you would trust as a shared library.
  *

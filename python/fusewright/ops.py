@@ -34,7 +34,7 @@ def transpose_quant_batchmatmul(
 ) -> Tensor:
     """Multiply `x1.permute(perm_x1)`, a [B, M, K], by `x2.permute(perm_x2)`, a [B, K, N].
 
-    The result is scaled, permuted by `perm_y` and contiguous. docs/low-precision.md has the rest.
+    The result is scaled, permuted by `perm_y` and contiguous. See docs/quantization.md.
     """
     result: Tensor = _batchmatmul.OP(
         x1,

@@ -1,7 +1,7 @@
 """The fused ops that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` call in inference.
 
-They are written out as those ops compute, which is not quite as the modules' other path does: any
-nonzero element of a mask hides its key, and a query that sees no key gets NaN.
+These decompositions follow the fused ops, which differ from the modules' slow path: any nonzero
+mask element hides its key, and a fully masked query gets NaN.
 """
 
 import math
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fusewright._lowerings.registry import aten
 
-_BY_KEY = 1  # the mask type of [batch, keys]; the others broadcast as they are
+_BY_KEY = 1  # the mask_type of a key padding mask, [batch, keys]; the others broadcast
 
 
 def _attention(
@@ -84,7 +84,7 @@ def _encoder_layer(
             x = x + block(F.layer_norm(x, [width], scale, shift, eps))
         else:
             x = F.layer_norm(x + block(x), [width], scale, shift, eps)
-    # Tracing gave the result the input's layout, and the views that follow count on it.
+    # Tracing gave the result the input's layout, and later views rely on that.
     return x if layout.is_contiguous() else aten.copy(torch.empty_like(layout), x)
 
 

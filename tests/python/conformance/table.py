@@ -22,18 +22,18 @@ with `torch.compile(fullgraph=True)`, and compares them with eager.
 
 {summary}
 
-An op is an entry of `op_db` with a sample that `aot_eager` can run. The shares leave out `linalg`,
-`fft`, `sparse` and `special`; the samples and the wrong results count them too. An op needs no
-fallback if none of its samples does.
+An op is an entry of `op_db` with a sample that `aot_eager` can run. The first two counts exclude
+`linalg`, `fft`, `sparse` and `special`, and the last two include them. An op needs no fallback if
+none of its samples does.
 
 ## Method
 
 - Each op runs {samples} in each dtype, with static sizes and no gradients.
 - Dtypes, shapes, strides, aliasing and the inputs afterwards must be eager's.
-- A float must be close to eager's result, or to eager's result in float64, or else no further from
-  that than eager's own worst element is. Close means `torch.testing.assert_close`'s default
-  tolerance, or the widest that `op_db` states for the op on a CPU. Convolutions may also use those
-  that it states for GPUs, which add in another order too.
+- A float must be close to eager's result or to eager's float64 result, or else have an error against
+  float64 no larger than eager's worst. Close means `torch.testing.assert_close`'s default tolerance,
+  or the widest that `op_db` states for the op on a CPU. Convolutions may also use its tolerances for
+  GPUs, which likewise add in another order.
 - Random and uninitialized results ({without_values} samples) are compared in all but their values.
 - An index from an unstable sort, `topk`, `kthvalue`, a median or `mode` may point at any of several
   equal elements.

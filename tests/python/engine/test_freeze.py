@@ -223,6 +223,6 @@ def test_gradients_are_an_error():
 
 def test_the_manual():
     names = {}
-    for example in examples_in("docs/freezing.md"):
+    for example in examples_in("docs/inference.md", "Freezing weights"):
         exec(example, names)
     assert_close(names["result"], names["model"](names["x"]))

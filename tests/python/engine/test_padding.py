@@ -293,7 +293,7 @@ def test_ignored_positions_of_transformers(family):
 
 def test_the_examples_of_the_docs_run():
     names = {}
-    for example in examples_in("docs/padding.md"):
+    for example in examples_in("docs/inference.md", "Skipping padding"):
         exec(example, names)
     assert names["report"].remarks
     assert not names["states"][1, 3:].any()

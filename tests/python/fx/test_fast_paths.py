@@ -35,7 +35,7 @@ def test_a_layer_and_its_attention():
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @torch.no_grad()
-def test_an_encoder_gives_eagers_tokens():
+def test_an_encoder_gives_eagers_tokens_and_the_traced_graphs_padding():
     encoder, x, mask = (
         nn.TransformerEncoder(layer(), 2).eval(),
         torch.randn(3, 5, 16),
@@ -44,8 +44,21 @@ def test_an_encoder_gives_eagers_tokens():
     compiled = torch.compile(
         encoder, backend="fusewright", fullgraph=True, options={"fallback": False}
     )
-    ours, eagers = (fn(x, src_key_padding_mask=mask)[~mask] for fn in (compiled, encoder))
-    assert_close(ours, eagers)
+    ours, eagers = (fn(x, src_key_padding_mask=mask) for fn in (compiled, encoder))
+    assert_close(ours[~mask], eagers[~mask])
+
+    # PyTorch turns the nested-tensor path off while it traces, so no graph has eager's zeros.
+    traced = export(encoder, (x,), {"src_key_padding_mask": mask}).module()
+    assert_close(ours, traced(x, src_key_padding_mask=mask))
+    assert ours[mask].any() and not eagers[mask].any()
+
+
+@torch.no_grad()
+def test_under_autocast_a_layer_has_the_traced_dtype():
+    module, x = layer(), torch.randn(3, 5, 16)
+    with torch.autocast("cpu"):
+        for backend in ("aot_eager", "fusewright"):
+            assert torch.compile(module, backend=backend)(x).dtype == x.dtype
 
 
 @torch.no_grad()

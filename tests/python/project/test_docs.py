@@ -8,11 +8,10 @@ from support.harness import examples_in
 @pytest.mark.parametrize(
     ("page", "section"),
     [
-        ("sym.md", ""),
+        ("shapes.md", "The size engine"),
         ("passes.md", ""),
         ("quantization.md", ""),
-        ("low-precision.md", ""),
-        ("shapes.md", "Exported programs"),
+        ("programs.md", "Exported programs"),
     ],
 )
 def test_the_examples_run(page, section):

@@ -64,7 +64,7 @@ def assert_serves_all_sizes(fn, *types, smallest=0):
 
 
 def test_the_examples_run():
-    examples, names = examples_in("docs/typed.md"), {}
+    examples, names = examples_in("docs/programs.md", "Typed signatures"), {}
     assert examples
     for example in examples:
         exec(example, names)
