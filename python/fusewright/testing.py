@@ -5,8 +5,8 @@ from collections.abc import Callable as _Callable
 from collections.abc import Mapping as _Mapping
 from typing import Any as _Any
 
-from fusewright._verify.judge import Tolerance as _Tolerance
-from fusewright._verify.sweep import sweep as _sweep
+from fusewright._verify.comparison import Tolerance as _Tolerance
+from fusewright._verify.variant_checks import check_variants as _check_variants
 from fusewright._verify.verifier import Verifier as _Verifier
 
 __all__ = ["check"]
@@ -31,4 +31,4 @@ def check(
     """
     __tracebackhide__ = True
     verifier = _Verifier(fn, _Tolerance(rtol, atol), dynamic, folder, options)
-    return _sweep(verifier, fn, args, dict(kwargs or {}), gradients)
+    return _check_variants(verifier, fn, args, dict(kwargs or {}), gradients)

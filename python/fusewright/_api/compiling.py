@@ -57,10 +57,10 @@ def compile(**options: Any) -> Callable[[Callable[..., Any]], TypedFunction]: ..
 
 
 def compile(subject: Any = None, /, **options: Any) -> Any:
-    """Compile once, for every size that the subject allows.
+    """Compile once, for every input size that `subject` allows.
 
-    That is the result of `torch.export.export`, or a function with a typed signature. Without one,
-    this returns a decorator. The options are those of `torch.compile`.
+    `subject` is the result of `torch.export.export`, or a function with a typed signature. Without
+    it, this returns a decorator. The options are those of `torch.compile`.
     """
     require_torch("fusewright.compile")
     from fusewright._api.dispatch import compile_subject

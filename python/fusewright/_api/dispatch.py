@@ -1,4 +1,4 @@
-"""Hands a subject to its front end, with the wrapper that the option `verify` asks for."""
+"""Picks the front end for what is to be compiled, and adds the wrapper for `verify=True`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

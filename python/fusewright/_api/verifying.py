@@ -1,4 +1,4 @@
-"""`verify`."""
+"""The public `verify`, which imports PyTorch only when it is called."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -32,8 +32,8 @@ def verify(
     left as they were.
     """
     require_torch("fusewright.verify")
+    from fusewright._verify.comparison import Tolerance
     from fusewright._verify.function_call import FunctionCall
-    from fusewright._verify.judge import Tolerance
     from fusewright._verify.verifier import Verifier
 
     verifier = Verifier(fn, Tolerance(rtol, atol, equal_nan), dynamic, folder, options)

@@ -1,4 +1,4 @@
-"""Any error as one line for a user."""
+"""One-line summaries of exceptions, for error messages."""
 
 from itertools import takewhile
 

@@ -1,4 +1,4 @@
-"""Where the disk cache lies, and how large it may grow."""
+"""The disk cache's directory and size limit."""
 
 import os
 
@@ -11,7 +11,7 @@ _DEFAULT_MEGABYTES = "512"
 
 
 def disk_cache() -> _native.DiskCache | None:
-    """As the settings are at this moment. None if it is off, or if the user has no home."""
+    """The cache for the current settings. None if it is off, or there is no home directory."""
     text = os.environ.get("FUSEWRIGHT_CACHE_MB") or _DEFAULT_MEGABYTES
     try:
         most_bytes = int(float(text) * 1e6)

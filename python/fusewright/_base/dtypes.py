@@ -1,6 +1,6 @@
 """The dtypes that kernels take."""
 
-# From the compiler's names to those that NumPy and PyTorch use.
+# Maps the compiler's dtype names to NumPy's and PyTorch's.
 LONG_NAMES = {
     "bool": "bool",
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},

@@ -14,7 +14,7 @@ class BadIndexError(InvalidInputError, IndexError):
 
 
 class BrokenAssumptionError(InvalidInputError):
-    """A size is not one of those for which PyTorch worked out the graph's shapes."""
+    """An input size breaks an assumption that tracing made about the graph's shapes."""
 
 
 class UnsupportedError(Error):
@@ -22,11 +22,11 @@ class UnsupportedError(Error):
 
 
 class OverlapError(UnsupportedError):
-    """An input that the program changes shares memory with another. Nothing has run yet."""
+    """A mutated input shares memory with another input. Nothing has run yet."""
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """The system refused the memory for a result, or to work in."""
+    """An output or a temporary could not be allocated."""
 
 
 class MissingTorchError(Error, ImportError):
@@ -50,6 +50,6 @@ _REFUSALS = ("DefaultCPUAllocator", "size calculation overflowed", "array is too
 
 
 def raise_if_out_of_memory(error: BaseException, shape: tuple[int, ...]) -> None:
-    """`error` is what an allocator raised when it was asked for a result."""
+    """Raise OutOfMemoryError if `error`, from allocating an output, is such a failure."""
     if isinstance(error, MemoryError) or any(words in str(error) for words in _REFUSALS):
         raise OutOfMemoryError(f"cannot allocate a result of shape {list(shape)}") from error

@@ -27,7 +27,7 @@ def forbid(fallbacks: Sequence[Fallback]) -> None:
 class Warner:
     """Warns once for each op and source line, however many graphs they appear in.
 
-    Python's own once-per-place rule forgets whenever a filter changes, as it does during tracing.
+    The `warnings` module's own deduplication resets whenever a filter changes, as during tracing.
     """
 
     def __init__(self) -> None:

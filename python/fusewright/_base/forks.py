@@ -1,7 +1,7 @@
-"""Locks that a fork waits for.
+"""Locks that are safe across `fork`, which waits for them.
 
-Only the thread that forks goes on in the child. There, a lock that another thread held would stay
-held for good, and what it guards would be half changed.
+Only the forking thread survives in the child. There, a lock that another thread held would never be
+released, and the data that it guards would be half updated.
 """
 
 import os
@@ -15,7 +15,7 @@ _held = ExitStack()
 
 
 def fork_safe_lock() -> AbstractContextManager[bool]:
-    """Take no other lock while holding it: a fork takes them all, in no order."""
+    """Take no other lock while holding this one: a fork takes them all, in arbitrary order."""
     lock = threading.RLock()
     with _locks_lock:
         _locks.add(lock)

@@ -1,4 +1,4 @@
-"""Files that are often given in the place of weights, arrays or programs."""
+"""Recognizing files that users pass by mistake as weights, arrays or programs."""
 
 import zipfile
 from contextlib import suppress
@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from fusewright._base.errors import InvalidInputError
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-# The number that torch.save pickles first, in its format from before zip archives.
+# The magic number of torch.save's legacy, non-zip format.
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 
 
@@ -26,7 +26,7 @@ def refuse_mistaken(path: Path, expected: str) -> None:
 
 
 def _start(path: Path) -> bytes:
-    if not path.is_file():  # reading a pipe would take its bytes away
+    if not path.is_file():  # reading from a pipe would consume its bytes
         return b""
     with path.open("rb") as file:
         return file.read(64)

@@ -8,7 +8,7 @@ from fusewright import _native
 from fusewright._base.errors import InvalidInputError
 from fusewright._base.targets import is_cuda, require_cpu
 
-# They tune Inductor, and have no counterpart here.
+# The modes tune Inductor. They are accepted and ignored.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _GPUS = ("cuda", "cuda:sm_80", "cuda:sm_90")
 
@@ -59,7 +59,7 @@ def checked_options(
 
 
 def as_run(options: Options) -> Options:
-    """Only eager's own random numbers and padded positions can be compared with eager's."""
+    """The effective options: to match eager, `verify` needs its random numbers and padding."""
     return replace(options, eager_random=True, padding="keep") if options.verify else options
 
 

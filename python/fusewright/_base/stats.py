@@ -10,9 +10,9 @@ class Stats:
     compiles: int = 0
     """Graphs compiled. A forward and its backward are two."""
     kernels_compiled: int = 0
-    """Functions turned into machine code."""
+    """Kernels compiled to machine code."""
     cache_hits: int = 0
-    """Functions whose code an earlier compilation had made."""
+    """Kernels whose machine code was reused from an earlier compilation."""
     fallbacks: int = 0
     """Ops in those graphs that run in PyTorch."""
 

@@ -1,14 +1,14 @@
-"""Telling a GPU's target from a CPU's by its name."""
+"""Telling GPU targets from CPU targets, by name."""
 
 import re
 
 from fusewright._base.errors import UnsupportedError
 
-OLDEST_GPU = 80  # the first with asynchronous copies
+OLDEST_GPU = 80  # sm_80 is the first with asynchronous copies
 
 
 def is_cuda(target: object) -> bool:
-    """Whether it is "cuda", or names an architecture that there are kernels for."""
+    """Whether the target is "cuda", or names a supported GPU architecture."""
     found = isinstance(target, str) and re.fullmatch(r"cuda(?::sm_([1-9]\d{1,2}))?", target)
     return bool(found and int(found[1] or OLDEST_GPU) >= OLDEST_GPU)
 

@@ -1,4 +1,4 @@
-"""PyTorch is optional, so whatever needs it asks here before it imports anything else."""
+"""PyTorch is optional, so code that needs it checks here before importing it."""
 
 import re
 
@@ -8,7 +8,7 @@ _OLDEST = (2, 11)
 
 
 def torch_release() -> tuple[int, ...]:
-    """Major and minor alone, so that a nightly build counts as the release that it leads to."""
+    """PyTorch's major and minor version. A nightly build counts as its upcoming release."""
     import torch
 
     return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))

@@ -13,7 +13,7 @@ from fusewright._base.causes import cause_of
 from fusewright._command import bench, config, export, inspect, opt, run
 from fusewright._command.report import Report
 
-# Each has a docstring, `declare(parser)` and `execute(settings) -> Report`.
+# Each subcommand is a module with a docstring, `declare(parser)` and `execute(settings) -> Report`.
 _SUBCOMMANDS = {
     "export": export,
     "run": run,
@@ -34,10 +34,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain of that.
+        # Python flushes stdout again at exit, and would report the broken pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except Exception as error:  # the libraries that read models and arrays raise every kind
+    except Exception as error:  # third-party loaders raise all kinds of exceptions
         return _fail(cause_of(error))
     return _fail(report.failure) if report.failure else 0
 

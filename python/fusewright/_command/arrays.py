@@ -7,6 +7,8 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
+from safetensors import deserialize
+from safetensors.numpy import save
 
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import InvalidInputError
@@ -28,12 +30,12 @@ _SAFETENSORS_TYPES = {
 
 
 def is_foreign(dtype: str) -> bool:
-    """NumPy lacks these types, and its files hold them as untyped bytes."""
+    """Whether NumPy lacks the dtype, so that its files store it as untyped bytes."""
     return dtype.startswith(("bfloat", "float8"))
 
 
 def read(path: Path) -> Array | dict[str, Array]:
-    """Row-major and in this machine's byte order. The content tells the format."""
+    """Read arrays, as C-contiguous and in native byte order. The content decides the format."""
     formats = "a .npy, .npz or safetensors file"
     refuse_mistaken(path, formats)
     with path.open("rb") as file:
@@ -45,7 +47,7 @@ def read(path: Path) -> Array | dict[str, Array]:
                 return _read_safetensors(file)
             if start.startswith(b"PK"):
                 return _read_npz(file)
-        except Exception as error:  # each layer of each format has its own
+        except Exception as error:  # each format's reader has its own exception types
             raise InvalidInputError(f"{path}: {cause_of(error)}") from error
     raise InvalidInputError(f"{path} is not {formats}")
 
@@ -62,9 +64,7 @@ def _read_npz(file: BinaryIO) -> dict[str, Array]:
 
 
 def _read_safetensors(file: BinaryIO) -> dict[str, Array]:
-    # The library's own reader for NumPy lacks the 8-bit floats.
-    from safetensors import deserialize
-
+    # safetensors.numpy.load lacks the 8-bit floats.
     arrays = {}
     for name, entry in deserialize(file.read()):  # type: ignore[no-untyped-call]
         if (dtype := _SAFETENSORS_TYPES.get(entry["dtype"])) is None:
@@ -83,10 +83,8 @@ def check_format(path: Path, count: int) -> None:
 
 
 def write(path: Path, arrays: Mapping[str, Array]) -> None:
-    """The suffix tells the format, and has passed `check_format`."""
+    """Write arrays in the format of the path's suffix, which has passed `check_format`."""
     if path.suffix == ".safetensors":
-        from safetensors.numpy import save
-
         path.write_bytes(save({name: np.asarray(x, order="C") for name, x in arrays.items()}))
     elif path.suffix == ".npz":
         # np.savez would take an array named "file" for its own argument.

@@ -1,4 +1,4 @@
-"""Time a .fw file, on arrays from files or on made-up ones."""
+"""Time a .fw file, on arrays from files or on generated ones."""
 
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace

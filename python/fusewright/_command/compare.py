@@ -6,7 +6,7 @@ from fusewright._loaded.arrays import NUMPY, short_name
 
 
 def mismatch(actual: Array, expected: Array, tolerance: tuple[float, float] | None) -> str | None:
-    """How they differ, or None if they are close. The tolerance is rtol and atol."""
+    """Describe the mismatch, or return None if there is none. `tolerance` is (rtol, atol)."""
     return _native.mismatch(_tensor(actual), _tensor(expected), tolerance)
 
 

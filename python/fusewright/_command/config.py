@@ -9,7 +9,7 @@ from fusewright._command.report import Report, table
 _ROOT = Path(_native.__file__).parent
 _INCLUDE, _LIB = _ROOT / "include", _ROOT / "lib"
 
-# Each with its value and its meaning.
+# The value and the help text of each flag.
 _ITEMS = {
     "include-dir": (_INCLUDE, "the folder that holds fusewright/runtime.h"),
     "lib-dir": (_LIB, "the folder of the shared and the static library"),

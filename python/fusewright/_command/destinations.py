@@ -1,4 +1,4 @@
-"""Where a subcommand may write. Both checks come ahead of the work whose result would be lost."""
+"""Checks of output paths. They run first, so that no long computation is wasted."""
 
 from collections.abc import Iterable
 from pathlib import Path

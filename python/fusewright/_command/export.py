@@ -56,7 +56,7 @@ def declare(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--max-length",
-        type=flags.at_least(3),  # tracing takes a size for 2 or more, and it must still vary
+        type=flags.at_least(3),  # tracing assumes sizes >= 2, and the size must vary
         metavar="N",
         help=f"the most tokens; by default the model's limit, or {USUAL_CAPACITY} for a KV cache",
     )
@@ -75,7 +75,7 @@ def execute(settings: Namespace) -> Report:
     source, output = Path(settings.source), settings.output
     check_destination(output)
     check_not_read(output, [source], "the source")
-    if output.exists() and not output.is_file():  # renaming the draft would replace a device
+    if output.exists() and not output.is_file():  # the final rename would replace a device
         raise InvalidInputError(f"{output} is not a regular file")
     require_torch("export")
     is_archive = source.is_file() or (source.suffix == ".pt2" and not source.is_dir())
@@ -143,12 +143,12 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
         metadata["quantization"] = settings.quantize
     if settings.quantize or repository.is_quantized:
         reference += " with the same 8-bit weights"
-    if not Path(settings.source).is_dir():  # a path says nothing to those who get the file
+    if not Path(settings.source).is_dir():  # a local path is useless to the file's users
         metadata["model"] = settings.source
     with _step("tracing", settings):
         exported = recipe.trace()
 
-    # Nothing takes the place of an earlier export until it has passed the check.
+    # An existing export is replaced only after the new one has passed the check.
     with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
         runnable = draft = Path(folder, "draft")
         with _step("compiling", settings):
@@ -189,7 +189,7 @@ def _prepare(repository: Repository, settings: Namespace) -> tuple[str, Recipe]:
 
 
 def _check_not_the_models(output: Path, repository: Repository) -> None:
-    """Every file in the model's folder counts as read, but for what an export wrote there."""
+    """Refuse to overwrite a file in the model's folder, unless an export wrote it."""
     with suppress(Error, OSError):
         describe(output, check_weights=False)
         return
@@ -227,7 +227,7 @@ def _step(name: str, settings: Namespace) -> Iterator[None]:
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """PyTorch and the Hugging Face libraries log, warn, draw bars and print whole graphs."""
+    """Suppress the logs, warnings, progress bars and graph dumps of PyTorch and Hugging Face."""
     level, nowhere = logging.root.manager.disable, io.StringIO()
     logging.disable()
     try:

@@ -1,4 +1,4 @@
-"""The flags and the kinds of values that subcommands share."""
+"""The flags and argument types that subcommands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable

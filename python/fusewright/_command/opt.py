@@ -22,7 +22,7 @@ def execute(settings: Namespace) -> Report:
         refuse_mistaken(Path(settings.file), "a graph's text")
     data = sys.stdin.buffer.read() if settings.file == "-" else Path(settings.file).read_bytes()
     try:
-        lines = data.splitlines()  # whichever way they end
+        lines = data.splitlines()  # handles every kind of line ending
         graph = _native.Graph.parse(b"\n".join(lines).decode("utf-8-sig"))
     except (UnicodeError, Error) as error:
         raise InvalidInputError(f"{settings.file}: {error}") from error

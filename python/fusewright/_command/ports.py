@@ -1,4 +1,4 @@
-"""Which array of which file belongs to which input or output."""
+"""Matching the arrays in files to a program's ports: its inputs and outputs."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ def read_inputs(arguments: Sequence[str], ports: Sequence[Port]) -> list[Array]:
 
 
 def read_for_ports(arguments: Sequence[str], ports: Sequence[Port], kind: str) -> dict[str, Array]:
-    """Arrays without names go, in order, to the ports that the others leave."""
+    """Named arrays go to their ports, and unnamed ones fill the remaining ports in order."""
     dtypes = {port.name: port.dtype for port in ports}
     known = f"the {kind}s are {', '.join(dtypes)}" if dtypes else f"there are no {kind}s"
     given, unnamed = {}, []
@@ -28,7 +28,7 @@ def read_for_ports(arguments: Sequence[str], ports: Sequence[Port], kind: str) -
                 raise InvalidInputError(f"{argument}: {name} is given twice")
             if name in dtypes:
                 given[name] = array
-            elif name is None or name.startswith("arr_"):  # as np.savez calls those without names
+            elif name is None or name.startswith("arr_"):  # np.savez's name for unnamed arrays
                 unnamed.append(array)
             else:
                 raise InvalidInputError(f"{argument}: there is no {kind} {name!r}; {known}")
@@ -44,7 +44,7 @@ def file_of(argument: str) -> Path:
 
 
 def _split(argument: str) -> tuple[str | None, Path]:
-    """NAME=FILE, or a file alone, whose own name may have an equals sign."""
+    """Parse NAME=FILE or FILE. A file's name may itself contain an equals sign."""
     name, equals, file = argument.partition("=")
     if equals and "/" not in name and not Path(argument).exists():
         return name, Path(file)

@@ -1,4 +1,4 @@
-"""Long steps, on standard error."""
+"""Progress lines for long steps, on standard error."""
 
 import sys
 import threading

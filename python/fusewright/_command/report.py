@@ -1,4 +1,4 @@
-"""What a subcommand has to say."""
+"""The result of a subcommand, as text and as JSON."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ class Report:
     """For --json."""
     text: str
     failure: str | None = None
-    """Why the command fails, though it has a result to show."""
+    """Why the command exits with an error despite having a result, as on a mismatch."""
 
 
 def table(rows: Iterable[Sequence[str]], indent: str = "") -> str:

@@ -1,4 +1,4 @@
-"""Made-up inputs for a saved program."""
+"""Synthetic inputs for a saved program."""
 
 import ast
 import operator
@@ -22,7 +22,7 @@ _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
 def choose_sizes(
     dimensions: Sequence[dict[str, Any]], ports: Sequence[Port], given: Mapping[str, int]
 ) -> dict[str, int]:
-    """A dimension or an integer input that is not given is 1, or as near to that as it may be."""
+    """A dimension or integer input that is not given defaults to 1, or the nearest legal value."""
     sizes = {port.name: 1 for port in ports if not port.shape and "int" in port.dtype}
     sizes |= {each["name"]: max(each["min"] or 1, 1) for each in dimensions}
     for name in given.keys() - sizes.keys():
@@ -41,7 +41,7 @@ def make_inputs(ports: Sequence[Port], sizes: Mapping[str, int]) -> list[Array]:
         dtype = numpy_dtype(port.dtype)
         if "float" in port.dtype:
             inputs.append(random.random(shape, np.float32).astype(dtype))
-        else:  # 1 serves as an index, a divisor and a mask that hides nothing
+        else:  # 1 is valid as an index, a divisor and an attention mask
             inputs.append(np.full(shape, 1 if shape else sizes.get(port.name, 1), dtype))
     return inputs
 

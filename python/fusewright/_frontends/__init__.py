@@ -1,1 +1,1 @@
-"""The three ways in, none of which imports another."""
+"""The front ends: Dynamo, export and typed signatures. None imports another."""

@@ -11,14 +11,14 @@ from fusewright._base.errors import UnsupportedError
 from fusewright._hub.recipe import Recipe, Reference
 from fusewright._quantize.tensors import Activations
 
-# Shares of the largest result. The check is for a graph that is wrong, not for rounding. Where a
-# checkpoint quantizes activations, a difference in the last bit can move one to the next code.
+# Tolerances, relative to the largest output value. The check looks for a wrong graph, not for
+# rounding. With quantized activations, a last-bit difference can move a value to the next code.
 _TOLERANCE, _TOLERANCE_OF_CODES = 1e-3, 1e-1
 
 
 @torch.no_grad()
 def compare(program: LoadedProgram, recipe: Recipe) -> float:
-    """The largest difference, as a share of the largest result. Raises if it is too large."""
+    """The largest error, relative to the largest output value. Raises if it is too large."""
     reference = recipe.reference
     has_codes = any(isinstance(part, Activations) for part in recipe.module.modules())
     tolerance = _TOLERANCE_OF_CODES if has_codes else _TOLERANCE
@@ -44,7 +44,7 @@ def compare(program: LoadedProgram, recipe: Recipe) -> float:
 def _results(
     program: LoadedProgram, reference: Reference
 ) -> Iterator[tuple[str, str, Tensor, Tensor]]:
-    """For each result of each trial: the call in words, its name, the file's and the library's."""
+    """For each output of each trial: the call's description, the name, our value, the library's."""
     for trial in reference.trials:
         call = f"for inputs of shape {list(next(iter(trial.inputs.values())).shape)}"
         answers, results = trial.expected(), program(**trial.inputs)

@@ -12,18 +12,18 @@ from transformers.cache_utils import Cache, CacheLayerMixin, DynamicLayer, Dynam
 
 from fusewright._base.errors import UnsupportedError
 from fusewright._hub import lengths
-from fusewright._hub.prose import Prose
 from fusewright._hub.recipe import Inputs, Recipe, Reference, Tensors, Trial
 from fusewright._hub.repository import Repository
+from fusewright._hub.sample_texts import SampleTexts
 from fusewright._hub.tasks import GENERATION
 from fusewright._hub.tokens import WrittenTokenizer, some_tokens
 from fusewright._torch.private import assert_async
 
 
 class _Layer(CacheLayerMixin):  # type: ignore[no-untyped-call]
-    """Shows attention only the filled part of its buffers, so their capacity costs no time.
+    """A cache layer that exposes only its filled part, so that spare capacity costs no time.
 
-    It keeps every token. Where attention has a window, the model's mask applies that.
+    It keeps every token. For sliding-window attention, the model's mask applies the window.
     """
 
     is_compileable = True
@@ -32,7 +32,7 @@ class _Layer(CacheLayerMixin):  # type: ignore[no-untyped-call]
     values: Tensor
 
     def __init__(self, keys: Tensor, values: Tensor, start: Tensor, end: int) -> None:
-        """For one call, whose tokens go from `start` to `end`."""
+        """A layer for one call, whose tokens fill the positions from `start` to `end`."""
         self.keys, self.values, self.is_initialized = keys, values, True
         self._length, self._end = start, end
 
@@ -59,7 +59,7 @@ class _Layer(CacheLayerMixin):  # type: ignore[no-untyped-call]
 
 
 class _Decoder(nn.Module):
-    """Takes the tokens that follow those of its earlier calls, and scores the next one."""
+    """Appends tokens to the KV cache, and returns the logits for the next token."""
 
     length: Tensor
     cache: Any
@@ -74,7 +74,7 @@ class _Decoder(nn.Module):
 
     @torch.no_grad()
     def _own_layers(self) -> list[Any]:
-        """A trial run shows the cache's shapes, which each config words in its own way."""
+        """Run the model to find the cache's shapes, which configs name inconsistently."""
         results = self.model(input_ids=some_tokens(self.model, 1, 2), use_cache=True)
         layers = getattr(results.get(self._cache_name), "layers", [])
         kinds = {type(layer) for layer in layers}
@@ -94,8 +94,8 @@ class _Decoder(nn.Module):
         after = start + input_ids.shape[1]
         full = f"the tokens do not fit in the cache, which holds {self._capacity}"
         assert_async(after <= self._capacity, full)
-        # The end is a size of its own. From a bound on a sum with the number of tokens, which it
-        # takes for 2 or more, export would conclude that the last place is never filled alone.
+        # `end` gets its own symbol. Export assumes at least 2 tokens, so from a bound on start +
+        # tokens it would conclude that the last position is never filled by a single token.
         end: Any = after.clamp(max=self._capacity).item()
         torch._check(end >= 1)
         torch._check(end <= self._capacity)
@@ -122,12 +122,12 @@ def prepare(repository: Repository, max_length: int | None) -> Recipe:
         metadata["eos_token_ids"] = " ".join(map(str, ends if isinstance(ends, list) else [ends]))
 
     longest = lengths.affordable(model, capacity)
-    # A prompt that is too long must be an error, and not lose its end.
+    # A prompt that is too long must raise, and not be truncated.
     written = WrittenTokenizer.of(tokenizer, capacity, for_batches=False)
     if written:
-        prose = Prose(tokenizer, model)
-        text = prose.of_length(longest)
-        for each in (text, *prose.batch(), prose.with_special_tokens()):
+        samples = SampleTexts(tokenizer, model)
+        text = samples.of_length(longest)
+        for each in (text, *samples.batch(), samples.with_special_tokens()):
             written.require_same([each], tokenizer([each]), "AutoTokenizer")
         tokens = written([text])["input_ids"][:, :longest]
     else:
@@ -140,7 +140,7 @@ def prepare(repository: Repository, max_length: int | None) -> Recipe:
 
 
 def _trials(model: Any, tokens: Tensor) -> list[Trial]:
-    """The text goes in piece by piece, and the library reads each prefix whole, with no cache."""
+    """Feed the text in pieces. The reference runs on each whole prefix, with no cache."""
     options: dict[str, Any] = {"use_cache": False}
     if "logits_to_keep" in inspect.signature(model.forward).parameters:
         options["logits_to_keep"] = 1

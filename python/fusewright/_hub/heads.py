@@ -1,4 +1,4 @@
-"""The tasks that take one pass of a transformers model."""
+"""The tasks that need one forward pass of a transformers model."""
 
 import inspect
 import json

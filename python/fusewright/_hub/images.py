@@ -1,4 +1,4 @@
-"""The inputs of a model that sees images, and the trials of its export."""
+"""The inputs of an image model, and the trials that check its export."""
 
 import json
 from functools import partial
@@ -45,7 +45,7 @@ def _processed(processor: Any, channels: int) -> Tensor:
 
 
 def _size(config: Any, settings: dict[str, Any]) -> tuple[int, int]:
-    """The height and the width that preprocessing ends with."""
+    """The image's height and width after preprocessing."""
     crop = settings.get("crop_size") if settings.get("do_center_crop", True) else None
     match crop or settings.get("size") or getattr(config, "image_size", None):
         case {"height": height, "width": width} | [height, width]:

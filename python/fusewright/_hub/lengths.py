@@ -1,4 +1,4 @@
-"""How many tokens an exported program takes, and on how many it is checked."""
+"""An exported program's maximum sequence length, and the length at which it is checked."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,14 +12,14 @@ from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._hub.tasks import USUAL_CAPACITY
 from fusewright._hub.tokens import some_tokens
 
-# What one pass of the check may cost. Two cores do these operations in about 15 seconds, and
-# attention that is not fused holds 1 GB for these scores of one layer.
+# The budget for one forward pass of the check. Two cores do this many operations in about 15
+# seconds, and unfused attention needs 1 GB for this many scores in one layer.
 _MOST_OPERATIONS, _MOST_SCORES = 1.5e12, 2**28
 _ALWAYS_AFFORDABLE = 512
 
 
 def choose(model: Any, tokenizer: Any, wanted: int | None) -> int | None:
-    """The most tokens that the program will take. None if nothing limits them."""
+    """The program's maximum sequence length, or None if nothing limits it."""
     declared = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     positions = _least(declared, *_position_tables(model))
     if wanted is None:
@@ -64,7 +64,7 @@ def _least(*limits: float | None) -> int | None:
 
 
 class _LookUps(TorchFunctionMode):
-    """For each look-up with one index a token, the rows of its table that lie past the last."""
+    """Records, for each per-token embedding look-up, the table's rows beyond the last one read."""
 
     def __init__(self, tokens: int) -> None:
         super().__init__()
@@ -85,10 +85,10 @@ class _LookUps(TorchFunctionMode):
 
 @torch.no_grad()
 def _position_tables(model: Any) -> list[int]:
-    """How many tokens each table of positions has room for.
+    """The capacity, in tokens, of each position-embedding table.
 
-    No config says at which row positions start, so a text is run at two lengths. It repeats one
-    token, and so only a table of positions is read one row further for the longer.
+    No config says at which row positions start, so the model is run at two lengths. The text
+    repeats one token, so only a position table is read one row further for the longer text.
     """
     short, spare_rows = 2, []
     for length in (short, short + 1):
@@ -100,7 +100,7 @@ def _position_tables(model: Any) -> list[int]:
 
 
 def _rope_switch(config: Any) -> int | None:
-    """The length beyond which LongRoPE rotates every token, the earlier ones too, differently."""
+    """The length beyond which LongRoPE switches frequencies, for the earlier tokens too."""
     parameters = getattr(config.get_text_config(), "rope_parameters", None) or {}
     # There is one set of parameters, or one for each type of layer.
     ropes = [each for each in (parameters, *parameters.values()) if isinstance(each, dict)]

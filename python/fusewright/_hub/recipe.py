@@ -14,7 +14,7 @@ Tensors: TypeAlias = dict[str, Tensor]
 
 
 class OnePass(nn.Module):
-    """Spells out the inputs that a model may take: export has no dynamic sizes for **kwargs."""
+    """Names a model's inputs explicitly, because export has no dynamic shapes for **kwargs."""
 
     def __init__(self, model: Any, compute: Callable[[Any, Tensors], Tensors]) -> None:
         super().__init__()
@@ -54,17 +54,17 @@ class Trial:
 
 @dataclass(frozen=True)
 class Reference:
-    """The library's own way from raw input to an answer, which the exported file must match."""
+    """The library's own pipeline from raw input to output, which the exported file must match."""
 
     name: str
     trials: Sequence[Trial]
-    """In order. Tracing takes sizes for 2 or more, so some have sizes of 1."""
+    """Run in order. Some have sizes of 1, because tracing assumes sizes of at least 2."""
     longest: int | None = None
-    """The most tokens in one of their texts."""
+    """The length in tokens of the trials' longest text."""
     per_token: bool = False
-    """Whether the results have a row for each token. Those of padding mean nothing."""
+    """Whether the outputs have a row for each token. Padded rows are not compared."""
     suspect: str | None = None
-    """What the library does that the file lacks: the likely cause of a difference."""
+    """A preprocessing step that the file lacks: the likely cause of a mismatch."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ _HINT = f"--task takes {', '.join(TASKS)}"
 
 
 class Repository:
-    """No code of the model's own is ever run."""
+    """A model's files. Remote code is never run."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -39,7 +39,7 @@ class Repository:
                 "it is an adapter (it has an adapter_config.json), which cannot be exported: merge "
                 "it into its base model with peft's merge_and_unload, and save that"
             )
-        # The chain of a sentence-transformers model, whose first module holds the transformer.
+        # A sentence-transformers model's list of modules, of which the first holds the transformer.
         self.modules: list[dict[str, Any]] = self._read_json("modules.json") if modules else []
         self._refuse_modules()
         self._subfolder: str = self.modules[0]["path"] if self.modules else ""
@@ -52,7 +52,7 @@ class Repository:
         except (OSError, ValueError) as error:
             raise _no_such_model(error) from error
         refuse_lfs_pointer(found)
-        # For a model on the hub, this is in the cache, and holds what has been fetched so far.
+        # For a model on the hub, this folder is in the cache, and holds the files fetched so far.
         self._root = found.parents[len(Path(self._subfolder).parts)]
         self.config: Any = transformers.AutoConfig.from_pretrained(name, **self._options())
         self.is_quantized = bool(getattr(self.config, "quantization_config", None))
@@ -70,7 +70,7 @@ class Repository:
         )
 
     def _read_json(self, file: str) -> Any:
-        """An empty dict if there is no such file."""
+        """The file's JSON, or an empty dict if there is no such file."""
         if not (path := self._find(file)):
             return {}
         refuse_lfs_pointer(Path(path))
@@ -80,11 +80,11 @@ class Repository:
             raise InvalidInputError(f"{file} is damaged: {error}") from error
 
     def _folders(self) -> list[Path]:
-        """The transformer's first, and then those of the modules that follow it."""
+        """The transformer's folder, and then those of the modules that follow it."""
         return [self._root / module["path"] for module in self.modules] or [self._root]
 
     def files(self) -> Iterator[Path]:
-        """All that loading may have read."""
+        """Every file that loading may have read."""
         for folder in {self._root, *self._folders()}:
             yield from folder.glob("*")
         yield from self._root.glob("*/*.jinja")
@@ -102,7 +102,7 @@ class Repository:
             )
 
     def _sentence_transformers_class(self) -> str | None:
-        """None for a model that only transformers is needed for."""
+        """The model's sentence-transformers class, or None for a plain transformers model."""
         if not self.modules:
             return None
         settings = self._read_json("config_sentence_transformers.json")
@@ -139,7 +139,7 @@ class Repository:
         return self.load(getattr(transformers, auto_class), task, reads_pooler=task != FEATURES)
 
     def load(self, model_class: Any, task: str, reads_pooler: bool, **options: Any) -> Any:
-        """Every transformer is loaded here, in float32 and with no weight made up or misread."""
+        """Load a transformer in float32, and refuse missing or misread weights."""
         if self.is_quantized:
             source = self._folders()[0] if self._subfolder else self.name
             return load_quantized(source, model_class, dtype=torch.float32)
@@ -163,7 +163,7 @@ class Repository:
 
     @contextmanager
     def naming_damage(self) -> Iterator[None]:
-        """Where a library fails to load the model, the files may show a cause that it misses."""
+        """If loading fails, look in the files for a clearer cause, such as a Git LFS pointer."""
         try:
             yield
         except Exception:
@@ -179,7 +179,7 @@ class Repository:
                 refuse_lfs_pointer(file)
 
     def load_tokenizer(self) -> Any:
-        """None if it has none, where transformers would make an empty one."""
+        """The tokenizer, or None if the model has none. transformers would make an empty one."""
         paths = (self._find(os.path.join(self._subfolder, file)) for file in _TOKENIZER_FILES)
         if not (found := [Path(path) for path in paths if path]):
             return None
@@ -189,12 +189,12 @@ class Repository:
             return transformers.AutoTokenizer.from_pretrained(self.name, **self._options())
 
     def image_settings(self) -> dict[str, Any]:
-        """Those of its image processor, which may be saved as a part of a larger processor."""
+        """The image processor's settings, which may be nested in those of a larger processor."""
         nested = self._read_json("processor_config.json").get("image_processor")
         return dict(nested or self._read_json("preprocessor_config.json"))
 
     def load_image_processor(self) -> Any:
-        """None if its settings name none, or if Pillow, which all of them need, is missing."""
+        """The image processor, or None if the settings name none or Pillow is missing."""
         names = {"image_processor_type", "feature_extractor_type"} & self.image_settings().keys()
         if not names or not is_vision_available():
             return None

@@ -90,7 +90,7 @@ def _load(
     if first.model.main_input_name != "input_ids" or model.tokenizer is None:
         raise UnsupportedError("its first module is not a transformer that reads text")
 
-    # sentence-transformers does not tell which weights it made up, and expands 8-bit ones.
+    # sentence-transformers does not report missing weights, and dequantizes 8-bit ones.
     reads_pooler = task != FEATURES or "pooler_output" in str(first.modality_config)
     loaded = repository.load(type(first.model), task, reads_pooler, config=first.model.config)
     if repository.is_quantized:
@@ -104,7 +104,7 @@ def _load(
 
 
 def _suspect(model: Any) -> str | None:
-    """What the model's first module does to a text, beyond calling its tokenizer."""
+    """Any preprocessing that the model's first module does besides tokenizing."""
     first = model[0]
     if "message" in first.modality_config:
         return "its chat template cannot be written into a tokenizer.json"

@@ -9,7 +9,7 @@ GENERATION = "text-generation"
 # The classes of sentence-transformers that can be exported, each with its task.
 SENTENCE_TASKS = {"SentenceTransformer": FEATURES, "CrossEncoder": CLASSIFICATION}
 
-# Of a KV cache. Many models allow far more tokens than most uses need memory for.
+# The default capacity of a KV cache. Many models allow far more tokens than most uses need.
 USUAL_CAPACITY = 2048
 
 

@@ -1,4 +1,4 @@
-"""The inputs of a model that reads a batch of texts in one pass, and the trials of its export."""
+"""The inputs of a text encoder, and the trials that check its export."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -11,8 +11,8 @@ from torch import nn
 from torch.export import Dim
 
 from fusewright._hub import lengths
-from fusewright._hub.prose import Prose
 from fusewright._hub.recipe import Inputs, Recipe, Reference, Tensors, Trial
+from fusewright._hub.sample_texts import SampleTexts
 from fusewright._hub.tokens import Texts, WrittenTokenizer, some_tokens
 
 _MOST_TOKENIZED = 2**18  # a second or two of a tokenizer's time
@@ -20,13 +20,13 @@ _MOST_TOKENIZED = 2**18  # a second or two of a tokenizer's time
 
 @dataclass(frozen=True)
 class Method:
-    """One of the library's ways from texts to an answer."""
+    """One of the library's methods from texts to outputs, such as `encode_query`."""
 
     name: str
     tokenize: Callable[[Texts], Mapping[str, Any]]
     answer: Callable[[Texts], Tensors]
     prompt: str = ""
-    """What the file's caller puts before each text, by its metadata."""
+    """The prefix that, by the file's metadata, its caller adds to each text."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,17 @@ class TextModel:
     tokenizer: Any
     max_length: int | None
     methods: Sequence[Method]
-    """The usual one first."""
+    """The default method comes first."""
     takes_singles: bool = True
     takes_pairs: bool = False
     per_token: bool = False
     suspect: str | None = None
 
     def recipe(self, module: nn.Module, metadata: dict[str, str]) -> Recipe:
-        """`module` takes the tokenizer's tensors, and gives what the methods do."""
+        """`module` takes the tokenizer's tensors, and must return what the methods return."""
         longest = lengths.affordable(self.transformer, self.max_length)
         written = WrittenTokenizer.of(self.tokenizer, self.max_length, for_batches=True)
-        # No text is one token long if the tokenizer adds its own, so made-up ids go in too.
+        # Special tokens make every text longer than one token, so synthetic ids are tried too.
         made_up = [self._made_up(1, 1), self._made_up(3, 12)]
         if not written:
             made_up.append(self._made_up(1, longest))
@@ -81,13 +81,13 @@ class TextModel:
         return {name: x for name, x in batch.items() if has_types or name != "token_type_ids"}
 
     def _trials_of_text(self, written: WrittenTokenizer, longest: int) -> list[Trial]:
-        """It compares the tokens at once, so that most refusals need no compilation."""
-        prose, trials = Prose(self.tokenizer, self.transformer), []
-        overlong = prose.of_length(min(self.max_length or longest, _MOST_TOKENIZED) + 8)
+        """The token ids are compared right away, so that most refusals come before compiling."""
+        samples, trials = SampleTexts(self.tokenizer, self.transformer), []
+        overlong = samples.of_length(min(self.max_length or longest, _MOST_TOKENIZED) + 8)
         long = overlong if longest == self.max_length else self._cut(overlong, longest)
         for method in self.methods:
-            short = self._batches([prose.shortest()]) + self._batches(prose.batch())
-            extremes = self._batches([overlong]) + self._batches([prose.with_special_tokens()])
+            short = self._batches([samples.shortest()]) + self._batches(samples.batch())
+            extremes = self._batches([overlong]) + self._batches([samples.with_special_tokens()])
             for texts in short + extremes:
                 prompted = _prompted(method.prompt, texts)
                 written.require_same(prompted, method.tokenize(texts), method.name, self.suspect)
@@ -103,7 +103,7 @@ class TextModel:
         return str(self.tokenizer.decode(ids[:room]))
 
     def _batches(self, texts: list[str]) -> list[Texts]:
-        """The texts as they are, and in pairs. Without a padding token, each goes alone."""
+        """Batches of single texts and of pairs. Without a padding token, each batch has one."""
         forms: list[Texts] = [texts] if self.takes_singles else []
         if self.takes_pairs and (self._has_room_for_pairs() or not forms):
             forms.append([(texts[-1][:40], text) for text in texts])

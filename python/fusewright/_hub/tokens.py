@@ -1,4 +1,4 @@
-"""Token ids: made-up ones, and those of the tokenizer that is written beside a file."""
+"""Token ids: synthetic ones, and those of the tokenizer that is written beside a file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeAlias
@@ -15,7 +15,7 @@ _FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_i
 
 
 def some_tokens(model: Any, rows: int, length: int) -> torch.Tensor:
-    """None is the padding token, which in some models takes up no position."""
+    """Synthetic ids. They avoid the padding token, which in some models takes up no position."""
     config, generator = model.config.get_text_config(), torch.Generator().manual_seed(length)
     ids = torch.randint(config.vocab_size, (rows, length), generator=generator)
     padding = getattr(config, "pad_token_id", None)
@@ -30,9 +30,9 @@ class WrittenTokenizer:
 
     @classmethod
     def of(cls, tokenizer: Any, max_length: int | None, *, for_batches: bool) -> Self | None:
-        """transformers sets truncation and padding for each call. Here the file must carry them.
+        """Serialize a tokenizer with its truncation and padding, which transformers sets per call.
 
-        None unless `tokenizer` is one of the tokenizers library.
+        Returns None unless `tokenizer` is backed by the tokenizers library.
         """
         if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
             return None
@@ -60,7 +60,7 @@ class WrittenTokenizer:
     def require_same(
         self, texts: Texts, theirs: Mapping[str, Any], library: str, suspect: str | None = None
     ) -> None:
-        """Raise unless it gives the tokens that the library did. Padding may differ."""
+        """Raise unless this tokenizer gives the library's token ids. Padding may differ."""
         ours = self(texts)
         for name in _FIELDS:
             if name not in theirs:

@@ -9,15 +9,15 @@ from transformers import PreTrainedModel
 
 @contextmanager
 def traceable(module: nn.Module) -> Iterator[None]:
-    """They are undone afterwards, so that the check runs the model as the library loaded it."""
+    """Apply the settings temporarily, so that the check runs the model as the library loaded it."""
     with ExitStack() as undo:
         for part in module.modules():
             # The default for a mixture of experts is an op that only PyTorch can run.
             if isinstance(part, PreTrainedModel):
                 undo.callback(part.set_experts_implementation, part.get_experts_implementation())
                 part.set_experts_implementation("batched_mm")
-            # A dynamic rope branches on the positions' values, to rescale beyond the model's
-            # limit. No exported program takes that many tokens.
+            # Dynamic RoPE branches on the positions' values, to rescale beyond the model's maximum
+            # length. No exported program takes that many tokens.
             if vars(part).get("rope_type") == "dynamic":
                 undo.callback(vars(part).update, rope_type="dynamic")
                 vars(part).update(rope_type="default")

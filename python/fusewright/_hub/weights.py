@@ -11,7 +11,7 @@ from fusewright._quantize.checkpoint import refuse_undescribed_codes
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """Those that transformers would read."""
+    """The weight files that transformers would read."""
     for pattern in ("model.safetensors", "model-*.safetensors", "pytorch_model*.bin"):
         if found := sorted(folder.glob(pattern)):
             return found
@@ -27,12 +27,12 @@ def refuse_mistaken_weights(folder: Path) -> None:
 
 
 def refuse_codes(folder: Path) -> None:
-    """For a checkpoint that is loaded in float. The libraries would cast its codes to floats."""
+    """Refuse 8-bit weights in a checkpoint loaded as float: the libraries would just cast them."""
     dtypes: dict[str, torch.dtype] = {}
     for file in weight_files(folder):
         try:
             tensors = load_state_dict(file, map_location="meta")
-        except Exception as error:  # each format has its own
+        except Exception as error:  # each format has its own exception types
             raise InvalidInputError(f"{file} is damaged: {error}") from error
         dtypes |= {name: x.dtype for name, x in tensors.items() if isinstance(x, torch.Tensor)}
     refuse_undescribed_codes(str(folder), dtypes)

@@ -9,7 +9,7 @@ from fusewright._native import Condition, less_equal
 
 
 def _holds(emitter: Emitter, claim: Condition | Tensor, message: str = "") -> None:
-    # PyTorch's own wording only repeats the condition, in symbols that are not ours.
+    # PyTorch's own message only repeats the condition, in its symbols rather than ours.
     reason = "" if message.startswith("Runtime assertion failed") else message
     emitter.require(claim.truth() if isinstance(claim, Tensor) else claim, reason)
 

@@ -1,6 +1,4 @@
-"""For ops whose arguments tracing does not check: what eager rejects is declined, or checked at
-run time.
-"""
+"""Argument checks that tracing omits. What eager rejects is declined, or checked at run time."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +14,7 @@ from fusewright._torch.dtypes import require_in_range
 
 
 def expect(out: Result, claim: Tensor | bool, reason: str) -> None:
-    """A tensor must be true throughout."""
+    """Require a condition. If it is a tensor, every element must be true."""
     if isinstance(claim, Tensor):
         out.emitter.require(claim.reduce("reduce_min", range(claim.rank)).truth(), reason)
     elif not claim:

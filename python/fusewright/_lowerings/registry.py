@@ -32,7 +32,7 @@ LOWERINGS: dict[object, Lowering] = {}
 
 @dataclass(frozen=True)
 class Result:
-    """The types that tracing found for an op's results, which settles promotion and shapes."""
+    """The traced types of an op's results, which decide type promotion and shapes."""
 
     emitter: Emitter
     traced: Sequence[torch.Tensor]
@@ -54,7 +54,7 @@ class Result:
         return self.emitter.full(self.shape, operand, self.dtype)
 
     def widen(self, operand: Operand) -> Tensor:
-        """Likewise, but a 16-bit float is held in float32, and a scalar is never rounded to it."""
+        """Like `promote`, but 16-bit floats become float32, and scalars keep that precision."""
         if isinstance(operand, Tensor) and operand.rank:
             operand = operand.cast(self.dtype)
         return self.emitter.full(self.shape, operand, compute_type(self.dtype))

@@ -25,7 +25,7 @@ def contiguous_strides(shape: Shape) -> Shape:
 
 
 def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
-    """Strides without gaps, for axes that lie in memory in this order, the outermost first."""
+    """Dense strides for axes that are laid out in this order, the outermost first."""
     strides = dict(zip(order, contiguous_strides(tuple(shape[i] for i in order)), strict=True))
     return tuple(strides[axis] for axis in range(len(shape)))
 

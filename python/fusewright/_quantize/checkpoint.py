@@ -95,7 +95,7 @@ class Checkpoint:
 
 
 def refuse_undescribed_codes(checkpoint: str, dtypes: Mapping[str, torch.dtype]) -> None:
-    """For a checkpoint with no quantization_config. An FP8 weight without scales is a float."""
+    """Refuse quantized weights that have no quantization_config. FP8 without scales is a float."""
     for key, dtype in dtypes.items():
         is_integer = dtype in (torch.int8, torch.uint8)
         has_scales = f"{key}_scale" in dtypes or f"{key}_scale_inv" in dtypes

@@ -1,4 +1,4 @@
-"""The `quantization_config` of a checkpoint: reading both families, and writing one."""
+"""A checkpoint's `quantization_config`: reads fp8 and compressed-tensors, writes the latter."""
 
 import re
 from collections import defaultdict
@@ -29,7 +29,7 @@ class Group:
 
 
 def read(config: Json, activations: bool) -> list[Group]:
-    """The lists of layers that were left in float are not needed: the tensors' types tell."""
+    """Parse the config. Its lists of float layers are ignored, since the tensors' dtypes tell."""
     readers = {"fp8": read_fp8, "compressed-tensors": read_compressed_tensors}
     try:
         method = config["quant_method"]
@@ -116,7 +116,7 @@ def read_scheme(arguments: Json, what: str) -> Scheme:
 
 
 def group_of(groups: list[Group], names: Iterable[str], layer: nn.Module) -> Group | None:
-    """As in compressed-tensors, a name counts before a pattern, and a pattern before a class."""
+    """The layer's group. As in compressed-tensors, a name beats a pattern, which beats a class."""
     targets = {target: group for group in groups for target in group.targets}
     patterns = sorted(target for target in targets if target.startswith("re:"))
     candidates = [
@@ -141,8 +141,8 @@ def write_scheme(scheme: Scheme, row: str, dynamic: bool) -> dict[str, Any]:
 def _hides_its_transposes(model: nn.Module) -> bool:
     """Whether from_pretrained would take the codes of `Conv1D` layers for float weights.
 
-    compressed-tensors passes over those layers. Their codes are stored transposed, so that is an
-    error of shape, unless all of them are square.
+    compressed-tensors skips those layers. Their codes are stored transposed, so loading fails with
+    a shape error, unless all of them are square.
     """
     weights = [getattr(x, "quantized", None) for x in model.modules() if hasattr(x, "nf")]
     shapes = [weight.codes.shape for weight in weights if isinstance(weight, Weight)]

@@ -76,7 +76,7 @@ def skipped_modules(model: nn.Module, skip: Skip) -> set[nn.Module]:
 def tied_groups(model: nn.Module, skipped: set[nn.Module]) -> list[list[nn.Module]]:
     """For each weight to quantize, the layers that share it, in the model's order.
 
-    A weight stays as it is unless all that hold it can do without the float one.
+    A tied weight stays in float unless every layer that shares it can be converted.
     """
     holders = defaultdict(list)
     for module in model.modules():
@@ -85,7 +85,7 @@ def tied_groups(model: nn.Module, skipped: set[nn.Module]) -> list[list[nn.Modul
                 holders[parameter].append((name, module))
 
     def can_convert(name: str, module: nn.Module) -> bool:
-        # One with a forward of its own may compute anything, and may write to its weight.
+        # A subclass with its own forward may compute anything, and may write to its weight.
         custom = isinstance(module, nn.Linear) and type(module).forward is not nn.Linear.forward
         if name != "weight" or module in skipped or custom:
             return False
@@ -118,8 +118,8 @@ def quantize_weight(group: list[nn.Module], name: str, scheme: Scheme, by_defaul
     # scale for each row, and 0.3% for both in int8 with a scale for each column.
     if by_default:
         return Weight.quantize(matrix, Scheme(torch.int8, len(matrix), 1), powers_of_two=False)
-    # With powers of two, FP8 rounds what the rows have in common alike, and a softmax cancels that
-    # error. With other scales, GPT-2's perplexity doubles.
+    # With power-of-two scales, the component that all rows share gets the same FP8 rounding error,
+    # which the softmax cancels. With other scales, GPT-2's perplexity doubles.
     return Weight.quantize(matrix, scheme, powers_of_two=scheme.dtype.is_floating_point)
 
 

@@ -17,7 +17,7 @@ LONGEST_INT8_SUM = (2**31 - 1) // 128**2  # more products than this may overflow
 
 
 class QuantizedLayer(nn.Module):
-    """A float layer becomes one of these in place, so its hooks and every reference to it hold."""
+    """A float layer is converted in place, so that its hooks and all references to it survive."""
 
     quantized: Weight
     activations: Activations | None
@@ -106,7 +106,7 @@ class QuantizedLayer(nn.Module):
 
 class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
     def forward(self, input: Tensor) -> Tensor:
-        # Sums of codes that are not yet scaled overflow float16.
+        # Sums of unscaled codes would overflow float16.
         if not input.is_meta and torch.is_autocast_enabled(input.device.type):
             with torch.autocast(input.device.type, enabled=False):
                 return self._product(input)
@@ -115,7 +115,8 @@ class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
     def _product(self, input: Tensor) -> Tensor:
         weight, activations = self.quantized, self.activations
         x, x_scale = input.float(), None
-        # The scales of columns move to the input, unless its own scale was fixed without them.
+        # Per-column scales are folded into the input, unless its static scale was calibrated
+        # without them.
         moved = weight.per_column and (activations is None or activations.scale is None)
         if moved:
             x = x * weight.scale.flatten()
@@ -142,7 +143,7 @@ class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
 
 
 class QuantizedConv1D(QuantizedLinear):
-    """Was a `Conv1D` of transformers: a linear layer whose float weight is [K, N]."""
+    """A quantized `Conv1D` of transformers: a linear layer whose float weight is [K, N]."""
 
     def _float_weight(self) -> Tensor:
         return super()._float_weight().t()

@@ -6,25 +6,23 @@ from collections import defaultdict
 from dataclasses import replace
 from importlib.util import find_spec
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._quantize import configs
+from fusewright._quantize.checkpoint import Checkpoint, refuse_undescribed_codes
 from fusewright._quantize.layers import convert, describe, float_matrix, is_linear
 from fusewright._quantize.recording import record
 from fusewright._quantize.scheme import CODE_TYPES, type_name
 from fusewright._quantize.tensors import Activations, Weight
 
-if TYPE_CHECKING:
-    from fusewright._quantize.checkpoint import Checkpoint
-
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 SCALES = ("weight_scale", "weight_scale_inv")  # both multiply, despite the second's name
 INPUT_SCALES = ("input_scale", "activation_scale")  # the second is transformers' name, for FP8
-# What a sound checkpoint may hold that is not needed here.
+# Tensors that a valid checkpoint may hold, and that are ignored.
 SPARE = r"\.((input|activation|[qkv])_scale|weight_shape|inv_freq|position_ids)$"
 
 
@@ -37,7 +35,6 @@ def load(
     if find_spec("transformers") is None:
         raise UnsupportedError("load_quantized needs transformers: pip install transformers")
     from fusewright._quantize import skeleton
-    from fusewright._quantize.checkpoint import Checkpoint, refuse_undescribed_codes
 
     if not isinstance(name_or_folder, str | PathLike):
         kind = type(name_or_folder).__name__
@@ -63,10 +60,10 @@ def load(
 
 
 class Loader:
-    """Tensors go by the model's names here. Each is copied, so that the files may change later."""
+    """Loads tensors by the model's names. Each is copied, so that the files may change later."""
 
     def __init__(
-        self, checkpoint: "Checkpoint", keys: dict[str, str], groups: list[configs.Group]
+        self, checkpoint: Checkpoint, keys: dict[str, str], groups: list[configs.Group]
     ) -> None:
         self.checkpoint, self.keys, self.groups = checkpoint, keys, groups
         self.unread = set(keys)
@@ -101,7 +98,7 @@ class Loader:
             )
 
     def fill_tied(self, parameter: nn.Parameter, holders: dict[nn.Module, list[str]]) -> None:
-        """A holder that has a tensor in the checkpoint takes that, and the rest share the first."""
+        """A module with its own stored tensor gets that one. The rest share the first."""
         stored = {m: n for m, names in holders.items() for n in names if self.is_stored(n)}
         first = next(iter(stored.values()), next(iter(holders.values()))[0])
         loaded: dict[str, nn.Parameter | Weight] = {}
@@ -168,7 +165,7 @@ class Loader:
         return matrix
 
     def unpack(self, name: str, matrix: Tensor) -> Tensor:
-        """An int32 holds four codes, each plus 128."""
+        """Unpack int8 codes. Each int32 holds four, each offset by 128."""
         rows, columns = matrix.shape
         packed = self.read(f"{name}_packed", (rows, -(-columns // 4)))
         if packed.dtype != torch.int32:

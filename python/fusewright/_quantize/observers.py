@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fusewright._base.errors import InvalidInputError
 
-# From the range so far and the largest magnitude of one more input, the new range.
+# Each observer maps the range so far and a new input's largest magnitude to the new range.
 OBSERVERS: dict[str, Callable[[float, float], float]] = {
     "minmax": max,
     "moving_average": lambda seen, new: seen + 0.01 * (new - seen),  # the constant is PyTorch's
@@ -18,7 +18,7 @@ OBSERVERS: dict[str, Callable[[float, float], float]] = {
 def observe(
     model: nn.Module, layers: Mapping[nn.Module, str], batches: Iterable[Any], observer: str
 ) -> dict[nn.Module, float]:
-    """The range of the inputs of each of these named layers, if it saw anything but zeros."""
+    """The input range of each of these named layers that saw a nonzero input."""
     if isinstance(batches, Tensor | Mapping) or not isinstance(batches, Iterable):
         raise InvalidInputError(
             f"calibration should be a list or another iterable of batches, "
@@ -28,7 +28,7 @@ def observe(
 
     def record(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         values = next(iter((*args, *kwargs.values())))
-        if values.is_nested:  # as nn.TransformerEncoder makes of a padded batch
+        if values.is_nested:  # nn.TransformerEncoder nests a padded batch
             values = torch.nested.to_padded_tensor(values, 0)
         if values.numel() == 0:
             return

@@ -20,18 +20,18 @@ def refuse_write() -> NoReturn:
 
 def read_only(compute: Callable[[], Tensor]) -> Tensor:
     """What `compute` returns, guarded against writes."""
-    with torch.inference_mode(False):  # an inference tensor would not count its writes
+    with torch.inference_mode(False):  # an inference tensor has no version counter
         copy = compute()
         return copy.as_subclass(ReadOnly) if type(copy) is Tensor else copy
 
 
 class ReadOnly(nn.Parameter):
-    """Its views are read-only too. What is computed from it is a plain tensor.
+    """A read-only tensor. Its views are read-only too, and other results are plain tensors.
 
-    It is a Parameter as the float weight was, for `assert_close` compares only related types.
+    It is a Parameter, as the float weight was, because `assert_close` compares only related types.
     """
 
-    _is_param = False  # nn.Parameter(weight) sets it: that one is another layer's own, to write
+    _is_param = False  # set by nn.Parameter(weight), whose result is writable
 
     @classmethod
     def __torch_function__(
@@ -59,7 +59,7 @@ class ReadOnly(nn.Parameter):
                 return type(result)(_guard_view(x, guarded) for x in result)
             return _guard_view(result, guarded)
 
-        # The base class's method keeps `func` from coming back here.
+        # Calling through the base class keeps `func` from dispatching back here.
         return Tensor.__torch_function__(call, ())  # type: ignore[no-untyped-call]
 
     def __repr__(self) -> str:  # type: ignore[override]

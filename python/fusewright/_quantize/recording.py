@@ -1,6 +1,6 @@
-"""Keeping a transformers model's `quantization_config` true to its layers.
+"""Keeping a transformers model's `quantization_config` in step with its layers.
 
-A checkpoint without one would load as a float model, with codes for weights.
+A checkpoint without one would load as a float model, with unscaled codes as its weights.
 """
 
 import copy
@@ -54,7 +54,7 @@ def _wrap_saving(base: Any) -> None:
 
 
 class _Description(dict[str, Any]):
-    """A `quantization_config` that was written here, and so may be withdrawn here."""
+    """A `quantization_config` that this module wrote, and so may remove."""
 
 
 def _described_config(model: Any) -> Any:

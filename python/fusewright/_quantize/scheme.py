@@ -72,7 +72,7 @@ def block_maxima(values: Tensor, scheme: Scheme) -> Tensor:
 
 
 def scale_for(maxima: Tensor, scheme: Scheme) -> Tensor:
-    """The scales, as they are stored, of blocks with these largest float32 magnitudes."""
+    """The scales, in their stored dtype, for blocks with these largest float32 magnitudes."""
     if scheme.mx is None:
         return (maxima / largest_code(scheme.dtype)).clamp(min=torch.finfo(torch.float32).tiny)
     # The largest E4M3 is 1.75 x 2^8. To round up, a larger mantissa carries into the exponent.
@@ -100,7 +100,7 @@ def spread(scale: Tensor, like: Tensor, rows: int | None, columns: int | None) -
 
 
 def encode(scaled: Tensor, dtype: torch.dtype) -> Tensor:
-    """The nearest codes. Whether a bare cast to FP8 saturates depends on PyTorch's version."""
+    """Round and clamp to codes. A bare cast to FP8 saturates only in some PyTorch releases."""
     if dtype.is_floating_point:
         return scaled.clamp(-largest_code(dtype), largest_code(dtype)).to(dtype)
     return scaled.round().clamp(-128, 127).to(dtype)

@@ -1,4 +1,4 @@
-"""A transformers model with no memory for its parameters, and its names for a checkpoint's keys."""
+"""Building a transformers model on the meta device, and mapping its names to checkpoint keys."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from fusewright._quantize.checkpoint import Checkpoint
 def build(
     checkpoint: Checkpoint, settings: dict[str, Any], model_class: Any, dtype: torch.dtype | None
 ) -> Any:
-    """Its parameters are on the meta device, and its buffers have their initial values."""
+    """A model whose parameters are on the meta device, and whose buffers are initialized."""
     if int(transformers.__version__.split(".")[0]) < 5:
         raise UnsupportedError(f"this needs transformers 5, found {transformers.__version__}")
     kind = settings.get("model_type")
@@ -25,7 +25,7 @@ def build(
         raise UnsupportedError(f"transformers has no model_type {kind!r}: pass a model_class")
     try:
         config = config_class.from_dict(settings)
-    except Exception as error:  # each config validates itself, with errors of its own
+    except Exception as error:  # each config class raises its own errors
         raise InvalidInputError(f"config.json of {checkpoint.name!r} is wrong: {error}") from error
 
     if model_class is None:
@@ -68,7 +68,7 @@ def build(
 
 
 def keep_in_float32(model: Any, dtype: torch.dtype) -> None:
-    """Widen the tensors that from_pretrained does, such as T5's `wo`, which overflows float16."""
+    """Upcast what from_pretrained keeps in float32, such as T5's `wo`, which overflows float16."""
     patterns = list(model._keep_in_fp32_modules_strict or ())
     if dtype == torch.float16:
         patterns += model._keep_in_fp32_modules or ()

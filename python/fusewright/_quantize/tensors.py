@@ -1,4 +1,4 @@
-"""The two operands of a quantized layer: its weight, and what becomes of its input."""
+"""The two operands of a quantized layer: its weight, and the quantizer of its input."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -69,7 +69,7 @@ class Weight(Operand):
         return self.codes.float() * spread(self.scale, self.codes, scheme.rows, scheme.columns)
 
     def look_up(self, ids: Tensor) -> Tensor:
-        """Rows of the matrix, in `dtype`."""
+        """An embedding look-up: dequantized rows of the matrix, in `dtype`."""
         codes, scale = F.embedding(ids, self.codes), self.scale
         if self.scheme.rows is None or self.per_column:
             scale = scale.flatten()
@@ -106,7 +106,7 @@ class Activations(Operand):
         """The codes of a float32 tensor, and float32 scales that broadcast with them."""
         scheme, scale = self.scheme, self.scale
         if scale is not None:
-            # Codes clip, and int8 has no NaN, so a row's NaN or infinity becomes its scale.
+            # Codes saturate, and int8 has no NaN, so a row's scale carries its NaN or infinity.
             largest = values.abs().amax(-1, keepdim=True)
             scale = torch.where(largest < torch.inf, scale, largest)
             scaled = torch.where(values.isinf(), values, values / scale)

@@ -11,7 +11,7 @@ from fusewright._report.parts import Boundary, Change, Kernel, Span
 
 @dataclass(repr=False)
 class Findings:
-    """Covers every graph of the call: there are several if it has graph breaks."""
+    """The data of a report, for all graphs of the call: graph breaks make several."""
 
     kernels: list[Kernel] = field(default_factory=list)
     boundaries: list[Boundary] = field(default_factory=list)
@@ -28,7 +28,7 @@ class Findings:
     remarks: list[str] = field(default_factory=list)
     """Why a pass did not act, such as why padding was kept."""
     peak_memory: int = 0
-    """The most bytes of temporaries and outputs that one graph holds at once."""
+    """The peak bytes of temporaries and outputs in any one graph."""
     seconds: dict[str, float] = field(default_factory=dict)
     """The time that each stage of the compiler took."""
     _reasons: list[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Findings:
         return dict(sorted(Counter(change.name for change in self.changes).items()))
 
     def _add(self, report: _native.Report, fallbacks: Sequence[Fallback]) -> int:
-        """Return the position of the graph's first kernel."""
+        """Add one graph's findings, and return the index of its first kernel."""
         first = len(self.kernels)
         for kernel in report.kernels:
             lines = "\n".join(dict.fromkeys(filter(None, map(_line, kernel.source))))
@@ -69,7 +69,7 @@ class Findings:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
 
     def _add_profile(self, first: int, spans: Sequence[Span], peak_rate: float) -> None:
-        """The spans start at 0, in order, and count the kernels from the graph's first."""
+        """Add one graph's profile, whose spans are sorted from 0 and use its own kernel indices."""
         offset = max((span.end for span in self._spans), default=0.0)
         seconds: dict[int, float] = {}
         reached: dict[int, float] = {}

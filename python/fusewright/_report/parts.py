@@ -15,11 +15,11 @@ class Kernel:
     code: str = field(repr=False)
     """Its loops, as kernel IR."""
     operations: int | None = None
-    """Its arithmetic at the example's sizes, unless that depends on data."""
+    """Its operation count at the example's sizes, unless that depends on data."""
     seconds: float | None = None
     """With `profile=True`, how long any thread was at work on it."""
     share_of_peak: float | None = None
-    """With `profile=True`, its operations per second over those of float32 multiply-adds alone."""
+    """With `profile=True`, its operations per second over the peak float32 FMA rate."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class Change:
     """One rewrite."""
 
     name: str
-    """Of the pass or the rule."""
+    """The name of the pass or the rule."""
     op: str
     type: str
-    """Of the value that was replaced."""
+    """The type of the value that was replaced."""
     source: str
 
 
@@ -40,7 +40,7 @@ class Boundary:
 
     producer: int
     consumer: int
-    """Positions among the report's kernels."""
+    """`producer` and `consumer` are indices into the report's kernels."""
     type: str
     reason: str
 

@@ -1,4 +1,4 @@
-"""Timing a compiled graph's kernels, and the machine's peak beside them."""
+"""Timing a compiled graph's kernels, and measuring the machine's peak FLOP/s."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from fusewright._report.parts import Span
 from fusewright._torch.private import clone_preserve_strides
 
 _RUNS = 9
-_GAP = 1e-6  # a longer one between two tasks is a wait
+_GAP = 1e-6  # a longer gap between two tasks counts as idle time
 
 
 def peak_rate(target: str) -> float:

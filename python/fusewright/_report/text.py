@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from fusewright._report.findings import Findings
 from fusewright._report.parts import Change, Kernel
 
-# These tidy up after the importer and the other rules. They are counted, but not listed.
+# Clean-up rewrites, which are counted but not listed.
 _ROUTINE = {"drop_unused", "fold_constants", "merge_duplicates"}
 _LONGEST_GRAPH = 60  # lines
 

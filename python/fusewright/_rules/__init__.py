@@ -1,1 +1,1 @@
-"""Rewrite rules that users write in PyTorch, on their way to the compiler's matcher."""
+"""Users' rewrite rules: checking them, and tracing them for the compiler's matcher."""

@@ -19,7 +19,7 @@ _GUESSES = [
 _MOST_GUESSES = 5000
 _SCALES = 1, 0.1, 8, 1000
 
-# The same sum in another order differs by about this share of the largest element.
+# Reordering a sum changes it by about this fraction of the largest element.
 _RELATIVE_ERROR = {
     torch.float64: 1e-9,
     torch.float32: 1e-5,
@@ -29,7 +29,7 @@ _RELATIVE_ERROR = {
 
 
 def find_example(rule: Rule) -> Sequence[Tensor]:
-    """Inputs that the pattern accepts, and if possible the replacement, as plain as can be."""
+    """The simplest inputs that the pattern accepts, and if possible the replacement too."""
     if rule._example is not None:
         guesses: Iterator[Sequence[Tensor]] = iter([rule._example])
     else:
@@ -63,8 +63,8 @@ def check(rule: Rule, examples: Sequence[Tensor]) -> None:
         return
     generator = torch.Generator().manual_seed(0)
     compared = False
-    has_judge = all(x.dtype != torch.float64 for x in examples)  # see _is_accurate
-    for scale in _SCALES if has_judge else _SCALES[:-1]:
+    can_widen = all(x.dtype != torch.float64 for x in examples)  # see _is_accurate
+    for scale in _SCALES if can_widen else _SCALES[:-1]:
         inputs = [_random(x, scale, generator) for x in examples]
         for meaning in _TAILS if _has_tail(rule, inputs) else [_identity]:
             expected = _try(meaning, rule._pattern, inputs)
@@ -83,7 +83,7 @@ def _identity(x: Tensor) -> Tensor:
     return x
 
 
-# Nothing but a movement of elements commutes with all of these.
+# Stand-ins for `tail`. Only pure data movement commutes with all of them.
 _TAILS: list[Function] = [
     _identity,
     lambda x: ~x if x.dtype == torch.bool else 1 - x,
@@ -109,8 +109,9 @@ def _has_tail(rule: Rule, inputs: Sequence[Tensor]) -> bool:
 
 
 def _is_accurate(rule: Rule, meaning: Function, inputs: Sequence[Tensor], result: Tensor) -> Tensor:
-    """Where the pattern itself survives large inputs, by a run in float64. A rule may well be
-    there to cure an overflow.
+    """The elements at which the pattern itself is accurate on large inputs, against float64.
+
+    The others are not compared, since the rule's purpose may be to avoid an overflow.
     """
     wide = _try(
         meaning, rule._pattern, [x.double() if x.is_floating_point() else x for x in inputs]
@@ -127,7 +128,7 @@ def _random(example: Tensor, scale: float, generator: torch.Generator) -> Tensor
         return values > 0
     if example.dtype.is_floating_point:
         return (values * scale).to(example.dtype)
-    # Small integers serve as indices or as divisors, and larger ones show the rest.
+    # Small integers are valid as indices and divisors, and larger ones exercise everything else.
     whole = values * scale * 4 if scale > 1 else (values > 0) + (scale < 1) * 1
     return whole.long().to(example.dtype)
 

@@ -14,7 +14,7 @@ from fusewright._rules.rule import Rule
 
 
 def load_rules(given: Iterable[object]) -> list[Rule]:
-    """In the order in which they are tried."""
+    """Load the rules, sorted into the order in which they are tried."""
     rules = list(dict.fromkeys(rule for item in given for rule in _rules_in(item)))
     for name, count in Counter([*_native.pass_names(), *(rule.name for rule in rules)]).items():
         if count > 1:
@@ -41,7 +41,7 @@ def _rules_in(item: object) -> list[Rule]:
 
 @functools.cache
 def _run(file: Path, version: int) -> list[Rule]:
-    """Once for each version of the file, since it may register an op."""
+    """Run a rule file, only once for each version of it, since it may register an op."""
     name = f"_fusewright_rules_{abs(hash(file))}"
     spec = importlib.util.spec_from_file_location(name, file)
     if spec is None:

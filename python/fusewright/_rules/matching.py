@@ -32,7 +32,7 @@ _sketches: WeakKeyDictionary[Rule, list[_native.Graph]] = WeakKeyDictionary()
 
 
 def _apart(work: Callable[..., T], *args: object) -> T:
-    """A new thread has none of the modes of the tracing that is under way in this one."""
+    """Run the function in a new thread, which has none of this thread's active tracing modes."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work, *args).result()
 
@@ -52,7 +52,7 @@ def _no_log_of_failed_ops() -> Iterator[None]:
 
 
 class Matchable:
-    """A rule, for one graph."""
+    """A rule's state while it is matched against one graph."""
 
     def __init__(self, rule: Rule, callees: list[Callee]) -> None:
         self._rule = rule
@@ -72,7 +72,7 @@ class Matchable:
         return self._shared.fallbacks
 
     def _sketch(self) -> list[_native.Graph]:
-        """The pattern in each dtype and in two ranks. This first use also checks the rule."""
+        """Check the rule, and trace its pattern in each dtype and two ranks for loose matching."""
         rule, example = self._rule, find_example(self._rule)
         types = [(DTYPE_NAMES[x.dtype], tuple(x.shape)) for x in example]
         tried = [types]
@@ -85,7 +85,7 @@ class Matchable:
         if self._guard_holds(types):
             check(rule, example)
 
-        # Attention, for one, has other primitives when its inputs have a batch and heads.
+        # Some ops, such as attention, lower differently when their inputs have batch and head axes.
         batched = [(name, (2,) * (4 - len(shape)) + tuple(shape)) for name, shape in types]
         for shaped, dtype in itertools.product((types, batched), _DTYPES):
             other = [(dtype if name == "f32" else name, shape) for name, shape in shaped]
@@ -154,5 +154,5 @@ class Matchable:
 
 
 def _positional(function: Function) -> Function:
-    """Tracing wants a value for every parameter that it can see."""
+    """Hide the function's signature: tracing wants a value for every parameter that it sees."""
     return lambda *args: function(*args)

@@ -43,10 +43,10 @@ def _lower_tail(out: Result, x: Tensor) -> Tensor:
 
 
 class Variables:
-    """Tensors without data, in which each symbolic size is a symbol of PyTorch's own.
+    """A rule's variables as fake tensors, with a PyTorch symbol for each symbolic size.
 
-    PyTorch answers a question about one from an example's value, and notes a guard. What came of
-    the answers holds for the graph if those guards can be proved.
+    PyTorch decides a condition on a symbol from its example value, and records a guard. The trace
+    is valid for the graph if those guards can be proved.
     """
 
     def __init__(self, types: Types, *, may_be_small: bool = False) -> None:
@@ -88,7 +88,7 @@ class Variables:
             return False
 
     def trace(self, function: Function, shared: Shared) -> _native.Graph:
-        """Raises Declined, or whatever the function does."""
+        """Trace the function. Raises Declined, or whatever the function raises."""
         functional = torch.func.functionalize(function)
         tracer = make_fx(functional, DECOMPOSITIONS, "symbolic", _allow_non_fake_inputs=True)
         fx = tracer(*self.fakes).graph
@@ -116,7 +116,7 @@ class Variables:
 
 
 def _drop_final_tail(fx: torch.fx.Graph) -> None:
-    """A tail that ends the replacement, as it ended the pattern, can stay where it is."""
+    """Drop a tail that ends the replacement: the matched ops can stay where they are."""
     tails = [node for node in fx.nodes if node.target is torch.ops.fusewright._tail.default]
     if tails == fx.output_node().all_input_nodes:
         tails[0].replace_all_uses_with(tails[0].all_input_nodes[0])

@@ -1,4 +1,4 @@
-"""Which stage of the compiler makes a small graph go wrong."""
+"""Finding the compiler stage that miscompiles a minimized graph."""
 
 from fusewright import _native, sym
 from fusewright._fx.importer import ImportedGraph
@@ -11,7 +11,7 @@ _MOST_INTERPRETED_OPS = 64
 
 
 def blame(call: GraphCall) -> str:
-    """The interpreter goes first, because disabling a pass also hides the kernels it leads to."""
+    """Name the culprit. The interpreter goes first, as disabling a pass can hide a kernel bug."""
     ops = ", ".join(dict.fromkeys(map(op_name, ops_of(call.module))))
     imported, compilation = call.compile()
     report = compilation.report
@@ -20,7 +20,7 @@ def blame(call: GraphCall) -> str:
 
     rules = [rule.name for rule in call.options.rules]
     suspects = sorted([*rules, *_native.pass_names()], key=lambda name: name not in report.rewrites)
-    cure = next((name for name in suspects if not call.judge(call.compiled(name)).faults), None)
+    cure = next((name for name in suspects if not call.compare(call.compiled(name)).faults), None)
     passes_are_right = _is_right(call, imported, report.graph_after)
     if passes_are_right:
         kernels = " or ".join(
@@ -35,8 +35,8 @@ def blame(call: GraphCall) -> str:
 
 
 def _is_right(call: GraphCall, imported: ImportedGraph, text: str) -> bool | None:
-    """None if the interpreter cannot tell."""
+    """Whether this graph IR matches eager in the interpreter. None if it cannot be interpreted."""
     if changed_inputs(call.module) or len(ops_of(call.module)) > _MOST_INTERPRETED_OPS:
         return None
     outcome = call.interpreted(imported, sym.Graph(text))
-    return None if isinstance(outcome, Exception) else not call.judge(outcome).faults
+    return None if isinstance(outcome, Exception) else not call.compare(outcome).faults

@@ -11,23 +11,23 @@ from fusewright._base.errors import MismatchError
 from fusewright._base.options import Options, may_use_winograd
 from fusewright._fx.collectives import communicates
 from fusewright._fx.importer import Role
+from fusewright._verify.comparison import Tolerance
 from fusewright._verify.diagnosis import diagnose
 from fusewright._verify.graph_call import GraphCall, Run, preserved
-from fusewright._verify.judge import Tolerance
 from fusewright._verify.result import mismatch
 
 
 def recorder(
     module: GraphModule, role: Role, options: Options, tolerance: Tolerance
 ) -> Callable[[Sequence[Any]], GraphCall]:
-    """Notes a call that is about to be made."""
+    """Returns a function that snapshots a call's arguments and RNG state before it runs."""
     return lambda arguments: GraphCall(
         module, role, preserved(module, arguments), torch.get_rng_state(), options, tolerance
     )
 
 
 def is_repeatable(module: GraphModule) -> bool:
-    """Whether changing its inputs is its only effect."""
+    """Whether the graph's only side effect is to mutate its inputs."""
     effects = torch.ops.higher_order.with_effects, torch.ops.aten._print.default
     graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
     return not any(
@@ -36,7 +36,7 @@ def is_repeatable(module: GraphModule) -> bool:
 
 
 def check_each_call(compiled: Run, module: GraphModule, role: Role, options: Options) -> Run:
-    """An error of the compiled graph is passed on as it is."""
+    """Wrap a compiled graph to compare each call with eager. Its own errors pass through."""
     if not is_repeatable(module):
         message = "verify=True skips a graph whose collectives or side effects would happen twice"
         warnings.warn(message, stacklevel=1)
@@ -47,7 +47,7 @@ def check_each_call(compiled: Run, module: GraphModule, role: Role, options: Opt
         call, given = record(arguments), list(arguments)
         outputs = compiled(arguments)
         with torch.no_grad():
-            if faults := call.judge(call.shown(given, outputs)).faults:
+            if faults := call.compare(call.observed(given, outputs)).faults:
                 raise MismatchError(str(mismatch(faults, diagnose(call, None, raises=False))))
         return outputs
 

@@ -1,4 +1,4 @@
-"""From a call of a graph that went wrong to its culprit, its place and a script."""
+"""From a mismatching graph call to the culprit, the source line and a script to reproduce it."""
 
 from fusewright._fx.source import op_name, source_line
 from fusewright._verify.blame import blame

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from fusewright._base.errors import InvalidInputError
 from fusewright._torch.private import pytree
-from fusewright._verify.shadows import Shadows
-from fusewright._verify.surroundings import Surroundings
+from fusewright._verify.captured_state import CapturedState
+from fusewright._verify.float64 import Float64Mode
 from fusewright._verify.ties import StableOrder
 from fusewright._verify.values import Outcome, Values, copies, detached, labelled
 
@@ -21,25 +21,25 @@ GRADIENT = "gradient of "
 
 
 class FunctionCall:
-    """Making one calls the function in eager, for the outcome that is `expected`."""
+    """The constructor runs the function in eager, and keeps the outcome as `expected`."""
 
     def __init__(
         self, fn: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any], gradients: bool
     ) -> None:
         self._fn, self._args, self._kwargs, self._gradients = fn, args, dict(kwargs), gradients
         self.order = StableOrder()
-        self._surroundings = Surroundings(fn, (args, self._kwargs))
+        self._captured = CapturedState(fn, (args, self._kwargs))
         self._tensors = [x for x in _inputs(args, self._kwargs).values() if isinstance(x, Tensor)]
         asked = [x.requires_grad for x in self._tensors]
         floats = [x.is_floating_point() or x.is_complex() for x in self._tensors]
         # Eager refuses some operands that need a gradient, such as one that is changed in place.
         for self._differentiable in [floats, asked] if gradients and not any(asked) else [asked]:
-            self.expected = self._in_eager(self._surroundings, detached)
+            self.expected = self._in_eager(self._captured, detached)
             if not isinstance(self.expected, Exception):
                 break
 
     def require_gradients(self) -> None:
-        """If they were asked for, comparing none would be no answer."""
+        """Raise if gradients were requested and there are none to compare."""
         if isinstance(self.expected, Exception) or not self._gradients:
             return
         if not any(label.startswith(GRADIENT) for label in self.expected):
@@ -48,8 +48,8 @@ class FunctionCall:
     def again(self) -> Outcome:
         return self._in_eager(contextlib.nullcontext(), detached)
 
-    def shadowed(self, shadows: Shadows) -> Outcome:
-        return self._in_eager(shadows, shadows.read, backward=shadows)
+    def in_float64(self, mode: Float64Mode) -> Outcome:
+        return self._in_eager(mode, mode.read, backward=mode)
 
     def through(self, compiled: Function) -> Outcome:
         return self._observe(compiled, detached, contextlib.nullcontext())
@@ -64,7 +64,7 @@ class FunctionCall:
 
     def _observe(self, run: Function, read: Function, backward: Any) -> Outcome:
         with (
-            self._surroundings.restored(),
+            self._captured.restored(),
             torch.inference_mode(torch.is_inference_mode_enabled() and not self._gradients),
             torch.set_grad_enabled(self._gradients),
         ):
@@ -74,22 +74,22 @@ class FunctionCall:
                 inputs = _inputs(args, kwargs)
                 if self._gradients:
                     with backward:
-                        outputs |= _gradients(outputs, inputs | self._surroundings.tensors())
+                        outputs |= _gradients(outputs, inputs | self._captured.tensors())
             except Exception as error:
                 return error
             with torch.no_grad():
-                shown = {label: read(x) for label, x in (outputs | inputs).items()}
-                return shown | self._surroundings.values(read)
+                observed = {label: read(x) for label, x in (outputs | inputs).items()}
+                return observed | self._captured.values(read)
 
     def _fresh_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         arguments = self._args, self._kwargs
         tensors = copies(self._tensors)
         for x, is_differentiable in zip(tensors, self._differentiable, strict=True):
             x.requires_grad_(is_differentiable)
-        self._surroundings.disregard(tensors)
+        self._captured.disregard(tensors)
         memo = {id(x): x for x in pytree.tree_leaves(arguments) if callable(x)}
         for original, x in zip(self._tensors, tensors, strict=True):
-            # Only a tensor that is no leaf may be changed in place.
+            # Autograd allows in-place changes only to non-leaf tensors.
             memo[id(original)] = x if original.is_leaf else x.clone()
         try:
             return copy.deepcopy(arguments, memo)
@@ -103,7 +103,7 @@ def _inputs(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Values:
 
 
 def _gradients(outputs: Values, inputs: Values) -> Values:
-    """Of a random weighting of the outputs: their plain sum is constant for a softmax or a norm."""
+    """Gradients of a randomly weighted sum of the outputs. A softmax's plain sum is constant."""
     roots = [x for x in outputs.values() if isinstance(x, Tensor) and x.requires_grad]
     wanted = {name: x for name, x in inputs.items() if isinstance(x, Tensor) and x.requires_grad}
     if not (roots and wanted):

@@ -16,8 +16,8 @@ from fusewright._engine.constants import with_constants
 from fusewright._engine.executable import load
 from fusewright._fx.importer import ImportedGraph, Role, import_guarded
 from fusewright._fx.nodes import first_operand, is_symbolic_int, mutates_input, traced
-from fusewright._verify.judge import Judge, Tolerance
-from fusewright._verify.shadows import Shadows
+from fusewright._verify.comparison import Comparator, Tolerance
+from fusewright._verify.float64 import Float64Mode
 from fusewright._verify.ties import StableOrder
 from fusewright._verify.values import Outcome, Values, copies
 
@@ -25,7 +25,7 @@ Run = Callable[[list[Any]], Sequence[Any]]
 
 
 def changed_inputs(module: GraphModule) -> dict[int, Node]:
-    """By position."""
+    """The graph's mutated inputs, by position."""
     changed = {first_operand(node) for node in module.graph.nodes if mutates_input(node)}
     inputs = module.graph.find_nodes(op="placeholder")
     return {position: node for position, node in enumerate(inputs) if node in changed}
@@ -40,7 +40,7 @@ def preserved(module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class GraphCall:
-    """No repetition changes the arguments or the random state."""
+    """Repeating the call changes neither the arguments nor the RNG state."""
 
     module: GraphModule
     role: Role
@@ -50,16 +50,18 @@ class GraphCall:
     tolerance: Tolerance
 
     @cached_property
-    def judge(self) -> Judge:
-        return Judge(self._observe(self._in_eager, StableOrder()), self._shadowed, self.tolerance)
+    def compare(self) -> Comparator:
+        return Comparator(
+            self._observe(self._in_eager, StableOrder()), self._in_float64, self.tolerance
+        )
 
     @property
     def results(self) -> Sequence[Any]:
         returned: Any = self.module.graph.output_node().args[0]
         return list(returned)
 
-    def shown(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> Values:
-        """What a call left behind, under the names of the nodes."""
+    def observed(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> Values:
+        """A call's outputs and mutated inputs, keyed by node name."""
         pairs = zip(self.results, outputs, strict=True)
         returned = {node.name: x for node, x in pairs if isinstance(node, Node)}
         changed = changed_inputs(self.module).items()
@@ -90,7 +92,7 @@ class GraphCall:
         return self._observe(run)
 
     def interpreted(self, imported: ImportedGraph, graph: sym.Graph) -> Outcome:
-        """By the reference interpreter, which makes no host calls and changes no inputs."""
+        """Run in the reference interpreter, which makes no host calls and mutates no inputs."""
 
         def run(arguments: list[Any]) -> Sequence[Any]:
             pairs = zip(self.module.graph.find_nodes(op="placeholder"), arguments, strict=True)
@@ -110,21 +112,21 @@ class GraphCall:
         interpreter.extra_traceback = False
         return interpreter.run(*arguments, enable_io_processing=False)
 
-    def _shadowed(self, shadows: Shadows) -> Outcome:
+    def _in_float64(self, mode: Float64Mode) -> Outcome:
         def run(arguments: list[Any]) -> Any:
-            with shadows:
+            with mode:
                 return self._in_eager(arguments)
 
         outcome = self._observe(run, StableOrder())
         if isinstance(outcome, Exception):
             return outcome
-        return {label: shadows.read(x) for label, x in outcome.items()}
+        return {label: mode.read(x) for label, x in outcome.items()}
 
     def _observe(self, run: Run, mode: StableOrder | None = None) -> Outcome:
         arguments = preserved(self.module, self.arguments)
         try:
             with _as_recorded(self.random_state), mode or contextlib.nullcontext():
-                return self.shown(arguments, run(list(arguments)))
+                return self.observed(arguments, run(list(arguments)))
         except Exception as error:
             return error
 
@@ -141,7 +143,7 @@ def _finished(imported: ImportedGraph, arguments: list[Any], outputs: list[Any])
 
 @contextlib.contextmanager
 def _as_recorded(random_state: torch.Tensor) -> Iterator[None]:
-    """A graph spells out its casts and its gradients."""
+    """Use the recorded RNG state. Autocast and autograd are off: the graph includes their work."""
     with torch.random.fork_rng(devices=[]), torch.no_grad(), torch.autocast("cpu", enabled=False):
         torch.set_rng_state(random_state)
         yield

@@ -1,4 +1,4 @@
-"""Watching each ATen op of an eager run."""
+"""A base class for dispatch modes that intercept each ATen op of an eager run."""
 
 from typing import Any
 

@@ -22,7 +22,7 @@ class Verification:
     culprit: str | None
     """The rule, pass, lowering or kernel at fault. None if all is well."""
     script: Path | None
-    """It reproduces the fault, if that lies in a compiled graph."""
+    """A script that reproduces the mismatch, if that is in a compiled graph."""
     _text: str
 
     @property

@@ -1,4 +1,4 @@
-"""A user's rules as text, for a script that stands alone."""
+"""A user's rules as Python source, for a standalone script."""
 
 import ast
 import inspect
@@ -82,7 +82,7 @@ class RuleSource:
         return node.name
 
     def _traced(self, function: FunctionType) -> str:
-        """For one that was typed at a prompt, and so has left no source."""
+        """Source made by FX tracing, for a function that was typed at a prompt and has none."""
         try:
             code = torch.fx.symbolic_trace(function).code
         except Exception as error:
@@ -123,7 +123,7 @@ def _syntax(code: CodeType) -> ast.FunctionDef | ast.Lambda | None:
     except SyntaxError:
         return None
     # Lambdas may share a line, but only one's body holds all of the instructions.
-    places = [
+    positions = [
         (line, start)
         for line, last_line, start, end in code.co_positions()
         if line and start is not None and (line, start) != (last_line, end)
@@ -135,6 +135,6 @@ def _syntax(code: CodeType) -> ast.FunctionDef | ast.Lambda | None:
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
             first = node.body.lineno, node.body.col_offset
             last = node.body.end_lineno or 0, node.body.end_col_offset or 0
-            if node.lineno == code.co_firstlineno and all(first <= at < last for at in places):
+            if node.lineno == code.co_firstlineno and all(first <= at < last for at in positions):
                 return node
     return None

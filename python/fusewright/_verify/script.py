@@ -1,4 +1,4 @@
-"""A script that repeats a call of a graph, and fails while the fault is there."""
+"""Writing a script that repeats a graph call, and fails for as long as the bug remains."""
 
 import os
 import tempfile
@@ -41,11 +41,11 @@ _IMPORTS = ["import torch", "import fusewright as fw", "from math import inf, na
 
 
 def write_script(call: GraphCall, folder: Folder) -> Path:
-    """It never takes the place of an earlier one."""
-    place = Path(tempfile.mkdtemp(prefix="fusewright-") if folder is None else folder).resolve()
-    place.mkdir(parents=True, exist_ok=True)
+    """Write the script under a new name, so that no earlier one is overwritten."""
+    directory = Path(tempfile.mkdtemp(prefix="fusewright-") if folder is None else folder).resolve()
+    directory.mkdir(parents=True, exist_ok=True)
     number = 1
-    while (path := place / f"reproduce_{number}.py").exists():
+    while (path := directory / f"reproduce_{number}.py").exists():
         number += 1
 
     statements = list(_IMPORTS)
@@ -68,7 +68,7 @@ def write_script(call: GraphCall, folder: Folder) -> Path:
 
 
 def _verification(call: GraphCall) -> str:
-    """Up to its keywords. Only a parameter is frozen, and `verify` would copy one passed in."""
+    """The `verify` call, up to its keywords. Frozen weights must be captured parameters."""
     inputs = call.module.graph.find_nodes(op="placeholder")
     weights = [number for number, node in enumerate(inputs) if is_state(node)]
     if not (call.options.freeze and weights):

@@ -1,4 +1,4 @@
-"""From a graph that goes wrong to a few of its ops that still do."""
+"""Test-case reduction: from a mismatching graph to a few of its ops that still mismatch."""
 
 import operator
 from bisect import bisect_left
@@ -16,37 +16,37 @@ _MOST_SINGLE_DROPS = 48
 
 
 def ops_of(module: GraphModule) -> list[Node]:
-    """A pick from several results counts as a part of the op that made them."""
+    """The graph's ops. A `getitem` counts as part of the op whose result it selects."""
     calls = (node for node in module.graph.nodes if node.op == "call_function")
     return [node for node in calls if node.target is not operator.getitem]
 
 
-def maker(node: Node) -> Node:
+def producer(node: Node) -> Node:
     while node.target is operator.getitem:
         node = first_operand(node)
     return node
 
 
 def shrink(call: GraphCall, *, raises: bool) -> GraphCall | None:
-    """None if the fault does not show when the graph is compiled again.
+    """Minimize the graph. None if the mismatch disappears when it is compiled again.
 
-    `raises` says whether the compiled graph raised. A piece must go wrong in the same way.
+    `raises` says whether the compiled graph raised. A subgraph must fail in the same way.
     """
     values = call.intermediates()
 
     def goes_wrong(part: GraphCall) -> bool:
         outcome = part.compiled()
-        return isinstance(outcome, Exception) == raises and bool(part.judge(outcome).faults)
+        return isinstance(outcome, Exception) == raises and bool(part.compare(outcome).faults)
 
     def fails(ops: Sequence[Node]) -> bool:
-        part = _piece(call, ops, values)
+        part = _subgraph(call, ops, values)
         return part is not None and goes_wrong(part)
 
     ops = ops_of(call.module)
     if not fails(ops):
         return call if goes_wrong(call) else None
 
-    # The shortest start of the graph that fails ends in the first value that differs.
+    # The shortest failing prefix of the graph ends in the first value that differs.
     ops = ops[: bisect_left(range(len(ops)), True, 1, key=lambda end: fails(ops[:end]))]
     if fails(needed := _ancestors(ops)):
         ops = needed
@@ -57,22 +57,22 @@ def shrink(call: GraphCall, *, raises: bool) -> GraphCall | None:
     for op in ops[:-1][:_MOST_SINGLE_DROPS]:
         if fails(others := [other for other in ops if other is not op]):
             ops = others
-    return _piece(call, ops, values)
+    return _subgraph(call, ops, values)
 
 
 def _ancestors(ops: Sequence[Node]) -> list[Node]:
-    """The last op, and those of the others that lead to it."""
+    """The last op, and its ancestors among the others."""
     needed = {ops[-1]}
     for op in reversed(ops):
         if op in needed:
-            needed.update(map(maker, op.all_input_nodes))
+            needed.update(map(producer, op.all_input_nodes))
     return [op for op in ops if op in needed]
 
 
-def _piece(call: GraphCall, ops: Sequence[Node], values: dict[Node, object]) -> GraphCall | None:
-    """Those ops alone, on eager's values, returning the tensors that the other ops would read."""
+def _subgraph(call: GraphCall, ops: Sequence[Node], values: dict[Node, object]) -> GraphCall | None:
+    """A subgraph of these ops, fed with eager's values, that returns what the other ops read."""
     chosen = set(ops)
-    inside = dict.fromkeys(node for node in call.module.graph.nodes if maker(node) in chosen)
+    inside = dict.fromkeys(node for node in call.module.graph.nodes if producer(node) in chosen)
     operands = dict.fromkeys(x for node in inside for x in node.all_input_nodes if x not in inside)
     # Any of the graph's sizes may occur in a shape.
     sizes = filter(is_symbolic_int, call.module.graph.find_nodes(op="placeholder"))

@@ -1,6 +1,6 @@
-"""An eager run that orders equal elements as the kernels do.
+"""An eager run that breaks ties as the kernels do.
 
-PyTorch leaves that order open, so another one is no fault, nor is anything that follows from it.
+PyTorch leaves the order of ties unspecified, so another order, and its effects, are no mismatch.
 """
 
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def _kth_value(
 
 
 def _mode(values: Tensor, x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[int, Tensor]:
-    """The last place of the value that eager chose."""
+    """The last index of the value that eager chose."""
     chosen = values if keepdim else values.unsqueeze(dim)
     matches = (x == chosen) | (x.isnan() & chosen.isnan())
     return dim, x.shape[dim] - 1 - matches.flip(dim).byte().argmax(dim, keepdim=True)

@@ -1,4 +1,4 @@
-"""The values that a call shows, each under a label, and exact copies of tensors."""
+"""A call's observable values, each under a label, and exact copies of tensors."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias, TypeGuard
@@ -11,7 +11,7 @@ from fusewright._torch.private import neg_view, pytree
 
 Values: TypeAlias = dict[str, Any]
 
-# What came of a call.
+# A call's values, or the exception that it raised.
 Outcome: TypeAlias = Values | Exception
 
 
@@ -34,7 +34,7 @@ def _leaves(label: str, tree: Any, entered: set[int]) -> Iterator[tuple[str, Any
 
 
 def is_plain(x: object) -> TypeGuard[Tensor]:
-    """Whether it is a tensor that its storage, dtype and strides describe."""
+    """Whether `x` is a dense CPU tensor, which its storage, dtype and strides fully describe."""
     return (
         isinstance(x, Tensor)
         and type(x).__torch_dispatch__ is Tensor.__torch_dispatch__
@@ -49,14 +49,14 @@ def elements(storage: UntypedStorage, dtype: torch.dtype) -> Tensor:
 
 
 def viewed_like(x: Tensor, flat: Tensor) -> Tensor:
-    """What `x` would show if `flat` were its storage."""
+    """A view of `flat` with the layout of `x`."""
     view = flat.as_strided(x.shape, x.stride(), x.storage_offset())
     view = view.conj() if x.is_conj() else view
     return neg_view(view) if x.is_neg() else view
 
 
 def copies(values: Sequence[Any]) -> list[Any]:
-    """Detached, with the same strides and offsets, and sharing memory in the same way."""
+    """Detached copies, with the same strides, offsets and aliasing."""
     storages: dict[UntypedStorage, UntypedStorage] = {}
 
     def copy(x: Any) -> Any:

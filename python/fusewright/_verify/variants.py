@@ -1,4 +1,4 @@
-"""Awkward versions of a call's tensors: other layouts, other sizes and special values."""
+"""Edge-case variants of a call's tensors: other layouts, other sizes and special values."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.testing import make_tensor
 
-# It gives None for a tensor that it does not apply to.
+# A change returns None for a tensor that it does not apply to.
 Change = Callable[[Tensor], Tensor | None]
 
 
 def variants(tensors: Sequence[Tensor]) -> Iterator[tuple[str, list[Change]]]:
-    """Each name comes with ways to make the variant, for the first that eager accepts."""
+    """Each variant's name and candidate changes. The first change that eager accepts is used."""
     yield "random values", [_random]
     yield "non-contiguous", [lambda x: _blank(x, x.shape, noncontiguous=True).copy_(x)]
     yield "transposed", [lambda x: x.mT.contiguous().mT if x.dim() >= 2 else None]
@@ -40,12 +40,12 @@ _SPECIAL_VALUES: dict[str, Callable[[torch.finfo], list[float]]] = {
 
 
 def _blank(x: Tensor, shape: Sequence[int], *, noncontiguous: bool = False) -> Tensor:
-    """Random, so that reading between its elements shows."""
+    """A tensor to copy into. It is random, so that a read between its elements is detected."""
     return make_tensor(tuple(shape), dtype=x.dtype, device=x.device, noncontiguous=noncontiguous)
 
 
 def _random(x: Tensor) -> Tensor | None:
-    """Within the range of the given values, which is likely to be the function's domain."""
+    """Random values within the range of the given ones, which is likely the function's domain."""
     if not x.is_floating_point() or x.itemsize == 1:
         return None
     finite = x[x.isfinite()]
@@ -64,7 +64,7 @@ def _broadcast(x: Tensor) -> Tensor | None:
 
 
 def _resized(old: int, new: int, x: Tensor) -> Tensor | None:
-    """Axes of one size are taken for one dimension, which arguments may share."""
+    """Resize every axis of size `old`: equal sizes count as one dimension, across arguments too."""
     if old not in x.shape:
         return None
     return _blank(x, [new if size == old else size for size in x.shape]).copy_(
@@ -73,7 +73,7 @@ def _resized(old: int, new: int, x: Tensor) -> Tensor | None:
 
 
 def _with_first_index(old: int, x: Tensor) -> Tensor | None:
-    """For integers that index the axis which has shrunk."""
+    """Resize to 1, and zero the integer tensors, which may index the shrunken axis."""
     resized = _resized(old, 1, x)
     if x.dtype not in (torch.int32, torch.int64):
         return resized
@@ -81,10 +81,10 @@ def _with_first_index(old: int, x: Tensor) -> Tensor | None:
 
 
 def _sprinkled(values: Callable[[torch.finfo], list[float]], x: Tensor) -> Tensor | None:
-    """At a few places, so that most results still tell something. Integers stay valid indices."""
+    """Set a few elements, so that most results stay informative. Integers stay valid indices."""
     if not x.is_floating_point() or not x.numel():
         return None
     flat = x.flatten().clone()
-    for value, place in zip(values(torch.finfo(x.dtype)), torch.randperm(len(flat)), strict=False):
-        flat[place] = value
+    for value, index in zip(values(torch.finfo(x.dtype)), torch.randperm(len(flat)), strict=False):
+        flat[index] = value
     return flat.view(x.shape)

@@ -21,10 +21,10 @@ from fusewright._program.program import Program
 from fusewright._torch.isolation import compile_apart
 from fusewright._torch.private import dynamo_settings, is_dynamo_error
 from fusewright._verify.checked_graph import is_repeatable, recorder
+from fusewright._verify.comparison import Comparator, Tolerance
 from fusewright._verify.diagnosis import diagnose
 from fusewright._verify.function_call import GRADIENT, Function, FunctionCall
 from fusewright._verify.graph_call import GraphCall, Run
-from fusewright._verify.judge import Judge, Tolerance
 from fusewright._verify.result import Diagnosis, Verification, agreement, mismatch
 from fusewright._verify.script import Folder
 from fusewright._verify.values import Outcome, copies
@@ -62,13 +62,13 @@ class Verifier:
         self._graph_calls = 0
         actual, expected = self._run(call), call.expected
         graphs = self._graph_calls
-        judge = Judge(expected, call.shadowed, self._tolerance)
-        verdict = judge(actual)
-        if (verdict.faults or verdict.rounding) and not self._is_steady(call):
+        compare = Comparator(expected, call.in_float64, self._tolerance)
+        differences = compare(actual)
+        if (differences.faults or differences.rounding) and not self._is_deterministic(call):
             diagnosis = Diagnosis("the function itself: two calls in eager disagree")
-            return mismatch(verdict.faults | verdict.rounding, diagnosis)
-        if verdict.faults:
-            return mismatch(verdict.faults, self._diagnose(call, actual))
+            return mismatch(differences.faults | differences.rounding, diagnosis)
+        if differences.faults:
+            return mismatch(differences.faults, self._diagnose(call, actual))
         if not graphs:
             if isinstance(expected, Exception):
                 raise expected  # the arguments are wrong
@@ -82,7 +82,7 @@ class Verifier:
         )
         if call.order.has_reordered:
             scope += ", but for the order of ties, which PyTorch leaves open"
-        return agreement(scope, verdict.rounding)
+        return agreement(scope, differences.rounding)
 
     def _run(self, call: FunctionCall) -> Outcome:
         with _always_compiling():
@@ -93,8 +93,8 @@ class Verifier:
             reason = " ".join(str(getattr(actual, "inner_exception", actual)).splitlines()[:2])
             return Diagnosis(f"the compilation, which failed: {reason}")
         if not self._tolerance.equal_nan:
-            judge = Judge(call.expected, call.shadowed, self._with_nan)
-            if not judge(actual).faults:
+            compare = Comparator(call.expected, call.in_float64, self._with_nan)
+            if not compare(actual).faults:
                 return Diagnosis("NaN, which eager has in the same places; pass equal_nan=True")
         suspects: list[tuple[GraphCall, bool]] = []
         self._suspects = suspects
@@ -107,9 +107,9 @@ class Verifier:
         suspect, raises = suspects[0]
         return diagnose(suspect, self._folder, raises=raises)
 
-    def _is_steady(self, call: FunctionCall) -> bool:
-        """If not, the float64 run would differ too, and that would pass for eager's rounding."""
-        return not Judge(call.expected, lambda _: {}, self._with_nan)(call.again()).faults
+    def _is_deterministic(self, call: FunctionCall) -> bool:
+        """Whether two eager calls agree. If not, their noise would pass for rounding."""
+        return not Comparator(call.expected, lambda _: {}, self._with_nan)(call.again()).faults
 
     def _watched(self, compiled: Run, module: GraphModule, role: Role) -> Run:
         record = recorder(module, role, self._options, self._with_nan)
@@ -122,7 +122,7 @@ class Verifier:
             call, given = record(arguments), list(arguments)
 
             def examine(outcome: Outcome) -> None:
-                if call.judge(outcome).faults:
+                if call.compare(outcome).faults:
                     kept = replace(call, arguments=copies(call.arguments))
                     suspects.append((kept, isinstance(outcome, Exception)))
 
@@ -132,7 +132,7 @@ class Verifier:
                 if not isinstance(error, OverlapError):
                     examine(error)
                 raise
-            examine(call.shown(given, outputs))
+            examine(call.observed(given, outputs))
             return outputs
 
         run._boxed_call = True  # type: ignore[attr-defined]
@@ -156,7 +156,7 @@ def _check_arguments(fn: object, tolerance: Tolerance, folder: object) -> None:
 
 @contextlib.contextmanager
 def _always_compiling() -> Iterator[None]:
-    """Past its limits, or after an error that it suppresses, Dynamo would run eager instead."""
+    """Keep Dynamo from running eager, as it does past its recompile limits or after an error."""
     with dynamo_settings(
         recompile_limit=sys.maxsize,
         accumulated_recompile_limit=sys.maxsize,

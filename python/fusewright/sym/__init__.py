@@ -1,4 +1,4 @@
-"""The engine behind dynamic shapes: symbolic integers, what is known of them, and walks of a graph.
+"""Symbolic sizes: integer expressions, facts about them, and shape propagation.
 
 Arithmetic on symbols gives an `Expr`, or an `int` once no symbol is left. `<`, `<=`, `>` and `>=`
 give a `Condition`; `==` compares form, so use `eq` and `ne` to state an equality.

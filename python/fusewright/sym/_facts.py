@@ -1,4 +1,4 @@
-"""Symbols, and questions about them."""
+"""Symbols, and proofs of conditions on them."""
 
 import functools
 from typing import NamedTuple, TypeAlias
@@ -11,7 +11,7 @@ Size: TypeAlias = int | Expr
 
 
 def symbol(name: str, *, min: int | None = 0, max: int | None = None) -> Expr:
-    """A symbol is its name together with its bounds, which include both ends. None is no bound."""
+    """A symbol, identified by its name and its inclusive bounds. None means unbounded."""
     if not name.isidentifier():
         raise InvalidInputError(f"a symbol's name must be an identifier, and {name!r} is not")
     return _native.symbol(name, min, max)
@@ -41,7 +41,7 @@ class CacheInfo(NamedTuple):
 
 
 class Facts:
-    """What has been learned of some symbols. The answers to queries are kept in an LRU cache."""
+    """A set of assumed conditions. The answers to queries are kept in an LRU cache."""
 
     def __init__(self, *facts: Condition | bool, cache_size: int = 4096) -> None:
         if cache_size < 0:
@@ -51,18 +51,18 @@ class Facts:
             self.assume(fact)
 
     def assume(self, fact: Condition | bool) -> None:
-        """Learn it, and drop the cache if it is new. One that is seen to be false raises."""
+        """Assume a condition, and clear the cache if it is new. Raises if it is provably false."""
         self._native.assume(fact)
 
     def decide(self, question: Condition | bool) -> bool | None:
-        """True and False are never wrong. None means unknown."""
+        """Prove or refute a condition. None means unknown."""
         return self._native.decide(question)
 
     def divides(self, divisor: Size, size: Size) -> bool | None:
         return self.decide(eq(size % divisor, 0))
 
     def range(self, size: Size) -> tuple[int | None, int | None]:
-        """Bounds that hold every value of it, and may hold more."""
+        """Conservative bounds on an expression's value."""
         return self._native.range(size)
 
     def simplify(self, size: Size) -> Size:

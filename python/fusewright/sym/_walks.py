@@ -1,4 +1,4 @@
-"""A graph, and two walks through it with one interface: for shapes, and for values."""
+"""A graph, and two steppers with one interface: a shape propagator and an interpreter."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Type(NamedTuple):
 @dataclass(frozen=True)
 class Node:
     index: int
-    """It is `%index` in the graph's text."""
+    """The node is `%index` in the graph's text."""
     op: str
     operands: tuple[int, ...]
     type: Type
@@ -73,12 +73,12 @@ class Graph:
 
     @property
     def backed(self) -> dict[str, Expr]:
-        """The symbols that the inputs give a value, by name."""
+        """The symbols whose values come from the inputs, by name."""
         return {repr(symbol): symbol for symbol in self._native.backed()}
 
     @property
     def unbacked(self) -> dict[str, Expr]:
-        """The symbols that a node gives a value while the graph runs, by name."""
+        """The symbols whose values a node computes at run time, by name."""
         return {repr(symbol): symbol for symbol in self._native.unbacked()}
 
 
@@ -90,7 +90,7 @@ class _Walk(ABC, Generic[T]):
     def __init__(
         self, graph: Graph, inputs: Sequence[Any], symbols: Mapping[str, Size] | None = None
     ) -> None:
-        """`symbols` gives values, by name, to those that no input's shape shows."""
+        """`symbols` gives values, by name, to the symbols that no input's shape determines."""
         self.graph = graph
         if len(inputs) != len(graph.inputs):
             raise InvalidInputError(f"got {len(inputs)} inputs, expected {len(graph.inputs)}")
@@ -111,11 +111,11 @@ class _Walk(ABC, Generic[T]):
 
     @property
     def symbols(self) -> dict[str, Size]:
-        """Those that have a value so far."""
+        """The symbols that have a value so far."""
         return {repr(symbol): value for symbol, value in self._native.symbols().items()}
 
     def step(self) -> T:
-        """Take one node, and return its value. After an error, the walk is still ahead of it."""
+        """Evaluate the next node, and return its value. After an error, that node is still next."""
         position = self._native.position()
         self._native.step()
         return self[position]
@@ -125,7 +125,7 @@ class _Walk(ABC, Generic[T]):
             yield node, self.step()
 
     def run_until(self, node: Key) -> None:
-        """Stop ahead of the node."""
+        """Run up to the node, without evaluating it."""
         while self._native.position() < self._node(node).index:
             self._native.step()
 
@@ -152,7 +152,7 @@ class _Walk(ABC, Generic[T]):
 
 
 class ShapePropagator(_Walk[Type]):
-    """Its values are types. In their place it takes shapes, which may be symbolic, or tensors."""
+    """A walk whose values are types. Shapes, even symbolic ones, and tensors may stand for them."""
 
     _kind = _native.ShapePropagator
 

@@ -30,10 +30,10 @@ none of its samples does.
 
 - Each op runs {samples} in each dtype, with static sizes and no gradients.
 - Dtypes, shapes, strides, aliasing and the inputs afterwards must be eager's.
-- A float must be close to eager's result or to eager's float64 result, or else have an error against
-  float64 no larger than eager's worst. Close means `torch.testing.assert_close`'s default tolerance,
-  or the widest that `op_db` states for the op on a CPU. Convolutions may also use its tolerances for
-  GPUs, which likewise add in another order.
+- A float must be close to eager's result or to eager's float64 result, or else have an error
+  against float64 no larger than eager's worst. Close means `torch.testing.assert_close`'s default
+  tolerance, or the widest that `op_db` states for the op on a CPU. Convolutions may also use its
+  tolerances for GPUs, which likewise add in another order.
 - Random and uninitialized results ({without_values} samples) are compared in all but their values.
 - An index from an unstable sort, `topk`, `kthvalue`, a median or `mode` may point at any of several
   equal elements.

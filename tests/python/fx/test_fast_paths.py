@@ -50,7 +50,8 @@ def test_an_encoder_gives_eagers_tokens_and_the_traced_graphs_padding():
     # PyTorch turns the nested-tensor path off while it traces, so no graph has eager's zeros.
     traced = export(encoder, (x,), {"src_key_padding_mask": mask}).module()
     assert_close(ours, traced(x, src_key_padding_mask=mask))
-    assert ours[mask].any() and not eagers[mask].any()
+    assert ours[mask].all()
+    assert not eagers[mask].any()
 
 
 @torch.no_grad()

@@ -16,8 +16,8 @@ from torch import nn
 import fusewright as fw
 from fusewright import _native
 from fusewright._lowerings.aten import LOWERINGS
+from fusewright._verify.comparison import Comparator, Tolerance
 from fusewright._verify.function_call import FunctionCall
-from fusewright._verify.judge import Judge, Tolerance
 from support.harness import NAN, examples_in
 
 aten = torch.ops.aten
@@ -187,9 +187,9 @@ def test_a_step_that_rounding_tips_is_no_fault():
 
 def excuses(fn, x, wrong):
     call = FunctionCall(fn, (x,), {}, gradients=False)
-    judge = Judge(call.expected, call.shadowed, Tolerance())
-    assert not judge(call.expected).faults
-    return not judge(call.expected | {"output": wrong}).faults
+    compare = Comparator(call.expected, call.in_float64, Tolerance())
+    assert not compare(call.expected).faults
+    return not compare(call.expected | {"output": wrong}).faults
 
 
 def test_large_elements_do_not_excuse_a_small_one():
@@ -270,7 +270,7 @@ def test_faults_outside_the_graphs():
     assert "nothing was compiled" in fw.verify(torch.compiler.disable(chain), x).culprit
 
 
-def test_control_flow_is_judged_and_reproduced(monkeypatch):
+def test_control_flow_is_compared_and_reproduced(monkeypatch):
     def f(x):
         return torch.cond(x.sum() < 1e9, lambda x: (x * 3 + 1) * x - 1, torch.cos, (x,))
 
@@ -399,12 +399,12 @@ def test_winograds_usual_error_is_rounding_but_a_wrong_filter_is_not():
     assert result.ok, result
 
     call = FunctionCall(model, (x,), {}, gradients=False)
-    judge = Judge(call.expected, call.shadowed, Tolerance(winograd=True))
-    assert judge(call.expected | {"output": call.expected["output"] * 1.001}).faults
+    compare = Comparator(call.expected, call.in_float64, Tolerance(winograd=True))
+    assert compare(call.expected | {"output": call.expected["output"] * 1.001}).faults
 
 
 def test_a_nan_is_not_reported_at_a_distance_of_zero():
     call = FunctionCall(torch.abs, (torch.ones(2),), {}, gradients=False)
-    judge = Judge(call.expected, call.shadowed, Tolerance())
-    faults = judge(call.expected | {"output": torch.tensor([NAN, 1])}).faults
+    compare = Comparator(call.expected, call.in_float64, Tolerance())
+    faults = compare(call.expected | {"output": torch.tensor([NAN, 1])}).faults
     assert "distance from float64: nan, and eager's 0" in faults["output"]

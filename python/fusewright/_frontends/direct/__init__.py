@@ -1,1 +1,1 @@
-"""From a function with a typed signature to Programs, without example inputs."""
+"""The front end for functions with typed signatures, which needs no example inputs."""

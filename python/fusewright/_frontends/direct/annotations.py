@@ -1,4 +1,4 @@
-"""A parameter's annotation as an object, even if Python kept only its text."""
+"""Evaluating parameters' annotations, including those that are strings."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from fusewright._frontends.direct.signature import Dim, Formula, Tensor
 
 
 class Annotations:
-    """Make it while the function is being decorated: the scopes around it are still there."""
+    """Construct this during decoration, while the enclosing frames still exist."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         while isinstance(function, functools.partial):
@@ -28,7 +28,7 @@ class Annotations:
 
     def of(self, parameter: inspect.Parameter) -> object:
         annotation = parameter.annotation
-        for _ in range(2):  # postponing an annotation that is in quotes adds a second pair
+        for _ in range(2):  # a quoted annotation that is also postponed has two levels
             if isinstance(annotation, str):
                 annotation = self._evaluate(parameter.name, annotation)
         if typing.get_origin(annotation) is not typing.Annotated:
@@ -49,7 +49,7 @@ class Annotations:
 def closure_of(function: Any) -> dict[str, Any]:
     variables = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # it is not assigned yet
+        with contextlib.suppress(ValueError):  # the closure cell is still empty
             variables[name] = cell.cell_contents
     return variables
 

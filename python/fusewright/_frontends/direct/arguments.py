@@ -13,7 +13,7 @@ from fusewright._program.arguments import Arguments
 
 
 class TypedArguments(Arguments):
-    """Adds defaults and constants. A float crosses in a float64 tensor of rank 0."""
+    """Fills in defaults and constants. A Python float is passed as a float64 scalar tensor."""
 
     def __init__(self, parameters: Parameters, inputs: Sequence[Node]) -> None:
         super().__init__(dict(zip(parameters.inputs, inputs, strict=True)), inputs)

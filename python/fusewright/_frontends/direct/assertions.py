@@ -1,4 +1,4 @@
-"""PyTorch's pass that turns assertions into ops, made to see the signature's sizes."""
+"""Running PyTorch's runtime-assertion pass on the signature's symbols."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -14,8 +14,10 @@ from fusewright._lowerings.registry import aten
 
 
 def insert_assertions(module: GraphModule, env: ShapeEnv, roots: Sequence[torch.SymInt]) -> None:
-    """The pass drops an assertion unless it finds a node for each symbol, and in an input of length
-    `2 * n + 1` it finds none for `n`. So while it runs, each of the `roots` is an input.
+    """Insert the deferred runtime assertions, with each of `roots` as a temporary input.
+
+    The pass drops an assertion unless it finds a node for each symbol, and it finds none for `n` in
+    an input of length `2 * n + 1`.
     """
     graph = module.graph
     stand_ins: list[Node] = []
@@ -26,7 +28,7 @@ def insert_assertions(module: GraphModule, env: ShapeEnv, roots: Sequence[torch.
         stand_ins[-1].meta["val"] = root
         waiting = env.deferred_runtime_asserts.pop(root.node.expr, [])
         env.deferred_runtime_asserts.setdefault(None, []).extend(waiting)
-    with graph.inserting_before(_first_op(graph)):  # the pass needs one besides the output
+    with graph.inserting_before(_first_op(graph)):  # the pass needs an op besides the output
         graph.call_function(operator.pos, (0,))
 
     insert_deferred_runtime_asserts(module, env, "typed function", export=True)

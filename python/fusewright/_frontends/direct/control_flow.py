@@ -1,6 +1,6 @@
-"""`torch.cond` and `torch.while_loop` without Dynamo, which mixes up unbacked sizes.
+"""`torch.cond` and `torch.while_loop` without Dynamo, which confuses unbacked sizes.
 
-Dynamo is what makes operands of the tensors that a branch closes over, so here there may be none.
+It is Dynamo that lifts a branch's captured tensors to operands, so here a branch may capture none.
 """
 
 from collections.abc import Callable, Sequence

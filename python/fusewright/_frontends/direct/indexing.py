@@ -1,4 +1,4 @@
-"""Where PyTorch's Python bindings want the value of a number: `x[n]` and `torch.tensor(n)`."""
+"""`x[n]` and `torch.tensor(n)` for a symbolic `n`, where PyTorch would demand its value."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,7 @@ def _as_number(item: Any) -> Any:
 
 
 def _selected(x: torch.Tensor, items: Sequence[Any]) -> tuple[torch.Tensor, tuple[Any, ...]]:
-    """Apply the symbolic ints, and return the other items. Eager too selects before it gathers."""
+    """Select at the symbolic ints, and return the other indices. Eager also selects first."""
     spare = x.dim() - sum(map(_axes_of, items))
     if spare < 0:
         raise IndexError(f"too many indices for tensor of dimension {x.dim()}")

@@ -1,4 +1,4 @@
-"""The user's line at a moment of tracing."""
+"""Finding the user's source line during tracing."""
 
 import traceback
 from collections.abc import Iterable
@@ -8,11 +8,11 @@ from fusewright._fx.source import line_in
 from fusewright._native import SourceLine
 
 ENTRY = "_run_traced"
-"""The name of the function that calls the user's. What called that is no part of the program."""
+"""The function that calls the user's. Its callers are left out of stack traces."""
 
 
 def current_stack() -> str:
-    """In the form of an FX node's `stack_trace`."""
+    """The user's stack, formatted like an FX node's `stack_trace`."""
     return _formatted(traceback.walk_stack(None))
 
 

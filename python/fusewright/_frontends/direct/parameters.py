@@ -81,7 +81,7 @@ class Parameters:
         return itertools.product(*(var.dtypes for var in self.dtype_vars))
 
     def dtypes_in(self, overload: DTypes) -> dict[str, torch.dtype]:
-        """Those of the tensor arguments."""
+        """The dtypes of the tensor arguments."""
         chosen: dict[object, torch.dtype] = dict(zip(self.dtype_vars, overload, strict=True))
         return {
             name: chosen[x.dtype] if isinstance(x.dtype, DTypeVar) else x.dtype
@@ -89,7 +89,7 @@ class Parameters:
         }
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """Every parameter's value. `inspect` is too slow for a call that is right."""
+        """Bind the arguments to the parameters. Valid calls avoid `inspect`, which is slow."""
         given = dict(zip(self.positional, args, strict=False), **kwargs)
         values = self.defaults | given
         is_right = len(given) == len(args) + len(kwargs) and len(values) == len(self.names)
@@ -108,7 +108,7 @@ class Parameters:
         return function(*args, **values)
 
     def overload_for(self, values: Mapping[str, Any]) -> DTypes:
-        """Raises if the dtypes fit none."""
+        """The overload for the arguments' dtypes. Raises if there is none."""
         fixed_by: dict[DTypeVar, str] = {}
         for name, declared in self.tensors.items():
             x, var = values[name], declared.dtype

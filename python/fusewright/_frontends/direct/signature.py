@@ -1,4 +1,4 @@
-"""What a typed signature is written with."""
+"""`Dim`, `DTypeVar` and `Tensor`: the vocabulary of typed signatures."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Arithmetic:
-    """Leads to `a * dim + b`, from which the runtime can work out `dim`."""
+    """Arithmetic that builds `a * dim + b`, which the runtime can solve for `dim`."""
 
     @property
     def formula(self) -> Formula:

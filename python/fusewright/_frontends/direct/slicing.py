@@ -1,6 +1,6 @@
-"""The type of a slice whose bounds may be clamped, such as `x[:2]` where `x` may be shorter.
+"""The shape of a slice whose bounds may be clamped, such as `x[:2]` where `x` may be shorter.
 
-PyTorch 2.11 gives its length a new symbol, as if it depended on data. Later ones give a formula.
+PyTorch 2.11 gives its length a new unbacked symbol. Later releases give a formula.
 """
 
 import sys
@@ -33,7 +33,7 @@ def _dispatch(mode: FakeTensorMode, op: Any, types: Sequence[type], args: Any, k
 def _slice(
     x: torch.Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> torch.Tensor | None:
-    """None leaves it to PyTorch: a bound may have either sign, or the call is wrong."""
+    """Returns None to defer to PyTorch, if a bound's sign is unknown or the call is invalid."""
     if not (-x.dim() <= dim < x.dim() and statically_known_true(step > 0)):
         return None
     shape, strides = list(x.shape), list(x.stride())

@@ -1,7 +1,7 @@
 """A signature's sizes as PyTorch's symbols.
 
-They are unbacked: no example's value stands behind them. So PyTorch answers a question about one
-only if the answer follows from its bounds, and notes what an op demands of it as an assertion.
+They are unbacked, that is, without an example value. So PyTorch decides a condition on one only if
+the bounds imply it, and records an op's requirements as runtime assertions.
 """
 
 import re
@@ -56,7 +56,7 @@ class Symbols(ShapeEnv):
     def integer(self, name: str, low: int | None = None, high: int | None = None) -> torch.SymInt:
         with self.ignore_fresh_unbacked_symbols():
             number: torch.SymInt = self.create_unbacked_symint()
-        if low != high:  # PyTorch would put the only value in its place
+        if low != high:  # PyTorch would replace the symbol by its only value
             constrain_range(number, min=low, max=high)
         self.unbacked_inputs.add(number.node.expr)
         self._names[number.node.expr] = name
@@ -69,7 +69,7 @@ class Symbols(ShapeEnv):
 
     @contextmanager
     def taking_for_nonempty(self) -> Iterator[None]:
-        """For code that gives the same result whether or not it is told that a size is 0."""
+        """Assume that sizes are nonzero, in code whose result does not depend on that."""
         before, self._nothing_is_empty = self._nothing_is_empty, True
         try:
             yield
@@ -110,7 +110,7 @@ class Symbols(ShapeEnv):
         return holds
 
     def _set_replacement(self, a: sympy.Symbol, tgt: sympy.Expr, msg: str) -> None:
-        """PyTorch is about to forget `a`, because an op needs it to equal something else."""
+        """Called before PyTorch substitutes for `a`, because an op requires an equality."""
         if a not in self._bounds or a == tgt:
             super()._set_replacement(a, tgt, msg)
         elif tgt.is_Integer or (tgt.is_Symbol and tgt in self._bounds):
@@ -121,7 +121,7 @@ class Symbols(ShapeEnv):
             )
 
     def settle(self, module: GraphModule) -> None:
-        """Put the assertions into the graph, but for those that `declare` can check."""
+        """Insert the assertions into the graph, except those that `declare` can check."""
         sizes = Sizes()
         self._define(sizes)
         for assertions in self.deferred_runtime_asserts.values():
@@ -140,7 +140,7 @@ class Symbols(ShapeEnv):
             sizes.define(symbol, sizes.named_symbol(self._names[symbol], low, high))
 
     def spelled(self, subject: object) -> str:
-        """With the user's names in the place of PyTorch's."""
+        """The text, with the user's names for PyTorch's symbols."""
         names = {str(symbol): name for symbol, name in self._names.items()}
         return re.sub(r"\bz?uf?\d+\b", lambda found: names.get(found[0], found[0]), str(subject))
 

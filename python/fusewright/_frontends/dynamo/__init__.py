@@ -1,1 +1,1 @@
-"""The way in through `torch.compile`."""
+"""The front end for `torch.compile`."""

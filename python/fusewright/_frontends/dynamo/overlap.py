@@ -1,7 +1,7 @@
-"""Calls in which an input that the graph changes overlaps the others otherwise than when traced.
+"""Calls in which a mutated input aliases the others differently than when it was traced.
 
-No guard of Dynamo's notices them, and the functional graph has lost the order of reads and writes
-that decides their results. The graph that Dynamo handed over still has it.
+Dynamo has no guard for that, and the functional graph has lost the order of reads and writes that
+decides the results. Dynamo's own graph still has that order, so it runs instead.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ from fusewright._torch.private import base_of
 
 
 def only_as_merged(compiled: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., Any]:
-    """AOTAutograd merges inputs that overlap into their base, and its graph fixes their offsets."""
+    """Guard the aliasing: AOTAutograd merges overlapping inputs into a base, at fixed offsets."""
     storages = {
         i: x.untyped_storage()
         for i, x in enumerate(examples)
@@ -40,12 +40,12 @@ def only_as_merged(compiled: Callable[..., Any], examples: Sequence[Any]) -> Cal
 def _arrangement(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
     storages = [x.untyped_storage() for x in tensors]
     return [
-        (storages.index(storage), storage.nbytes(), _place(x), _place(base_of(x)))
+        (storages.index(storage), storage.nbytes(), _layout(x), _layout(base_of(x)))
         for x, storage in zip(tensors, storages, strict=True)
     ]
 
 
-def _place(x: torch.Tensor | None) -> Hashable:
+def _layout(x: torch.Tensor | None) -> Hashable:
     return None if x is None else (x.storage_offset(), x.shape, x.stride())
 
 

@@ -25,7 +25,7 @@ def _is_8_bit_input(node: Node) -> bool:
 
 
 def _recompute_expanded_weights(joint: GraphModule) -> None:
-    """Left to itself, the partitioner would save expanded 8-bit weights for the backward pass."""
+    """Keep the partitioner from saving dequantized 8-bit weights for the backward pass."""
     expanded: set[Node] = set()
     for node in joint.graph.nodes:
         keeps_it = node.target in _CASTS | _SCALINGS or is_view(node)

@@ -1,9 +1,9 @@
-"""A random op that the backward pass computes again must draw the forward pass's numbers.
+"""A random op that the backward pass recomputes must draw the forward pass's numbers.
 
 The partitioner recomputes such ops under `checkpoint`, under an `activation_memory_budget` and with
-`aggressive_recomputation`. For the first it would rewind PyTorch's generator, which no kernel
-reads, and for the others it does nothing. So a kernel's seed is saved, and the results of an op
-that runs in PyTorch.
+`aggressive_recomputation`. For the first it would restore PyTorch's RNG state, which no kernel
+reads, and for the others it does nothing. So we save the seed of a compiled random op, and the
+results of one that runs in PyTorch.
 """
 
 import operator
@@ -23,18 +23,18 @@ from fusewright._torch.private import may_be_merged, must_recompute, pytree
 
 _DRAW = "fusewright_draw"
 
-# It is marked as random, though PyTorch never chooses it for attention with dropout.
+# This op is tagged as random, though PyTorch never chooses it for attention with dropout.
 _ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 
 
 def has_lookalike_draws(joint: GraphModule) -> bool:
-    """The partitioner's common subexpression elimination takes `randn_like`, say, for pure."""
+    """Whether the partitioner's CSE could merge random ops: it treats `randn_like` as pure."""
     counts = Counter(n.target for n in joint.graph.nodes if _draws(n) and may_be_merged(n))
     return any(count > 1 for count in counts.values())
 
 
 def mark_draws(joint: GraphModule, eager_random: bool) -> None:
-    """Number the random ops, and keep the partitioner from rewinding for checkpointed ones."""
+    """Number the random ops, and keep the partitioner from saving RNG state for them."""
     for number, node in enumerate(list(joint.graph.nodes)):
         if node.target is _ATTENTION and must_recompute(node):
             _seed_with(None, node)
@@ -54,7 +54,7 @@ def mark_draws(joint: GraphModule, eager_random: bool) -> None:
 def repeat_draws(
     forward: GraphModule, backward: GraphModule, result_count: int, eager_random: bool
 ) -> None:
-    """For the random ops that are in both graphs. A budget of 0 overrides even MUST_SAVE."""
+    """Make the random ops that are in both graphs agree. A budget of 0 overrides MUST_SAVE."""
     firsts = {node.meta[_DRAW]: node for node in forward.graph.nodes if _DRAW in node.meta}
 
     def save(node: Node) -> Node:
@@ -99,7 +99,7 @@ def repeat_draws(
 
 
 def _draws(node: Node) -> bool:
-    """A higher-order op does if the op or the subgraph that it is given does."""
+    """Whether the node is random. A higher-order op is if its op or its subgraph is."""
     if node.op != "call_function" or node.target is _ATTENTION:
         return False
     subgraphs = [attribute(x) for x in node.all_input_nodes if x.op == "get_attr"]

@@ -1,1 +1,1 @@
-"""The way in through `torch.export`."""
+"""The front end for `torch.export`."""

@@ -21,52 +21,54 @@ from fusewright._torch.private import guards_as_text
 
 _OTHER_SIZES = "the program was exported for other sizes"
 
-# The sizes at which a guard is tried, to tell whether it holds for all of 2 or more.
+# The sizes at which a guard is evaluated, to tell whether it holds for all sizes >= 2.
 _TRIAL_SIZES = range(2, 18)
 
 
-class _Place(NamedTuple):
-    """Where the inputs show a symbolic size. An int has no axis."""
+class _SizeOrigin(NamedTuple):
+    """The input and the axis that a symbolic size is read from. An int input has no axis."""
 
     size: torch.SymInt
     input: int
     axis: int | None
 
 
-def _places(inputs: Iterable[Node]) -> Iterator[_Place]:
+def _origins(inputs: Iterable[Node]) -> Iterator[_SizeOrigin]:
     for i, x in enumerate(map(traced, inputs)):
         sizes = enumerate(x.shape) if isinstance(x, torch.Tensor) else [(None, x)]
-        yield from (_Place(n, i, axis) for axis, n in sizes if isinstance(n, torch.SymInt))
+        yield from (_SizeOrigin(n, i, axis) for axis, n in sizes if isinstance(n, torch.SymInt))
 
 
 def shape_env_of(exported: ExportedProgram) -> Any:
-    """None if every size is static."""
+    """The export's ShapeEnv, or None if every size is static."""
     inputs = exported.graph.find_nodes(op="placeholder")
-    return next((place.size.node.shape_env for place in _places(inputs)), None)
+    return next((origin.size.node.shape_env for origin in _origins(inputs)), None)
 
 
 class PythonGuards:
     """The guards that have no formula in the compiler, such as those on floats."""
 
     def __init__(
-        self, guards: Mapping[sympy.Basic, set[sympy.Symbol]], places: Mapping[sympy.Symbol, _Place]
+        self,
+        guards: Mapping[sympy.Basic, set[sympy.Symbol]],
+        origins: Mapping[sympy.Symbol, _SizeOrigin],
     ) -> None:
-        """Each guard comes with the sizes that pass it at 0 and 1."""
-        self.guards, self._places = guards, places
+        """`guards` maps each guard to the symbols for which it is waived at sizes 0 and 1."""
+        self.guards, self._origins = guards, origins
         self._check_sizes = functools.lru_cache(maxsize=1024)(self._evaluate)
 
     def check(self, inputs: Sequence[Any]) -> None:
         try:
             sizes = [
                 inputs[i] if axis is None else inputs[i].shape[axis]
-                for _, i, axis in self._places.values()
+                for _, i, axis in self._origins.values()
             ]
         except IndexError:
-            return  # the Program names the wrong rank
+            return  # the Program will report the wrong rank
         self._check_sizes(*sizes)
 
     def _evaluate(self, *sizes: int) -> None:
-        values = _values(self._places, sizes)
+        values = _values(self._origins, sizes)
         for guard, exempt in self.guards.items():
             if all(values[symbol] >= 2 for symbol in exempt) and not guard.xreplace(values):
                 given = ", ".join(f"{symbol} is {values[symbol]}" for symbol in guard.free_symbols)
@@ -78,27 +80,27 @@ def declare_dimensions(
 ) -> PythonGuards | None:
     """Give a symbol to each `Dim`, and check the guards that the bounds do not express.
 
-    Export takes a tensor's sizes for 2 or more, which nobody asked for: sizes 0 and 1 pass the
-    bounds and guards that say no more than that. An int that sizes no tensor gets no such leave.
+    Export assumes that a tensor's sizes are at least 2, so bounds and guards that say only that are
+    waived for sizes 0 and 1. They are not waived for an int that is no tensor's size.
     """
     shape_env = shape_env_of(exported)
     if shape_env is None:
         return None
-    places: dict[sympy.Symbol, _Place] = {}
-    for place in _places(arguments.described):
-        if (root := _root(place.size.node.expr)) is not None:
-            places.setdefault(root, place)
+    origins: dict[sympy.Symbol, _SizeOrigin] = {}
+    for origin in _origins(arguments.described):
+        if (root := _root(origin.size.node.expr)) is not None:
+            origins.setdefault(root, origin)
 
     names, inputs = _names(shape_env), list(arguments.described.values())
     sizes, never_small, of_tensors = emitter.sizes, tensor_sizes(exported.graph), {}
-    for root, place in places.items():
+    for root, origin in origins.items():
         limits = exported.range_constraints.get(root, shape_env.var_to_range[root])
         low, high = (
             int(end) if isinstance(end, sympy.Integer) else None
             for end in (limits.lower, limits.upper)
         )
-        is_int = place.axis is None and root not in never_small
-        name = names.get(root, inputs[place.input].name if is_int else "")
+        is_int = origin.axis is None and root not in never_small
+        name = names.get(root, inputs[origin.input].name if is_int else "")
         if name.isidentifier() and name not in map(repr, sizes.symbols):
             symbol = sizes.named_symbol(name, low, high)
         else:
@@ -108,9 +110,9 @@ def declare_dimensions(
             of_tensors[root] = symbol
 
     left_over = {}
-    example = _values(places, [place.size.node.hint or 2 for place in places.values()])
+    example = _values(origins, [origin.size.node.hint or 2 for origin in origins.values()])
     for guard in _guards(exported, shape_env, arguments):
-        if _is_about_layouts(guard, never_small) or guard.free_symbols - places.keys():
+        if _is_about_layouts(guard, never_small) or guard.free_symbols - origins.keys():
             continue
         roots = [root for root in of_tensors if root in guard.free_symbols]
         exempt = [root for root in roots if _holds_from_2_on(guard, root, example)]
@@ -122,7 +124,7 @@ def declare_dimensions(
         for root in exempt:
             holds |= of_tensors[root] < 2
         emitter.require(holds, _OTHER_SIZES)
-    return PythonGuards(left_over, places) if left_over else None
+    return PythonGuards(left_over, origins) if left_over else None
 
 
 def _guards(exported: ExportedProgram, shape_env: Any, arguments: Arguments) -> list[sympy.Basic]:
@@ -135,25 +137,27 @@ def _guards(exported: ExportedProgram, shape_env: Any, arguments: Arguments) -> 
 
 
 def _is_about_layouts(guard: sympy.Basic, sizes: set[sympy.Expr]) -> bool:
-    """Tracing asks whether `n - 1 != 1`. The same claim as `n != 2` is a branch of the user's."""
+    """Whether the guard comes from a contiguity test, like `n - 1 != 1`. A user's is `n != 2`."""
     return only_rules_out_a_small_size(guard, sizes) and not {0, 1}.isdisjoint(guard.args)
 
 
 def _holds_from_2_on(
     guard: sympy.Basic, size: sympy.Symbol, example: Mapping[sympy.Symbol, int]
 ) -> bool:
-    """True of `4 % (4*n) != 0`, which a reshape asks, and false of the user's `n % 2 == 0`."""
+    """True of a reshape's guard `4 % (4*n) != 0`, and false of a user's `n % 2 == 0`."""
     try:
         return all(guard.xreplace({**example, size: sympy.Integer(n)}) for n in _TRIAL_SIZES)
     except ZeroDivisionError:
         return False
 
 
-def _values(places: Mapping[sympy.Symbol, _Place], sizes: Sequence[int]) -> dict[sympy.Symbol, int]:
-    """Of the symbols, given the size at each one's place."""
+def _values(
+    origins: Mapping[sympy.Symbol, _SizeOrigin], sizes: Sequence[int]
+) -> dict[sympy.Symbol, int]:
+    """The symbols' values, given the actual size at each one's origin."""
     values = {}
-    for (symbol, place), size in zip(places.items(), sizes, strict=True):
-        shift, multiple = place.size.node.expr.as_coeff_Add()
+    for (symbol, origin), size in zip(origins.items(), sizes, strict=True):
+        shift, multiple = origin.size.node.expr.as_coeff_Add()
         values[symbol] = (size - shift) // multiple.coeff(symbol)
     return values
 

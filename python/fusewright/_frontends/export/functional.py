@@ -63,24 +63,24 @@ def make_functional(exported: ExportedProgram) -> Functional:
 
 
 def _decompose(exported: ExportedProgram) -> ExportedProgram:
-    """Break down the ops that eager PyTorch breaks down too, and those on our allow-list."""
+    """Decompose the ops that eager PyTorch decomposes too, and those on our allow-list."""
     defaults = torch.export.default_decompositions()
     table = {op: rule for op, rule in defaults.items() if is_composite_for_export(op)}
     table |= DECOMPOSITIONS
     if has_regions(exported.graph_module):
         exported = _without_regions(exported)
     shape_env = shape_env_of(exported)
-    if shape_env:  # torch.export.load gives ranges to derived dims too, and decomposing chokes
+    if shape_env:  # torch.export.load gives derived dims ranges, which break decomposition
         for formula in [size for size in shape_env.var_to_range if not size.is_Symbol]:
             del shape_env.var_to_range[formula]
-    # What this asks about sizes is about layouts, and must not join the guards of the export.
+    # The guards that this adds are about layouts, and must not join the export's own.
     with torch.no_grad(), shape_env.suppress_guards() if shape_env else nullcontext():
         decomposed: ExportedProgram = exported.run_decompositions(table)
     return decomposed
 
 
 def _without_regions(exported: ExportedProgram) -> ExportedProgram:
-    """Export leaves a region's constants out of its table, and decomposing looks them up there."""
+    """Inline nested regions. Export omits their constants from the table that decomposing reads."""
     exported = with_copied_graph(exported)
     inline_regions(exported.graph_module)
     for node in exported.graph.find_nodes(op="get_attr"):

@@ -65,7 +65,7 @@ _MEASURES = ("size", "stride", "storage_offset")
 def parse_guards(
     texts: Sequence[str], arguments: Mapping[str, Any], inputs: Sequence[Node]
 ) -> list[sympy.Basic]:
-    """`arguments` has a pytree of `inputs` for each name."""
+    """Parse the stored guards. `arguments` maps each name to a pytree of `inputs`."""
     names = _NAMES | {source: traced(node) for source, node in _sources(arguments, inputs).items()}
     guards = []
     for text in dict.fromkeys(texts):
@@ -78,7 +78,7 @@ def parse_guards(
 
 
 def _sources(arguments: Mapping[str, Any], inputs: Sequence[Node]) -> dict[str, Node]:
-    """Strict export counts the inputs. Otherwise, the argument `rest_0` may be `rest[0]`."""
+    """What guards call the inputs. Strict export numbers them; else `rest_0` may be `rest[0]`."""
     counted = {f"L['flat_args'][{i}]": node for i, node in enumerate(inputs)}
     spread, named = {}, {}
     for name, tree in arguments.items():

@@ -77,7 +77,7 @@ def div(out: Result, a: Operand, b: Operand, *, rounding_mode: str | None = None
 
 
 def _needs_one_more_divisor(rest: Tensor, divisor: Tensor) -> Tensor:
-    """Where C's remainder differs from Python's, which has the divisor's sign."""
+    """Where adding the divisor turns C's remainder into Python's, which has the divisor's sign."""
     return rest.ne(0) & ((rest < 0) ^ (divisor < 0))
 
 
@@ -228,7 +228,7 @@ def nan_to_num(
 
 @pointwise(aten.lerp.Scalar, aten.lerp.Tensor, wide=True)
 def lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
-    # From the nearer end, so that both ends are exact.
+    # Interpolate from the nearer end, so that both ends are exact.
     span = end - start
     return where(abs(weight) < 0.5, start + weight * span, end + (weight - 1) * span)
 

@@ -32,7 +32,7 @@ def _sum_shared_heads(grad: Tensor, x: Tensor) -> Tensor:
 
 
 def _keys_and_values(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """With the sizes that PyTorch's guards, unseen here, make them agree on."""
+    """The keys and values, reshaped to share the sizes that PyTorch's guards make equal."""
     k, v = _share_heads(k, q), _share_heads(v, q)
     return k.reshape(k.resized(3, q.shape[3])), v.reshape(v.resized(2, k.shape[2]))
 
@@ -58,7 +58,7 @@ def _scores(q: Tensor, k: Tensor, factor: Tensor, mask: Tensor | None, causal: b
 
 
 def _logsumexp(scores: Tensor) -> Tensor:
-    """As in eager, it is 0 for a query that sees no key."""
+    """The scores' logsumexp. As in eager, it is 0 for a fully masked query."""
     peak = scores.reduce("reduce_max", _LAST)
     return where(peak.eq(-math.inf), 0, peak + log(exp(scores - peak).reduce("sum", _LAST)))
 
@@ -92,7 +92,7 @@ def _on_a_gpu(
     causal: bool,
     scale: Operand | None,
 ) -> list[Item]:
-    """The other results are for PyTorch's own backward pass, so in training the op is PyTorch's."""
+    """CUDA's attention ops. Training falls back, as PyTorch's backward needs the other results."""
     if not isinstance(dropout, int | float) or dropout:
         raise Declined("there is no kernel for attention with dropout")
     q, k, v = qkv
@@ -155,7 +155,8 @@ def attention_gradients(
     weights = exp(scores - _logsumexp(scores))
 
     grad = grad.widen().reshape(q.resized(3, values.shape[3]))
-    # The weighted mean of the weights' gradient, from rows as short as a head.
+    # Flash attention's D term: the softmax-weighted mean of the weights' gradient, computed from
+    # rows of one head's size.
     expected = (grad * result.widen()).reduce("sum", _LAST)
     for_scores = weights * (grad @ _transposed(values.widen()) - expected) * factor
     return (

@@ -1,4 +1,4 @@
-"""Reductions into computed positions."""
+"""Scatter-reductions: ops that accumulate at computed indices."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from fusewright._lowerings.expectations import expect
 from fusewright._lowerings.registry import Item, Result, aten, lowers
 from fusewright._lowerings.tensor import Operand, Tensor, where
 
-# From a table, the updates and the way to combine them, to the new table.
+# Maps a table, the updates and the reduction to the new table.
 Write: TypeAlias = Callable[[Tensor, Operand, str | None], Tensor]
 
 _COMBINE = {
@@ -115,14 +115,14 @@ def embedding_bag(
     has_last_offset: bool = False,
     ignored: int = -1,
 ) -> list[Item]:
-    """It keeps none of the results that the backward pass reads."""
+    """Forward only: the results that the backward pass reads are not computed."""
     kind, bags = ("sum", "mean", "max")[mode], out.shape[0]
     expect(out, weights is None or kind == "sum", "only a sum takes weights")
     ids, offsets, count = as_index(ids), as_index(offsets), ids.shape[0]
     starts = add_at(out.emitter.full(offsets.shape, 1, torch.int64), 0, offsets, count + 1)
     bag = starts.scan("sum", 0).narrow(0, 0, count) - 1
     counts = ids.ne(ignored) & (bag < bags)
-    bag = where(counts, bag, bags)  # a spare one
+    bag = where(counts, bag, bags)  # an extra bag, which is dropped
 
     rows = table.widen().take(0, ids)
     if weights is not None:

@@ -1,6 +1,6 @@
-"""Tensors made from nothing, copies and casts.
+"""Factory ops, copies and casts.
 
-Where a tensor goes and how it is laid out is in its traced type, so those arguments are ignored.
+A result's device and layout are in its traced type, so those arguments are ignored.
 """
 
 from typing import Any
@@ -84,7 +84,7 @@ def _overloads(op: Any) -> list[object]:
 
 @lowers(*_overloads(aten.linspace))
 def linspace(out: Result, start: Operand, end: Operand, steps: Size, **placement: object) -> Tensor:
-    """From the nearer end, so that both ends are exact."""
+    """Step from the nearer end, so that both ends are exact."""
     expect(out, out.dtype.is_floating_point, "the last bit of a step could change an integer")
     for bound in (start, end):
         require_in_range(bound, out.dtype)

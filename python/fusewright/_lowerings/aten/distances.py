@@ -1,4 +1,4 @@
-"""Vector norms under other names: distances, and scaling to a norm."""
+"""Ops built on vector norms: distances and renormalization."""
 
 import torch
 

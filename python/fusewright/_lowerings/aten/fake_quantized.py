@@ -17,7 +17,7 @@ _ZERO_POINT_RANGE = "`zero_point` must be between `quant_min` and `quant_max`"
 
 
 def _clip_codes(out: Result, codes: Tensor, low: int, high: int) -> tuple[Tensor, Tensor]:
-    """The clipped codes, of which NaN is the lowest, and the mask of those that were in range."""
+    """The clipped codes, with NaN as the lowest code, and the mask of those that were in range."""
     expect(out, low <= high, "`quant_min` should be less than or equal to `quant_max`")
     mask = (codes >= low) & (codes <= high)
     if max(-low, high) > _LARGEST_EXACT:

@@ -1,4 +1,4 @@
-"""Elementwise ops that take a float apart, or must step around its limits."""
+"""Elementwise ops that use a float's exponent and sign, or must avoid intermediate overflow."""
 
 import math
 
@@ -51,7 +51,7 @@ def frexp(out: Result, x: Tensor) -> tuple[Tensor, Tensor]:
 def ldexp(out: Result, x: Tensor, exponent: Tensor) -> Tensor:
     if exponent.dtype.is_floating_point or not x.dtype.is_floating_point:
         return out.promote(x) * apply("exp2", out.promote(exponent))
-    # The power alone could overflow. In float64, no third of one that matters does.
+    # 2^exponent alone could overflow. In float64, 2^(exponent / 3) cannot for any finite result.
     power = minimum(maximum(exponent.cast(torch.float64), -2200), 2200)
     third = apply("trunc", power / 3)
     step = apply("exp2", third)

@@ -28,7 +28,7 @@ _PLAIN_OPS = {
 
 
 def _for_each(op: object, out: Result, *args: Any, **kwargs: Any) -> list[Any]:
-    """An argument that is a list has an item for each result. The others serve them all."""
+    """A list argument has one item for each result. Other arguments are shared by all."""
     if op not in LOWERINGS:
         raise Declined("there is no kernel for it")
 
@@ -67,7 +67,7 @@ def _norms(
 
 
 def _overloads(name: str) -> list[object]:
-    """Those that write to none of their arguments. Older releases of PyTorch lack a few."""
+    """The op's functional overloads. Older releases of PyTorch lack a few."""
     packet = getattr(aten, f"_foreach_{name}", None)
     ops = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
     return [op for op in ops if not schema(op).is_mutable]

@@ -1,4 +1,4 @@
-"""The gradients that every layer of a network has, which would be slow to trace in pieces."""
+"""The backward ops of common layers, whose decompositions would be slow to trace."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from fusewright._lowerings.shapes import Size
 from fusewright._lowerings.tensor import Operand, Tensor, apply, exp, sqrt, where
 from fusewright._native import INDEXED
 
-# Of a normalization's input, weight and bias.
+# The gradients of a normalization's input, weight and bias.
 NormGradients: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 
@@ -66,7 +66,7 @@ def embedding_gradient(
 
 
 def _through_statistics(grad: Tensor, normal: Tensor, axes: Sequence[int]) -> Tensor:
-    """What is left of the gradient, once the mean and the variance have followed the input."""
+    """The input's gradient, including the terms that flow through the mean and the variance."""
     return grad - mean(grad, axes) - normal * mean(grad * normal, axes)
 
 

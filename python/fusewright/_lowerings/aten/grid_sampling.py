@@ -26,17 +26,17 @@ _SHARPNESS = -0.75
 
 @dataclass(frozen=True)
 class _Neighbours:
-    """Along one axis of the image."""
+    """The pixels that a sample interpolates between, along one axis of the image."""
 
-    places: Tensor
+    positions: Tensor
     inside: Tensor
     weights: Tensor
     slopes: Tensor
-    """Of the weights, with respect to the grid."""
+    """The weights' derivatives with respect to the grid."""
 
 
 def _bring_inside(at: Tensor, length: Size, padding: int, aligned: bool) -> tuple[Tensor, Tensor]:
-    """The coordinate, and its slope with respect to the given one."""
+    """Apply the padding mode. Returns the coordinate, and its derivative by the original one."""
     slope = at.emitter.tensor(1, at.dtype)
     if padding == _ZEROS:
         return at, slope
@@ -69,7 +69,7 @@ def _neighbours(
     count = {_NEAREST: 1, _LINEAR: 2, _CUBIC: 4}[mode]
     offset = (emitter.iota(count) - (count - 1) // 2).cast(grid.dtype).along(axis, grid.rank)
     base = apply("round" if mode == _NEAREST else "floor", at)
-    places, fraction = base + offset, at - base
+    positions, fraction = base + offset, at - base
     if mode == _NEAREST:
         weights, slopes = offset + 1, offset
     elif mode == _LINEAR:
@@ -78,9 +78,9 @@ def _neighbours(
         distance = abs(fraction - offset)
         weights = cubic(distance, _SHARPNESS)
         slopes = _cubic_slope(distance) * where(offset > 0, -slope, slope)
-        places, _ = _bring_inside(places, length, padding, aligned)
-    inside = (places >= 0) & (places < size)
-    return _Neighbours(where(inside, places, 0).cast(torch.int64), inside, weights, slopes)
+        positions, _ = _bring_inside(positions, length, padding, aligned)
+    inside = (positions >= 0) & (positions < size)
+    return _Neighbours(where(inside, positions, 0).cast(torch.int64), inside, weights, slopes)
 
 
 def _product(factors: Iterable[Tensor]) -> Tensor:
@@ -102,14 +102,14 @@ class _Sampling:
         self.weights = _product(axis.weights for axis in self.axes)
         self.inside = functools.reduce(operator.and_, (axis.inside for axis in self.axes))
         self.shape = self.inside.resized(1, channels)
-        flat = self.axes[0].places
+        flat = self.axes[0].positions
         for neighbours, length in zip(self.axes[1:], image[1:], strict=True):
-            flat = flat * length + neighbours.places
-        self.places = flat.broadcast_to(self.shape)
+            flat = flat * length + neighbours.positions
+        self.positions = flat.broadcast_to(self.shape)
         self.planes = x.widen().reshape([batch, channels, product(image)])
 
     def values(self) -> Tensor:
-        return where(self.inside, self.planes.gather([self.places], [0, 1, INDEXED]), 0)
+        return where(self.inside, self.planes.gather([self.positions], [0, 1, INDEXED]), 0)
 
 
 @lowers(aten.grid_sampler_2d.default, aten.grid_sampler_3d.default)
@@ -119,7 +119,7 @@ def grid_sample(
     expect(out, x.dtype == grid.dtype, "the grid must have the input's dtype")
     sampling = _Sampling(x, grid, mode, padding, aligned)
     terms = sampling.values() * sampling.weights
-    if x.rank == 5:  # only there does eager hide a NaN in the grid
+    if x.rank == 5:  # only in 3-D does eager hide a NaN in the grid
         terms = where(sampling.inside, terms, 0)
     return terms.reduce("sum", sampling.neighbour_axes).reshape(out.shape)
 
@@ -141,7 +141,7 @@ def grid_sample_backward(
     def of_input() -> Tensor:
         zeros = out.emitter.full(sampling.planes.shape, 0, gradient.dtype)
         shares = where(sampling.inside, gradient * sampling.weights, 0)
-        return zeros.scatter(shares, [sampling.places], [0, 1, INDEXED], combine="sum")
+        return zeros.scatter(shares, [sampling.positions], [0, 1, INDEXED], combine="sum")
 
     def of_grid() -> Tensor:
         pull = (sampling.values() * gradient).reduce("sum", [1])

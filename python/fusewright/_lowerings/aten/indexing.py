@@ -1,4 +1,4 @@
-"""Reading at computed positions. Which error a bad index raises follows eager."""
+"""Gathers and advanced indexing. A bad index raises the same type of error as in eager."""
 
 from collections.abc import Sequence
 
@@ -35,7 +35,7 @@ def index_select(out: Result, x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @lowers(aten.gather.default)
 def gather(out: Result, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    if 0 in index.shape:  # then it may have any dtype and rank
+    if 0 in index.shape:  # an empty index may have any dtype and rank
         return out.promote(0)
     x, index = at_least_1d(x), at_least_1d(as_index(index))
     axes = [INDEXED if axis == x.axis(dim) else axis for axis in range(x.rank)]
@@ -55,7 +55,7 @@ def is_mask(index: Tensor) -> bool:
 
 
 def advanced_index(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[list[Tensor], list[int]]:
-    """The indices and the axes of the gather that `x[indices]` is."""
+    """The indices and the axes of the gather that implements `x[indices]`."""
     plain: list[Tensor | None] = []
     for index in indices:
         if index is None or not is_mask(index):

@@ -63,7 +63,7 @@ def _weighted_taps(
     end = minimum((center + kind.radius * stretch + 0.5).cast(torch.int64), length)
     taps = Taps(first, end, 2 * size_max(reach, kind.radius) + 1)
 
-    distance = abs((taps.places.cast(dtype) - center + 0.5) * (1 / stretch))
+    distance = abs((taps.positions.cast(dtype) - center + 0.5) * (1 / stretch))
     weights = where(taps.used & (distance < kind.radius), kind.weight(distance), 0)
     total = weights.reduce("sum", [0])
     return taps, where(total.eq(0), weights, weights / total)

@@ -12,7 +12,7 @@ from fusewright._native import size_min
 
 @lowers(aten.cat.default)
 def cat(out: Result, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    # An empty vector may stand among tensors of any rank.
+    # PyTorch allows an empty 1-D tensor among tensors of any rank.
     pieces = [x.cast(out.dtype) for x in tensors if x.rank == len(out.shape)]
     return concat(pieces, pieces[0].axis(dim))
 
@@ -58,7 +58,7 @@ def slice_scatter(
     axis = base.axis(dim)
     first = slice_start(start, base.shape[axis])
     if step != 1:
-        # Repeat each element `step` times, and let the base show through all but the first.
+        # Repeat each element `step` times, and select the base at all but the first repeat.
         spread = patch.cast(base.dtype).unsqueeze(axis + 1)
         spread = spread.broadcast_to(spread.resized(axis + 1, step))
         spread = spread.reshape(patch.resized(axis, patch.shape[axis] * step))

@@ -14,7 +14,7 @@ from fusewright._lowerings.tensor import Operand, Tensor, apply, where
 
 
 def _standing(x: Operand) -> tuple[int, torch.dtype]:
-    """How much say an operand has in promotion, and the dtype that it asks for."""
+    """An operand's priority in type promotion, and its dtype."""
     if isinstance(x, Tensor) and not x.is_number:
         return (2 if x.rank else 1), x.dtype
     if isinstance(x, float) or (isinstance(x, Tensor) and x.dtype.is_floating_point):

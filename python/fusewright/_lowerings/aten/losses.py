@@ -18,7 +18,7 @@ def _class_axis(x: Tensor) -> int:
 def _targets(
     out: Result, x: Tensor, target: Tensor, weight: Tensor | None, ignored: Size
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Whether each one counts, its class and its weight, shaped as `x` with a single class."""
+    """Each target's validity mask, class and weight, shaped like `x` with a single class."""
     axis = _class_axis(x)
     expect(out, target.dtype in (torch.int64, torch.uint8), f"its targets are {target.dtype}")
     target = target.cast(torch.int64).reshape(x.resized(axis, 1))
@@ -35,7 +35,7 @@ def _targets(
 def nll_loss(
     out: Result, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Size
 ) -> tuple[Tensor, Tensor]:
-    """The loss, and the sum of the weights that count."""
+    """The loss, and the total weight of the targets that are not ignored."""
     counts, classes, weights = _targets(out, x, target, weight, ignored)
     axes = [INDEXED if axis == _class_axis(x) else axis for axis in range(x.rank)]
     chosen = x.widen().gather([classes], axes, index_error=True)
@@ -57,7 +57,7 @@ def nll_loss_gradient(
     ignored: Size,
     total: Tensor,
 ) -> Tensor:
-    """A choice at each element, and no scatter, so that the softmax's gradient can fuse with it."""
+    """An elementwise select, and no scatter, so that it fuses with the softmax's gradient."""
     counts, classes, weights = _targets(out, x, target, weight, ignored)
     grad = grad.widen().reshape(classes.shape if reduction == _NO_REDUCTION else ())
     if reduction == _MEAN:

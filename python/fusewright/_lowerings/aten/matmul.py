@@ -15,7 +15,7 @@ def matmul_add(
     out: Result, addend: Tensor, a: Tensor, b: Tensor, *, beta: Operand = 1, alpha: Operand = 1
 ) -> Tensor:
     product = matmul(out, a, b)
-    if beta == 0:  # whatever the addend holds, even NaN
+    if beta == 0:  # the addend is ignored, even if it holds NaN
         return product if alpha == 1 else product.widen() * alpha
     if (alpha, beta) == (1, 1):
         return product + addend.broadcast_to(out.shape)

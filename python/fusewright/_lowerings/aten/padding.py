@@ -1,4 +1,4 @@
-"""Padding with a tensor's own elements. PyTorch makes circular padding out of slices."""
+"""Reflection and replication padding. PyTorch decomposes circular padding into slices."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,10 +15,10 @@ def _axes(rank: int, widths: Sequence[Size]) -> list[tuple[int, Size, Size]]:
     return [(axis, before, after) for axis, before, after in triples if (before, after) != (0, 0)]
 
 
-def _sources(reflects: bool, places: Tensor, length: Size) -> Tensor:
+def _sources(reflects: bool, positions: Tensor, length: Size) -> Tensor:
     if reflects:
-        return (length - 1) - abs((length - 1) - abs(places))
-    return minimum(maximum(places, 0), length - 1)
+        return (length - 1) - abs((length - 1) - abs(positions))
+    return minimum(maximum(positions, 0), length - 1)
 
 
 def _margins(reflects: bool, x: Tensor, axis: int, before: Size, after: Size) -> list[Tensor]:
@@ -37,8 +37,8 @@ def _pad(reflects: bool, out: Result, x: Tensor, widths: Sequence[Size]) -> Tens
             first, last = _margins(reflects, x, axis, before, after)
             x = concat([first, x, last], axis)
         else:
-            places = out.emitter.iota(out.shape[axis]) - before
-            x = x.take(axis, _sources(reflects, places, x.shape[axis]))
+            positions = out.emitter.iota(out.shape[axis]) - before
+            x = x.take(axis, _sources(reflects, positions, x.shape[axis]))
     return x
 
 
@@ -47,8 +47,8 @@ def _pad_backward(
 ) -> Tensor:
     gradient = gradient.widen()
     for axis, before, _ in reversed(_axes(x.rank, widths)):
-        length, places = out.shape[axis], out.emitter.iota(gradient.shape[axis]) - before
-        gradient = add_at(gradient, axis, _sources(reflects, places, length), length)
+        length, positions = out.shape[axis], out.emitter.iota(gradient.shape[axis]) - before
+        gradient = add_at(gradient, axis, _sources(reflects, positions, length), length)
     return gradient
 
 

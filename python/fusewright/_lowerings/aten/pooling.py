@@ -1,4 +1,4 @@
-"""Pooling over the last two or three axes. PyTorch pools one axis as two."""
+"""Pooling over the last two or three axes. PyTorch runs 1-D pooling as 2-D."""
 
 import functools
 import math
@@ -31,35 +31,35 @@ def _slides(
     padding: PerAxis,
     dilation: PerAxis = 1,
 ) -> list[Slide]:
-    """The traced shape has settled `ceil_mode`."""
+    """The windows along each pooled axis. The traced shape already reflects `ceil_mode`."""
     geometry = (per_axis(values, rank) for values in (size, step or size, padding, dilation))
     return [Slide(*values) for values in zip(full[-rank:], pooled[-rank:], *geometry, strict=True)]
 
 
-def _maximum_and_place(
-    windows: Tensor, places: Sequence[Tensor], plane: Sequence[Size]
+def _maximum_and_position(
+    windows: Tensor, positions: Sequence[Tensor], plane: Sequence[Size]
 ) -> list[Item]:
-    """Of windows[..., *counts, *sizes], with each element's coordinate along each pooled axis."""
+    """The max and argmax of windows[..., *counts, *sizes], given each axis's coordinates."""
     axes = range(windows.rank - len(plane), windows.rank)
     peak = windows.reduce("reduce_max", axes)
 
-    def place_of_peak() -> Tensor:
-        """As in eager: the last NaN, or else the first of the highest."""
-        steps = zip(places, contiguous_strides(tuple(plane)), strict=True)
-        flat = functools.reduce(operator.add, (place * step for place, step in steps))
-        inside = functools.reduce(operator.and_, (place >= 0 for place in places))
+    def argmax() -> Tensor:
+        """The argmax, as in eager: the last NaN, or else the first maximum."""
+        steps = zip(positions, contiguous_strides(tuple(plane)), strict=True)
+        flat = functools.reduce(operator.add, (position * step for position, step in steps))
+        inside = functools.reduce(operator.and_, (position >= 0 for position in positions))
         rank = where(windows.isnan(), ~flat, where(inside & windows.eq(peak), flat, _NOWHERE))
         lowest = rank.reduce("reduce_min", axes)
         return where(lowest < 0, ~lowest, lowest)
 
-    return [peak, place_of_peak]
+    return [peak, argmax]
 
 
-def _among_others(places: Tensor, axis: int, rank: int) -> Tensor:
+def _among_others(positions: Tensor, axis: int, rank: int) -> Tensor:
     """Spread [..., count, size] to [..., *counts, *sizes], with 1 for the other pooled axes."""
-    *batch, count, size = places.shape
+    *batch, count, size = positions.shape
     before, after = (1,) * axis, (1,) * (rank - axis - 1)
-    return places.reshape([*batch, *before, count, *after, *before, size, *after])
+    return positions.reshape([*batch, *before, count, *after, *before, size, *after])
 
 
 def _max_pool(
@@ -74,28 +74,30 @@ def _max_pool(
 ) -> list[Item]:
     slides = _slides(rank, x.shape, out.shape, size, step, padding, dilation)
     lowest = -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
-    places = [_among_others(s.places(out.emitter), axis, rank) for axis, s in enumerate(slides)]
-    return _maximum_and_place(all_windows(x, slides, lowest).widen(), places, x.shape[-rank:])
+    positions = [
+        _among_others(s.positions(out.emitter), axis, rank) for axis, s in enumerate(slides)
+    ]
+    return _maximum_and_position(all_windows(x, slides, lowest).widen(), positions, x.shape[-rank:])
 
 
-def _max_pool_at(x: Tensor, places: Sequence[Tensor]) -> list[Item]:
-    """For windows that are not evenly spaced. Each of `places` is [..., count, size]."""
-    rank = len(places)
-    shape = (*x.shape[:-rank], *(p.shape[-2] for p in places), *(p.shape[-1] for p in places))
-    places = [_among_others(place, axis, rank) for axis, place in enumerate(places)]
+def _max_pool_at(x: Tensor, positions: Sequence[Tensor]) -> list[Item]:
+    """Max pooling with unevenly spaced windows. Each of `positions` is [..., count, size]."""
+    rank = len(positions)
+    shape = (*x.shape[:-rank], *(p.shape[-2] for p in positions), *(p.shape[-1] for p in positions))
+    positions = [_among_others(position, axis, rank) for axis, position in enumerate(positions)]
     axes = [*range(x.rank - rank), *[INDEXED] * rank]
-    windows = x.widen().gather([place.broadcast_to(shape) for place in places], axes)
-    return _maximum_and_place(windows, places, x.shape[-rank:])
+    windows = x.widen().gather([position.broadcast_to(shape) for position in positions], axes)
+    return _maximum_and_position(windows, positions, x.shape[-rank:])
 
 
 def _put_back(
-    rank: int, out: Result, values: Tensor, places: Tensor, combine: str | None
+    rank: int, out: Result, values: Tensor, positions: Tensor, combine: str | None
 ) -> Tensor:
     planes = product(values.shape[:-rank])
     rows = [planes, product(values.shape[-rank:])]
     zeros = out.emitter.full([planes, product(out.shape[-rank:])], 0, values.dtype)
     return zeros.scatter(
-        values.reshape(rows), [places.reshape(rows)], [0, INDEXED], combine=combine
+        values.reshape(rows), [positions.reshape(rows)], [0, INDEXED], combine=combine
     )
 
 
@@ -104,8 +106,8 @@ def _max_pool_backward(rank: int, out: Result, gradient: Tensor, *others: Tensor
     return _put_back(rank, out, gradient.widen(), others[-1], "sum")
 
 
-def _max_unpool(rank: int, out: Result, x: Tensor, places: Tensor, *geometry: object) -> Tensor:
-    return _put_back(rank, out, x, places, None)
+def _max_unpool(rank: int, out: Result, x: Tensor, positions: Tensor, *geometry: object) -> Tensor:
+    return _put_back(rank, out, x, positions, None)
 
 
 def _divisor(
@@ -146,7 +148,7 @@ def _average_pool(
 
 
 def _spread_evenly(shares: Tensor, slides: Sequence[Slide]) -> Tensor:
-    # The last axis cannot use vectors, so it goes first, while the tensor is small.
+    # The last axis cannot be vectorized, so it goes first, while the tensor is small.
     for axis, slide in reversed(list(enumerate(slides, shares.rank - len(slides)))):
         windows = shares.unsqueeze(axis + 1)
         shares = slide.add_up(windows.broadcast_to(windows.resized(axis + 1, slide.size)), axis)
@@ -196,7 +198,9 @@ def _adaptive_max_pool(rank: int, out: Result, x: Tensor, counts: object) -> lis
     if slides := _even_slides(plane, out.shape[-rank:]):
         return _max_pool(rank, out, x, [slide.size for slide in slides])
     sizes = zip(plane, out.shape[-rank:], strict=True)
-    return _max_pool_at(x, [_adaptive_taps(out.emitter, *n).places.permute([1, 0]) for n in sizes])
+    return _max_pool_at(
+        x, [_adaptive_taps(out.emitter, *n).positions.permute([1, 0]) for n in sizes]
+    )
 
 
 def _adaptive_average_pool(rank: int, out: Result, x: Tensor, counts: object) -> Tensor:
@@ -227,7 +231,7 @@ def _fractional_max_pool(
     expect(out, x.dtype.itemsize > 2, "eager places its windows with 16-bit arithmetic")
     channels = x.shape[-rank - 1]
     samples = samples.narrow(0, 0, product(x.shape[: -rank - 1])).narrow(1, 0, channels)
-    places = []
+    positions = []
     for axis, width in enumerate(per_axis(size, rank)):
         last, count = x.shape[axis - rank] - width, out.shape[axis - rank]
         # In two dimensions the samples are for the width and the height; in three, in order.
@@ -236,8 +240,8 @@ def _fractional_max_pool(
         i = out.emitter.iota(count)
         starts = ((i.cast(x.dtype) + shift) * pitch).cast(i.dtype) - (shift * pitch).cast(i.dtype)
         starts = where(i.eq(count - 1), last, starts)
-        places.append(starts.unsqueeze(starts.rank) + out.emitter.iota(width))
-    return _max_pool_at(x, places)
+        positions.append(starts.unsqueeze(starts.rank) + out.emitter.iota(width))
+    return _max_pool_at(x, positions)
 
 
 _BY_NAME: dict[str, Lowering] = {

@@ -44,7 +44,7 @@ def promoted(op: str, a: Tensor, b: Tensor) -> Tensor:
         raise Declined(str(error)) from error
     if dtype not in _ARITHMETIC:
         raise Declined(f"PyTorch has no arithmetic on {dtype}")
-    is_factor = op == "mul" and not b.rank  # which keeps float32 precision
+    is_factor = op == "mul" and not b.rank  # a scalar factor keeps float32 precision
     b = b.cast(compute_type(dtype) if is_factor else dtype)
     return apply(op, a.cast(dtype).widen(), b.widen()).cast(dtype)
 
@@ -181,7 +181,7 @@ def dequantize_per_token(out: Result, x: Tensor, scale: Tensor, zero: Tensor, *_
 
 
 def _in_groups(out: Result, x: Tensor, scale: Tensor, group_size: Size) -> Tensor:
-    """As [rows, groups, elements]. A row that is shorter than a group is one group."""
+    """Reshape to [rows, groups, elements]. A row that is shorter than a group is one group."""
     rows, columns = x.shape
     traced = out.emitter.sizes.traced_value
     if scale.shape[-1:] == (1,) and (traced(columns) or 0) < (traced(group_size) or 0):

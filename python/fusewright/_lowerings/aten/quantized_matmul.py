@@ -64,7 +64,7 @@ def scaled_matmul(
     reason = "scale_result must be a float32 scalar"
     expect(out, scale_result.dtype == torch.float32, reason)
     expect_shape(out, [product(scale_result.shape)], [1], reason)
-    # Eager ignores it unless FP8 is asked for by name, though the default result is FP8 too.
+    # Eager ignores `scale_result` unless `out_dtype` is FP8, though the default dtype is FP8 too.
     return result * (1 / scale_result.reshape(())) if out_dtype in FP8 else result
 
 

@@ -1,4 +1,4 @@
-"""Copies that move elements about: shuffles, diagonals, and the views' copying twins."""
+"""Copies that rearrange elements: shuffles, diagonals, and the `_copy` variants of views."""
 
 from collections.abc import Sequence
 from functools import partial

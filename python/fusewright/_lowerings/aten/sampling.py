@@ -30,7 +30,7 @@ def _draws(*ops: object) -> Callable[[AnyLowering], AnyLowering]:
 
 
 def _bits(out: Result, shape: Sequence[Size] | None = None) -> Tensor:
-    """64 for each element."""
+    """64 random bits for each element."""
     if out.emitter.keys is None:
         raise Declined("no seed reaches this part of the graph")
     shape = out.shape if shape is None else shape
@@ -51,19 +51,19 @@ def _require_float(out: Result) -> None:
 
 
 def _uniform(out: Result, shape: Sequence[Size] | None = None) -> Tensor:
-    """In float64 for a result in float64, and otherwise in float32."""
+    """Uniform samples: in float64 for a float64 result, and otherwise in float32."""
     dtype = torch.float64 if out.dtype == torch.float64 else torch.float32
     return _fraction(_bits(out, shape), dtype)
 
 
 def _exponential(out: Result, shape: Sequence[Size] | None = None) -> Tensor:
-    """Never 0, since it is often a divisor."""
+    """Exponential samples. They are never 0, since they are often divisors."""
     fraction = _fraction(_bits(out, shape), torch.float64)
     return maximum(-log(1 - fraction), 2.0**-54)
 
 
 def _normal(out: Result) -> Tensor:
-    """By the method of Box and Muller."""
+    """Normal samples, by the Box-Muller transform."""
     _require_float(out)
     if out.dtype == torch.float64:
         length, turn = _exponential(out), _uniform(out)
@@ -75,12 +75,12 @@ def _normal(out: Result) -> Tensor:
 
 
 def _holds(out: Result, claim: Any, reason: str) -> None:
-    """The claim compares numbers, tensors or sizes."""
+    """Require `claim`, the result of comparing numbers, tensors or sizes."""
     expect(out, claim if isinstance(claim, Tensor) else bool(claim), reason)
 
 
 def _parameter(out: Result, x: Operand) -> Any:
-    """A constant stays one, and can be checked at once."""
+    """A distribution's parameter. A constant stays a number, and is checked at compile time."""
     return x if isinstance(x, int | float) else out.emitter.tensor(x, torch.float64)
 
 
@@ -207,7 +207,7 @@ def dropout(out: Result, x: Tensor, p: Operand, train: bool | None) -> tuple[Ten
 
 @_draws(aten.multinomial.default)
 def multinomial(out: Result, weights: Tensor, count: Size, replacement: bool = False) -> Tensor:
-    """Each category arrives after an exponential time at its rate, and the first ones win."""
+    """An exponential race: the categories with the smallest Exp(1) / weight are chosen."""
     last, rates = weights.rank - 1, weights.cast(torch.float64)
     out.emitter.require(less_equal(1, count), "it takes no samples")
     is_valid = ((rates >= 0) & (rates < math.inf)).reduce("reduce_min", [last])

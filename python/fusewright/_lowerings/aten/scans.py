@@ -17,7 +17,7 @@ lowers(aten.cumprod.default)(partial(_accumulate, "prod"))
 
 
 def _extreme(op: str, out: Result, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """Of equal elements the last one counts, and so does the last NaN."""
+    """`cummax` or `cummin`. Among ties, and among NaNs, the last index wins."""
     x, axis = at_least_1d(x), x.axis(dim)
     leads = x.eq(x.scan(op, axis)) | x.isnan()
     index = where(leads, out.emitter.positions(x.shape, axis), 0).scan("reduce_max", axis)

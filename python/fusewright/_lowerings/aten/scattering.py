@@ -1,4 +1,4 @@
-"""Writing at computed positions."""
+"""Scatters and `index_put`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -27,7 +27,8 @@ def index_put(
         values = values.reshape(values.shape[1:])
 
     *before, last = indices
-    # With one mask, values that are the same for every chosen place need no count of those.
+    # With one mask and a value that is the same for all selected elements, no data-dependent size
+    # is needed.
     if (
         last is not None
         and is_mask(last)

@@ -1,4 +1,4 @@
-"""Finding values among others, or the bins that they fall in."""
+"""Searches and binning: `searchsorted`, `bucketize` and their like."""
 
 import math
 
@@ -13,16 +13,16 @@ from fusewright._lowerings.shapes import product
 from fusewright._lowerings.tensor import Operand, Tensor, apply, minimum, where
 from fusewright._native import INDEXED, less_equal
 
-# A search has no loop, so one of unknown length takes this many steps.
+# The binary search is unrolled, so for a table of unknown length it takes this many steps.
 _MOST_STEPS = 32
 
-# Up to here, comparing with every element takes fewer instructions than the gathers of a search.
+# Up to this length, a linear comparison takes fewer instructions than a binary search's gathers.
 _FEW = 128
 
 
-def _at(table: Tensor, places: Tensor) -> Tensor:
-    """A table of rank 1 serves all places, and any other has a row for each row of them."""
-    return table.gather([places], [*range(table.rank - 1), INDEXED])
+def _at(table: Tensor, positions: Tensor) -> Tensor:
+    """Gather from a table, which is 1-D or has a row for each row of `positions`."""
+    return table.gather([positions], [*range(table.rank - 1), INDEXED])
 
 
 def _bisect(table: Tensor, values: Tensor, *, right: bool) -> Tensor:
@@ -84,8 +84,8 @@ def is_in(
     else:
         table = first_in_order(others, 0, None, descending=False)[0]
         numbers = where(table.isnan(), math.inf, table) if x.dtype.is_floating_point else table
-        places = _bisect(numbers, x, right=False)
-        found = (places < count) & _at(table.pad(0, 0, 1), places).eq(x)
+        positions = _bisect(numbers, x, right=False)
+        found = (positions < count) & _at(table.pad(0, 0, 1), positions).eq(x)
     return ~found if invert else found
 
 
@@ -104,5 +104,5 @@ def histogram(
     is_range = (-math.inf < first) & (first < last) & (last < math.inf)
     expect(out, is_range, "the range must be finite, and not empty")
     inside = (first <= x) & (x <= last)
-    places = where(inside, (x - first) * bins / (last - first), 0).cast(torch.int64)
-    return add_at(inside.cast(torch.int64), 0, minimum(places, bins - 1), bins)
+    positions = where(inside, (x - first) * bins / (last - first), 0).cast(torch.int64)
+    return add_at(inside.cast(torch.int64), 0, minimum(positions, bins - 1), bins)

@@ -1,4 +1,4 @@
-"""An op whose random numbers follow from an operand, so that it can be run twice alike."""
+"""A random op with an explicit seed operand, so that recomputing it gives the same numbers."""
 
 import itertools
 from typing import Any
@@ -10,7 +10,7 @@ from fusewright._lowerings.tensor import Tensor
 
 
 def with_seed(seed: torch.Tensor | None, op: Any, *args: Any, **kwargs: Any) -> Any:
-    """None is for an op that could draw random numbers, but will not."""
+    """Run `op` with this seed. The seed is None for a random op that will draw nothing."""
     with torch.random.fork_rng(devices=[]):
         if seed is not None:
             torch.default_generator.manual_seed(int(seed))

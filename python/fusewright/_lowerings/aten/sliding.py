@@ -1,4 +1,4 @@
-"""Windows that slide over the last axes of a tensor, and the ops that spell them out."""
+"""Sliding windows over the last axes of a tensor, and the ops that materialize them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,14 +23,14 @@ class Slide:
 
     @property
     def reach(self) -> Size:
-        """From the start of the padding to the end of the last window."""
+        """The distance from the start of the padding to the end of the last window."""
         return (self.count - 1) * self.step + (self.size - 1) * self.dilation + 1
 
     def starts(self, emitter: Emitter) -> Tensor:
         return emitter.iota(self.count) * self.step - self.padding
 
-    def places(self, emitter: Emitter) -> Tensor:
-        """As [count, size]. Those in the padding are negative, or `length` and more."""
+    def positions(self, emitter: Emitter) -> Tensor:
+        """The input indices, as [count, size]. Those in the padding are < 0 or >= `length`."""
         return self.starts(emitter).unsqueeze(1) + emitter.iota(self.size) * self.dilation
 
     def padded(self, x: Tensor, axis: int, fill: Operand) -> Tensor:
@@ -38,27 +38,27 @@ class Slide:
         return x.pad(axis, self.padding, overhang, fill)
 
     def windows(self, padded: Tensor, axis: int) -> Tensor:
-        """The axis counts the windows, and a new last one runs through each."""
+        """A view in which `axis` counts the windows, and a new last axis runs through each."""
         return padded.windows(axis, self.size, self.step, self.dilation).narrow(axis, 0, self.count)
 
     def add_up(self, windows: Tensor, axis: int) -> Tensor:
-        """The transpose, for windows whose two axes are `axis` and the next."""
+        """Overlap-add, the transpose of `windows`. The windows' axes are `axis` and the next."""
         if (self.step, self.dilation) == (self.size, 1):
             joined = (*windows.shape[:axis], self.reach, *windows.shape[axis + 2 :])
             sums = windows.reshape(joined)
         else:
-            sums = add_at(windows, axis, self.places(windows.emitter) + self.padding, self.reach)
+            sums = add_at(windows, axis, self.positions(windows.emitter) + self.padding, self.reach)
         return sums.pad(axis, -self.padding, self.length + self.padding - self.reach)
 
 
 def per_axis(values: Sequence[int] | int, rank: int) -> list[int]:
-    """One value stands for all."""
+    """One value for each axis. A single value is repeated."""
     listed = [values] if isinstance(values, int) else list(values)
     return listed * rank if len(listed) == 1 else listed
 
 
 def all_windows(x: Tensor, slides: Sequence[Slide], fill: Operand) -> Tensor:
-    """As [..., *counts, *sizes]."""
+    """The windows along all sliding axes, as [..., *counts, *sizes]."""
     axes = list(enumerate(slides, x.rank - len(slides)))
     for axis, slide in axes:
         x = slide.padded(x, axis, fill)

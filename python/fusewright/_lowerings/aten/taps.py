@@ -11,11 +11,11 @@ from fusewright._lowerings.tensor import Tensor, minimum, where
 from fusewright._native import INDEXED
 
 
-def add_at(updates: Tensor, axis: int, places: Tensor, length: Size) -> Tensor:
-    """The transpose of `Tensor.take`: the axes of `places`, from `axis` on, become one."""
-    after = axis + places.rank
+def add_at(updates: Tensor, axis: int, positions: Tensor, length: Size) -> Tensor:
+    """The transpose of `Tensor.take`: the axes of `positions`, from `axis` on, become one."""
+    after = axis + positions.rank
     shape = (*updates.shape[:axis], length, *updates.shape[after:])
-    everywhere = places.along(axis, updates.rank).broadcast_to(updates.shape)
+    everywhere = positions.along(axis, updates.rank).broadcast_to(updates.shape)
     axes = [*range(axis), INDEXED, *range(after, updates.rank)]
     zeros = updates.emitter.full(shape, 0, updates.dtype)
     return zeros.scatter(updates, [everywhere], axes, combine="sum")
@@ -34,8 +34,8 @@ class Taps:
         return self.first.emitter.iota(self.most).unsqueeze(1) + self.first
 
     @property
-    def places(self) -> Tensor:
-        """As [most, results]. A result with fewer taps repeats its last."""
+    def positions(self) -> Tensor:
+        """The input indices, as [most, results]. A result with fewer taps repeats its last."""
         return minimum(self._unclipped, self.end - 1)
 
     @property
@@ -48,9 +48,9 @@ class Taps:
         return where(self.used.along(axis, rank), terms * weights.along(axis, rank), 0)
 
     def apply(self, x: Tensor, axis: int, weights: Tensor) -> Tensor:
-        sums = self._weigh(x.take(axis, self.places), axis, weights).reduce("sum", [axis])
+        sums = self._weigh(x.take(axis, self.positions), axis, weights).reduce("sum", [axis])
         return sums.reshape(x.resized(axis, self.first.shape[0]))
 
     def transpose(self, gradient: Tensor, axis: int, weights: Tensor, length: Size) -> Tensor:
         terms = self._weigh(gradient.unsqueeze(axis), axis, weights)
-        return add_at(terms, axis, self.places, length)
+        return add_at(terms, axis, self.positions, length)

@@ -1,6 +1,6 @@
 """Views, and the copies that only rearrange elements.
 
-One that changes nothing is imported all the same: it is for a named rule to remove, and to count.
+A no-op view is imported all the same, so that a named rule removes it and the report counts it.
 """
 
 import sys
@@ -74,7 +74,7 @@ def transpose(out: Result, x: Tensor, dim0: int = 0, dim1: int = -1) -> Tensor:
 
 
 def from_start(index: Size, size: Size) -> Size:
-    """An index that counts from the end if it is negative."""
+    """Wrap a negative index."""
     is_negative = 0 if proves_le(0, index) else size_min(1, size_max(0, -index))
     return index + is_negative * size
 
@@ -113,7 +113,7 @@ def slice_(
 def select(out: Result, x: Tensor, dim: int, index: Size) -> Tensor:
     axis = x.axis(dim)
     if None in map(out.emitter.sizes.traced_value, (index, x.shape[axis])):
-        # No guard can vouch for an index or a size that depends on data.
+        # No guard covers an index or a size that depends on data.
         return x.take(axis, out.emitter.tensor(index, torch.int64), wraps=True, index_error=True)
     return x.narrow(axis, from_start(index, x.shape[axis]), 1)
 

@@ -1,4 +1,4 @@
-"""What a call can change besides its arguments, and putting that back."""
+"""The state that a call can change besides its arguments, and restoring it."""
 
 import contextlib
 import inspect
@@ -18,8 +18,8 @@ from fusewright._verify.modes import OpMode
 from fusewright._verify.values import Values, elements, is_plain, labelled, viewed_like
 
 
-class Surroundings(OpMode):
-    """As a mode, it finds the tensors that a call uses without having made or been given them.
+class CapturedState(OpMode):
+    """As a dispatch mode, it finds the tensors that a call captures.
 
     Those may be parameters and buffers, or anything else that the function can reach.
     """
@@ -30,7 +30,7 @@ class Surroundings(OpMode):
         self._names = {id(x): name for name, x in self._module_state()}
         self._attributes = dict(self._module_attributes())
         self._found: dict[int, tuple[Tensor, Tensor | None]] = {}
-        """Each with its `grad`."""
+        """Each captured tensor, with its `grad`."""
         self._before: dict[UntypedStorage, UntypedStorage] = {}
         self._originals: dict[int, Tensor] = {}
         self._own: WeakSet[UntypedStorage] = WeakSet()
@@ -67,7 +67,7 @@ class Surroundings(OpMode):
         return found | dict(self._module_state())  # a buffer may have been replaced
 
     def values(self, read: Callable[[Any], Any]) -> Values:
-        """For a tensor that has not changed, each call gives the same object."""
+        """The state after a call. An unchanged tensor gives the same object each time."""
 
         def value(x: Tensor) -> Any:
             if id(x) in self._found:

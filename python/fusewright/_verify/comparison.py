@@ -1,4 +1,8 @@
-"""Whether an outcome agrees with eager's, and if not, whether rounding explains that."""
+"""Comparing an outcome with eager's, and telling rounding from real mismatches.
+
+An error is a distance from the float64 run. A trial is a float64 run with perturbed roundings, and
+an element's sensitivity is the furthest that any trial moves it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,24 +12,24 @@ import torch
 from torch import Tensor
 
 from fusewright._torch.private import default_tolerances
-from fusewright._verify.shadows import Shadows, widened
+from fusewright._verify.float64 import Float64Mode, widened
 from fusewright._verify.values import Outcome, Values, is_plain
 
 # Our error may be this many times eager's.
 _FACTOR = 4
 
-# It may also be this many times the element's reach, which is the furthest that a trial moves it.
-# Rounding may tip a value over a step in our run, and not in eager's.
-_SLACK = 2
+# Our error may also be this many times the element's sensitivity: rounding may cross a
+# discontinuity in our run, and not in eager's.
+_SENSITIVITY_FACTOR = 2
 
-# One element of eager's may be right by luck, so the tensor's worst counts. But where magnitudes
-# differ, or a step was crossed, that would excuse anything. So it counts only up to this many
-# reaches.
-_REACHES = 16
+# Eager may be exact in one element by luck, so its worst error in the tensor counts too. Where
+# magnitudes differ, or a discontinuity was crossed, that would excuse anything, so it is capped at
+# this many times the element's sensitivity.
+_SENSITIVITY_CAP = 16
 
 _TRIALS = 16
 
-# Later trials only settle stragglers, so a wholly wrong tensor need not wait for them.
+# Later trials decide only a few elements, so a mostly wrong tensor stops early.
 _TRIALS_FOR_MOST = 4
 _FEW_ELEMENTS = 16
 
@@ -40,43 +44,47 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """Each entry is a value's label, and how it differs."""
+class Differences:
+    """Each dict maps a value's label to a description of how it differs."""
 
     faults: dict[str, str] = field(default_factory=dict)
     rounding: dict[str, str] = field(default_factory=dict)
 
 
-class Judge:
-    """`rerun` repeats the eager call under the mode, and returns the shadows of its values."""
+class Comparator:
+    """`rerun` repeats the eager call under the given mode, and returns its float64 values."""
 
     def __init__(
-        self, expected: Outcome, rerun: Callable[[Shadows], Outcome], tolerance: Tolerance
+        self, expected: Outcome, rerun: Callable[[Float64Mode], Outcome], tolerance: Tolerance
     ) -> None:
         self._expected, self._rerun, self._tolerance = expected, rerun, tolerance
         self._exact: Values | None = None
-        self._reach: dict[str, Tensor] = {}
-        self._mean_reach: dict[str, float] = {}
+        self._sensitivity: dict[str, Tensor] = {}
+        self._mean_sensitivity: dict[str, float] = {}
         """The furthest that one trial moves the elements on average."""
         self._trials = 0
 
-    def __call__(self, actual: Outcome) -> Verdict:
+    def __call__(self, actual: Outcome) -> Differences:
         expected = self._expected
         if isinstance(actual, Exception) or isinstance(expected, Exception):
             if isinstance(actual, Exception) and isinstance(expected, Exception):
-                return Verdict()
-            return Verdict({"the call": f"fusewright {_told(actual)}\neager {_told(expected)}"})
-        verdict = Verdict()
+                return Differences()
+            return Differences(
+                {"the call": f"fusewright {_describe(actual)}\neager {_describe(expected)}"}
+            )
+        differences = Differences()
         for label in expected | actual:
             if label not in actual or label not in expected:
                 owner = "eager" if label in expected else "fusewright"
-                verdict.faults[label] = f"only {owner} has it"
+                differences.faults[label] = f"only {owner} has it"
             elif difference := self._difference(actual[label], expected[label]):
-                is_rounding, distances = self._weigh(label, actual[label], expected[label])
-                (verdict.rounding if is_rounding else verdict.faults)[label] = (
+                is_rounding, distances = self._explain_by_rounding(
+                    label, actual[label], expected[label]
+                )
+                (differences.rounding if is_rounding else differences.faults)[label] = (
                     difference + distances
                 )
-        return verdict
+        return differences
 
     def _limits(self, expected: Any) -> tuple[float, float]:
         rtol, atol = self._tolerance.rtol, self._tolerance.atol
@@ -102,15 +110,15 @@ class Judge:
             return str(error).partition("\n\n")[2] or str(error)
         return None
 
-    def _weigh(self, label: str, actual: Any, expected: Any) -> tuple[bool, str]:
+    def _explain_by_rounding(self, label: str, actual: Any, expected: Any) -> tuple[bool, str]:
         """Whether the difference is rounding, and a line that gives the distances."""
         if not _are_alike(actual, expected):
             return False, ""
         if self._exact is None:
-            self._exact = self._shadows(None)
+            self._exact = self._run_in_float64(None)
         ours, eager = _wide(actual), _wide(expected)
         if label not in self._exact or (exact := _wide(self._exact[label])).shape != eager.shape:
-            return False, "\nThere is no float64 run to judge it by."
+            return False, "\nThere is no float64 run to compare it with."
 
         rtol, atol = self._limits(expected)
         suspect = ~ours.isclose(eager, rtol, atol, self._tolerance.equal_nan)
@@ -128,12 +136,16 @@ class Judge:
         mean_error = float(_distance(ours, exact).where(suspect, 0).mean())
         suspect &= ~(error <= _FACTOR * eagers_error)
         while True:
-            reach = self._reach.get(label, torch.zeros(()))
-            allowed = (_FACTOR * eagers_error.max()).clamp(_SLACK * reach, _REACHES * reach)
+            sensitivity = self._sensitivity.get(label, torch.zeros(()))
+            allowed = (_FACTOR * eagers_error.max()).clamp(
+                _SENSITIVITY_FACTOR * sensitivity, _SENSITIVITY_CAP * sensitivity
+            )
             left = int((suspect & ~(error <= allowed)).sum())
             # Each element may be unlucky, but not all of them at once.
-            mean_reach = self._mean_reach.get(label, 0)
-            usual = max(_FACTOR * float(eagers_error.mean()), _SLACK * mean_reach)
+            mean_sensitivity = self._mean_sensitivity.get(label, 0)
+            usual = max(
+                _FACTOR * float(eagers_error.mean()), _SENSITIVITY_FACTOR * mean_sensitivity
+            )
             if not left and mean_error <= usual:
                 return True, distances
             is_hopeless = left > max(_FEW_ELEMENTS, error.numel() // 4)
@@ -142,21 +154,21 @@ class Judge:
             self._add_trial(self._exact)
 
     def _add_trial(self, exact: Values) -> None:
-        for label, moved in self._shadows(self._trials).items():
+        for label, moved in self._run_in_float64(self._trials).items():
             if _are_alike(moved, exact.get(label)) and moved is not exact[label]:
                 distance = _distance(_wide(moved), _wide(exact[label]))
-                self._reach[label] = distance.maximum(self._reach.get(label, distance))
-                self._mean_reach[label] = max(
-                    self._mean_reach.get(label, 0), float(distance.mean())
+                self._sensitivity[label] = distance.maximum(self._sensitivity.get(label, distance))
+                self._mean_sensitivity[label] = max(
+                    self._mean_sensitivity.get(label, 0), float(distance.mean())
                 )
         self._trials += 1
 
-    def _shadows(self, trial: int | None) -> Values:
-        outcome = self._rerun(Shadows(trial, self._tolerance.winograd))
+    def _run_in_float64(self, trial: int | None) -> Values:
+        outcome = self._rerun(Float64Mode(trial, self._tolerance.winograd))
         return {} if isinstance(outcome, Exception) else outcome
 
 
-def _told(outcome: Outcome) -> str:
+def _describe(outcome: Outcome) -> str:
     if not isinstance(outcome, Exception):
         return "raised nothing"
     cause = getattr(outcome, "inner_exception", outcome)  # torch.compile wraps a back end's
@@ -179,11 +191,11 @@ def _wide(x: Tensor | float) -> Tensor:
 
 
 def _greatest_distance(a: Tensor, b: Tensor) -> float:
-    """For the report. NaN or infinite, if only one of the two is so somewhere."""
+    """The largest difference, for the report. It is not finite if only one side is not."""
     agree = (a == b) | (a.isnan() & b.isnan())
     return float((a - b).abs().masked_fill(agree, 0).max())
 
 
 def _distance(a: Tensor, b: Tensor) -> Tensor:
-    """0 where either is not finite, since that must excuse nothing."""
+    """The absolute difference, but 0 where either is not finite, which must excuse no error."""
     return (a - b).abs().nan_to_num(0, 0, 0)

@@ -1,7 +1,7 @@
-"""An eager run in which every tensor has a shadow, computed in float64.
+"""An eager run that also computes a float64 copy of every tensor.
 
 The program sees its own dtypes, takes its own branches and draws its own random numbers, so it
-needs no float64 version. A shadow belongs to a storage, so views and mutation need no care.
+needs no float64 version. The copy is kept per storage, so views and mutation just work.
 """
 
 import contextlib
@@ -23,8 +23,9 @@ _NAMESPACES = {"aten", "prims", "fusewright"}
 
 _CASTS = {aten._to_copy, aten.copy, aten.copy_, torch.ops.prims.convert_element_type}
 
-# Their results are no function of their operands' values, or depend on the dtype's limits.
-_UNSHADOWED = {
+# Ops with no float64 run: their results are no function of their operands' values, or depend on the
+# dtype's limits.
+_WITHOUT_FLOAT64 = {
     aten._print,
     aten.empty_like,
     aten.nan_to_num,
@@ -35,8 +36,8 @@ _UNSHADOWED = {
     aten.nextafter_,
 }
 
-# How far a trial moves the float32 operands of an op that may add many terms. Added in order, a few
-# thousand round by about as much. 16-bit terms are added in float32, so one ULP covers them.
+# How far a trial perturbs the float32 operands of an op that may add many terms. A sequential sum
+# of a few thousand has about this error. 16-bit terms are added in float32, so one ULP covers them.
 _ULPS_FOR_SUMS = 16
 
 _WINOGRAD_TILE = 4
@@ -51,11 +52,11 @@ def widened(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype.is_floating_point else dtype
 
 
-class Shadows(OpMode):
-    """With a `trial` number, whatever eager has to round is moved by one ULP, up or down.
+class Float64Mode(OpMode):
+    """With a `trial` number, each value that eager rounds is perturbed by one ULP, up or down.
 
-    Trials 2n and 2n + 1 move each value in opposite directions. So if rounding can tip a value
-    over a step, such as that of a `floor` or an `argmax`, one of the two is likely to.
+    Trials 2n and 2n + 1 perturb each value in opposite directions. So if rounding can carry a value
+    across a discontinuity, as of `floor` or `argmax`, one of the two is likely to.
     """
 
     def __init__(self, trial: int | None = None, winograd: bool = False) -> None:
@@ -68,32 +69,32 @@ class Shadows(OpMode):
         self._direction = -1 if trial and trial % 2 else 1
 
     def read(self, x: Any) -> Any:
-        """A copy of its shadow."""
+        """The float64 counterpart of `x`, copied."""
         if isinstance(x, float):
             return self._numbers.get(x, x)
-        return self._shadow(x).clone() if is_plain(x) else x
+        return self._float64(x).clone() if is_plain(x) else x
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
         if op.is_view or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         wide = None
-        if _is_shadowed(op, pytree.tree_leaves((args, kwargs))):
+        if _has_float64_run(op, pytree.tree_leaves((args, kwargs))):
             with contextlib.suppress(Exception):  # if it takes no float64, eager's result stands
                 wide = self._compute(op, args, kwargs)
         result = op(*args, **kwargs)
         if op is aten.native_dropout.default and args[1] < 1 and args[2] is not False:
-            wide = self._shadow(args[0]) * result[1] / (1 - args[1]), result[1]
+            wide = self._float64(args[0]) * result[1] / (1 - args[1]), result[1]
         if isinstance(result, float) and wide is not None:
             self._numbers[result] = wide
         elif wide is None:
-            self._restart(op, args, kwargs)
+            self._reset_written(op, args, kwargs)
         else:
             is_cast = op.overloadpacket in _CASTS and _source(op, args).dtype != result.dtype
             for real, value in zip(
                 pytree.tree_leaves(result), pytree.tree_leaves(wide), strict=False
             ):
                 if is_plain(real) and isinstance(value, Tensor) and real.shape == value.shape:
-                    self._shadow(real).copy_(self._rounded(value, real.dtype, is_cast))
+                    self._float64(real).copy_(self._rounded(value, real.dtype, is_cast))
         return result
 
     def _compute(self, op: Any, args: Any, kwargs: Any) -> Any:
@@ -102,7 +103,7 @@ class Shadows(OpMode):
             wide_args, wide_kwargs = pytree.tree_map_only(torch.dtype, widened, operands)
             return op(*wide_args, **wide_kwargs)
 
-        exact = apply(self._shadow)
+        exact = apply(self._float64)
         dtypes = [
             x.dtype for x in pytree.tree_leaves(args) if is_plain(x) and x.is_floating_point()
         ]
@@ -117,7 +118,9 @@ class Shadows(OpMode):
             return plain if _fits(plain, dtypes[0]).all() else moved.where(moved.isfinite(), plain)
 
         def move(x: Tensor) -> Tensor:
-            return self._moved(self._shadow(x), x.dtype, _ULPS_FOR_SUMS if x.itemsize > 2 else 1)
+            return self._perturbed(
+                self._float64(x), x.dtype, _ULPS_FOR_SUMS if x.itemsize > 2 else 1
+            )
 
         moved = apply(move)
         if self._winograd and _is_3_by_3(op, args):
@@ -125,30 +128,30 @@ class Shadows(OpMode):
         return pytree.tree_map(choose, exact, moved)
 
     def _winograds_error(self, args: Any) -> Tensor:
-        """It follows the largest terms anywhere in a result's tile, not the result's own."""
+        """A sample of Winograd's error, which scales with the largest terms in a result's tile."""
         x, weight, _, *geometry = args
-        squares = (self._shadow(operand).square().nan_to_num(0, 0, 0) for operand in (x, weight))
+        squares = (self._float64(operand).square().nan_to_num(0, 0, 0) for operand in (x, weight))
         norms = aten.convolution(*squares, None, *geometry).sqrt()
         peaks = torch.max_pool2d(norms, 2 * _WINOGRAD_TILE - 1, 1, _WINOGRAD_TILE - 1)
-        return self._moved(peaks, torch.float32, _ULPS_FOR_WINOGRAD) - peaks
+        return self._perturbed(peaks, torch.float32, _ULPS_FOR_WINOGRAD) - peaks
 
-    def _restart(self, op: Any, args: Any, kwargs: Any) -> None:
-        """What the op wrote without a shadow counts as exact."""
+    def _reset_written(self, op: Any, args: Any, kwargs: Any) -> None:
+        """Reset the float64 copies of the tensors that an op with no float64 run has written."""
         given = dict(zip((a.name for a in schema(op).arguments), args, strict=False)) | kwargs
         for argument in schema(op).arguments:
             if argument.alias_info and argument.alias_info.is_write:
                 for x in filter(is_plain, pytree.tree_leaves(given.get(argument.name))):
-                    self._shadow(x).copy_(x)
+                    self._float64(x).copy_(x)
 
     def _rounded(self, value: Tensor, dtype: torch.dtype, is_cast: bool) -> Tensor:
-        """An explicit cast rounds in float64 too, or leaving it out would pass for accuracy."""
+        """An explicit cast rounds in float64 too, or a dropped cast would pass as accuracy."""
         if is_cast:
             return value.to(dtype)
         if not (self._generator and dtype.is_floating_point):
             return value
-        return value.where(_fits(value, dtype), self._moved(value, dtype))
+        return value.where(_fits(value, dtype), self._perturbed(value, dtype))
 
-    def _moved(self, value: Tensor, dtype: torch.dtype, ulps: int = 1) -> Tensor:
+    def _perturbed(self, value: Tensor, dtype: torch.dtype, ulps: int = 1) -> Tensor:
         if not dtype.is_floating_point or dtype.itemsize == 1:
             return value.clone()
         limits = torch.finfo(dtype)
@@ -156,7 +159,7 @@ class Shadows(OpMode):
         step = value.abs().clamp_(min=limits.tiny).mul_(ulps * limits.eps).mul_(signs)
         return value.where((value == 0) | value.isinf(), value + self._direction * step)
 
-    def _shadow(self, x: Tensor) -> Tensor:
+    def _float64(self, x: Tensor) -> Tensor:
         storage = x.untyped_storage()
         dtype, flat = self._flat.get(storage, (None, x))
         if dtype != x.dtype or flat.numel() != storage.nbytes() // x.element_size():
@@ -165,13 +168,13 @@ class Shadows(OpMode):
         return viewed_like(x, flat)
 
 
-def _is_shadowed(op: Any, operands: list[Any]) -> bool:
+def _has_float64_run(op: Any, operands: list[Any]) -> bool:
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    # Attention is marked as random, though on a CPU it never is.
+    # Attention is tagged as random, though on a CPU it never is.
     is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name()
     return (
         op.namespace in _NAMESPACES
-        and op.overloadpacket not in _UNSHADOWED
+        and op.overloadpacket not in _WITHOUT_FLOAT64
         and not is_random
         and bool(tensors)
         and all(map(is_plain, tensors))

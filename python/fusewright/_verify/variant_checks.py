@@ -14,7 +14,7 @@ from fusewright._verify.verifier import NOTHING_COMPILED, Verifier
 _AS_GIVEN = "as given"
 
 
-def sweep(
+def check_variants(
     verifier: Verifier, fn: Function, args: tuple[Any, ...], kwargs: dict[str, Any], gradients: bool
 ) -> dict[str, str]:
     __tracebackhide__ = True
@@ -51,7 +51,7 @@ def sweep(
 
 
 def _changed(tensors: Sequence[torch.Tensor], change: Change) -> dict[int, torch.Tensor]:
-    """By the identity of the original. Every run makes the same ones."""
+    """The changed tensors, keyed by the original's id. They are the same on every run."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         pairs = [(x, change(x.detach())) for x in tensors]

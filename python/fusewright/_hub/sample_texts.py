@@ -7,15 +7,15 @@ from typing import Any
 from fusewright._base.errors import InvalidInputError
 from fusewright._hub.tokens import some_tokens
 
-# Capitals, accents, other scripts and outer spaces show a step of normalization that is lost.
+# Capitals, accents, other scripts and outer spaces reveal a missing normalization step.
 _SENTENCES = (
     "The ferry to Ærøskøbing leaves at 7:45, doesn't it?",
     "  A naïve café owner wrote 東京 and Привет on the board.\n\tNobody minded. ",
 )
 
 
-class Prose:
-    """Sentences, and words from the tokenizer's vocabulary, which may know none of the former."""
+class SampleTexts:
+    """Fixed sentences, and words from the vocabulary in case it covers none of the sentences."""
 
     def __init__(self, tokenizer: Any, model: Any) -> None:
         self._tokenizer = tokenizer
@@ -35,7 +35,7 @@ class Prose:
         return [*self._sentences, " ".join(self._words[:9]), self.shortest()]
 
     def of_length(self, tokens: int) -> str:
-        """A text of at least so many tokens. It never repeats, so a cut at the wrong end shows."""
+        """A text of at least this many tokens. It never repeats, so wrong-side truncation shows."""
         words = self._words + " ".join(self._sentences).split()
         return " ".join(random.Random(0).choices(list(filter(self._is_readable, words)), k=tokens))
 
@@ -43,7 +43,7 @@ class Prose:
         return self.shortest() + "".join(self._tokenizer.all_special_tokens[:8])
 
     def _ids(self, text: str) -> list[int]:
-        with suppress(Exception):  # as tokenizers raises for a vocabulary with no unknown token
+        with suppress(Exception):  # raised if the vocabulary has no unknown token
             return list(self._tokenizer.encode(text, add_special_tokens=False))
         return []
 
