@@ -10,14 +10,22 @@ nanobind_add_module(
   bindings/compiler.cpp
   bindings/dlpack.cpp
   bindings/executable.cpp
+  bindings/frozen.cpp
   bindings/graph.cpp
+  bindings/guards.cpp
   bindings/module.cpp
   bindings/saved.cpp
+  bindings/saving.cpp
   bindings/sizes.cpp
   bindings/torch_host.cpp
   bindings/walk.cpp)
-target_link_libraries(_native PRIVATE fw_compiler fw_runtime_cuda fw_saved)
+target_link_libraries(_native PRIVATE fw_saving fw_runtime_cuda)
 target_compile_options(_native PRIVATE ${FW_WARNINGS})
+
+# nanobind optimizes for size. These files run on every call.
+set_source_files_properties(
+  bindings/dlpack.cpp bindings/executable.cpp bindings/frozen.cpp bindings/guards.cpp
+  bindings/torch_host.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 if(FUSEWRIGHT_TESTS)
   target_sources(_native PRIVATE ../tests/cpp/planted_fault.cpp)

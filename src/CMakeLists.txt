@@ -20,6 +20,6 @@ add_library(fw_format INTERFACE)
 target_link_libraries(fw_format INTERFACE fmt::fmt)
 
 foreach(layer target sym graph interp passes fusion kernel lower lower/cpu lower/cuda
-        backend/cpu backend/cuda compiler runtime/cuda)
+        backend/cpu backend/cuda compiler runtime/cuda frozen saving)
   add_subdirectory(${layer})
 endforeach()

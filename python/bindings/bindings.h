@@ -19,6 +19,9 @@ void bind_graph(nb::module_& module);
 void bind_walks(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_executable(nb::module_& module);
+void bind_frozen(nb::module_& module);
+void bind_guards(nb::module_& module);
 void bind_saved(nb::module_& module);
+void bind_saving(nb::module_& module);
 
 }  // namespace fw::python

@@ -14,11 +14,11 @@
 #include <utility>
 #include <vector>
 
-#include "base/interruption.h"
 #include "bindings.h"
 #include "passes/pipeline.h"
 #include "sizes.h"
 #include "target/target.h"
+#include "without_gil.h"
 
 #ifdef FW_TESTS
 #include "planted_fault.h"
@@ -71,12 +71,7 @@ Compilation compile(Graph graph, const Target& target, std::vector<std::string> 
   for (const auto& [name, sketches, pattern, replacement] : rules) {
     options.passes.rules.push_back({name, sketches, borrow(pattern), borrow(replacement)});
   }
-  const Interruptible by_signals([] {
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  });
-  const nb::gil_scoped_release released;
-  return compiler::compile(std::move(graph), options);
+  return without_gil([&] { return compiler::compile(std::move(graph), options); });
 }
 
 void bind_report(nb::module_& module) {
@@ -120,16 +115,7 @@ void bind_compiler(nb::module_& module) {
   module.def("plant_fault", &test::plant_fault);
 #endif
   bind_report(module);
-  nb::class_<Preparation>(module, "Preparation")
-      .def_ro("graph", &Preparation::graph)
-      .def_ro("sources", &Preparation::sources)
-      .def_ro("kept", &Preparation::kept)
-      .def_prop_ro("constants", [](const Preparation& preparation) {
-        nb::list all;
-        for (const auto& [name, type] : preparation.constants)
-          all.append(nb::make_tuple(name, to_string(type.dtype), type.shape));
-        return all;
-      });
+  const nb::class_<Preparation> preparation(module, "Preparation");
   nb::class_<Compilation>(module, "Compilation")
       .def_ro("program", &Compilation::program)
       .def_ro("report", &Compilation::report)

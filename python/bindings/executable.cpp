@@ -5,7 +5,9 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -26,6 +28,19 @@ bool is_row_major(const runtime::Layout& layout) {
   }
   return true;
 }
+
+// Keeps the GIL for the allocations at the start of a run, which would each have to take it back.
+class CallHost final : public TorchHost {
+ public:
+  explicit CallHost(TorchHost host) : TorchHost(std::move(host)) {}
+
+  void before_long_work() override {
+    if (!released_) released_.emplace();
+  }
+
+ private:
+  std::optional<nb::gil_scoped_release> released_;
+};
 
 // It keeps nothing of the user's between runs, and so is never part of a reference cycle.
 class Executable {
@@ -118,8 +133,8 @@ class Executable {
   nb::list launch(runtime::Arguments arguments, TorchHost host, runtime::Trace* spans) const {
     const int threads = torch_->threads();
     const runtime::Values results = [&] {
-      const nb::gil_scoped_release released;
-      return executable_.run({arguments.tensors, arguments.sizes, size_names_}, host, threads,
+      CallHost call_host(std::move(host));
+      return executable_.run({arguments.tensors, arguments.sizes, size_names_}, call_host, threads,
                              spans);
     }();
 
@@ -138,8 +153,7 @@ class Executable {
 
 void bind_executable(nb::module_& module) {
   nb::class_<Torch>(module, "Torch")
-      .def(nb::init<const nb::module_&, nb::handle, const nb::dict&, nb::object>())
-      .def("glance", &Torch::glance);
+      .def(nb::init<const nb::module_&, nb::handle, const nb::dict&, nb::object>());
   nb::class_<Executable>(module, "Executable")
       .def(nb::init<const compiler::Compilation&, const Torch&, std::vector<std::string>, int>(),
            nb::keep_alive<1, 3>())

@@ -16,7 +16,9 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "graph/builder.h"
+#include "graph/convolution.h"
 #include "graph/text.h"
+#include "lower/cuda/schedule.h"
 #include "sizes.h"
 
 namespace fw::python {
@@ -27,6 +29,20 @@ using graph::Graph;
 using graph::Shape;
 using graph::Strides;
 using graph::Value;
+
+// Raises the importer's Declined for a primitive that a GPU cannot run, without adding it.
+class CudaBuilder final : public Builder {
+ public:
+  using Builder::Builder;
+
+ private:
+  Value push(graph::Node node) override {
+    if (lower::cuda::has_kernel(node.op)) return Builder::push(std::move(node));
+    const nb::object type = nb::module_::import_("fusewright._torch.declined").attr("Declined");
+    PyErr_SetString(type.ptr(), lower::cuda::kNoKernel);
+    throw nb::python_error();
+  }
+};
 
 Failure failure_if(bool index_error) { return index_error ? Failure::Index : Failure::Invalid; }
 
@@ -95,6 +111,7 @@ void bind_ops(nb::class_<Builder>& builder) {
              b.locate(std::make_shared<const SourceLine>(std::move(source)));
            })
       .def("shape", [](const Builder& b, Value value) { return b.type(value).shape; })
+      .def("dtype", [](const Builder& b, Value value) { return to_string(b.type(value).dtype); })
       .def("input",
            [](Builder& b, std::string_view dtype, Shape shape, Strides strides, std::string name) {
              return b.input({dtype_named(dtype), std::move(shape)}, std::move(strides),
@@ -146,13 +163,13 @@ void bind_ops(nb::class_<Builder>& builder) {
              return b.reduce(op_named(op), x, std::move(axes));
            })
       .def("matmul", &Builder::matmul)
-      .def("convolve",
+      .def("convolution",
            [](Builder& b, Value x, Value w, const std::vector<Shape>& slidings,
-              const Shape& extents) {
+              const Shape& extents, bool may_flatten_images) {
              std::vector<graph::Sliding> all;
              all.reserve(slidings.size());
              for (const Shape& each : slidings) all.push_back({each.at(0), each.at(1), each.at(2)});
-             return b.convolve(x, w, all, extents);
+             return graph::add_convolution(b, x, w, all, extents, may_flatten_images);
            })
       .def("copy", &Builder::copy)
       .def("attention", &Builder::attention);
@@ -205,6 +222,8 @@ void bind_graph(nb::module_& module) {
   nb::class_<Builder> builder(module, "Builder");
   bind_ops(builder);
   bind_statements(builder);
+  nb::class_<CudaBuilder, Builder>(module, "CudaBuilder")
+      .def(nb::init<Graph&>(), nb::keep_alive<1, 2>());
 }
 
 }  // namespace fw::python

@@ -55,5 +55,8 @@ NB_MODULE(_native, module) {
   fw::python::bind_walks(module);
   fw::python::bind_compiler(module);
   fw::python::bind_executable(module);
+  fw::python::bind_frozen(module);
+  fw::python::bind_guards(module);
   fw::python::bind_saved(module);
+  fw::python::bind_saving(module);
 }

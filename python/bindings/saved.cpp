@@ -1,4 +1,4 @@
-// Writing, describing and running .fw files.
+// Describing and running .fw files.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -10,12 +10,9 @@
 
 #include <bit>
 #include <filesystem>
-#include <optional>
 #include <tuple>
 
 #include "base/cpu.h"
-#include "compiler/compiler.h"
-#include "file/writer.h"
 #include "handles.h"
 #include "runtime/cores.h"
 #include "runtime/workspace.h"
@@ -27,29 +24,9 @@ namespace {
 using file::Contents;
 using file::Feed;
 using file::Port;
-using file::Range;
 using file::Stored;
 using Path = std::filesystem::path;
 using Integers = std::vector<int64_t>;
-
-// Python may keep it alive for long after a failure, so it can be told to give up.
-class Writer {
- public:
-  explicit Writer(const Path& path)
-      : writer_(std::in_place, path, file::Writer::Purpose::Keeping) {}
-
-  Range add_weight(uintptr_t address, size_t bytes) {
-    return writer_.value().add_weight({std::bit_cast<const std::byte*>(address), bytes});
-  }
-  void finish(const Contents& contents) {
-    saved::validate(contents);
-    writer_.value().finish(contents);
-  }
-  void close() { writer_.reset(); }
-
- private:
-  std::optional<file::Writer> writer_;
-};
 
 // The runtime enters it without the GIL.
 class ArrayHost final : public saved::StandaloneHost {
@@ -118,7 +95,6 @@ void bind_program(nb::module_& module) {
 }
 
 void bind_contents(nb::module_& module) {
-  nb::class_<Range>(module, "Range").def(nb::init<>());
   nb::class_<Port>(module, "Port")
       .def(nb::new_([](std::string name, std::string_view dtype, std::vector<std::string> shape) {
         return Port{std::move(name), dtype_named(dtype), std::move(shape)};
@@ -127,12 +103,6 @@ void bind_contents(nb::module_& module) {
       .def_prop_ro("dtype", [](const Port& port) { return to_string(port.dtype); })
       .def_ro("shape", &Port::shape);
   nb::class_<Stored>(module, "Stored")
-      .def(nb::new_([](std::string name, std::string_view dtype, Integers shape, Integers strides,
-                       Range data, bool is_state) {
-        return Stored{
-            std::move(name), dtype_named(dtype), std::move(shape), std::move(strides), data,
-            is_state};
-      }))
       .def_ro("name", &Stored::name)
       .def_prop_ro("dtype", [](const Stored& stored) { return to_string(stored.dtype); })
       .def_ro("shape", &Stored::shape)
@@ -142,18 +112,15 @@ void bind_contents(nb::module_& module) {
       .value("ARGUMENT", Feed::Kind::Argument)
       .value("STORED", Feed::Kind::Stored)
       .value("SEED", Feed::Kind::Seed);
-  nb::class_<Feed>(module, "Feed")
-      .def(nb::new_([](Feed::Kind kind, uint32_t number) { return Feed{kind, number}; }))
-      .def_ro("kind", &Feed::kind)
-      .def_ro("number", &Feed::number);
+  nb::class_<Feed>(module, "Feed").def_ro("kind", &Feed::kind).def_ro("number", &Feed::number);
   nb::class_<Contents>(module, "Contents")
       .def(nb::init<>())
       .def_rw("written_by", &Contents::written_by)
-      .def_rw("programs", &Contents::programs)
+      .def_ro("programs", &Contents::programs)
       .def_rw("inputs", &Contents::inputs)
       .def_rw("outputs", &Contents::outputs)
-      .def_rw("stored", &Contents::stored)
-      .def_rw("feeds", &Contents::feeds)
+      .def_ro("stored", &Contents::stored)
+      .def_ro("feeds", &Contents::feeds)
       .def_rw("size_feeds", &Contents::size_feeds)
       .def_rw("python_signature", &Contents::python_signature)
       .def_rw("metadata", &Contents::metadata);
@@ -165,11 +132,6 @@ void bind_saved(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   bind_program(module);
   bind_contents(module);
-  nb::class_<Writer>(module, "Writer")
-      .def(nb::init<const Path&>())
-      .def("add_weight", &Writer::add_weight, Unlocked())
-      .def("finish", &Writer::finish, Unlocked())
-      .def("close", &Writer::close);
   nb::class_<saved::Model>(module, "Model")
       .def("changes", &saved::Model::changes)
       .def_prop_ro("contents", &saved::Model::contents)
@@ -177,6 +139,8 @@ void bind_saved(nb::module_& module) {
                    [](const saved::Model& m) -> auto& { return m.executable().program(); });
   nb::class_<saved::Session>(module, "Session")
       .def(nb::init<std::shared_ptr<const saved::Model>>())
+      .def(
+          "copy", [](const saved::Session& session) { return session; }, Unlocked())
       .def("reset", &saved::Session::reset, Unlocked())
       .def("run", &run);
   module

@@ -4,7 +4,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -52,27 +51,6 @@ bool Torch::is_plain(nb::handle object) const {
   const bool needs_gradient =
       nb::getattr(object, requires_grad_).is(Py_True) && is_grad_enabled_().is(Py_True);
   return !needs_gradient && is_neg_(object).is(Py_False);
-}
-
-nb::list Torch::glance(const nb::list& tensors) const {
-  constexpr int64_t kStrides = 3;
-  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
-  nb::list hashes;
-  for (const nb::handle tensor : tensors) {
-    const auto [memory, layout] = read(tensor);
-    auto hash = reinterpret_cast<uint64_t>(memory.data);
-    for (int64_t i = 0; i <= kStrides && layout.bytes() > 0; ++i) {
-      int64_t offset = 0;
-      for (size_t axis = 0; axis < layout.shape.size(); ++axis)
-        offset += (layout.shape[axis] - 1) * i / kStrides * layout.strides[axis];
-      const int64_t size = size_of(layout.dtype);
-      uint64_t bits = 0;
-      std::memcpy(&bits, static_cast<const std::byte*>(memory.data) + (offset * size), size);
-      hash = (hash ^ bits) * kOdd;
-    }
-    hashes.append(hash);
-  }
-  return hashes;
 }
 
 Memory TorchHost::allocate(const Layout& layout) {

@@ -25,8 +25,6 @@ class Torch {
   // Whether it is a tensor of no subclass, whose memory holds its values, and which needs no
   // gradient now.
   [[nodiscard]] bool is_plain(nb::handle object) const;
-  // For each tensor, a hash of its address and of a few elements along its diagonal.
-  [[nodiscard]] nb::list glance(const nb::list& tensors) const;
 
  private:
   nb::object tensor_type_;
@@ -40,8 +38,8 @@ class Torch {
   std::array<nb::object, kDTypes.size()> makers_;
 };
 
-// The runtime enters it without the GIL.
-class TorchHost final : public runtime::Host {
+// The runtime may enter it with or without the GIL.
+class TorchHost : public runtime::Host {
  public:
   // The two lists may be null if the program has no use for them.
   TorchHost(const Torch& torch, nb::handle inputs, nb::handle callees)

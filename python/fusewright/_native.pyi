@@ -122,13 +122,13 @@ def mismatch(
 ) -> str | None:
     """See src/interp/compare.h."""
 
-@final
 class Builder:
     """See src/graph/builder.h."""
 
     def __init__(self, graph: Graph, /) -> None: ...
     def locate(self, source: SourceLine, /) -> None: ...
     def shape(self, value: _Value, /) -> list[_Size]: ...
+    def dtype(self, value: _Value, /) -> str: ...
     def input(self, dtype: str, shape: _Sizes, strides: _Sizes, name: str, /) -> _Value: ...
     def constant(self, dtype: str, shape: _Sizes, data: bytes, /) -> _Value: ...
     def size(self, size: _Size, /) -> _Value: ...
@@ -168,9 +168,17 @@ class Builder:
     def repeat(self, counts: _Value, total: _Size, /) -> _Value: ...
     def argsort(self, keys: _Value, count: _Size, /) -> _Value: ...
     def scan(self, op: str, x: _Value, axis: int, /) -> _Value: ...
-    def convolve(
-        self, x: _Value, w: _Value, slidings: Sequence[_Sizes], extents: _Sizes, /
-    ) -> _Value: ...
+    def convolution(
+        self,
+        x: _Value,
+        w: _Value,
+        slidings: Sequence[_Sizes],
+        extents: _Sizes,
+        may_flatten_images: bool,
+        /,
+    ) -> _Value:
+        """See src/graph/convolution.h."""
+
     def reduce(self, op: str, x: _Value, axes: Sequence[int], /) -> _Value: ...
     def matmul(self, a: _Value, b: _Value, /) -> _Value: ...
     def copy(self, x: _Value, reason: str, /) -> _Value: ...
@@ -219,6 +227,10 @@ class Builder:
     def result(
         self, call: _Value, number: int, dtype: str, shape: _Sizes, strides: _Sizes, /
     ) -> _Value: ...
+
+@final
+class CudaBuilder(Builder):
+    """Raises `Declined` for a primitive that src/lower/cuda has no kernel for."""
 
 @final
 class KernelReport:
@@ -285,11 +297,7 @@ class DiskCache:
 
 @final
 class Preparation:
-    graph: Graph
-    sources: list[int]
-    kept: list[int]
-    constants: list[tuple[str, str, list[int]]]
-    """The name, the dtype and the shape of each."""
+    """See src/passes/split_frozen.h."""
 
 @final
 class Compilation:
@@ -325,7 +333,6 @@ class Torch:
     def __init__(
         self, torch: ModuleType, example: Any, empties: dict[str, Any], stream: Callable[[], int], /
     ) -> None: ...
-    def glance(self, tensors: list[Any], /) -> list[int]: ...
 
 _Callee: TypeAlias = Callable[[list[Any]], tuple[list[Any], list[int]]]
 
@@ -353,10 +360,44 @@ class Executable:
     ) -> list[tuple[int, int, float, float]]:
         """Run it, and return the kernel, thread, start and end of each stretch of work."""
 
-# Saved files: see src/file/contents.h and src/saved.
+# Frozen weights: see src/frozen.
+
+def narrowest_dtype(torch: Torch, weight: Any, /) -> str: ...
 
 @final
-class Range: ...
+class Preparer:
+    sources: list[int]
+
+    def __init__(self, preparation: Preparation, cache: DiskCache | None, /) -> None: ...
+    def run(self, torch: Torch, inputs: list[Any], /) -> list[tuple[Any, str, tuple[int, ...]]]:
+        """Each constant as a tensor of bytes, with its dtype and its shape."""
+
+    def program_inputs(self, inputs: list[Any], constants: list[Any], /) -> list[Any]: ...
+
+@final
+class WeightWatcher:
+    """Summarizes the inputs with these numbers, for comparison with those of an earlier call."""
+
+    numbers: list[int]
+
+    def __init__(self, torch: Torch, numbers: Sequence[int], version_attribute: str, /) -> None: ...
+    def identities(self, inputs: list[Any], /) -> bytes: ...
+    def stamps(self, inputs: list[Any], /) -> bytes:
+        """Each weight's version counter and fingerprint."""
+
+# Checks before a call: see python/bindings/guards.cpp.
+
+def any_rebound(
+    items: tuple[Any, ...], attributes: tuple[Any, ...], lengths: tuple[Any, ...], /
+) -> bool: ...
+def find_overlap(
+    views: Sequence[tuple[int, int, Sequence[int], Sequence[int], int] | None],
+    written: Sequence[int],
+    /,
+) -> tuple[int, int] | None:
+    """A view is an address, an element's bytes, a shape, strides, and a unit stride's bytes."""
+
+# Saved files: see src/file/contents.h, src/saving and src/saved.
 
 @final
 class Port:
@@ -374,17 +415,6 @@ class Stored:
     bytes: int
     is_state: bool
 
-    def __init__(
-        self,
-        name: str,
-        dtype: str,
-        shape: Sequence[int],
-        strides: Sequence[int],
-        data: Range,
-        is_state: bool,
-        /,
-    ) -> None: ...
-
 @final
 class FeedKind(Enum):
     ARGUMENT = 0
@@ -395,8 +425,6 @@ class FeedKind(Enum):
 class Feed:
     kind: FeedKind
     number: int
-
-    def __init__(self, kind: FeedKind, number: int, /) -> None: ...
 
 @final
 class Contents:
@@ -412,11 +440,20 @@ class Contents:
     python_signature: str
     metadata: dict[str, str]
 
+def best_first(targets: Sequence[str], /) -> list[Target]: ...
+
 @final
-class Writer:
-    def __init__(self, path: str, /) -> None: ...
-    def add_weight(self, address: int, bytes: int, /) -> Range: ...
-    def finish(self, contents: Contents, /) -> None: ...
+class FileBuilder:
+    def __init__(self, path: str, torch: Torch, /) -> None: ...
+    def set_inputs(
+        self, sources: tuple[int | tuple[str, Any, list[int], bool], ...], has_seed: bool, /
+    ) -> None:
+        """A source is an argument's number, or a weight's name, tensor, order and `is_state`."""
+
+    def frozen_inputs(self) -> dict[int, str]: ...
+    def finish(
+        self, contents: Contents, compilations: Sequence[Compilation], cache: DiskCache | None, /
+    ) -> None: ...
     def close(self) -> None:
         """Remove the partial file, if it was not finished."""
 
@@ -430,6 +467,7 @@ class Model:
 @final
 class Session:
     def __init__(self, model: Model, /) -> None: ...
+    def copy(self) -> Session: ...
     def reset(self) -> None: ...
     def run(
         self,

@@ -42,7 +42,7 @@ class Planner {
         facts_(facts),
         work_(std::move(work)),
         last_use_(facts.size()),
-        places_(facts.size()),
+        arena_slots_(facts.size()),
         allocated_(facts.size()) {
     for (size_t i = 0; i < work_.size(); ++i) {
       for (const BufferId buffer : buffers_of(work_[i])) last_use_[buffer] = i;
@@ -77,11 +77,11 @@ class Planner {
     StepId step = 0;
   };
 
-  struct Place {
+  struct ArenaSlot {
     size_t arena = 0;
     std::optional<size_t> slot;
 
-    auto operator<=>(const Place&) const = default;
+    auto operator<=>(const ArenaSlot&) const = default;
   };
 
   [[nodiscard]] Storage storage(BufferId buffer) const { return program_.buffers[buffer].storage; }
@@ -103,7 +103,7 @@ class Planner {
     if (storage(buffer) != Storage::Arena) return;
     std::optional<size_t>& arena = facts_[buffer].is_late ? late_arena_ : main_arena_;
     if (!arena) arena = add_arena(facts_[buffer].is_late);
-    places_[buffer].arena = *arena;
+    arena_slots_[buffer].arena = *arena;
     reserve_step(*arena).buffers.push_back(buffer);
   }
 
@@ -130,9 +130,9 @@ class Planner {
   void add_work(size_t i) {
     const std::set<BufferId> buffers = buffers_of(work_[i]);
     for (const BufferId buffer : buffers) {
-      Place& place = places_[buffer];
-      if (storage(buffer) != Storage::Arena || place.slot) continue;
-      place.slot = arenas_[place.arena].arena.take(facts_[buffer].bytes);
+      ArenaSlot& assigned = arena_slots_[buffer];
+      if (storage(buffer) != Storage::Arena || assigned.slot) continue;
+      assigned.slot = arenas_[assigned.arena].arena.take(facts_[buffer].bytes);
     }
     if (is_launch(work_[i].step)) {
       add_launch(std::move(work_[i].step), buffers, work_[i].writes);
@@ -140,8 +140,9 @@ class Planner {
       add_barrier(std::move(work_[i].step));
     }
     for (const BufferId buffer : buffers) {
-      const Place& place = places_[buffer];
-      if (place.slot && last_use_[buffer] == i) arenas_[place.arena].arena.give_back(*place.slot);
+      const ArenaSlot& assigned = arena_slots_[buffer];
+      if (assigned.slot && last_use_[buffer] == i)
+        arenas_[assigned.arena].arena.give_back(*assigned.slot);
     }
   }
 
@@ -157,7 +158,7 @@ class Planner {
 
   // Arena buffers share the history of their slot. Inputs share one, since they may overlap.
   History& history_of(BufferId buffer) {
-    if (storage(buffer) == Storage::Arena) return histories_[places_[buffer]];
+    if (storage(buffer) == Storage::Arena) return histories_[arena_slots_[buffer]];
     return histories_[storage(buffer) == Storage::Input ? program_.inputs[0] : buffer];
   }
 
@@ -187,7 +188,7 @@ class Planner {
       program::Reserve& step = reserve_step(arena);
       step.bytes = formulas(offsets.back());
       for (const BufferId buffer : step.buffers) {
-        program_.buffers[buffer].offset = formulas(offsets[places_[buffer].slot.value()]);
+        program_.buffers[buffer].offset = formulas(offsets[arena_slots_[buffer].slot.value()]);
       }
     }
   }
@@ -196,7 +197,7 @@ class Planner {
   const std::vector<BufferFacts>& facts_;
   std::vector<Work> work_;
   std::vector<size_t> last_use_;
-  std::vector<Place> places_;
+  std::vector<ArenaSlot> arena_slots_;
   std::vector<bool> allocated_;
 
   std::vector<Reserved> arenas_;
@@ -205,7 +206,7 @@ class Planner {
   std::vector<size_t> tenants_;       // the late arena that has each memory, from number 1 on
 
   std::optional<StepId> barrier_;
-  std::map<std::variant<BufferId, Place>, History> histories_;  // since the barrier
+  std::map<std::variant<BufferId, ArenaSlot>, History> histories_;  // since the barrier
 };
 
 }  // namespace

@@ -35,17 +35,19 @@ std::optional<Fault> run_job(const Job& job, int64_t first, Range tasks, void* s
   return std::nullopt;
 }
 
-std::optional<Fault> run_tasks(const Round& round, Range tasks, const Desks& desks, int member) {
+std::optional<Fault> run_tasks(const Round& round, Range tasks, const PerThread& per_thread,
+                               int member) {
   using Clock = std::chrono::steady_clock;
   int64_t first = 0;
   for (auto job = round.jobs.begin(); first < tasks.end; first += job++->tasks) {
     const Range own{std::max(tasks.begin, first), std::min(tasks.end, first + job->tasks)};
     if (own.size() <= 0) continue;
-    const auto begin = desks.trace != nullptr ? Clock::now() : Clock::time_point();
-    if (auto fault = run_job(*job, first, own, desks.scratch + (member * desks.scratch_bytes)))
+    const auto begin = per_thread.trace != nullptr ? Clock::now() : Clock::time_point();
+    if (auto fault =
+            run_job(*job, first, own, per_thread.scratch + (member * per_thread.scratch_bytes)))
       return fault;
-    if (desks.trace != nullptr)
-      (*desks.trace)[member].push_back({job->source->label, begin, Clock::now()});
+    if (per_thread.trace != nullptr)
+      (*per_thread.trace)[member].push_back({job->source->label, begin, Clock::now()});
   }
   return std::nullopt;
 }
@@ -79,8 +81,8 @@ std::optional<Range> claim(Share& share, uint32_t round, Range tasks, bool from_
 
 class Series : public Work {
  public:
-  Series(std::span<const Round> rounds, Desks desks, std::span<Share> shares)
-      : rounds_(rounds), desks_(desks), shares_(shares) {
+  Series(std::span<const Round> rounds, PerThread per_thread, std::span<Share> shares)
+      : rounds_(rounds), per_thread_(per_thread), shares_(shares) {
     for (Share& share : shares) share.claims.store({}, std::memory_order_relaxed);
   }
 
@@ -106,7 +108,7 @@ class Series : public Work {
     const Range tasks = share_of(rounds_[round].tasks, owner, members);
     int64_t count = 0;
     while (const auto taken = claim(shares_[owner], round, tasks, owner == member)) {
-      if (const auto fault = run_tasks(rounds_[round], *taken, desks_, member)) record(*fault);
+      if (const auto fault = run_tasks(rounds_[round], *taken, per_thread_, member)) record(*fault);
       count += taken->size();
     }
     if (count != 0) finished_.fetch_add(count, std::memory_order_release);
@@ -119,7 +121,7 @@ class Series : public Work {
   }
 
   std::span<const Round> rounds_;
-  Desks desks_;
+  PerThread per_thread_;
   std::span<Share> shares_;
 
   std::atomic<bool> failed_ = false;
@@ -131,16 +133,16 @@ class Series : public Work {
 
 }  // namespace
 
-std::optional<Fault> dispatch_alone(std::span<const Round> rounds, Desks desks) {
+std::optional<Fault> dispatch_alone(std::span<const Round> rounds, PerThread per_thread) {
   for (const Round& round : rounds) {
-    if (auto fault = run_tasks(round, {0, round.tasks}, desks, 0)) return fault;
+    if (auto fault = run_tasks(round, {0, round.tasks}, per_thread, 0)) return fault;
   }
   return std::nullopt;
 }
 
-std::optional<Fault> dispatch(std::span<const Round> rounds, Desks desks, const Team& team,
+std::optional<Fault> dispatch(std::span<const Round> rounds, PerThread per_thread, const Team& team,
                               std::span<Share> shares) {
-  Series series(rounds, desks, shares);
+  Series series(rounds, per_thread, shares);
   team.run(static_cast<int>(shares.size()), series);
   return series.fault();
 }

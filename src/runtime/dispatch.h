@@ -57,16 +57,16 @@ struct Fault {
 };
 
 // What each thread has of its own.
-struct Desks {
+struct PerThread {
   std::byte* scratch = nullptr;
   size_t scratch_bytes = 0;
   Trace* trace = nullptr;  // if one is wanted
 };
 
 // Each stops after the first round in which a check fails, and returns its lowest failing task.
-std::optional<Fault> dispatch_alone(std::span<const Round> rounds, Desks desks);
+std::optional<Fault> dispatch_alone(std::span<const Round> rounds, PerThread per_thread);
 // Asks the team for one thread for each share.
-std::optional<Fault> dispatch(std::span<const Round> rounds, Desks desks, const Team& team,
+std::optional<Fault> dispatch(std::span<const Round> rounds, PerThread per_thread, const Team& team,
                               std::span<Share> shares);
 
 }  // namespace fw::runtime

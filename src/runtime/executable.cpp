@@ -91,6 +91,7 @@ class Run {
   }
 
   void perform(const Launch& launch) {
+    host_->before_long_work();
     std::vector<Job>& jobs = work_->jobs;
     const size_t first = jobs.size();
     int64_t all_tasks = 0;
@@ -138,6 +139,7 @@ class Run {
   }
 
   void perform(const program::Bind& step) {
+    host_->before_long_work();  // it waits for a GPU
     int64_t value = 0;
     if (plan_->device) {
       value = plan_->device->read(work_->addresses[step.buffer], *host_);
@@ -158,6 +160,7 @@ class Run {
   }
 
   void perform(const program::Call& call) {
+    host_->before_long_work();
     gather(call.operands, call.sizes, work_->operands);
     if (call.kind == program::Call::Kind::Host) {
       call_host(call);
@@ -256,12 +259,12 @@ class Run {
     // All the threads or one: OpenMP ends the threads that a smaller team leaves over.
     const size_t threads = is_parallel_ ? threads_ : 1;
     const size_t bytes = round_up(scratch_bytes_, kFalseSharingBytes);
-    const Desks desks{work_->scratch.reserve(checked_mul(bytes, threads)), bytes, trace_};
+    const PerThread per_thread{work_->scratch.reserve(checked_mul(bytes, threads)), bytes, trace_};
     if (work_->shares.size() < threads) work_->shares = std::vector<Share>(threads);
 
     return threads == 1
-               ? dispatch_alone(rounds, desks)
-               : dispatch(rounds, desks, plan_->team, std::span(work_->shares).first(threads));
+               ? dispatch_alone(rounds, per_thread)
+               : dispatch(rounds, per_thread, plan_->team, std::span(work_->shares).first(threads));
   }
 
   // The queue's tables never move, since rounds and jobs point into them.

@@ -68,6 +68,8 @@ class Host {
                     std::span<int64_t> binds) = 0;
   // A call's result in the layout that kernels expect, which may take a copy.
   virtual Memory lay_out(Handle result, const Layout& layout) = 0;
+  // The steps from here on may take long, so a host that holds a lock should let go of it.
+  virtual void before_long_work() {}
   // The run no longer needs this input, which was donated.
   virtual void release_input(size_t /*number*/) {}
   // On a GPU: the stream in whose order its own work runs and its memory is reused.

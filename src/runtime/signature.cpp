@@ -38,13 +38,13 @@ int64_t peel(const std::vector<Formula>& table, SizeId& id, Formula::Op op, int6
 
 }  // namespace
 
-int64_t Signature::Place::read(Arguments arguments) const {
+int64_t Signature::Field::read(Arguments arguments) const {
   if (kind == Kind::SizeInput) return arguments.sizes[input];
   const Layout& layout = arguments.tensors[input].layout;
   return kind == Kind::Size ? layout.shape[axis] : layout.strides[axis];
 }
 
-bool Signature::Place::matters(Arguments arguments) const {
+bool Signature::Field::matters(Arguments arguments) const {
   if (kind != Kind::Stride) return true;
   const std::span<const int64_t> shape = arguments.tensors[input].layout.shape;
   return shape[axis] > 1 && std::ranges::count(shape, 0) == 0;
@@ -52,7 +52,7 @@ bool Signature::Place::matters(Arguments arguments) const {
 
 Signature::Signature(const program::Program& program) : program_(&program) {
   for (uint32_t i = 0; i < program.size_inputs.size(); ++i) {
-    places_.push_back({Place::Kind::SizeInput, i, 0, program.size_inputs[i]});
+    fields_.push_back({Field::Kind::SizeInput, i, 0, program.size_inputs[i]});
   }
   for (uint32_t i = 0; i < program.inputs.size(); ++i) {
     const program::Buffer& buffer = program.buffers[program.inputs[i]];
@@ -62,24 +62,24 @@ Signature::Signature(const program::Program& program) : program_(&program) {
       is_written_[i] = true;
     }
     for (uint32_t axis = 0; axis < buffer.shape.size(); ++axis) {
-      places_.push_back({Place::Kind::Size, i, axis, buffer.shape[axis]});
-      places_.push_back({Place::Kind::Stride, i, axis, buffer.strides[axis]});
+      fields_.push_back({Field::Kind::Size, i, axis, buffer.shape[axis]});
+      fields_.push_back({Field::Kind::Stride, i, axis, buffer.strides[axis]});
     }
   }
   // With sizes ahead of strides, a tensor of the wrong shape is reported as that.
-  std::ranges::stable_sort(places_, {}, &Place::kind);
+  std::ranges::stable_sort(fields_, {}, &Field::kind);
   find_sources();
 }
 
 void Signature::find_sources() {
   for (const program::Dimension& dimension : program_->dimensions) {
     std::vector<Source>& sources = sources_.emplace_back();
-    for (const Place& place : places_) {
-      SizeId core = place.size;
+    for (const Field& field : fields_) {
+      SizeId core = field.size;
       const int64_t shift = peel(program_->sizes, core, Formula::Op::Add, 0);
       const int64_t scale = peel(program_->sizes, core, Formula::Op::Mul, 1);
-      const bool readable = place.kind == Place::Kind::Size ? scale > 0 : core == place.size;
-      if (core == dimension.size && readable) sources.push_back({place, &dimension, scale, shift});
+      const bool readable = field.kind == Field::Kind::Size ? scale > 0 : core == field.size;
+      if (core == dimension.size && readable) sources.push_back({field, &dimension, scale, shift});
     }
     if (sources.empty()) throw InvalidInput("invalid program: no input shows " + dimension.name);
   }
@@ -89,32 +89,32 @@ void Signature::bind(Arguments arguments, std::span<int64_t> sizes) const {
   check_types(arguments);
   for (const std::vector<Source>& sources : sources_) {
     const auto source =
-        std::ranges::find_if(sources, [&](const Source& s) { return s.place.matters(arguments); });
+        std::ranges::find_if(sources, [&](const Source& s) { return s.field.matters(arguments); });
     const program::Dimension& dimension = *sources.front().dimension;
     sizes[dimension.size] =
         source != sources.end()
             ? solve(*source, arguments)
-            : std::clamp(sources.front().place.read(arguments), dimension.low, dimension.high);
+            : std::clamp(sources.front().field.read(arguments), dimension.low, dimension.high);
   }
 }
 
 int64_t Signature::solve(const Source& source, Arguments arguments) const {
-  const auto& [place, dimension, scale, shift] = source;
-  const int64_t scaled = checked_add(place.read(arguments), -shift);
+  const auto& [field, dimension, scale, shift] = source;
+  const int64_t scaled = checked_add(field.read(arguments), -shift);
   const int64_t value = floor_div(scaled, scale);
   const auto at = [&](int64_t bound) {
     return to_string(checked_add(checked_mul(bound, scale), shift));
   };
-  if (value < dimension->low) reject(place, arguments, "at least " + at(dimension->low));
-  if (value > dimension->high) reject(place, arguments, "at most " + at(dimension->high));
-  if (value * scale != scaled) reject(place, arguments, "a size such as " + at(value));
+  if (value < dimension->low) reject(field, arguments, "at least " + at(dimension->low));
+  if (value > dimension->high) reject(field, arguments, "at most " + at(dimension->high));
+  if (value * scale != scaled) reject(field, arguments, "a size such as " + at(value));
   return value;
 }
 
 void Signature::check(Arguments arguments, std::span<const int64_t> sizes) const {
-  for (const Place& place : places_) {
-    if (place.read(arguments) != sizes[place.size] && place.matters(arguments)) {
-      reject(place, arguments, to_string(sizes[place.size]) + origin(place));
+  for (const Field& field : fields_) {
+    if (field.read(arguments) != sizes[field.size] && field.matters(arguments)) {
+      reject(field, arguments, to_string(sizes[field.size]) + origin(field));
     }
   }
 }
@@ -142,10 +142,10 @@ void Signature::check_types(Arguments arguments) const {
   }
 }
 
-const Signature::Source* Signature::source_at(const Place& place) const {
+const Signature::Source* Signature::source_at(const Field& field) const {
   for (const std::vector<Source>& sources : sources_) {
     for (const Source& source : sources) {
-      if (source.place.size == place.size) return &source;
+      if (source.field.size == field.size) return &source;
     }
   }
   return nullptr;
@@ -162,34 +162,34 @@ std::string Signature::describe(size_t input, Arguments arguments) const {
 }
 
 // Which other size a dimension's value came from.
-std::string Signature::origin(const Place& place) const {
-  const Source* source = source_at(place);
+std::string Signature::origin(const Field& field) const {
+  const Source* source = source_at(field);
   if (source == nullptr) return "";
-  const Place& first = sources_[source->dimension - program_->dimensions.data()].front().place;
-  if (first.kind != Place::Kind::Size) return "";
+  const Field& first = sources_[source->dimension - program_->dimensions.data()].front().field;
+  if (first.kind != Field::Kind::Size) return "";
   return " to match dimension " + to_string(first.axis) + " of " + name(first.input);
 }
 
-void Signature::reject(const Place& place, Arguments arguments, const std::string& expected) const {
+void Signature::reject(const Field& field, Arguments arguments, const std::string& expected) const {
   std::string formula;
-  if (const Source* source = source_at(place)) {
+  if (const Source* source = source_at(field)) {
     const auto& [ignored, dimension, scale, shift] = *source;
     formula = " (" + (scale == 1 ? "" : to_string(scale) + "*") + dimension->name;
     if (shift != 0) formula += (shift < 0 ? " - " : " + ") + to_string(std::abs(shift));
     formula += ")";
   }
   std::string subject;
-  if (place.kind != Place::Kind::SizeInput) {
-    subject = describe(place.input, arguments) +
-              (place.kind == Place::Kind::Size ? ": dimension " : ": the stride of dimension ") +
-              to_string(place.axis);
-  } else if (place.input < arguments.size_names.size()) {
-    subject = arguments.size_names[place.input];
+  if (field.kind != Field::Kind::SizeInput) {
+    subject = describe(field.input, arguments) +
+              (field.kind == Field::Kind::Size ? ": dimension " : ": the stride of dimension ") +
+              to_string(field.axis);
+  } else if (field.input < arguments.size_names.size()) {
+    subject = arguments.size_names[field.input];
   } else {
-    subject = "size input " + to_string(place.input);
+    subject = "size input " + to_string(field.input);
   }
   if (formula == " (" + subject + ")") formula.clear();
-  throw InvalidInput(subject + formula + " is " + to_string(place.read(arguments)) + ", expected " +
+  throw InvalidInput(subject + formula + " is " + to_string(field.read(arguments)) + ", expected " +
                      expected);
 }
 

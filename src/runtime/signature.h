@@ -26,7 +26,7 @@ class Signature {
 
  private:
   // One integer that the caller passes.
-  struct Place {
+  struct Field {
     enum class Kind : std::uint8_t { SizeInput, Size, Stride };
 
     Kind kind;
@@ -39,9 +39,9 @@ class Signature {
     [[nodiscard]] bool matters(Arguments arguments) const;
   };
 
-  // A place that holds `scale * dimension + shift`.
+  // A field that holds `scale * dimension + shift`.
   struct Source {
-    Place place;
+    Field field;
     const program::Dimension* dimension;
     int64_t scale;
     int64_t shift;
@@ -56,18 +56,18 @@ class Signature {
   void check_types(Arguments arguments) const;
   [[nodiscard]] int64_t solve(const Source& source, Arguments arguments) const;
 
-  [[nodiscard]] const Source* source_at(const Place& place) const;
+  [[nodiscard]] const Source* source_at(const Field& field) const;
   [[nodiscard]] std::string name(size_t input) const;
   [[nodiscard]] std::string describe(size_t input, Arguments arguments) const;
-  [[nodiscard]] std::string origin(const Place& place) const;
-  [[noreturn]] void reject(const Place& place, Arguments arguments,
+  [[nodiscard]] std::string origin(const Field& field) const;
+  [[noreturn]] void reject(const Field& field, Arguments arguments,
                            const std::string& expected) const;
 
   const program::Program* program_;
   // Flat copies of the program's tables: a model's weights have evicted both by its next call.
   std::vector<Type> types_;
   std::vector<bool> is_written_;  // empty if none is
-  std::vector<Place> places_;
+  std::vector<Field> fields_;
   std::vector<std::vector<Source>> sources_;  // for each dimension, in order; never empty
 };
 

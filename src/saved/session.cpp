@@ -52,6 +52,13 @@ Session::Session(std::shared_ptr<const Model> model) : model_(std::move(model)) 
   }
 }
 
+Session::Session(const Session& other) : Session(other.model_) {
+  for (size_t i = 0; i < state_.size(); ++i) {
+    const file::Stored& stored = model_->contents().stored[i];
+    if (stored.is_state) std::copy_n(other.state_[i].data(), bytes_of(stored), state_[i].data());
+  }
+}
+
 void Session::reset() {
   for (size_t i = 0; i < state_.size(); ++i) {
     const file::Stored& stored = model_->contents().stored[i];

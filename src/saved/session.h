@@ -23,6 +23,9 @@ struct Argument {
 class Session {
  public:
   explicit Session(std::shared_ptr<const Model> model);
+  // The copy shares the model, and has state of its own that starts with the same values.
+  Session(const Session& other);
+  Session(Session&&) = default;
 
   [[nodiscard]] const Model& model() const { return *model_; }
 

@@ -1,12 +1,12 @@
 """What `torch.compile` imports to find the back end, before it traces anything.
 
-PyTorch traces the fake-quantize ops by running them on zeros, which fails for dynamic shapes.
-So they get the type rules that it lacks. Eager calls are not affected.
+PyTorch traces the fake-quantize ops by running them on zeros, which fails for dynamic shapes. So
+this registers the fake implementations that it lacks. Eager calls are not affected.
 """
 
 import torch
 
-import fusewright._torch.turns  # noqa: F401  # so that a fork waits for the very first trace too
+import fusewright._torch.compile_lock  # noqa: F401  # so that a fork waits for the first trace too
 from fusewright._api.compiling import backend
 from fusewright._torch.private import DispatchKey
 

@@ -17,9 +17,9 @@ from fusewright._engine.executable import load
 from fusewright._engine.freezing import FrozenProgram
 from fusewright._fx.importer import ImportedGraph, Role
 from fusewright._rules.matching import Matchable
+from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.cuda import native_target
 from fusewright._torch.shared_memory import find_overlap
-from fusewright._torch.turns import takes_a_turn
 
 # AOTAutograd's calling convention: one list of arguments, and a true attribute `_boxed_call`.
 Boxed: TypeAlias = Callable[[list[Any]], Sequence[Any]]
@@ -27,7 +27,7 @@ Boxed: TypeAlias = Callable[[list[Any]], Sequence[Any]]
 Watch: TypeAlias = Callable[[Boxed, GraphModule, Role], Boxed]
 
 
-@takes_a_turn
+@with_compile_lock
 def compile_graph(
     imported: ImportedGraph,
     options: Options,
@@ -36,7 +36,7 @@ def compile_graph(
     for_file: _native.Target | None = None,
     frozen: Mapping[int, str] | None = None,
 ) -> tuple[_native.Compilation, list[Fallback]]:
-    """In a file, a rule's call to the user's own op is a fallback too.
+    """Compile, and list the fallbacks. In a file, a rule's call to a custom op is one too.
 
     `frozen` has the narrowest dtype of each input that never changes, by its number.
     """
@@ -45,7 +45,7 @@ def compile_graph(
     rules = [Matchable(r, imported.callees) for r in options.rules if r.name not in options.disable]
     compilation = _native.compile(
         imported.graph,
-        for_file or native_target(options.target, imported.place.device),
+        for_file or native_target(options.target, imported.device.torch_device),
         options.disable,
         [rule.parts for rule in rules],
         options.streams,
@@ -65,7 +65,7 @@ def compile_graph(
 def describe_graph(
     imported: ImportedGraph, options: Options, arguments: Sequence[Any]
 ) -> tuple[_native.Compilation, list[Fallback]]:
-    """With the whole report. Of a call's arguments it needs only the parameters and buffers."""
+    """Compile with the whole report. Only the parameters and buffers of `arguments` are read."""
     numbers = imported.freezable if options.freeze else []
     weights = {number: arguments[imported.inputs.positions[number]] for number in numbers}
     frozen = narrowest_dtypes(weights, numbers)
@@ -84,11 +84,11 @@ def _compile_and_load(
         warner.warn(fallback)
     report = compilation.report
     count_compile(report.kernels_compiled, report.cache_hits, len(fallbacks))
-    return compilation, load(compilation, size_names, imported.place.device)
+    return compilation, load(compilation, size_names, imported.device.torch_device)
 
 
 class CompiledGraph:
-    """With frozen inputs it is compiled at the first call, because their values count."""
+    """A graph with frozen inputs is compiled at its first call, since their values matter."""
 
     def __init__(
         self,

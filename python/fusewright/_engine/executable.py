@@ -21,14 +21,14 @@ def _torch(device: torch.device) -> _native.Torch:
     return _native.Torch(torch, empties["u8"], empties, lambda: cuda.current_stream(device))
 
 
-def glance(tensors: list[torch.Tensor]) -> list[int]:
-    """For each, a hash of its address and of a few of its elements."""
-    return _torch(CPU.device).glance(tensors)
+def native_torch() -> _native.Torch:
+    """What the bindings need in order to read and allocate tensors on the CPU."""
+    return _torch(CPU.torch_device)
 
 
 def load(
     compilation: _native.Compilation,
     size_names: Sequence[str] = (),
-    device: torch.device = CPU.device,
+    device: torch.device = CPU.torch_device,
 ) -> _native.Executable:
     return _native.Executable(compilation, _torch(device), size_names, device.index or 0)

@@ -1,7 +1,7 @@
 """The option `freeze`: a graph's constants, kept for each set of weights that it is called with.
 
 Dynamo shares one graph between all instances of a class, and does not guard their parameters. So
-each call looks at which tensors it has been given, and at whether they have changed.
+each call checks which tensors it has been given, and whether they have changed.
 """
 
 from __future__ import annotations
@@ -17,19 +17,19 @@ import torch
 from fusewright import _native
 from fusewright._base.refreeze import FROZEN
 from fusewright._engine.constants import Preparer, narrowest_dtypes
-from fusewright._engine.executable import glance
-from fusewright._torch.private import version_of
-from fusewright._torch.turns import takes_a_turn
+from fusewright._engine.executable import native_torch
+from fusewright._torch.compile_lock import with_compile_lock
+from fusewright._torch.private import VERSION_ATTRIBUTE
 
-# A weight that has changed before this many calls in a row is read where it lies from then on.
-_PATIENCE = 4
+# A weight that has changed before this many calls in a row is no longer treated as frozen.
+_MOST_CHANGES = 4
 
 Compile: TypeAlias = Callable[[dict[int, str]], tuple[_native.Compilation, _native.Executable]]
 
 
 @dataclass(frozen=True)
 class _Variant:
-    """It serves all sets of weights that fit the same dtypes."""
+    """The compilation for all sets of weights that have the same narrowest dtypes."""
 
     executable: _native.Executable
     prepare: Preparer | None
@@ -37,28 +37,30 @@ class _Variant:
 
 @dataclass(frozen=True)
 class _Instance:
+    """The constants of one set of weights."""
+
     variant: _Variant
     constants: list[torch.Tensor]
-    stamps: list[tuple[int, int]]
-    watchers: list[weakref.ref[torch.Tensor]]
-    """They drop it as soon as one of its weights is gone, before another could take its id."""
+    stamps: bytes
+    references: list[weakref.ref[torch.Tensor]]
+    """Their callbacks drop the instance once a weight is freed, before its id can be reused."""
 
 
 class FrozenProgram:
-    """It runs as an `Executable` does."""
+    """Has the methods of an `Executable`, and supplies the constants to each call."""
 
     def __init__(self, numbers: Sequence[int], compile_: Compile) -> None:
         self._all_numbers, self._compile = numbers, compile_
         self._variants: dict[Hashable, _Variant] = {}
-        self._watched: list[int] = []
+        self._watcher = _watcher([])
         self.forget()
         FROZEN.add(self)
 
-    @takes_a_turn
+    @with_compile_lock
     def forget(self) -> None:
         self._thawed: set[int] = set()
-        self._instances: dict[tuple[int, ...], _Instance] = {}
-        self._last: dict[int, tuple[int, Hashable]] = {}
+        self._instances: dict[bytes, _Instance] = {}
+        self._last: dict[int, tuple[int, bytes]] = {}
         self._changes: Counter[int] = Counter()
 
     def run(self, inputs: list[Any], sizes: list[int], callees: list[Any]) -> list[Any]:
@@ -70,7 +72,7 @@ class FrozenProgram:
         return executable.run_as_given(given, kinds, arguments)
 
     def _bind(self, inputs: list[Any]) -> tuple[_native.Executable, list[Any]]:
-        """The inputs may stop short after the frozen ones."""
+        """`inputs` need only reach as far as the last frozen one."""
         instance = self._find(inputs)
         if instance is None:
             instance = self.freeze(inputs)
@@ -80,27 +82,26 @@ class FrozenProgram:
         given = prepare.program_inputs(inputs, instance.constants) if prepare else inputs
         return instance.variant.executable, given
 
-    def _find(self, inputs: Sequence[Any]) -> _Instance | None:
-        weights = [inputs[number] for number in self._watched]
-        instance = self._instances.get(tuple(map(id, weights)))
-        return instance if instance and instance.stamps == _stamps(weights) else None
+    def _find(self, inputs: list[Any]) -> _Instance | None:
+        watcher = self._watcher
+        instance = self._instances.get(watcher.identities(inputs))
+        return instance if instance and instance.stamps == watcher.stamps(inputs) else None
 
-    @takes_a_turn
-    def freeze(self, inputs: Sequence[Any]) -> _Instance:
+    @with_compile_lock
+    def freeze(self, inputs: list[Any]) -> _Instance:
         if instance := self._find(inputs):  # another thread was first
             return instance
-        self._thaw_restless(inputs)
+        self._thaw_changing(inputs)
         variant = self._variant(inputs)
         sources = {n for v in self._variants.values() if v.prepare for n in v.prepare.sources}
-        if (watched := sorted(sources - self._thawed)) != self._watched:
-            self._instances, self._watched = {}, watched
+        if (watched := sorted(sources - self._thawed)) != self._watcher.numbers:
+            self._instances, self._watcher = {}, _watcher(watched)
 
-        weights = [inputs[number] for number in watched]
-        key, stamps = tuple(map(id, weights)), _stamps(weights)
+        key, stamps = self._watcher.identities(inputs), self._watcher.stamps(inputs)
         self._instances.pop(key, None)  # first, so that there are never two copies
         constants = variant.prepare(inputs) if variant.prepare else []
-        watchers = [weakref.ref(x, _dropper(self, key)) for x in weights]
-        instance = self._instances[key] = _Instance(variant, constants, stamps, watchers)
+        references = [weakref.ref(inputs[number], _dropper(self, key)) for number in watched]
+        instance = self._instances[key] = _Instance(variant, constants, stamps, references)
         return instance
 
     def _variant(self, inputs: Sequence[Any]) -> _Variant:
@@ -118,25 +119,28 @@ class FrozenProgram:
             self._variants[key] = _Variant(executable, preparation and Preparer(preparation))
         return self._variants[key]
 
-    def _thaw_restless(self, inputs: Sequence[Any]) -> None:
-        """Calls that have no weight in common are those of different models."""
-        weights = [inputs[number] for number in self._all_numbers]
-        states = zip(map(id, weights), _stamps(weights), strict=True)
-        now, last = dict(zip(self._all_numbers, states, strict=True)), self._last
+    def _thaw_changing(self, inputs: list[Any]) -> None:
+        """Stop freezing the weights that keep changing.
+
+        Calls that have no weight in common are those of different models, and count as no change.
+        """
+        now = {n: (id(inputs[n]), _watcher([n]).stamps(inputs)) for n in self._all_numbers}
+        last = self._last
         is_same_model = any(last[number][0] == now[number][0] for number in last)
         changed = [number for number in last if is_same_model and last[number] != now[number]]
-        self._last = dict(now)
+        self._last = now
         self._changes = Counter({number: self._changes[number] + 1 for number in changed})
-        self._thawed |= {number for number, count in self._changes.items() if count >= _PATIENCE}
+        self._thawed |= {
+            number for number, count in self._changes.items() if count >= _MOST_CHANGES
+        }
 
 
-def _stamps(weights: list[torch.Tensor]) -> list[tuple[int, int]]:
-    """Fused optimizers, a batch norm's update and `Module.to` all leave the version alone."""
-    return list(zip(map(version_of, weights), glance(weights), strict=True))
+def _watcher(numbers: Sequence[int]) -> _native.WeightWatcher:
+    return _native.WeightWatcher(native_torch(), numbers, VERSION_ATTRIBUTE)
 
 
-def _dropper(program: FrozenProgram, key: tuple[int, ...]) -> Callable[[object], None]:
-    """Without a cycle, which would keep the constants until the next collection."""
+def _dropper(program: FrozenProgram, key: bytes) -> Callable[[object], None]:
+    """A callback that drops an instance. A strong reference would form a cycle, and delay that."""
     alive = weakref.ref(program)
 
     def drop(_: object) -> None:

@@ -1,4 +1,4 @@
-"""The ops of `torch.distributed`, which are PyTorch's to run by design, and so no fallbacks.
+"""The ops of `torch.distributed`, which run in PyTorch by design and do not count as fallbacks.
 
 A collective returns at once, and goes on reading its operands and writing its results until
 `wait_tensor` or `wait_tensors` has been called on those.
@@ -27,7 +27,7 @@ def communicates(node: Node) -> bool:
 
 
 def awaited_by(node: Node) -> list[Node]:
-    """The tensors that it waits for, if it is a wait."""
+    """The tensors that the node waits for. Empty unless it is a wait."""
     if _name(node) not in _WAITS:
         return []
     given: Any = node.args[0]
@@ -43,7 +43,7 @@ def collective_behind(node: Node) -> Node | None:
 
 
 def shares_its_result(node: Node) -> bool:
-    """A wait returns its operand itself, which others may see too."""
+    """Whether the result may be aliased: a wait returns its operand, which others may read."""
     pick: Any = node.args if node.target is operator.getitem else (node, 0)
     if not (awaited := awaited_by(pick[0])):
         return False

@@ -25,7 +25,7 @@ from fusewright._torch.dtypes import DTYPE_NAMES
 
 
 class Translator(Protocol):
-    """What a region needs of the translator that meets it, and of its own."""
+    """The part of the translator that a region needs, from its parent's and from its own."""
 
     emitter: FxEmitter
     scope: Scope

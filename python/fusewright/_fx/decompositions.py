@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from fusewright._fx.fast_paths import FAST_PATHS
-from fusewright._fx.restatements import RESTATEMENTS
+from fusewright._fx.substitutes import SUBSTITUTES, When
 from fusewright._lowerings.registry import aten
 from fusewright._torch.private import get_decompositions
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = (
-    RESTATEMENTS
+    SUBSTITUTES[When.ALWAYS]
     | FAST_PATHS
     | get_decompositions(
         [

@@ -28,10 +28,10 @@ from fusewright._native import Expr
 from fusewright._torch.dtypes import DTYPE_NAMES, why_opaque
 from fusewright._torch.private import without_autocast
 
-# From what an op returned to something that the Program wants of it.
+# Extracts a tensor or a size from what an op returned.
 Reader: TypeAlias = Callable[[Any], Any]
 
-# From operands and sizes to results and the values of new symbols.
+# A host function. It takes operands and sizes, and returns results and the values of new symbols.
 Callee: TypeAlias = Callable[[list[Any]], tuple[list[Any], list[int]]]
 
 
@@ -46,7 +46,7 @@ class _Part:
         return functools.reduce(operator.getitem, self.path, returned)
 
     def pick_for_kernels(self, returned: Any) -> Any:
-        # The compiler takes a result for memory of its own, which writing to an input leaves alone.
+        # The compiler assumes that a result aliases no input.
         if is_view(self.node):
             return self.pick(returned).clone(memory_format=torch.contiguous_format)
         if shares_its_result(self.node):
@@ -54,7 +54,7 @@ class _Part:
         return self.pick(returned).resolve_neg()
 
     def sizes(self) -> Iterator[tuple[Traced, Reader]]:
-        """Each size that tracing gave it, with the way to read its real value."""
+        """Each traced size of the result, with a function that reads its real value."""
         x = traced(self.node)
         if isinstance(x, torch.SymInt):
             yield x, self.pick
@@ -77,7 +77,7 @@ def _used_parts(node: Node, path: tuple[int, ...] = ()) -> Iterator[_Part]:
 
 
 def _as_traced(node: Node, operand: Any) -> Any:
-    """For the clone of an input the Program may pass the input, and `as_strided` would notice."""
+    """The Program may pass an input in place of its clone, whose layout `as_strided` needs."""
     is_fresh = node.op != "placeholder" and isinstance(traced(node), torch.Tensor)
     if is_fresh and operand.layout == torch.strided and operand.storage_offset():
         offset = traced(node).storage_offset()
@@ -117,13 +117,13 @@ class HostCalls:
 
     def number(self, node: Node, dtype: torch.dtype) -> Tensor:
         """Have PyTorch compute a float or a bool, and put it in a tensor."""
-        device = self._emitter.place.device
+        device = self._emitter.device.torch_device
         return self._put(node, dtype, functools.partial(torch.tensor, dtype=dtype, device=device))
 
     def scalar(self, node: Node) -> Tensor:
         """Have PyTorch bring a tensor of rank 0 from the CPU to the kernels' device."""
         if node not in self._scalars:
-            dtype, device = traced(node).dtype, self._emitter.place.device
+            dtype, device = traced(node).dtype, self._emitter.device.torch_device
             self._scalars[node] = self._put(
                 node, dtype, lambda x: torch.full((), x.item(), dtype=dtype, device=device)
             )
@@ -162,12 +162,14 @@ class HostCalls:
         )
 
     def _needs_type(self, node: Node) -> bool:
-        """A typed result is given its traced layout, which a backward graph counts on too."""
+        """A typed result is given its traced layout, which a backward graph depends on too."""
         x = traced(node)
-        is_readable = isinstance(x, torch.Tensor) and not why_opaque(x, self._emitter.place.device)
+        is_readable = isinstance(x, torch.Tensor) and not why_opaque(
+            x, self._emitter.device.torch_device
+        )
         if not is_readable or collective_behind(node):
             return False
-        if not self._emitter.place.is_gpu:
+        if not self._emitter.device.is_gpu:
             return self._types_every_result or kernels_may_touch(node)
         # Tracing is wrong about some ops that fall back only here: the strides that `unique` gives
         # would break a view, and the seeds that attention returns may lie on the CPU.

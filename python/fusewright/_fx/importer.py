@@ -1,4 +1,4 @@
-"""A whole FX graph: its inputs, its body and its outputs."""
+"""Imports a whole FX graph: its inputs, its body and its outputs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,16 +20,16 @@ from fusewright._fx.sizes import Sizes
 from fusewright._fx.state import changed_inputs, freezable
 from fusewright._fx.translator import Shared, Translator
 from fusewright._lowerings.tensor import Tensor
-from fusewright._torch.device import Place, place_of
+from fusewright._torch.compile_lock import with_compile_lock
+from fusewright._torch.device import Device, device_of
 from fusewright._torch.private import disable_current_modes
-from fusewright._torch.turns import takes_a_turn
 
 
 class Role(Enum):
     INFERENCE = auto()
     FORWARD = auto()
     BACKWARD = auto()
-    """Its inputs, the saved tensors above all, are freed as soon as it has read them."""
+    """The graph's inputs, above all the saved tensors, are freed after their last use."""
 
 
 @dataclass(frozen=True)
@@ -40,23 +40,23 @@ class ImportedGraph:
     epilogue: Epilogue | None
     fallbacks: list[Fallback]
     sizes: Sizes
-    place: Place
+    device: Device
     freezable: Sequence[int] = ()
-    """The numbers of the inputs that are parameters or buffers, and that it does not change."""
+    """The numbers of the inputs that are parameters or buffers which the graph leaves alone."""
     role: Role = Role.INFERENCE
     may_overlap: frozenset[int] = frozenset()
-    """The positions of the changed arguments, unless the runtime sees all that they may overlap."""
+    """The positions of the mutated arguments, if the runtime cannot check them for overlap."""
 
 
 def import_guarded(
     module: GraphModule, *, role: Role, eager_random: bool, target: str = "host"
 ) -> ImportedGraph:
     """For a graph that is called only behind Dynamo's guards."""
-    emitter = FxEmitter(Sizes(), guarded=True, place=place_of(module, target))
+    emitter = FxEmitter(Sizes(), guarded=True, device=device_of(module, target))
     return import_graph(module, emitter, {}, role=role, eager_random=eager_random)
 
 
-@takes_a_turn
+@with_compile_lock
 def import_graph(
     module: GraphModule,
     emitter: FxEmitter,
@@ -67,16 +67,13 @@ def import_graph(
 ) -> ImportedGraph:
     training = role is not Role.INFERENCE
     shared = Shared(types_every_result=training, eager_random=eager_random)
-    translator = Translator(emitter, shared)
-    scope, placeholders = translator.scope, module.graph.find_nodes(op="placeholder")
+    placeholders = module.graph.find_nodes(op="placeholder")
+    translator, inputs, mutations = import_body(
+        module.graph, emitter, shared, placeholders, arguments, any_may_be_negative=training
+    )
+    scope = translator.scope
     results: Any = module.graph.output_node().args[0]
-
-    with disable_current_modes():  # to read real constants while tracing is still under way
-        inputs = declare_inputs(
-            emitter, scope, placeholders, arguments, any_may_be_negative=training
-        )
-        emitter.keys = random_keys(emitter, inputs)
-        mutations = translator.walk(module.graph)
+    with disable_current_modes():
         fresh_views = {
             node: translator.tensor(node)
             for node in as_good_as_fresh(results)
@@ -94,15 +91,42 @@ def import_graph(
         epilogue,
         shared.fallbacks,
         emitter.sizes,
-        emitter.place,
+        emitter.device,
         freezable(module.graph, inputs),
         role,
-        _beyond_the_runtime(module.graph, scope, mutations),
+        _unchecked_writes(module.graph, scope, mutations),
     )
 
 
-def _beyond_the_runtime(graph: Graph, scope: Scope, late_mutations: list[Node]) -> frozenset[int]:
-    """It checks the inputs that kernels write against those that kernels can read."""
+def import_body(
+    graph: Graph,
+    emitter: FxEmitter,
+    shared: Shared,
+    placeholders: Sequence[Node],
+    arguments: Mapping[Node, Argument],
+    *,
+    any_may_be_negative: bool = False,
+    ties: Mapping[Node, Node] | None = None,
+) -> tuple[Translator, Inputs, list[Node]]:
+    """Declare the inputs and translate every op, which leaves only the outputs to the caller.
+
+    `ties` maps a placeholder that is no input to the one that holds the same tensor. The last
+    result lists the mutations of inputs that are left for PyTorch to make.
+    """
+    translator = Translator(emitter, shared)
+    scope = translator.scope
+    with disable_current_modes():  # to read real constants while tracing is still under way
+        inputs = declare_inputs(
+            emitter, scope, placeholders, arguments, any_may_be_negative=any_may_be_negative
+        )
+        for node, first in (ties or {}).items():
+            scope.values[node] = scope.values[first]
+        emitter.keys = random_keys(emitter, inputs)
+        return translator, inputs, translator.walk(graph)
+
+
+def _unchecked_writes(graph: Graph, scope: Scope, late_mutations: list[Node]) -> frozenset[int]:
+    """The runtime checks overlap only between inputs that kernels write and those they can read."""
     placeholders, changed = graph.find_nodes(op="placeholder"), changed_inputs(graph)
     writes = (node for node in graph.nodes if nodes.mutates_input(node))
     written = {nodes.first_operand(node) for node in writes if node not in late_mutations}

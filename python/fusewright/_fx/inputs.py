@@ -58,9 +58,9 @@ def declare_inputs(
     """Add the inputs to the graph and the scope.
 
     DLPack drops the negative bit. Where Dynamo's guards, which cover it, stand before the graph,
-    only the inputs that were traced with it need a look on each call.
+    only the inputs that were traced with it are checked on each call.
     """
-    inputs = Inputs(emitter.place.device)
+    inputs = Inputs(emitter.device.torch_device)
     sizes = emitter.sizes
     integers = {i: node for i, node in enumerate(placeholders) if is_symbolic_int(node)}
     typed = (node for node in placeholders if _needs_type(node, inputs.device, node in arguments))
@@ -92,7 +92,7 @@ def declare_inputs(
 
 
 def random_keys(emitter: FxEmitter, inputs: Inputs) -> Iterator[Tensor]:
-    """The seed becomes an input when the first one is taken."""
+    """Philox keys for the random ops. The seed becomes an input when the first key is taken."""
     inputs.has_seed = True
     seed = Tensor(emitter, emitter.builder.input("i64", (), (), "seed"), torch.int64)
     for number in itertools.count():

@@ -1,4 +1,4 @@
-"""What kind of thing an FX node is."""
+"""Classifies FX nodes: views, numbers, mutations and the ops that PyTorch can replay."""
 
 import operator
 from collections.abc import Callable
@@ -40,7 +40,7 @@ _SIZE_QUERIES = {
     aten.sym_stride.int,
 }
 
-# Ops that kernels serve, though no lowering stands for them.
+# Ops that are compiled although they have no entry in LOWERINGS.
 _OTHER_READERS = {
     aten._assert_async.msg,
     aten._local_scalar_dense.default,
@@ -50,7 +50,7 @@ _OTHER_READERS = {
 
 
 def traced(node: Node) -> Any:
-    """Its fake tensor or symbolic number, or a sequence of them."""
+    """The node's fake tensor or symbolic number, or a sequence of them."""
     return node.meta.get("val")
 
 
@@ -68,14 +68,14 @@ def is_view(node: Node) -> bool:
 
 
 def owner(node: Node) -> Node:
-    """The node that owns its storage."""
+    """The node that owns this node's storage: itself, unless it is a view."""
     while is_view(node):
         node = first_operand(node)
     return node
 
 
 def views_to(node: Node, is_known: Callable[[Node], bool]) -> list[Node]:
-    """In order, the views that lead to it from its owner or from a known one. It comes last."""
+    """The chain of views that ends in the node, from its owner or from a known view."""
     views = []
     while is_view(node) and not is_known(node):
         views.append(node)
@@ -98,7 +98,7 @@ def is_symbolic_int(node: Node) -> bool:
 
 
 def is_arithmetic(node: Node) -> bool:
-    """Whether it computes a number from numbers and sizes, without reading any tensor's data."""
+    """Whether the node computes a number from numbers and sizes, reading no tensor's data."""
     if node.op != "call_function" or node.target is operator.getitem or not is_number(node):
         return False
     return node.target in _SIZE_QUERIES or not isinstance(node.target, OperatorBase)
@@ -113,7 +113,7 @@ def depends_on_data(node: Node) -> bool:
 
 
 def is_replayable(node: Node) -> bool:
-    """Whether PyTorch can redo it at next to no cost."""
+    """Whether PyTorch can recompute the node at almost no cost."""
     return is_view(node) or is_arithmetic(node)
 
 
@@ -128,7 +128,7 @@ def mutates_input(node: Node) -> bool:
 
 
 def kernels_may_touch(node: Node) -> bool:
-    """False if only PyTorch will look at it, so that its type and layout do not matter."""
+    """False if only host calls read the node, so that its type and layout do not matter."""
     waiting = [node]
     while waiting:
         users = list(filter(_may_be_kernel, waiting.pop().users))
@@ -147,6 +147,6 @@ def _may_be_kernel(node: Node) -> bool:
 
 
 def used_items(node: Node) -> dict[Node, int]:
-    """The nodes that pick the results of an op that has several, each with its result's number."""
+    """The `getitem` nodes of an op that has several results, each with its result's number."""
     picks = (user for user in node.users if user.target is operator.getitem and user.users)
     return {pick: number for pick in picks if isinstance(number := pick.args[1], int)}

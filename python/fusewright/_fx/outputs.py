@@ -28,7 +28,7 @@ class Epilogue:
     from_arguments: dict[Node, int]
 
     def keep(self, arguments: Sequence[Any]) -> list[Any]:
-        """Those of a call's arguments that it will need."""
+        """The arguments that the epilogue will need after the native call."""
         return [arguments[position] for position in self.from_arguments.values()]
 
     def __call__(self, kept: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
@@ -38,7 +38,7 @@ class Epilogue:
 
 
 def as_good_as_fresh(results: Sequence[Any]) -> list[Node]:
-    """The results that are all of a new tensor, and the only way to it: a reshaped product, say."""
+    """The results that cover a new tensor and have no other alias, such as a reshaped matmul."""
     nodes = list(dict.fromkeys(result for result in results if isinstance(result, Node)))
     sharers = Counter(map(owner, nodes))
     return [

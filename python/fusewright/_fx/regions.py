@@ -22,7 +22,7 @@ def has_regions(module: GraphModule) -> bool:
 
 
 def inline_regions(module: GraphModule) -> None:
-    """Also those within subgraphs, such as a checkpoint's."""
+    """Inline every region, including those within subgraphs such as a checkpoint's."""
     for child in module.children():
         if isinstance(child, GraphModule):
             inline_regions(child)
@@ -43,7 +43,7 @@ def _inline(call: Node) -> None:
         for node in body.nodes:
             if node.op not in ("placeholder", "output"):
                 copies[node] = graph.node_copy(node, copies.__getitem__)
-                # Each call has sizes of its own that depend on data.
+                # Each call has unbacked sizes of its own.
                 copies[node].meta.pop("unbacked_bindings", None)
                 if node.op in ("get_attr", "call_module"):
                     name = copies[node].target = f"{holder.target}_{node.target}".replace(".", "_")

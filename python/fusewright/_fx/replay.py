@@ -42,7 +42,7 @@ class Replay:
 
         map_arg(results, collect)
         self.numbers = list(filter(is_number, self.leaves))
-        """The leaves that are no tensors, though the Program keeps a float or a bool in one."""
+        """The leaves that are Python numbers. The Program holds a float or a bool in a tensor."""
 
     def __call__(self, leaves: Iterable[tuple[Node, Any]]) -> Any:
         values = self._attributes | dict(leaves)

@@ -37,7 +37,7 @@ class Scope:
         self._input_strides: dict[Node, Shape] = {}
 
     def add_input(self, node: Node, x: Tensor | Opaque, strides: Shape = ()) -> None:
-        """A negative view's input is its memory."""
+        """For a negative view, the Program's input holds the values before negation."""
         self.inputs[node] = x
         is_negative = isinstance(traced(node), torch.Tensor) and traced(node).is_neg()
         self.values[node] = -x if isinstance(x, Tensor) and is_negative else x
@@ -66,12 +66,12 @@ class Scope:
         return self.own_strides(node) if strides is None else strides
 
     def strides_as_given(self, node: Node) -> Shape | None:
-        """Those of an input, which can be handed on without a copy. None for any other node."""
+        """An input's strides, with which it can be passed on uncopied. None for other nodes."""
         is_input = node in self.inputs and self.values[node] is self.inputs[node]
         return self._input_strides[node] if is_input else None
 
     def own_strides(self, node: Node) -> Shape:
-        """Eager's strides, if they have formulas and give every element a place of its own."""
+        """Eager's strides, if they have formulas and no two elements share an address."""
         shape = self._sizes.shape(traced(node).shape)
         if not all(map(self._sizes.knows, traced(node).stride())):
             return contiguous_strides(shape)

@@ -1,4 +1,4 @@
-"""PyTorch's symbolic integers as the compiler's.
+"""Converts PyTorch's symbolic integers to the compiler's.
 
 Only their expressions are read. Comparing a SymInt would add a guard to the user's function.
 """
@@ -86,7 +86,7 @@ class Sizes:
         self._numbers = itertools.count()
 
     def nested(self) -> "Sizes":
-        """For a region, which knows all of these, and keeps what it learns to itself."""
+        """The sizes of a region, which inherits these symbols and keeps its new ones local."""
         inner = copy.copy(self)
         inner.symbols, inner._known = list(self.symbols), dict(self._known)
         inner._unexplained = list(self._unexplained)
@@ -124,7 +124,7 @@ class Sizes:
         return True
 
     def traced_value(self, size: Size) -> int | None:
-        """Its value while the graph was traced: None if it depends on data."""
+        """The size's value while the graph was traced. None if it is unbacked."""
         return size if isinstance(size, int) else self._traced_values.get(size)
 
     def example(self) -> dict[str, int]:
@@ -153,7 +153,7 @@ class Sizes:
         return declared
 
     def new_symbol(self, low: int | None, high: int | None = None, *, backed: bool) -> Expr:
-        """Numbered afresh, so that equal graphs have equal kernels whatever PyTorch calls them."""
+        """Symbols are renumbered, so that equal graphs get equal kernels under any names."""
         prefix, taken = "s" if backed else "u", set(map(repr, self.symbols))
         name = next(name for n in self._numbers if (name := f"{prefix}{n}") not in taken)
         symbol = self.named_symbol(name, low, high)

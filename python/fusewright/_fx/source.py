@@ -20,7 +20,7 @@ _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def source_line(node: Node) -> SourceLine:
-    """A node that tracing made up, to take a view of an input say, gets the line of a user."""
+    """A node that tracing added, such as a view of an input, takes a consumer's line."""
     return first_line([node, *node.users], op_name(node))
 
 

@@ -1,4 +1,4 @@
-"""The walk over the body of an FX graph."""
+"""Translates the ops of an FX graph into primitives and host calls."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from fusewright._native import Condition, equal, indicator
 from fusewright._torch.declined import Declined
 from fusewright._torch.dtypes import DTYPE_NAMES, why_opaque
 
-# A pick gets its value from the op that it picks from, and tracing has checked the metadata.
+# A `getitem` gets its value when its operand is imported, and tracing has checked the metadata.
 _NOTHING_TO_DO = {operator.getitem, aten._assert_tensor_metadata.default}
 
 _DIVISIONS = {operator.floordiv, operator.mod, operator.truediv}
@@ -52,7 +52,7 @@ class Shared:
     """What a graph and its regions have in common."""
 
     types_every_result: bool
-    """Of an op that runs in PyTorch, even one that no kernel of this graph reads."""
+    """Whether a host call's result gets its traced layout even if no kernel reads it."""
     eager_random: bool = False
     callees: list[Callee] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Translator:
 
     def nested(self) -> Translator:
         outer = self.emitter
-        emitter = FxEmitter(outer.sizes.nested(), guarded=outer.guarded, place=outer.place)
+        emitter = FxEmitter(outer.sizes.nested(), guarded=outer.guarded, device=outer.device)
         return Translator(emitter, self._shared)
 
     def walk(self, graph: Graph) -> list[Node]:
@@ -92,7 +92,7 @@ class Translator:
                 self._import(node)
             elif nodes.is_symbolic_int(node) and node.op == "call_function":
                 self._number(node)  # a later shape may be made of it
-            elif node.target in LOWERINGS and not self._is_vouched_for(node):
+            elif node.target in LOWERINGS and not self._has_guarded_sizes(node):
                 with contextlib.suppress(Declined, InvalidInputError):
                     self._lower(node)
         return late_mutations
@@ -109,7 +109,7 @@ class Translator:
             self.emitter.require(is_nonzero, "division by zero")
 
     def _check_tensorified_divisor(self, division: Node) -> None:
-        """One that comes from sizes alone is left out, since Dynamo guards them against 0."""
+        """A divisor made of sizes alone needs no check, since Dynamo guards them against 0."""
         divisor = division.args[1]
         if isinstance(divisor, Node) and nodes.depends_on_data(divisor):
             with contextlib.suppress(Declined):
@@ -117,8 +117,8 @@ class Translator:
                 self.locate(division)
                 self.emitter.require(is_nonzero, "division by zero")
 
-    def _is_vouched_for(self, view: Node) -> bool:
-        """If not, it is lowered at once, for the sake of a size to define or to check."""
+    def _has_guarded_sizes(self, view: Node) -> bool:
+        """A view with any other size is lowered at once, to define or check that size."""
         shape = traced(nodes.first_operand(view)).shape
         results = [x for x in _fakes(view) if isinstance(x, torch.Tensor) and not x.is_nested]
         sizes = [*shape, *(size for x in results for size in x.shape)]
@@ -143,9 +143,9 @@ class Translator:
             self._host.run(node)
 
     def _is_host_arithmetic(self, node: Node) -> bool:
-        """Dynamo keeps Python's floats in tensors on the CPU. They are no work for a GPU."""
+        """Dynamo keeps Python's floats in tensors on the CPU. Ops on those stay on the CPU."""
         operands = [traced(x) for x in node.all_input_nodes if not nodes.is_number(x)]
-        is_scalar = self.emitter.place.is_host_scalar
+        is_scalar = self.emitter.device.is_host_scalar
         return node.target in LOWERINGS and all(map(is_scalar, [traced(node), *operands]))
 
     def _leave(self, node: Node, reason: str) -> None:
@@ -232,7 +232,7 @@ class Translator:
 
     def tensor(self, node: Node) -> Tensor:
         fake = attribute(node) if node.op == "get_attr" else traced(node)
-        is_moved = self.emitter.place.is_host_scalar(fake) and not why_opaque(fake)
+        is_moved = self.emitter.device.is_host_scalar(fake) and not why_opaque(fake)
         if not is_moved:
             self._require_readable(fake)
         if node.op == "get_attr":
@@ -254,7 +254,7 @@ class Translator:
     def _require_readable(self, fake: object) -> None:
         if not isinstance(fake, torch.Tensor):
             raise Declined("it deals in Python objects")
-        if reason := why_opaque(fake, self.emitter.place.device):
+        if reason := why_opaque(fake, self.emitter.device.torch_device):
             raise Declined(reason)
 
     def condition(self, claim: object) -> Condition:
@@ -293,7 +293,7 @@ class Translator:
         return lower_arithmetic(self.emitter, node, self._number)
 
     def _compute_integer(self, node: Node) -> None:
-        """One with no formula: a rounded float, or arithmetic on such."""
+        """An integer that has no formula: a rounded float, or arithmetic on one."""
         for operand in filter(nodes.is_symbolic_int, node.all_input_nodes):
             self._number(operand)
         if self.emitter.sizes.knows(traced(node)):

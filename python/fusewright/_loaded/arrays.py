@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fusewright import _native
 from fusewright._base.dtypes import LONG_NAMES, SHORT_NAMES
 from fusewright._base.errors import (
     InvalidInputError,
@@ -24,7 +25,7 @@ class Library(Protocol):
         """Row-major and aligned. That is `x` itself, unless it has to be a copy."""
 
     def locate(self, x: Any) -> tuple[int, str]:
-        """Its address, and the name of its dtype."""
+        """The array's address, and the name of its dtype."""
 
     def byte_strides(self, x: Any) -> Sequence[int]: ...
     def is_writable(self, x: Any) -> bool: ...
@@ -127,7 +128,7 @@ def library_of(x: object, name: str) -> Library:
 
 
 def require_writable(name: str, arrays: Mapping[str, Any]) -> None:
-    """The runtime cannot tell, since it sees only the copies of those that are not dense."""
+    """Check an array that the program changes. The runtime sees only a copy of a strided one."""
     x, complaint = arrays[name], f"the program changes {name}"
     library = library_of(x, name)
     if not library.is_writable(x):
@@ -135,21 +136,15 @@ def require_writable(name: str, arrays: Mapping[str, Any]) -> None:
     steps = zip(x.shape, library.byte_strides(x), strict=True)
     if 0 not in x.shape and any(step == 0 and size > 1 for size, step in steps):
         raise InvalidInputError(f"{complaint}, whose elements share memory")
-    own = _addresses(x, name)
-    for other, y in arrays.items():
-        theirs = _addresses(y, other)
-        if other != name and max(own.start, theirs.start) < min(own.stop, theirs.stop):
-            raise OverlapError(f"{complaint}, whose memory overlaps that of {other}")
+    names = list(arrays)
+    views = [_view(y, other) for other, y in arrays.items()]
+    if pair := _native.find_overlap(views, [names.index(name)]):
+        raise OverlapError(f"{complaint}, whose memory overlaps that of {names[pair[1]]}")
 
 
-def _addresses(x: Any, name: str) -> range:
-    if 0 in x.shape:
-        return range(0)
+def _view(x: Any, name: str) -> tuple[int, int, Sequence[int], Sequence[int], int]:
     library = library_of(x, name)
-    first, _ = library.locate(x)
-    moves = [(size - 1) * step for size, step in zip(x.shape, library.byte_strides(x), strict=True)]
-    back, forth = sum(min(move, 0) for move in moves), sum(max(move, 0) for move in moves)
-    return range(first + back, first + forth + x.itemsize)
+    return library.locate(x)[0], x.itemsize, x.shape, library.byte_strides(x), 1
 
 
 def short_name(dtype: str, name: str) -> str:

@@ -12,7 +12,7 @@ _INT64 = range(-(2**63) + 1, 2**63 - 1)
 
 
 def describe(path: str | os.PathLike[str], check_weights: bool = True) -> dict[str, Any]:
-    """In terms of JSON."""
+    """The file's description, as values that JSON can hold."""
     version, contents = _native.read_file(as_path(path), check_weights)
     programs, stored = contents.programs, contents.stored
     return {

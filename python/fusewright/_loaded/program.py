@@ -13,7 +13,7 @@ from typing import Any
 
 from fusewright import _native
 from fusewright._base.dtypes import LONG_NAMES
-from fusewright._base.errors import InvalidInputError, UnsupportedError
+from fusewright._base.errors import InvalidInputError
 from fusewright._base.forks import fork_safe_lock
 from fusewright._loaded import arrays, trees
 
@@ -38,7 +38,7 @@ class LoadedProgram:
     """What `load` returns. Call it as you would the original, from any number of threads.
 
     It takes NumPy arrays or tensors, and returns tensors if it was given any. If it has state, such
-    as a KV cache, its calls take turns: load the file again for state that is separate.
+    as a KV cache, its calls run one at a time. A deep copy shares the weights, but not the state.
     """
 
     def __init__(self, model: _native.Model, threads: int | None) -> None:
@@ -47,7 +47,7 @@ class LoadedProgram:
         self.outputs: tuple[Port, ...] = tuple(map(port_of, contents.outputs))
         self.metadata: Mapping[str, str] = MappingProxyType(contents.metadata)
         self.target: str = program.target
-        """The one whose code was picked for this CPU."""
+        """The target whose code was picked for this CPU."""
 
         signature, feeds = json.loads(contents.python_signature), contents.feeds
         self._arguments, self._result = dict(signature["arguments"]), signature["result"]
@@ -55,8 +55,10 @@ class LoadedProgram:
         self._is_random = any(feed.kind is _native.FeedKind.SEED for feed in feeds)
         self._model, self._threads, self._cores = model, threads, _native.usable_cores()
 
-        has_state = any(stored.is_state for stored in contents.stored)
-        self._turn: AbstractContextManager[Any] = fork_safe_lock() if has_state else nullcontext()
+        self._has_state = any(stored.is_state for stored in contents.stored)
+        self._lock: AbstractContextManager[Any] = (
+            fork_safe_lock() if self._has_state else nullcontext()
+        )
         self._idle = [_native.Session(model)]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,9 +66,11 @@ class LoadedProgram:
         return trees.build(self._result, self._run_flat([leaves[i] for i in range(len(leaves))]))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> LoadedProgram:
-        if any(stored.is_state for stored in self._model.contents.stored):
-            raise UnsupportedError("a loaded program's state cannot be copied: load the file again")
-        return LoadedProgram(self._model, self._threads)
+        other = LoadedProgram(self._model, self._threads)
+        if self._has_state:
+            with self._lock:
+                other._idle = [session.copy() for session in self._idle] or other._idle
+        return other
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(p.name for p in ps) for ps in (self.inputs, self.outputs))
@@ -74,7 +78,7 @@ class LoadedProgram:
 
     def reset(self) -> None:
         """Put the state back to what was saved."""
-        with self._turn:
+        with self._lock:
             for session in self._idle:
                 session.reset()
 
@@ -94,7 +98,7 @@ class LoadedProgram:
 
         maker = arrays.TORCH if arrays.TORCH in libraries else arrays.NUMPY
         seed = maker.draw_seed() if self._is_random else 0
-        with self._turn:
+        with self._lock:
             session = self._take_session()
             try:
                 results = session.run(located, seed, maker.allocate, self._thread_count())

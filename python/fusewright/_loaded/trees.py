@@ -25,7 +25,7 @@ Tree: TypeAlias = dict[str, Any]
 def flatten_call(
     trees: Mapping[str, Tree], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[int, Any]:
-    """By port. An argument that has a default, or may not vary, may be left out."""
+    """The arguments by port number. One that has a default, or may not vary, may be left out."""
     given = dict(zip(trees, args, strict=False)) | dict(kwargs)
     left_out = [tree for name, tree in trees.items() if name not in given]
     is_missing = any("fixed" not in tree and "default" not in tree for tree in left_out)

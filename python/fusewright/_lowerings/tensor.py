@@ -13,8 +13,7 @@ import torch
 from fusewright import _native
 from fusewright._lowerings.shapes import ALWAYS, Shape, Size, Traced, TracedSizes, product
 from fusewright._native import INDEXED, Condition, Expr, equal, size_max
-from fusewright._torch.declined import Declined
-from fusewright._torch.device import CPU, Place
+from fusewright._torch.device import CPU, Device
 from fusewright._torch.dtypes import (
     DTYPE_NAMES,
     compute_type,
@@ -29,27 +28,22 @@ from fusewright._torch.dtypes import (
 class Emitter:
     """Makes the tensors that have no operands, and the statements about sizes."""
 
-    def __init__(self, sizes: TracedSizes, *, guarded: bool, place: Place = CPU) -> None:
+    def __init__(self, sizes: TracedSizes, *, guarded: bool, device: Device = CPU) -> None:
         self.graph = _native.Graph()
-        self.builder = _native.Builder(self.graph)
+        self.builder = (_native.CudaBuilder if device.is_gpu else _native.Builder)(self.graph)
         self.sizes = sizes
-        self.place = place
+        self.device = device
         self.guarded = guarded
-        """Whether Dynamo's guards vouch for all that tracing assumed of the inputs' sizes."""
+        """Whether Dynamo's guards check all that tracing assumed of the inputs' sizes."""
         self.keys: Iterator[Tensor] | None = None
-        """One for each random op, in a graph that can be handed a seed."""
-
-    def require_cpu(self) -> None:
-        """For the primitives that src/lower/cuda has no schedule for."""
-        if self.place.is_gpu:
-            raise Declined("there is no CUDA kernel for it")
+        """A Philox key for each random op, in a graph that can take a seed."""
 
     def require(self, condition: Condition, reason: str = "") -> None:
         if condition is not ALWAYS:
             self.builder.check(condition, reason, False)
 
     def assume(self, condition: Condition) -> None:
-        """Check what tracing took for granted, because it thinks of sizes as 2 or more."""
+        """Check at run time what tracing assumed, since it takes sizes for 2 or more."""
         if not self.guarded and condition is not ALWAYS:
             self.builder.check(condition, "its shape was worked out for other sizes", True)
 
@@ -95,7 +89,7 @@ class Tensor:
         self.dtype = dtype
         self.shape: Shape = tuple(emitter.builder.shape(value))
         self.is_number = is_number
-        """Whether it stands for a Python float or bool that is known only at run time."""
+        """Whether the tensor stands for a Python float or bool that is known only at run time."""
 
     @property
     def rank(self) -> int:
@@ -155,7 +149,7 @@ class Tensor:
         return self.reshape((*self.shape[:axis], 1, *self.shape[axis:]))
 
     def along(self, axis: int, rank: int) -> Tensor:
-        """Place its axes from `axis` on, among axes of size 1."""
+        """Reshape to `rank` axes, with its own from `axis` on and the others of size 1."""
         return self.reshape((1,) * axis + self.shape + (1,) * (rank - axis - self.rank))
 
     def permute(self, axes: Sequence[int]) -> Tensor:
@@ -241,7 +235,6 @@ class Tensor:
 
     def scan(self, op: str, axis: int) -> Tensor:
         """Each element becomes the reduction of those up to it."""
-        self.emitter.require_cpu()
         return self.derived(self.builder.scan(self._reduction(op), self.value, axis))
 
     def _reduction(self, op: str) -> str:
@@ -249,7 +242,7 @@ class Tensor:
         return of_bools.get(op, op) if self.dtype == torch.bool else op
 
     def item(self, low: int | None = None, high: int | None = None) -> Expr:
-        """Its one element, as a size that is known from here on. The bounds are checked."""
+        """The tensor's one element as an unbacked size, whose bounds are checked at run time."""
         symbol = self.emitter.sizes.new_symbol(low, high, backed=False)
         self.builder.bind(self.cast(torch.int64).reshape(()).value, symbol)
         return symbol

@@ -29,14 +29,14 @@ class Arguments:
         self._admitters = [_admitter(self.described[node], traced(node)) for node in inputs]
 
     def names(self) -> list[str]:
-        """In order. One that `examples` lacks never reaches the graph, and has a default."""
+        """The parameters in order. One that `examples` lacks has a default, and is no input."""
         return list(self.examples)
 
     def defaults(self) -> Mapping[str, Any]:
         return {}
 
     def plain_kinds(self, device: torch.device) -> str | None:
-        """If they are row-major tensors and ints, taken by position: "t" or "i" for each."""
+        """A "t" or "i" for each argument, if all are positional row-major tensors or ints."""
         nodes = list(self.described)
         if list(self.examples.values()) != nodes:
             return None

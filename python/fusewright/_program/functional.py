@@ -10,18 +10,18 @@ from fusewright._fx.nodes import first_operand, views_to
 
 @dataclass(frozen=True)
 class Functional:
-    """Its inputs are the state and then the user's. It returns the user's outputs alone."""
+    """A functional graph. It takes the state and the user's inputs, and returns only outputs."""
 
     module: GraphModule
     state: list[Any]
     state_names: list[str]
     user_inputs: list[Node]
     mutated: list[int]
-    """Positions among all the inputs."""
+    """The positions of the mutated inputs, counting the state."""
 
 
 def rebased(result: Any, copies: dict[Node, Node]) -> Any:
-    """A result that shows the new value of an input must show the input itself."""
+    """A result that is a view of an input's new value must be a view of the input itself."""
     if not isinstance(result, Node):
         return result
     views = views_to(result, copies.__contains__)

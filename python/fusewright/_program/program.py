@@ -23,7 +23,7 @@ class Program:
         self._versions = versions
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._versions.call_unless_traced(args, kwargs)
+        return self._versions.call(args, kwargs, True)
 
     @property
     def _runner(self) -> Runner:

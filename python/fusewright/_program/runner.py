@@ -25,9 +25,9 @@ from fusewright._fx.importer import Role, import_graph
 from fusewright._fx.nodes import is_symbolic_int, traced
 from fusewright._fx.sizes import Sizes
 from fusewright._fx.state import mark_state
-from fusewright._program.overlap import refuse_overlap
 from fusewright._program.source import Source
-from fusewright._torch.device import place_of
+from fusewright._torch.device import device_of
+from fusewright._torch.shared_memory import refuse_overlap
 
 
 class _Compiled:
@@ -37,7 +37,7 @@ class _Compiled:
         self.functional, self.arguments = source.functional, source.arguments
         options = as_run(options)
         emitter = FxEmitter(
-            Sizes(), guarded=False, place=place_of(self.functional.module, options.target)
+            Sizes(), guarded=False, device=device_of(self.functional.module, options.target)
         )
         self._guards = source.declare_dimensions(emitter)
         mark_state(self.functional.module.graph, range(len(self.functional.state)))
@@ -68,9 +68,9 @@ class _Compiled:
         self._runs_ops = bool(imported.callees or imported.epilogue)
 
     def shortcut(self) -> Callable[[tuple[Any, ...]], list[Any] | None] | None:
-        """A call that is all native, for a graph that needs nothing done around it.
+        """The fast path: one native call, for a graph that needs no Python around it.
 
-        It gives None for arguments that have to be checked or copied here.
+        That call returns None for arguments that have to be checked or copied here.
         """
         inputs, state = self.imported.inputs, self.functional.state
         kinds = self.arguments.plain_kinds(inputs.device)
@@ -119,7 +119,7 @@ class Runner:
         self.imported = self._general.imported
         self._runs_here = is_cuda(options.target) or _native.runs_on_host(options.target)
         self.shortcut = self._general.shortcut() if self._runs_here and not watch else None
-        """To try before `call`, if there are no keywords. Its results need `rebuild`."""
+        """The fast path for a call without keywords. Its results need `rebuild`."""
         self.rebuild = _rebuilder(source.out_spec)
 
     def with_state(self, state: list[Any]) -> Runner:
@@ -170,7 +170,7 @@ def _rebuilder(spec: Any) -> Callable[[Sequence[Any]], Any]:
 
 
 def _dynamic_sizes(example: Any, given: Any) -> dict[int, int]:
-    """By axis. An int counts as a shape of one axis."""
+    """The given value of each dynamic size, by axis. An int counts as a shape of one axis."""
     is_tensor = isinstance(example, torch.Tensor)
     pairs = zip(example.shape, given.shape, strict=True) if is_tensor else [(example, given)]
     return {axis: n for axis, (size, n) in enumerate(pairs) if isinstance(size, torch.SymInt)}

@@ -100,7 +100,7 @@ def _tree(x: Any, leaf: Callable[[Any, _Path], Tree], path: _Path = ()) -> Tree:
 
 
 def _has_a_telling_repr(value: object) -> bool:
-    """That of a tensor or a module leaves out most of it."""
+    """Whether `repr` identifies the value, which for a tensor or a module it does not."""
     plain = int | float | str | torch.dtype | None
     return pytree.tree_all(lambda leaf: isinstance(leaf, plain), value)
 

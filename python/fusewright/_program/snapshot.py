@@ -9,12 +9,14 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
+from fusewright import _native
 from fusewright._torch.private import MODULE_TABLES, global_forward_hooks
 
 _PLAIN = (str, bytes, int, float, complex, type(None), torch.dtype, torch.device, np.generic)
@@ -27,9 +29,9 @@ _NOT_RUN = {
     *("__repr__", "__str__", "__setattr__", "__getstate__", "__setstate__", "__deepcopy__"),
 }
 
-# Their code reads nothing of the user's by name.
+# Packages whose code reads nothing of the user's by name.
 _OPAQUE_PACKAGES = (sys.stdlib_module_names | {"fusewright", "numpy"}) - {"collections"}
-# Nobody rebinds their globals or their classes' attributes.
+# Packages whose globals and class attributes are assumed never to be rebound.
 _FIXED_PACKAGES = _OPAQUE_PACKAGES | {"collections", "torch"}
 
 
@@ -40,32 +42,14 @@ class Snapshot:
         """Equal for two snapshots that differ only by tensors of the same types."""
         self.tensors = walk.tensors
         self._types = list(map(_type_of, walk.tensors))
-        self._items, self._attributes = walk.items, walk.attributes
-        self._lengths = [(holder, length) for holder, length in walk.lengths if length]
-        self._empty = [holder for holder, length in walk.lengths if not length]
-        """Most of a module's tables of hooks and buffers."""
-        self._contents = walk.contents
         self._reached = walk.reached  # the fingerprint holds their ids
-        self.is_watching = bool(walk.items or walk.attributes or walk.lengths or walk.contents)
-
-    def has_changed(self) -> bool:
-        """It runs on every call. Plain loops take half the time of `any` and `map`."""
-        try:
-            for holder, key, value in self._items:
-                if holder[key] is not value:
-                    return True
-            for holder, length in self._lengths:
-                if len(holder) != length:
-                    return True
-            for owner, name, value in self._attributes:
-                if getattr(owner, name) is not value:
-                    return True
-        except (LookupError, AttributeError, ValueError):  # it was deleted
-            return True
-        for x, contents in self._contents:
-            if _contents_of(x) != contents:
-                return True
-        return any(self._empty)
+        guards = walk.items, walk.attributes, walk.lengths
+        flat = (tuple(chain.from_iterable(x)) for x in guards)
+        any_rebound = functools.partial(_native.any_rebound, *flat)
+        self.has_changed: Callable[[], bool] | None = any_rebound if any(guards) else None
+        """The check that runs on every call. None if the function reads nothing that can change."""
+        if contents := walk.contents:
+            self.has_changed = lambda: any_rebound() or _any_modified(contents)
 
     def has_retyped_tensors(self) -> bool:
         return list(map(_type_of, self.tensors)) != self._types
@@ -84,7 +68,7 @@ class _Walk:
         self._globals: set[tuple[int, str]] = set()
         self._names = set(_IMPLIED_NAMES)
         self._prefixes: set[str] = set()
-        """Of names that are put together for `getattr`."""
+        """String constants from which the code may build a name for `getattr`."""
         self._unnamed: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
         self._pending = deque([functools.partial(self._reach, "", root)])
         while self._pending:
@@ -211,7 +195,7 @@ class _Walk:
             self._pending.append(functools.partial(self._reach, name, x))
 
     def _follow(self, *values: object) -> None:
-        """For parts that cannot be rebound."""
+        """Walk into values that cannot be rebound, and so need no guard of their own."""
         self._pending += (functools.partial(self._reach, "", x) for x in values)
 
     def _offer(self, holder: Mapping[str, Any], take: Callable[[Any, str], None]) -> None:
@@ -232,8 +216,12 @@ class _Walk:
                 step()
 
 
+def _any_modified(contents: Iterable[tuple[Any, Hashable]]) -> bool:
+    return any(_contents_of(x) != before for x, before in contents)
+
+
 def _description(x: Any) -> object:
-    """An object whose parts the walk does not cover in full stands for itself."""
+    """An entry of the fingerprint. It is the id, unless the walk covers all of the object."""
     if isinstance(x, torch.Tensor):
         return _type_of(x)
     if isinstance(x, set | np.ndarray):

@@ -32,13 +32,13 @@ from fusewright._program.source import Source
 from fusewright._report.findings import Findings
 from fusewright._report.text import render_kernels
 from fusewright._torch.caller_modes import plain_inference
-from fusewright._torch.turns import takes_a_turn
+from fusewright._torch.compile_lock import with_compile_lock
 
 _MOST_VERSIONS = 8
 
 
 class Subject(Protocol):
-    """An export or an overload. Its deep copy has weights of its own."""
+    """What is compiled: an export or an overload. Its deep copy has weights of its own."""
 
     @property
     def function(self) -> Callable[..., Any] | None:
@@ -54,7 +54,7 @@ class _Version:
     snapshot: Snapshot
 
     def rebound(self, now: Snapshot) -> _Version | None:
-        """For the tensors that took the place of its own. None unless those were graph inputs."""
+        """This version on the tensors that replaced its own. None unless all were graph inputs."""
         pairs = zip(self.snapshot.tensors, now.tensors, strict=True)
         new = {id(before): after for before, after in pairs if before is not after}
         state = self.runner.source.functional.state
@@ -73,39 +73,42 @@ class Versions:
         self._latest: _Version | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Versions:
-        """It compiles when it is first called, since a model that holds it is not yet whole."""
+        """The copy compiles at its first call: a model that holds it is still being copied."""
         return Versions(copy.deepcopy(self._subject, memo), self._options, self._watch)
 
-    def call_unless_traced(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if is_dynamo_compiling():
-            return _call_between_graphs(self, args, kwargs)
-        if is_being_recorded():
-            raise UnsupportedError("PyTorch cannot trace through a Program")
-        return self.call(args, kwargs)
-
-    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], may_be_traced: bool) -> Any:
+        """All in one function, because each further Python frame adds 3% to a small call."""
+        if may_be_traced:
+            if is_dynamo_compiling():
+                return _call_between_graphs(self, args, kwargs, False)
+            if is_being_recorded():
+                raise UnsupportedError("PyTorch cannot trace through a Program")
         version = self._latest
         if (
             version is None
             or version.default_dtype is not get_default_dtype()
-            or (version.snapshot.is_watching and version.snapshot.has_changed())
+            or ((has_changed := version.snapshot.has_changed) and has_changed())
         ):
             version = self._refresh()
         runner = version.runner
-        try:  # here, because one more Python frame would add 3% to a small call
-            if runner.shortcut and not kwargs and (results := runner.shortcut(args)) is not None:
-                return runner.rebuild(results)
+        shortcut, rebuild = runner.shortcut, runner.rebuild  # faster than calling them as methods
+        try:
+            if shortcut and not kwargs and (results := shortcut(args)) is not None:
+                return rebuild(results)
         except BrokenAssumptionError:
             pass
         except InvalidInputError as refusal:
-            return self._after(refusal, version).call(args, kwargs)
+            return self._retyped(refusal, version).call(args, kwargs)
         try:
             return runner.call(args, kwargs)
         except InvalidInputError as refusal:
-            return self._after(refusal, version).call(args, kwargs)
+            return self._retyped(refusal, version).call(args, kwargs)
 
-    def _after(self, refusal: InvalidInputError, version: _Version) -> Runner:
-        """`Module.to` keeps each parameter's identity, so only the runtime's checks notice it."""
+    def _retyped(self, refusal: InvalidInputError, version: _Version) -> Runner:
+        """A runner for weights whose types have changed, or else `refusal` again.
+
+        `Module.to` keeps each parameter's identity, so only the runtime's checks notice it.
+        """
         if not version.snapshot.has_retyped_tensors():
             raise refusal
         try:
@@ -135,7 +138,7 @@ class Versions:
     ) -> None:
         saving.save(self.current().source, self._options, path, targets, metadata)
 
-    @takes_a_turn
+    @with_compile_lock
     def _refresh(self) -> _Version:
         now = Snapshot(self._subject.function)
         known = self._kept.get((get_default_dtype(), now.fingerprint))

@@ -1,4 +1,4 @@
-"""Where a graph's kernels run, and so which tensors they can read."""
+"""The device that a graph's kernels run on, which decides the tensors that they can read."""
 
 from dataclasses import dataclass
 
@@ -10,24 +10,24 @@ from fusewright._torch import cuda
 
 
 @dataclass(frozen=True)
-class Place:
-    device: torch.device
+class Device:
+    torch_device: torch.device
     is_gpu: bool = False
-    """It is so even where the CPU's tensors stand for a GPU's."""
+    """True for a CUDA target, even on a machine with no GPU, where `torch_device` is the CPU."""
 
     def is_host_scalar(self, x: object) -> bool:
-        """PyTorch lets such a tensor meet a GPU's, as if it were a number."""
+        """Whether it is a CPU tensor of rank 0, which PyTorch lets a GPU op take as a number."""
         is_on_cpu = isinstance(x, torch.Tensor) and x.device.type == "cpu" and x.dim() == 0
-        return is_on_cpu and self.device.type != "cpu"
+        return is_on_cpu and self.torch_device.type != "cpu"
 
 
-CPU = Place(torch.device("cpu"))
+CPU = Device(torch.device("cpu"))
 
 
-def place_of(module: GraphModule, target: str) -> Place:
+def device_of(module: GraphModule, target: str) -> Device:
     """A graph that spans several GPUs is compiled for the first that it uses."""
     if not is_cuda(target):
         return CPU
     values = (node.meta.get("val") for node in module.graph.nodes)
     gpus = (x.device for x in values if isinstance(x, torch.Tensor) and x.device.type == "cuda")
-    return Place(next(gpus, None) or cuda.current_device(), is_gpu=True)
+    return Device(next(gpus, None) or cuda.current_device(), is_gpu=True)

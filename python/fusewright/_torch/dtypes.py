@@ -15,7 +15,7 @@ DTYPES: dict[str, torch.dtype] = {short: getattr(torch, long) for short, long in
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
-def why_opaque(tensor: torch.Tensor, device: torch.device = CPU.device) -> str | None:
+def why_opaque(tensor: torch.Tensor, device: torch.device = CPU.torch_device) -> str | None:
     """Why kernels on that device cannot read this tensor, or None if they can."""
     if device.type != "cpu" and tensor.device != device:
         return f"it has a tensor on {tensor.device}, but the kernels run on {device}"
@@ -40,7 +40,7 @@ def is_float8(dtype: torch.dtype) -> bool:
 
 @functools.cache
 def saturates(dtype: torch.dtype) -> bool:
-    """Whether a cast to it stops at its largest value. That depends on the release of PyTorch."""
+    """Whether a cast clamps to the dtype's largest value. That depends on PyTorch's release."""
     return is_float8(dtype) and bool(
         torch.tensor(math.inf, device="cpu").to(dtype).float().isfinite()
     )
@@ -48,7 +48,7 @@ def saturates(dtype: torch.dtype) -> bool:
 
 @functools.cache
 def lowest_boundary_is_midway() -> bool:
-    """Between the two least values of E8M0. Older releases of PyTorch put it on the lower one."""
+    """Whether casts round to nearest between E8M0's two least values. Older PyTorch rounds up."""
     near_least = torch.tensor(1.25 * 2.0**-127, dtype=torch.float32, device="cpu")
     return not near_least.to(torch.float8_e8m0fnu).view(torch.uint8)
 
@@ -69,7 +69,7 @@ def encode(number: float, dtype: torch.dtype) -> bytes:
 
 
 def raw_bytes(tensor: torch.Tensor) -> bytes:
-    """Its elements in row-major order."""
+    """The tensor's elements in row-major order."""
     dense = tensor.cpu().resolve_neg().contiguous()
     return ctypes.string_at(dense.data_ptr(), dense.nbytes)
 

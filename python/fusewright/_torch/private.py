@@ -66,13 +66,13 @@ def schema(op: OpOverload) -> _C.FunctionSchema:
 
 
 def has_kernel(op: OpOverload, key: DispatchKey) -> bool:
-    """In C++: kernels that are registered from Python serve only tracers."""
+    """Whether the op has a C++ kernel. Those registered from Python serve only tracers."""
     name = op.name()
     return _C._dispatch_has_kernel(name) and _C._dispatch_has_kernel_for_dispatch_key(name, key)
 
 
 def fused_multiply_add() -> OpOverload:
-    """Inductor defines it, but Dynamo emits it for every back end."""
+    """The `fma` op, which Inductor defines but Dynamo emits for every back end."""
     from torch._inductor import inductor_prims
 
     op: OpOverload = inductor_prims.fma
@@ -80,18 +80,22 @@ def fused_multiply_add() -> OpOverload:
 
 
 def define_quantized_decomposed_ops() -> None:
-    """They live in a module that PyTorch has deprecated, so a release may lack them."""
+    """Register the `quantized_decomposed` ops. Their module is deprecated, and may be absent."""
     with contextlib.suppress(ImportError):
         importlib.import_module("torch.ao.quantization.fx._decomposed")
 
 
 def base_of(x: torch.Tensor) -> torch.Tensor | None:
-    """The tensor that it is a view of."""
+    """The tensor that `x` is a view of."""
     return x._base
 
 
+VERSION_ATTRIBUTE = "_version"
+"""For the bindings, which read the version counters of frozen weights on each call."""
+
+
 def version_of(x: torch.Tensor) -> int:
-    """It counts changes in place, but not those through `.data`, nor in inference mode."""
+    """The version counter. It misses writes through `.data`, and those in inference mode."""
     try:
         return x._version
     except RuntimeError:
@@ -218,7 +222,7 @@ def is_dynamo_error(error: object) -> bool:
 
 
 def is_precompiling() -> bool:
-    """Then AOTAutograd is told to put the result in its cache, which serves only Inductor's."""
+    """Whether AOTAutograd is told to cache the result, which works only for Inductor."""
     from torch._functorch import config
 
     return bool(config.bundled_autograd_cache)
@@ -286,7 +290,7 @@ def _forward_metadata() -> Any:
 
 
 def state_positions() -> list[int]:
-    """Those of the parameters and buffers among the inputs of the graph that is being compiled."""
+    """The positions of the parameters and buffers among the inputs of the graph being compiled."""
     return list(_forward_metadata().static_input_indices)
 
 
@@ -319,7 +323,7 @@ def min_cut_partition(
 
 
 def may_be_merged(node: Node) -> bool:
-    """Unless the partitioner knows that it is random."""
+    """Whether the partitioner may merge equal calls: it does unless it lists the op as random."""
     from torch._functorch import compile_utils
 
     return compile_utils.get_aten_target(node) not in compile_utils.rand_ops
@@ -335,7 +339,7 @@ def must_recompute(node: Node) -> bool:
 
 
 def is_composite_for_export(op: OperatorBase) -> bool:
-    """Whether it has a CompositeImplicitAutograd kernel, in C++ or in Python."""
+    """Whether the op has a CompositeImplicitAutograd kernel, in C++ or in Python."""
     from torch._export.utils import _is_cia_op
 
     return _is_cia_op(op)
@@ -360,7 +364,7 @@ def with_copied_graph(exported: ExportedProgram) -> ExportedProgram:
 
 
 def with_copied_state(exported: ExportedProgram, memo: dict[int, Any]) -> ExportedProgram:
-    """A deep copy of its tensors, around the same graph."""
+    """An exported program with the same graph and deep copies of its tensors."""
     other = copy.copy(exported)
     other._state_dict = copy.deepcopy(exported.state_dict, memo)
     other._constants = copy.deepcopy(exported.constants, memo)

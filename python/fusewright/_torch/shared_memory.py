@@ -1,52 +1,38 @@
-"""Whether tensors share memory, for the inputs that the runtime's own check cannot see."""
+"""Whether tensors overlap in memory, for the inputs that a Program's own check cannot see."""
 
-from collections.abc import Collection, Iterator, Sequence
-from types import SimpleNamespace
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-# NumPy solves the strides' Diophantine equation, and past this effort assumes an overlap.
-_MOST_WORK: Any = 10_000
+from fusewright import _native
+from fusewright._base.errors import UnsupportedError
 
 
-def find_overlap(inputs: Sequence[Any], changed: Collection[int]) -> tuple[int, int] | None:
-    """The position of a changed tensor, and that of another with which it shares an element."""
-    for pair in _with_common_storage(inputs):
-        for i, j in (pair, pair[::-1]):
-            if i in changed and np.may_share_memory(_span(inputs[i]), _span(inputs[j]), _MOST_WORK):
-                return i, j
-    return None
-
-
-def _with_common_storage(inputs: Sequence[Any]) -> Iterator[tuple[int, int]]:
-    """By address, since two storages may lie in the same NumPy array."""
-    storages = [
-        ((storage := x.untyped_storage()).data_ptr(), storage.nbytes(), i)
-        for i, x in enumerate(inputs)
-        if isinstance(x, torch.Tensor) and x.layout is torch.strided
+def find_overlap(inputs: Sequence[Any], mutated: Collection[int]) -> tuple[int, int] | None:
+    """The position of a mutated tensor, and that of another which may share an element with it."""
+    views = [
+        (address, x.itemsize, x.shape, x.stride(), x.itemsize) if (address := _address(x)) else None
+        for x in inputs
     ]
-    storages.sort()
-    end, earlier = 0, []
-    for start, length, i in storages:
-        if start >= end:
-            end, earlier = start + length, [i]
-        elif start:  # a tensor on the meta device has no address
-            yield from ((other, i) for other in earlier)
-            end = max(end, start + length)
-            earlier.append(i)
+    return _native.find_overlap(views, list(mutated))
 
 
-def _span(x: torch.Tensor) -> np.ndarray[Any, Any]:
-    """An array at the tensor's addresses. Nothing reads it, so those may be a GPU's."""
-    if x.is_nested or not x.numel():
-        return np.empty(0)
-    layout = {
-        "version": 3,
-        "data": (x.data_ptr(), True),
-        "typestr": f"|V{x.element_size()}",
-        "shape": tuple(x.shape),
-        "strides": tuple(step * x.element_size() for step in x.stride()),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=layout))
+def refuse_overlap(inputs: Sequence[Any], mutated: Sequence[int], names: Sequence[str]) -> None:
+    """For an exported graph, which assumes that its inputs are separate.
+
+    The runtime sees neither the arguments that were copied into their examples' layouts nor those
+    that only PyTorch changes.
+    """
+    if mutated and (pair := find_overlap(inputs, mutated)):
+        raise UnsupportedError(
+            f"the program changes {names[pair[0]]}, whose memory overlaps that of "
+            f"{names[pair[1]]}: pass a clone, or use torch.compile"
+        )
+
+
+def _address(x: object) -> int:
+    """0 for anything but a strided tensor that has memory. One on the meta device has none."""
+    if isinstance(x, torch.Tensor) and x.layout is torch.strided and not x.is_nested:
+        return 0 if x.is_meta else x.data_ptr()
+    return 0

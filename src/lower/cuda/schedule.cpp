@@ -6,6 +6,12 @@
 
 namespace fw::lower::cuda {
 
+bool has_kernel(graph::Op op) {
+  const graph::OpKind kind = graph::kind(op);
+  return kind == graph::OpKind::Irregular ? op == graph::Op::Scatter
+                                          : kind != graph::OpKind::Convolution;
+}
+
 Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
                   const target::Target& target) {
   return schedule_groups(plan, [&](const fusion::Group& group, Workspaces& workspaces) {
@@ -23,8 +29,7 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
       case Check:
       case Sort: {
         const graph::Node& node = graph[group.anchor.value()];
-        throw Unsupported(
-            fmt::format("{}: there is no CUDA kernel for it{}", node.op, at_line(node.location)));
+        throw Unsupported(fmt::format("{}: {}{}", node.op, kNoKernel, at_line(node.location)));
       }
     }
     return job.finish();

@@ -9,7 +9,12 @@
 
 namespace fw::lower::cuda {
 
-// Convolutions, scans, sorts and repeats have no kernels, and throw Unsupported.
+// Whether a GPU can run this primitive. The importer leaves an op that needs any other to PyTorch.
+bool has_kernel(graph::Op op);
+
+inline constexpr const char* kNoKernel = "there is no CUDA kernel for it";
+
+// Throws Unsupported for a primitive that has no kernel.
 Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
                   const target::Target& target);
 

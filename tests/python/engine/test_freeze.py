@@ -13,6 +13,7 @@ from torch import nn
 
 import fusewright as fw
 from fusewright._base.refreeze import FROZEN
+from fusewright._engine.constants import narrowest_dtypes
 from support.harness import examples_in
 
 
@@ -59,6 +60,21 @@ def test_a_weight_that_fits_16_bits_is_kept_so(dtype):
     model[0].to(dtype).float()
     assert fw.explain(model, x, freeze=True).rewrites["narrow_weights"] == 1
     assert frozen(model)(x).equal(frozen(model, disable=["narrow_weights"])(x))
+
+
+def test_narrowing_is_exact_for_every_16_bit_value_and_its_neighbours():
+    def narrowest(x):
+        return narrowest_dtypes([x], [0])[0]
+
+    codes = torch.arange(-(2**15), 2**15).to(torch.int16)
+    for dtype, name in [(torch.bfloat16, "bf16"), (torch.float16, "f16")]:
+        values = codes.view(dtype).float().view(256, 256)
+        values[values.isnan()] = torch.nan
+        assert narrowest(values) == narrowest(values.t()) == narrowest(values[::3, ::5]) == name
+        values[-1, 0] = 1 + 2**-11
+        assert narrowest(values) == narrowest(values.t()) == "f32"
+    for misfit in [2.0**-25, 3 * 2.0**-25, 2.0**-14 - 2.0**-25, 2.0**-140, 65536.0, -(2.0**100)]:
+        assert narrowest(torch.tensor([[1 + 2**-10, misfit]])) == "f32"
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from fusewright._fx.decompositions import DECOMPOSITIONS
-from fusewright._torch.ops.attention import SUBSTITUTES
+from fusewright._fx.substitutes import SUBSTITUTES, When
 
-_DECOMPOSITIONS = DECOMPOSITIONS | SUBSTITUTES
+_DECOMPOSITIONS = DECOMPOSITIONS | SUBSTITUTES[When.AUTOGRAD]
 _READS_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 

@@ -96,7 +96,7 @@ def test_cuda_tensors_need_the_target():
 
 def test_tensors_elsewhere_are_left_to_pytorch():
     graph = imported(lambda x, y, z: (-x, -y, -z), ("cuda:1", 3), ("cpu", 3), ("cuda:0", 3))
-    assert graph.place.device == torch.device("cuda:1")
+    assert graph.device.torch_device == torch.device("cuda:1")
     assert reasons(graph) == [
         f"it has a tensor on {device}, but the kernels run on cuda:1"
         for device in ("cpu", "cuda:0")

@@ -17,7 +17,7 @@ from fusewright._frontends.direct.tracing import Overload
 from fusewright._loaded.tracers import is_being_recorded
 from fusewright._program.program import Program
 from fusewright._program.versions import Versions
-from fusewright._torch.turns import TRACING
+from fusewright._torch.compile_lock import COMPILE_LOCK
 
 
 class TypedFunction:
@@ -57,7 +57,7 @@ class TypedFunction:
         if program is None:
             program = self._overloads[self._overload_for(args, kwargs)]
         try:
-            return program._versions.call(args, kwargs)
+            return program._versions.call(args, kwargs, False)
         except InvalidInputError:
             self._overload_for(args, kwargs)  # the Program knows of no dtypes but its own
             raise
@@ -94,7 +94,7 @@ class _Overloads(Mapping[Any, Program]):
             raise KeyError(f"there is no overload for {key}, only for {self._keys}")
         dtypes = self._meanings[key]
         if dtypes not in self.compiled:
-            with TRACING:
+            with COMPILE_LOCK:
                 if dtypes not in self.compiled:
                     subject = Overload(
                         self._function, self._parameters, dtypes, self._options.target

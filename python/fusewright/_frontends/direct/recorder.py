@@ -1,4 +1,4 @@
-"""The first to see each op that a typed function runs."""
+"""The outermost dispatch mode while a typed function is traced."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,8 +12,9 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, track_tensor_tree
 from fusewright._frontends.direct.control_flow import CONTROL_FLOW
 from fusewright._frontends.direct.lines import current_stack
 from fusewright._frontends.direct.symbols import Symbols
-from fusewright._frontends.direct.unbacked import RESTATED, stretch_single_elements
+from fusewright._frontends.direct.unbacked import stretch_single_elements
 from fusewright._fx.decompositions import DECOMPOSITIONS
+from fusewright._fx.substitutes import SUBSTITUTES, When
 from fusewright._lowerings.registry import aten
 from fusewright._torch.private import (
     DispatchKey,
@@ -30,7 +31,7 @@ from fusewright._torch.private import (
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FunctionalTensor, FakeTensor)
 
-# Composite ops that ask whether a tensor is empty, though their usual way serves that case too.
+# Composite ops that branch on emptiness, though their general path handles empty tensors too.
 _SAME_IF_EMPTY = {
     aten.adaptive_avg_pool1d.default,
     aten.adaptive_avg_pool2d.default,
@@ -43,7 +44,7 @@ _SAME_IF_EMPTY = {
 
 @dataclass(frozen=True)
 class Captured:
-    """A tensor that the function found for itself, and the input that stands for it."""
+    """A tensor that the function captures, and the graph input that replaces it."""
 
     tensor: torch.Tensor
     node: Node
@@ -51,9 +52,9 @@ class Captured:
 
 
 class Recorder(TorchDispatchMode):
-    """Makes inputs of real tensors, restates the ops that would guard, and notes source lines.
+    """Lifts captured tensors to inputs, substitutes ops that would guard, and records lines.
 
-    Autograd must be out of the way: it would break composite ops down before they came here.
+    Autograd must be off: it would decompose composite ops before they reached this mode.
     """
 
     supports_higher_order_operators = True
@@ -74,7 +75,7 @@ class Recorder(TorchDispatchMode):
         if func in FunctionalTensor.metadata_fns or func is aten.lift_fresh.default:
             return func(*args, **(kwargs or {}))
         if not all(kind in _PLAIN for kind in types):
-            return NotImplemented  # the subclass comes back with the plain tensors inside it
+            return NotImplemented  # the subclass redispatches on its inner tensors
         args, kwargs = pytree.tree_map_only(torch.Tensor, self.traced, (args, kwargs or {}))
         try:
             result = self._run(func, args, kwargs)
@@ -87,16 +88,16 @@ class Recorder(TorchDispatchMode):
     def _run(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if isinstance(op, HigherOrderOperator):
             return CONTROL_FLOW.get(op, op)(*args, **kwargs)
-        if op in RESTATED:
+        if substitute := SUBSTITUTES[When.UNBACKED].get(op):
             with self:
-                return RESTATED[op](*args, **kwargs)
+                return substitute(*args, **kwargs)
         if _is_composite(op):
             with self, self._for_any_size(op in _SAME_IF_EMPTY):
                 return op.decompose(*args, **kwargs)
         if torch.Tag.pointwise in op.tags or op is aten.copy_.default:
             kept = int(schema(op).is_mutable)
             args = [*args[:kept], *stretch_single_elements(args)[kept:]]
-        # An op that stays whole meets the real sizes later: only its result's type is at stake.
+        # An undecomposed op sees the real sizes at run time: only its result's type matters here.
         with self._for_any_size(op.namespace == "aten" and op not in DECOMPOSITIONS):
             return op(*args, **kwargs)
 

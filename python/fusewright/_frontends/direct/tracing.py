@@ -64,7 +64,7 @@ class Overload:
 def _trace(
     function: Callable[..., Any], parameters: Parameters, overload: DTypes, target: str
 ) -> Source:
-    device = cuda.current_device() if is_cuda(target) else CPU.device
+    device = cuda.current_device() if is_cuda(target) else CPU.torch_device
     surroundings, run = Surroundings(function), _Run(function, parameters, device)
     try:
         with _as_a_compiler(), _without_logged_errors():
@@ -120,7 +120,7 @@ class _Run:
                 size = self.symbols.size(kind)
                 yield self.symbols.integer(name, size, size) if isinstance(size, int) else size
             elif kind is float:
-                yield self._empty([], torch.float64, CPU.device)
+                yield self._empty([], torch.float64, CPU.torch_device)
             else:
                 yield self.symbols.integer(name)
 

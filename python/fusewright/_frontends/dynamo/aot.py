@@ -15,8 +15,8 @@ from fusewright._fx.decompositions import DECOMPOSITIONS
 from fusewright._fx.importer import Role
 from fusewright._fx.regions import inline_regions
 from fusewright._fx.state import mark_changed_later, mark_state
+from fusewright._fx.substitutes import SUBSTITUTES, When
 from fusewright._torch.caller_modes import keeping_subnormals
-from fusewright._torch.ops.attention import SUBSTITUTES
 from fusewright._torch.private import aot_autograd, forward_results, state_positions
 
 
@@ -27,7 +27,7 @@ def trace(
     compile_graph: Callable[[GraphModule, Role], Boxed],
     options: Options,
 ) -> Callable[..., Any]:
-    """Hand each functional ATen graph to `compile_graph`, with what it is for."""
+    """Pass each functional ATen graph to `compile_graph`, with its role."""
 
     def compile_forward(graph: GraphModule, role: Role) -> Boxed:
         mark_changed_later(graph.graph, forward_results()[0].values())
@@ -53,6 +53,6 @@ def trace(
         fw_compiler=for_training,
         bw_compiler=lambda graph, _: compile_graph(graph, Role.BACKWARD),
         partition_fn=partial(partition, eager_random=options.eager_random),
-        decompositions=DECOMPOSITIONS | SUBSTITUTES,
+        decompositions=DECOMPOSITIONS | SUBSTITUTES[When.AUTOGRAD],
         keep_inference_input_mutations=True,  # or a KV cache would be copied on every step
     )(module, example_inputs)

@@ -11,13 +11,13 @@ from typing import Any
 from torch.fx import GraphModule
 
 from fusewright._base.errors import UnsupportedError
+from fusewright._torch.compile_lock import COMPILE_LOCK
 from fusewright._torch.private import (
     pickled_graph,
     serializable_callable,
     tracing_unpickled_graph,
     without_autograd_cache,
 )
-from fusewright._torch.turns import TRACING
 
 Backend = Callable[..., Callable[..., Any]]
 
@@ -33,9 +33,9 @@ class Precompiled:
         return (self._run or self._compile())(*arguments)
 
     def _compile(self) -> Callable[..., Any]:
-        """At the first call, whose grad mode and autocast the guards have compared."""
+        """Compile at the first call, whose grad mode and autocast state have passed the guards."""
         assert isinstance(self._graph, bytes)
-        with TRACING, tracing_unpickled_graph(self._graph) as (module, examples):
+        with COMPILE_LOCK, tracing_unpickled_graph(self._graph) as (module, examples):
             self._run = self._backend(module, examples, options=self._options)
         return self._run
 
@@ -62,7 +62,7 @@ def precompile(
     graph: bytes | Exception
     try:
         graph = pickled_graph(module)  # first, since tracing changes the examples' layouts
-    except Exception as error:  # it can still be called
+    except Exception as error:  # the result can be called, though not saved
         graph = error
     function = Precompiled(backend, graph, options)
     with without_autograd_cache():

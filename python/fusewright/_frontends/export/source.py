@@ -18,8 +18,8 @@ from fusewright._lowerings.registry import aten
 from fusewright._program.arguments import Arguments
 from fusewright._program.source import Source
 from fusewright._torch.caller_modes import plain_inference
+from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.private import pytree, with_copied_state
-from fusewright._torch.turns import takes_a_turn
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _by_name(exported: ExportedProgram, inputs: Sequence[Node]) -> dict[str, Any
     return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
-@takes_a_turn
+@with_compile_lock
 @plain_inference()
 def _export_again(
     exported: ExportedProgram, leaves: Sequence[Any], dynamic: Sequence[Mapping[int, int]]

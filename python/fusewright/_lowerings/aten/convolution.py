@@ -5,17 +5,16 @@ Here every tensor has an axis for the groups: images are [n, group, channel, ...
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from fusewright._lowerings.expectations import expect, expect_shape
 from fusewright._lowerings.registry import Result, aten, lowers
 from fusewright._lowerings.shapes import Size, product
 from fusewright._lowerings.tensor import Tensor, concat
+from fusewright._torch.dtypes import DTYPES
 
-_SPATIAL = 3  # the first such axis
-
-# With no more filters in a group, a matmul's tile would have nothing to reuse.
-_FEW_FILTERS = 2
+_SPATIAL = 3  # the first spatial axis
 
 
 class _Sliding(NamedTuple):
@@ -27,54 +26,16 @@ class _Sliding(NamedTuple):
 
 
 def _convolve(
-    x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
+    x: Tensor,
+    w: Tensor,
+    slidings: Sequence[_Sliding],
+    extents: Sequence[Size],
+    *,
+    may_flatten_images: bool = False,
 ) -> Tensor:
-    images, groups, channels = x.shape[:_SPATIAL]
-    filters, taps = w.shape[1], w.shape[_SPATIAL:]
-    is_pointwise = all(
-        tap == 1 and (s.step, s.padding) == (1, 0) for tap, s in zip(taps, slidings, strict=True)
-    )
-    if is_pointwise and tuple(extents) == x.shape[_SPATIAL:]:
-        matrices = w.reshape(w.shape[:_SPATIAL]).broadcast_to([images, groups, filters, channels])
-        pixels = x.reshape([images, groups, channels, product(extents)])
-        return (matrices @ pixels).reshape([images, groups, filters, *extents])
-    if isinstance(filters, int) and filters <= _FEW_FILTERS:
-        return _sum_of_windows(x, w, slidings, extents)
-    x.emitter.require_cpu()
-    return x.derived(x.builder.convolve(x.value, w.value, slidings, extents))
-
-
-def _convolve_images(
-    x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
-) -> Tensor:
-    """A tile spans the windows of one image. If each has only one, it spans the images instead.
-
-    That takes an image as one row, for which the filters' gradient would have to copy it.
-    """
-    is_one_window = w.shape[_SPATIAL:] == x.shape[_SPATIAL:] and all(
-        (n, s.dilation, s.padding) == (1, 1, 0) for n, s in zip(extents, slidings, strict=True)
-    )
-    if not is_one_window:
-        return _convolve(x, w, slidings, extents)
-    rows, filters = (t.reshape([*t.shape[:2], product(w.shape[2:])]) for t in (x, w))
-    sums = (rows.move_axis(0, 1) @ filters.move_axis(1, 2)).move_axis(0, 1)
-    return sums.reshape([*sums.shape, *extents])
-
-
-def _sum_of_windows(
-    x: Tensor, w: Tensor, slidings: Sequence[_Sliding], extents: Sequence[Size]
-) -> Tensor:
-    axes = list(enumerate(zip(slidings, w.shape[_SPATIAL:], extents, strict=True), _SPATIAL))
-    for axis, ((step, dilation, padding), taps, extent) in axes:
-        reach = (extent - 1) * step + (taps - 1) * dilation + 1
-        x = x.pad(axis, padding, reach - padding - x.shape[axis])
-    x = x.widen().unsqueeze(2)
-    for axis, ((step, dilation, _), taps, _) in axes:
-        x = x.windows(axis + 1, taps, step, dilation)
-    weights = w.widen().reshape([*w.shape[:_SPATIAL], *[1] * len(axes), *w.shape[_SPATIAL:]])
-    terms = x * weights
-    total = terms.reduce("sum", [3, *range(terms.rank - len(axes), terms.rank)])
-    return total.reshape([*terms.shape[:_SPATIAL], *extents])
+    """src/graph/convolution.h chooses the algorithm. The result may be in the compute type."""
+    y = x.builder.convolution(x.value, w.value, slidings, extents, may_flatten_images)
+    return x.derived(y, DTYPES[x.builder.dtype(y)])
 
 
 def _convolve_transposed(
@@ -82,7 +43,7 @@ def _convolve_transposed(
 ) -> Tensor:
     """The adjoint of `_convolve` with these filters.
 
-    Along an axis, the places whose positions are equal modulo the step form a *phase*. Each phase
+    Along an axis, the output positions that are equal modulo the step form a *phase*. Each phase
     is a plain convolution with every step-th tap, so nothing is multiplied by inserted zeros.
     """
     slidings, rank = list(slidings), x.rank
@@ -154,7 +115,7 @@ def _phases(
 def _filter_gradient(
     x: Tensor, gradient: Tensor, slidings: Sequence[_Sliding], taps: Sequence[Size]
 ) -> Tensor:
-    """Channels and images change places, and so do steps and dilations."""
+    """A convolution with channels and images swapped, and with steps and dilations swapped."""
     spatial = range(_SPATIAL, x.rank)
     swapped = [_Sliding(s.dilation, s.step, s.padding) for s in slidings]
     y = _convolve(x.permute([2, 1, 0, *spatial]), gradient.move_axis(0, 2), swapped, taps)
@@ -197,7 +158,7 @@ def convolution(
     expect_shape(out, x.shape[1:2], [channels], "the filters expect other channels")
     x = x.reshape(x.resized(1, channels))
 
-    compute = _convolve_transposed if transposed else _convolve_images
+    compute = _convolve_transposed if transposed else partial(_convolve, may_flatten_images=True)
     slidings = _slidings(x, steps, dilations, paddings)
     y = compute(_split(x, 1, groups), _split(weight, 0, groups), slidings, out.shape[2:])
     y = y.reshape(out.shape)

@@ -1,4 +1,4 @@
-"""Sorting, and what follows from it: medians, modes and the distinct elements."""
+"""Sorting, and the ops built on it: medians, modes and `unique`."""
 
 import math
 from functools import partial
@@ -17,7 +17,7 @@ from fusewright._native import INDEXED, equal, indicator
 
 
 def _keys(x: Tensor) -> Tensor:
-    """Integers in the elements' order: NaN is the highest, and the two zeros are equal."""
+    """Integer sort keys: NaN is the highest, and -0.0 equals 0.0."""
     if not x.dtype.is_floating_point:
         return x.cast(torch.uint8) if x.dtype == torch.bool else x
     bits = bits_of(x)
@@ -28,7 +28,6 @@ def _keys(x: Tensor) -> Tensor:
 
 
 def _argsort(rows: Tensor, count: Size) -> Tensor:
-    rows.emitter.require_cpu()
     return rows.derived(rows.builder.argsort(rows.value, count), torch.int64)
 
 

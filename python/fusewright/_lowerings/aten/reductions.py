@@ -27,7 +27,7 @@ Dims: TypeAlias = Sequence[int] | int | None
 
 
 def axes_of(x: Tensor, dims: Dims) -> list[int]:
-    """No dims at all means every one."""
+    """The reduced axes. No dims means all of them."""
     listed = [dims] if isinstance(dims, int) else dims
     return [x.axis(dim) for dim in listed] if listed and x.rank else list(range(x.rank))
 
@@ -53,7 +53,7 @@ def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     error, mean_square = mean(deviation, axes), mean(deviation * deviation, axes)
     excess = minimum(error * error, largest)
     variance = mean_square - excess + (error - error)  # NaN if some element is infinite
-    # What is left of a long sum of equal squares is only their rounding.
+    # For a long sum of equal squares, the difference is only rounding error.
     return guess + error, where(variance < excess * 2.0**-16, 0, variance)
 
 
@@ -95,7 +95,7 @@ def average(
 
 
 def _truth(op: str, out: Result, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
-    # Unlike the others, these take an empty list of dims at its word.
+    # For these ops, unlike the others, an empty list of dims reduces nothing.
     return x.cast(torch.bool).reduce(op, [] if dims == [] else axes_of(x, dims))
 
 
@@ -152,7 +152,7 @@ def var_mean(
     keepdim: bool = False,
 ) -> tuple[Tensor, Tensor]:
     # Eager's CPU kernel works in float64, where no square of a float32 overflows or underflows.
-    x, axes = x.widen() if out.emitter.place.is_gpu else x.cast(torch.float64), axes_of(x, dims)
+    x, axes = x.widen() if out.emitter.device.is_gpu else x.cast(torch.float64), axes_of(x, dims)
     center, variance = moments(x, axes)
     count = out.emitter.tensor(_count(x, axes), x.dtype)
     freedom = maximum(count - (1 if correction is None else correction), 0)

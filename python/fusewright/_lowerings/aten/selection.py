@@ -19,12 +19,11 @@ from fusewright._native import INDEXED, equal, less_equal
 
 
 def repeat_positions(counts: Tensor, total: Size) -> Tensor:
-    counts.emitter.require_cpu()
     return counts.derived(counts.builder.repeat(counts.value, total), torch.int64)
 
 
 def positions_of_nonzero(x: Tensor) -> Tensor:
-    """In row-major order."""
+    """The positions of the nonzero elements, in row-major order."""
     flags = x.cast(torch.bool).flatten()
     return repeat_positions(flags, flags.cast(torch.int64).reduce("sum", [0]).item(low=0))
 

@@ -4,9 +4,6 @@ The attention kernel keeps none. Tracing puts this op in the place of PyTorch's,
 backward pass works it out again, and the forward pass is the same kernel as in inference.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -36,23 +33,3 @@ torch.library.custom_op(
 ).register_fake(_gradients)
 
 GRADIENTS = torch.ops.fusewright._attention_backward.default
-
-
-def _without_logsumexp(
-    grad: Tensor,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    result: Tensor,
-    logsumexp: Tensor,
-    dropout: float,
-    causal: bool,
-    *,
-    attn_mask: Tensor | None = None,
-    scale: float | None = None,
-) -> Any:
-    """`dropout` is 0: with any other, PyTorch writes attention out."""
-    return GRADIENTS(grad, q, k, v, result, causal, attn_mask, scale)
-
-
-SUBSTITUTES: dict[Any, Callable[..., Any]] = {_BACKWARD: _without_logsumexp}

@@ -70,14 +70,16 @@ def _values(x: Tensor) -> Tensor:
 
 
 def _for_each_element(scale: Tensor, axis: int, k: int) -> Tensor:
-    """MX scales come in pairs along `axis`."""
+    """Expand MX scales, which come in pairs along `axis`, to one for each element."""
     blocks = scale.view(torch.float8_e8m0fnu).float().movedim(3, axis + 1).flatten(axis, axis + 1)
     return blocks.repeat_interleave(MX_BLOCK, axis).narrow(axis, 0, k)
 
 
 def pack(x2: Tensor, perm_x2: Sequence[int]) -> Tensor:
-    """Along K, bytes are words as they lie, one scale serves a whole vector, and a few rows can
-    stream the weight.
+    """The same weight with K contiguous in memory.
+
+    Dot-product instructions then read its bytes in place, one scale serves a whole vector, and
+    GEMV can stream it.
     """
     checks.matrices("x2", x2, "perm_x2", perm_x2, [0, 1, 2])
     b, k, n = perm_x2

@@ -1,4 +1,4 @@
-"""The arguments of `transpose_quant_batchmatmul`: what each got, and what is accepted."""
+"""Checks the arguments of `transpose_quant_batchmatmul`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn

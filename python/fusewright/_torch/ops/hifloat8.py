@@ -13,7 +13,7 @@ _INFINITY = 0x6F
 
 
 def _magnitude(code: int) -> float:
-    """As if no code were set aside for infinity. See src/graph/float8.cpp."""
+    """A code's magnitude, as if none were reserved for infinity. See src/graph/float8.cpp."""
     if code < 0x10:
         return code / 8 if code >= 0x08 else 2.0 ** (code - 23) if code else 0
     span = 1 << code // 0x20

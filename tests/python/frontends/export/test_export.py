@@ -374,10 +374,22 @@ def test_a_deep_copy_has_the_weights_and_the_state_of_the_copied_model():
     assert (holder.norm.num_batches_tracked, other.norm.num_batches_tracked) == (1, 2)
 
 
-def test_a_loaded_program_can_be_copied_unless_it_has_state(tmp_path):
+def test_a_loaded_program_can_be_copied_with_its_state(tmp_path):
+    class Total(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(4, 3))
+
+        def forward(self, x):
+            return self.total.add_(x) * 1
+
     norm, x, path = torch.nn.BatchNorm1d(3), torch.randn(4, 3), tmp_path / "norm.fw"
-    fw.compile(export(norm, (x,))).save(path, targets=["host"])
-    with pytest.raises(fw.UnsupportedError, match="state cannot be copied"):
-        copy.deepcopy(fw.load(path))
+    fw.compile(export(Total(), (x,))).save(path, targets=["host"])
+    original = fw.load(path)
+    original(x)
+    other = copy.deepcopy(original)
+    assert_close([other(x), other(x), original(x)], [2 * x, 3 * x, 2 * x])
+    other.reset()
+    assert_close([other(x), original(x)], [x, 3 * x])
     fw.compile(export(norm.eval(), (x,))).save(path, targets=["host"])
     assert_close(copy.deepcopy(fw.load(path))(x), norm(x))

@@ -1,17 +1,31 @@
-"""Our own decompositions, for what a lowering cannot do: read strides, or correct tracing.
+"""The table of ops that tracing replaces with functions of ours.
 
-One that returns NotImplemented leaves the op as it is.
+A substitute does what a lowering cannot: it reads strides, or corrects or avoids what PyTorch's own
+tracing would do. One that returns NotImplemented leaves the op as it is.
 """
 
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from fusewright._fx.attention import attention_of_any_size, backward_without_logsumexp
 from fusewright._lowerings.registry import aten
 from fusewright._torch.private import is_in_backward, suggest_memory_format
+
+_ATTENTION_BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+
+class When(Enum):
+    ALWAYS = auto()
+    """Among the decompositions of every front end."""
+    AUTOGRAD = auto()
+    """Where AOTAutograd traces a forward graph together with its backward."""
+    UNBACKED = auto()
+    """In a typed function, whose sizes have no values for the op's own tracing to ask about."""
 
 
 def _keep_channels_last(op: Callable[..., torch.Tensor], x: torch.Tensor, *others: Any) -> Any:
@@ -68,7 +82,7 @@ def _as_strided_scatter(
 
 
 def _batch_norm_with_update(x: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
-    """For a 16-bit input its own traced statistics are float32, and eager's are not."""
+    """For a 16-bit input the op's traced statistics are float32, and eager's are not."""
     *tensors, momentum, eps = others
     y, mean, scale, *running = aten._native_batch_norm_legit_functional(
         x, *tensors, True, momentum, eps
@@ -77,7 +91,7 @@ def _batch_norm_with_update(x: torch.Tensor, *others: Any) -> tuple[torch.Tensor
 
 
 def _assert_with_message(claim: torch.Tensor) -> None:
-    """Without one, FX takes the op for dead code."""
+    """Without a message, FX takes the op for dead code."""
     aten._assert_async.msg(claim, "expected a tensor with a single nonzero value")
 
 
@@ -87,15 +101,29 @@ def _assert_eagerly(op: Callable[..., None], claim: Any, message: str, token: to
     return token.clone()
 
 
-RESTATEMENTS: dict[Any, Callable[..., Any]] = {
-    aten._assert_async.default: _assert_with_message,
-    aten._batch_norm_with_update_functional.default: _batch_norm_with_update,
-    aten._functional_assert_async.msg: partial(_assert_eagerly, aten._assert_async.msg),
-    aten._functional_assert_scalar.default: partial(_assert_eagerly, aten._assert_scalar.default),
-    aten._is_all_true.default: torch.all,
-    aten._is_any_true.default: torch.any,
-    aten.as_strided.default: _as_strided,
-    aten.as_strided_scatter.default: _as_strided_scatter,
-    aten.channel_shuffle.default: partial(_keep_channels_last, aten.channel_shuffle.default),
-    aten.max_unpool2d.default: partial(_keep_channels_last, aten.max_unpool2d.default),
+def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
+    """A write to one of the op's own results would ask for the value of every size."""
+    return [x.select(dim, i) for i in range(x.size(dim))]
+
+
+SUBSTITUTES: dict[When, dict[Any, Any]] = {
+    When.ALWAYS: {
+        aten._assert_async.default: _assert_with_message,
+        aten._batch_norm_with_update_functional.default: _batch_norm_with_update,
+        aten._functional_assert_async.msg: partial(_assert_eagerly, aten._assert_async.msg),
+        aten._functional_assert_scalar.default: partial(
+            _assert_eagerly, aten._assert_scalar.default
+        ),
+        aten._is_all_true.default: torch.all,
+        aten._is_any_true.default: torch.any,
+        aten.as_strided.default: _as_strided,
+        aten.as_strided_scatter.default: _as_strided_scatter,
+        aten.channel_shuffle.default: partial(_keep_channels_last, aten.channel_shuffle.default),
+        aten.max_unpool2d.default: partial(_keep_channels_last, aten.max_unpool2d.default),
+    },
+    When.AUTOGRAD: {_ATTENTION_BACKWARD: backward_without_logsumexp},
+    When.UNBACKED: {
+        aten.scaled_dot_product_attention.default: attention_of_any_size,
+        aten.unbind.int: _unbind,
+    },
 }

@@ -1,10 +1,10 @@
-"""Threads take turns to compile, and a fork waits for the turn in progress to end.
+"""The lock under which one thread at a time compiles. A fork waits for it too.
 
 PyTorch's tracers keep their state in globals. Two at once leave it broken for the whole process,
 and so does a fork in the middle of one. The native compiler has locks that a child would inherit.
 """
 
-# A fork runs the newest hook first. These modules' hooks take locks that a turn may still need.
+# A fork runs the newest hook first. These modules' hooks take locks that a compilation may need.
 import concurrent.futures.thread  # noqa: F401
 import functools
 import os
@@ -18,18 +18,20 @@ from fusewright._torch.private import compile_lock
 P = ParamSpec("P")
 T = TypeVar("T")
 
-TRACING = compile_lock()
+COMPILE_LOCK = compile_lock()
 """Dynamo's own lock, which is reentrant."""
 
 os.register_at_fork(
-    before=TRACING.acquire, after_in_parent=TRACING.release, after_in_child=TRACING.release
+    before=COMPILE_LOCK.acquire,
+    after_in_parent=COMPILE_LOCK.release,
+    after_in_child=COMPILE_LOCK.release,
 )
 
 
-def takes_a_turn(function: Callable[P, T]) -> Callable[P, T]:
+def with_compile_lock(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
-    def in_turn(*args: P.args, **kwargs: P.kwargs) -> T:
-        with TRACING, keeping_subnormals():
+    def locked(*args: P.args, **kwargs: P.kwargs) -> T:
+        with COMPILE_LOCK, keeping_subnormals():
             return function(*args, **kwargs)
 
-    return in_turn
+    return locked

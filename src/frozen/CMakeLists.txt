@@ -1,0 +1,1 @@
+fw_layer(frozen USES compiler runtime SOURCES fingerprint.cpp narrowing.cpp preparer.cpp)

@@ -1,0 +1,168 @@
+#include "graph/convolution.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+namespace fw::graph {
+namespace {
+
+using sym::Expr;
+
+// With no more filters in a group, a GEMM microkernel would have nothing to reuse.
+constexpr int64_t kFewFilters = 2;
+
+Shape joined(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Shape spatial(const Shape& shape) { return {shape.begin() + kFirstSpatialAxis, shape.end()}; }
+
+Value reshaped(Builder& b, Value x, const Shape& shape) {
+  return b.type(x).shape == shape ? x : b.reshape(x, shape);
+}
+
+Value broadcast_to(Builder& b, Value x, const Shape& shape) {
+  const Shape own = b.type(x).shape;
+  x = reshaped(b, x, joined(Shape(shape.size() - own.size(), 1), own));
+  return b.type(x).shape == shape ? x : b.broadcast(x, shape);
+}
+
+Value cast_to(Builder& b, Value x, DType dtype) {
+  return b.type(x).dtype == dtype ? x : b.cast(x, dtype);
+}
+
+// Adds zeros at both ends of an axis. A negative width removes elements.
+Value padded(Builder& b, Value x, size_t axis, Expr before, Expr after) {
+  const Type type = b.type(x);
+  const auto with_length = [&](Expr length) {
+    Shape shape = type.shape;
+    shape[axis] = length;
+    return shape;
+  };
+  Shape starts(type.rank(), 0);
+  starts[axis] = max(-before, 0);
+  const Expr kept = type.shape[axis] - starts[axis] - max(-after, 0);
+  if (kept != type.shape[axis])
+    x = b.slice(x, starts, std::vector<int64_t>(type.rank(), 1), with_length(kept));
+
+  std::vector<Value> pieces;
+  const auto add_zeros = [&](Expr width) {
+    if (width == 0) return;
+    const Value zero = b.constant({type.dtype, {}}, std::vector<std::byte>(size_of(type.dtype)));
+    pieces.push_back(broadcast_to(b, zero, with_length(width)));
+  };
+  add_zeros(max(before, 0));
+  if (kept != 0) pieces.push_back(x);
+  add_zeros(max(after, 0));
+  if (pieces.size() > 1) return b.concat(std::move(pieces), static_cast<int64_t>(axis));
+  return pieces.empty() ? x : pieces.front();
+}
+
+class Convolution {
+ public:
+  Convolution(Builder& builder, Value x, Value w, std::vector<Sliding> slidings, Shape extents)
+      : b_(builder),
+        x_(x),
+        w_(w),
+        slidings_(std::move(slidings)),
+        extents_(std::move(extents)),
+        images_(b_.type(x).shape.at(0)),
+        groups_(b_.type(x).shape.at(1)),
+        channels_(b_.type(x).shape.at(2)),
+        filters_(b_.type(w).shape.at(1)),
+        pixels_(spatial(b_.type(x).shape)),
+        taps_(spatial(b_.type(w).shape)) {}
+
+  [[nodiscard]] bool has_one_window() const {
+    return taps_ == pixels_ && extents_ == Shape(extents_.size(), 1) &&
+           std::ranges::all_of(slidings_,
+                               [](const Sliding& s) { return s.dilation == 1 && s.padding == 0; });
+  }
+
+  [[nodiscard]] bool is_pointwise() const {
+    return extents_ == pixels_ && taps_ == Shape(taps_.size(), 1) &&
+           std::ranges::all_of(slidings_,
+                               [](const Sliding& s) { return s.step == 1 && s.padding == 0; });
+  }
+
+  [[nodiscard]] bool has_few_filters() const {
+    return filters_.constant().value_or(kFewFilters + 1) <= kFewFilters;
+  }
+
+  // [group, image, depth] @ [group, depth, filter]
+  Value matmul_over_images() {
+    const Expr depth = channels_ * sym::product(taps_);
+    const Value rows = reshaped(b_, x_, {images_, groups_, depth});
+    const Value filters = reshaped(b_, w_, {groups_, filters_, depth});
+    const Value left = b_.permute(rows, {1, 0, 2});
+    return as_result(b_.permute(b_.matmul(left, b_.permute(filters, {0, 2, 1})), {1, 0, 2}));
+  }
+
+  // [image, group, filter, channel] @ [image, group, channel, pixel]
+  Value matmul_over_pixels() {
+    const Value filters = broadcast_to(b_, reshaped(b_, w_, {groups_, filters_, channels_}),
+                                       {images_, groups_, filters_, channels_});
+    const Value pixels = reshaped(b_, x_, {images_, groups_, channels_, sym::product(extents_)});
+    return as_result(b_.matmul(filters, pixels));
+  }
+
+  // The terms are [image, group, filter, channel, window..., tap...].
+  Value sum_of_windows() {
+    constexpr int64_t kChannelAxis = 3;
+    const size_t rank = slidings_.size();
+    const DType wide = compute_type(b_.type(x_).dtype);
+    Value x = x_;
+    for (size_t i = 0; i < rank; ++i) {
+      const Expr end = slidings_[i].position(extents_[i] - 1, taps_[i] - 1) + 1;
+      x = padded(b_, x, kFirstSpatialAxis + i, slidings_[i].padding, end - pixels_[i]);
+    }
+    x = cast_to(b_, x, wide);
+    x = b_.reshape(x, joined({images_, groups_, 1, channels_}, spatial(b_.type(x).shape)));
+    std::vector<int64_t> summed{kChannelAxis};
+    for (size_t i = 0; i < rank; ++i) {
+      const auto axis = static_cast<int64_t>(kChannelAxis + 1 + i);
+      x = b_.windows(x, axis, taps_[i], slidings_[i].step, slidings_[i].dilation);
+      summed.push_back(axis + std::ssize(slidings_));
+    }
+    const Value w =
+        b_.reshape(cast_to(b_, w_, wide),
+                   joined(joined({groups_, filters_, channels_}, Shape(rank, 1)), taps_));
+    Shape terms = b_.type(x).shape;
+    terms[2] = filters_;
+    const Value products =
+        b_.elementwise(Op::Mul, {broadcast_to(b_, x, terms), broadcast_to(b_, w, terms)});
+    return as_result(b_.reduce(Op::Sum, products, std::move(summed)));
+  }
+
+ private:
+  Value as_result(Value y) {
+    return reshaped(b_, y, joined({images_, groups_, filters_}, extents_));
+  }
+
+  Builder& b_;
+  Value x_;
+  Value w_;
+  std::vector<Sliding> slidings_;
+  Shape extents_;
+  Expr images_;
+  Expr groups_;
+  Expr channels_;
+  Expr filters_;
+  Shape pixels_;
+  Shape taps_;
+};
+
+}  // namespace
+
+Value add_convolution(Builder& builder, Value x, Value w, const std::vector<Sliding>& slidings,
+                      const Shape& extents, bool may_flatten_images) {
+  Convolution convolution(builder, x, w, slidings, extents);
+  if (may_flatten_images && convolution.has_one_window()) return convolution.matmul_over_images();
+  if (convolution.is_pointwise()) return convolution.matmul_over_pixels();
+  if (convolution.has_few_filters()) return convolution.sum_of_windows();
+  return builder.convolve(x, w, slidings, extents);
+}
+
+}  // namespace fw::graph

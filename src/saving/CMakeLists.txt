@@ -1,0 +1,1 @@
+fw_layer(saving USES frozen saved SOURCES file_builder.cpp)
