@@ -20,10 +20,10 @@ from fusewright._frontends.direct.arguments import TypedArguments
 from fusewright._frontends.direct.indexing import SymbolicIndexing
 from fusewright._frontends.direct.lines import line_of
 from fusewright._frontends.direct.parameters import DTypes, Parameters
+from fusewright._frontends.direct.reachable import Reachable
 from fusewright._frontends.direct.recorder import Captured, Recorder
 from fusewright._frontends.direct.signature import Formula, Tensor
 from fusewright._frontends.direct.slicing import fake_mode_for
-from fusewright._frontends.direct.surroundings import Surroundings
 from fusewright._frontends.direct.symbols import Symbols
 from fusewright._fx.decompositions import DECOMPOSITIONS
 from fusewright._lowerings.registry import aten
@@ -65,13 +65,13 @@ def _trace(
     function: Callable[..., Any], parameters: Parameters, overload: DTypes, target: str
 ) -> Source:
     device = cuda.current_device() if is_cuda(target) else CPU.torch_device
-    surroundings, run = Surroundings(function), _Run(function, parameters, device)
+    reachable, run = Reachable(function), _Run(function, parameters, device)
     try:
         with _as_a_compiler(), _without_logged_errors():
             tracer = make_fx(lambda *inputs: run(inputs), DECOMPOSITIONS, "symbolic")
             module = tracer(*run.examples(overload))
     finally:
-        assigned = surroundings.take_back_traced_values()
+        assigned = reachable.take_back_traced_values()
     if assigned:
         raise UnsupportedError(
             f"the function assigns to {', '.join(assigned)}, which a Program cannot repeat: "
@@ -81,10 +81,10 @@ def _trace(
     _write_back(module, run.mutated)
     run.symbols.settle(module)
     module.graph.eliminate_dead_code()
-    state_names = _state_names(run.state, surroundings)
+    state_names = _state_names(run.state, reachable)
     for x, name in zip(run.state, state_names, strict=True):
         if name != x.node.name:
-            rename(x.node, name)  # a call's errors quote it
+            rename(x.node, name)  # run-time errors quote this name
     module.recompile()
     user_inputs = module.graph.find_nodes(op="placeholder")[len(run.state) :]
     functional = Functional(
@@ -99,7 +99,7 @@ def _trace(
 
 
 class _Run:
-    """The function without its mutations: it returns the inputs' new values after its results."""
+    """The functionalized function: it returns its results, then the mutated inputs' new values."""
 
     def __init__(
         self, function: Callable[..., Any], parameters: Parameters, device: torch.device
@@ -156,7 +156,7 @@ class _Run:
 
     @contextmanager
     def _explaining(self, recorder: Recorder) -> Iterator[None]:
-        """Word PyTorch's errors in the signature's terms. The function's own pass as they are."""
+        """Reword PyTorch's errors in the signature's terms. The user's own errors pass through."""
         try:
             yield
         except GuardOnDataDependentSymNode as error:
@@ -171,8 +171,10 @@ class _Run:
 
 @contextmanager
 def _as_a_compiler() -> Iterator[None]:
-    """Libraries then skip their looks at data. Dynamo is kept out, because it would give up for
-    good on any function that it met here, such as the one behind `torch.cond`.
+    """Make `is_compiling` true, so that libraries skip their data-dependent branches.
+
+    Dynamo stays disabled, because it would permanently skip any function that it met here, such as
+    the one behind `torch.cond`.
     """
     with claiming_to_compile(), torch.compiler.set_stance("force_eager"):
         yield
@@ -180,7 +182,7 @@ def _as_a_compiler() -> Iterator[None]:
 
 @contextmanager
 def _without_logged_errors() -> Iterator[None]:
-    """PyTorch logs the traceback of an op's error before it raises it."""
+    """Suppress the traceback that PyTorch logs before it raises an op's error."""
     log = logging.getLogger(FakeTensorMode.__module__)
     was_disabled, log.disabled = log.disabled, True
     try:
@@ -229,9 +231,9 @@ def _write_back(module: GraphModule, mutated: Sequence[int]) -> None:
         output.args = (tuple(rebased(result, copies) for result in returned[:count]),)
 
 
-def _state_names(state: Sequence[Captured], surroundings: Surroundings) -> list[str]:
+def _state_names(state: Sequence[Captured], reachable: Reachable) -> list[str]:
     names: dict[str, None] = {}
     for x in state:
-        name = surroundings.name(x.tensor)
+        name = reachable.name(x.tensor)
         names[name if name and name not in names else x.node.name] = None
     return list(names)

@@ -1,4 +1,4 @@
-"""The Python objects that a function can reach without being handed them."""
+"""The Python objects that a function can reach other than through its arguments."""
 
 import functools
 from collections import deque
@@ -17,8 +17,8 @@ _TRACED = (FunctionalTensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _DEAD_ENDS = (type, ModuleType, str, bytes, int, float, type(None))
 
 
-class Surroundings:
-    """Make it before the function runs."""
+class Reachable:
+    """A snapshot of the reachable objects. Take it before the function runs."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._names: dict[int, str] = {}
@@ -34,11 +34,11 @@ class Surroundings:
                 pending += self._parts(path, x)
 
     def name(self, x: torch.Tensor) -> str | None:
-        """The shortest way to it, such as "encoder.layers.0.weight"."""
+        """The shortest access path to an object, such as "encoder.layers.0.weight"."""
         return self._names.get(id(x))
 
     def take_back_traced_values(self) -> list[str]:
-        """Undo the assignments that left something of the trace behind, and name their targets."""
+        """Undo the assignments that leaked traced values, and return their targets' names."""
         targets = []
         for path, holder, before in self._holders.values():
             if keys := _newly_traced(holder, before):
