@@ -4,8 +4,8 @@
 
 namespace fw::graph {
 
-// They interpolate at 0, 1, -1 and infinity, and the second also at 2 and -2. Their rows are scaled
-// so that no product is much larger than the results, unless the tile holds an outlier.
+// They interpolate at 0, 1, -1 and infinity, and the second also at 2 and -2. Powers of two are
+// moved between G and A so that each product's size shows the rounding error that it can cause.
 const std::vector<Winograd>& winograds() {
   // clang-format off
   static const auto* const all = new std::vector<Winograd>{  // a thread may outlive main
@@ -30,13 +30,13 @@ const std::vector<Winograd>& winograds() {
        .filter = {{ 1. / 4,   0,        0},
                   {-1. / 6,  -1. / 6,  -1. / 6},
                   {-1. / 6,   1. / 6,  -1. / 6},
-                  { 1. / 24,  1. / 12,  1. / 6},
-                  { 1. / 24, -1. / 12,  1. / 6},
+                  { 1. / 3,   2. / 3,   4. / 3},
+                  { 1. / 3,  -2. / 3,   4. / 3},
                   { 0,        0,        1. / 4}},
-       .output = {{1, 1,  1, 1,  1, 0},
-                  {0, 1, -1, 2, -2, 0},
-                  {0, 1,  1, 4,  4, 0},
-                  {0, 1, -1, 8, -8, 4}}},
+       .output = {{1, 1,  1, 0.125,  0.125, 0},
+                  {0, 1, -1, 0.25,  -0.25,  0},
+                  {0, 1,  1, 0.5,    0.5,   0},
+                  {0, 1, -1, 1,     -1,     4}}},
   };
   // clang-format on
   return *all;

@@ -22,9 +22,9 @@ namespace fw::lower::cpu {
 namespace {
 
 // A pixel is accurate if the square of its largest result, times this, reaches the sum of the
-// squares of a filter's products. On noise the ratio is about 4, so this allows some 16 times the
-// usual error.
-constexpr double kLargestEnergyRatio = 1024;
+// squares of a filter's products. On noise the ratio is about 70, so this allows five times the
+// usual error. On three photographs, no 4 x 4 tile of ResNet-50 exceeded it.
+constexpr double kLargestEnergyRatio = 2048;
 
 // matrix @ x, with no work for its zeros and ones.
 Values times(const graph::Matrix& matrix, const Values& x) {

@@ -36,14 +36,14 @@ def test_a_bad_pixel_stays_within_its_window(build, side, tmp_path):
     fw.compile(export(model, (x,))).save(tmp_path / "model.fw", targets=["host"])
     program = fw.load(tmp_path / "model.fw")
 
-    for value in NAN, INF, 30, 1e3, 65535, -1e30:
+    for value in NAN, INF, 10, 100, 1e3, 65535, -1e30:
         for place in range(4, 8):
             for channels in slice(None), 3:
                 spoilt = x.clone()
                 spoilt[0, channels, place, place] = value
                 actual, expected = program(spoilt), model(spoilt)
                 is_outside = expected == model(x)
-                assert_close(actual[is_outside], expected[is_outside], rtol=1e-4, atol=1e-4)
+                assert_close(actual[is_outside], expected[is_outside], rtol=1e-5, atol=5e-5)
                 scale = abs(value) if math.isfinite(value) else 10
                 assert_close(actual, expected, rtol=1e-4, atol=1e-5 * scale, equal_nan=True)
 
