@@ -589,7 +589,7 @@ def test_cycles_of_compiling_and_dropping_keep_no_memory(count, tmp_path):
     traced = SimpleNamespace(function=None, trace=lambda: first._runner.source)
 
     def cycle(_):
-        program = fw.Program(Versions(traced, first._runner.options))
+        program = fw.Program(Versions(traced, first._runner.options, None))
         program.save(tmp_path / "program.fw", targets=["host"])
         assert_close([program(x), fw.load(tmp_path / "program.fw")(x)], [fn(x)] * 2)
 
