@@ -27,6 +27,7 @@ from fusewright._lowerings.assertions import ASSERTIONS
 from fusewright._lowerings.aten import LOWERINGS
 from fusewright._lowerings.aten.sampling import RANDOM_OPS
 from fusewright._lowerings.registry import Item, Result, aten
+from fusewright._lowerings.shapes import product
 from fusewright._lowerings.tensor import Operand, Tensor
 from fusewright._native import Condition, equal, indicator
 from fusewright._torch.declined import Declined
@@ -45,6 +46,10 @@ _INTEGER_LIMIT = 2.0**63
 _COLLECTIVE = "it communicates with other processes"
 _EAGER_RANDOM = "eager_random leaves it to PyTorch's generator"
 _ARITHMETIC = "there is no kernel for it on Python numbers"
+
+
+# What functionalization makes of an assignment to a view.
+_VIEW_SCATTERS = aten.slice_scatter.default, aten.select_scatter.default
 
 
 @dataclass
@@ -321,9 +326,27 @@ class Translator:
         except Declined:
             return False
         stored = -value if traced(target).is_neg() else value
+        if self._copies_an_earlier_value(source, memory):
+            stored = stored.copy("copy_")
         self.emitter.graph.add_write(memory.value, stored.value)
         self.scope.values[node] = value
         return True
+
+    def _copies_an_earlier_value(self, source: Node, memory: Tensor) -> bool:
+        """Whether the user's `copy_` overwrites all of the input, some ops after making the value.
+
+        Fusion may then not build that value in the input's memory, since those ops may fail.
+        """
+        while source.target is not aten.copy.default:
+            if source.target in _VIEW_SCATTERS:
+                inner = source.args[1]
+            else:
+                inner = nodes.first_operand(source) if nodes.is_view(source) else None
+            if not isinstance(inner, Node):
+                return False
+            source = inner
+        is_whole = product(self.emitter.sizes.shape(traced(source).shape)) == product(memory.shape)
+        return is_whole and source.prev is not source.args[1]
 
 
 def _fakes(node: Node) -> list[Any]:

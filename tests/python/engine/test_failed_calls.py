@@ -49,6 +49,15 @@ def piece_from_a_reduction(target, other, table, places):
     target.copy_(torch.cat([total, looked_up[1:]]))
 
 
+def copied_later(target, other, table, places):
+    scattered = target.index_fill(0, torch.arange(3), 7.0)
+    joined = torch.cat([other[:3] + 1, other[3:]])
+    looked_up = table[places]
+    target.copy_(scattered)
+    other[0:SIZE] = joined
+    return looked_up
+
+
 def divide(target, other, table, places):
     target.copy_(target.long() // (places - 9))
 
@@ -68,6 +77,7 @@ def asserted(target, other, table, places):
         second_of_two,
         scatter_ahead_of_its_use,
         piece_from_a_reduction,
+        copied_later,
         divide,
         asserted,
     ],
@@ -75,8 +85,6 @@ def asserted(target, other, table, places):
 def test_inputs_are_left_alone_and_the_next_call_works(function):
     compiled = torch.compile(function, backend="fusewright", fullgraph=True)
     before = [torch.randint(9, (size,)).float() for size in (SIZE, SIZE, 5)]
-    if function is scatter_after_scaling:
-        before[2].fill_(3)
     actual, expected = copy.deepcopy(before), copy.deepcopy(before)
     with pytest.raises((IndexError, RuntimeError), match=r"out of range|by zero|too large"):
         compiled(*actual, indices(bad=True))
