@@ -111,7 +111,7 @@ def declare_dimensions(
 
     left_over = {}
     example = _values(origins, [origin.size.node.hint or 2 for origin in origins.values()])
-    for guard in _guards(exported, shape_env, arguments):
+    for guard in _guards(exported, shape_env, arguments, origins):
         if _is_about_layouts(guard, never_small) or guard.free_symbols - origins.keys():
             continue
         roots = [root for root in of_tensors if root in guard.free_symbols]
@@ -127,9 +127,12 @@ def declare_dimensions(
     return PythonGuards(left_over, origins) if left_over else None
 
 
-def _guards(exported: ExportedProgram, shape_env: Any, arguments: Arguments) -> list[sympy.Basic]:
+def _guards(
+    exported: ExportedProgram, shape_env: Any, arguments: Arguments, symbols: Iterable[sympy.Symbol]
+) -> list[sympy.Basic]:
     guards = [guard.expr for guard in shape_env.guards]
-    if not shape_env.var_to_sources:  # it was loaded from a file
+    # A loaded program's symbols have no sources. Those that decomposing makes for its ints do.
+    if any(symbol not in shape_env.var_to_sources for symbol in symbols):
         with shape_env.suppress_guards():
             texts = guards_as_text(exported)
             guards += parse_guards(texts, arguments.examples, list(arguments.described))

@@ -356,6 +356,17 @@ def test_guards_of_every_form_are_checked(load):
             program(torch.ones(n), k)
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("constant", [3, True, 0.5])
+def test_a_loaded_export_keeps_its_guards_beside_a_constant_argument(constant, strict):
+    module, shapes = WrapTwo(lambda x, k: by_parity(x) + k), ({0: Dim.AUTO}, None)
+    exported = export(module, (torch.ones(6), constant), dynamic_shapes=shapes, strict=strict)
+    program = fw.compile(reloaded(exported))
+    assert_close(program(torch.ones(4), constant), module(torch.ones(4), constant))
+    with pytest.raises(fw.InvalidInputError, match="exported for other sizes"):
+        program(torch.ones(5), constant)
+
+
 def test_a_guard_that_cannot_be_read_is_refused():
     exported = reloaded(export(Wrap(by_parity), (torch.ones(6),), dynamic_shapes=({0: Dim.AUTO},)))
     exported._guards_code = ["L['x'].dim() == 1"]
