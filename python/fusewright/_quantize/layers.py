@@ -26,8 +26,6 @@ class QuantizedLayer(nn.Module):
     @property
     def weight(self) -> Tensor:
         """A float copy, for a parent that reads the weight instead of calling the layer."""
-        if torch.compiler.is_compiling():
-            return self._float_weight()
         return read_only(self._float_weight)
 
     def _float_weight(self) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fusewright._base.errors import InvalidInputError
-from fusewright._torch.private import pytree, version_of
+from fusewright._torch.private import FunctionalTensor, has_changed_data, pytree, version_of
 
 
 def refuse_write() -> NoReturn:
@@ -18,8 +18,26 @@ def refuse_write() -> NoReturn:
     )
 
 
+def _check_unwritten(copy: Tensor) -> None:
+    if isinstance(copy, FunctionalTensor) and has_changed_data(copy):
+        refuse_write()
+
+
+# The guard while tracing. The front ends defer this op to the end of a trace, where
+# functionalization has seen every write. It is composite, so no compiled graph holds it.
+torch.library.define("fusewright::check_unwritten", "(Tensor copy) -> ()")
+torch.library.impl("fusewright::check_unwritten", "CompositeImplicitAutograd", _check_unwritten)
+
+
 def read_only(compute: Callable[[], Tensor]) -> Tensor:
     """What `compute` returns, guarded against writes."""
+    if torch.compiler.is_compiling():
+        copy = compute()
+        if torch.compiler.is_exporting():  # a .pt2 file must load without this package
+            return copy
+        torch.ops.fusewright.check_unwritten.default(copy)
+        # The subclass guards the copy beyond a graph break.
+        return copy.as_subclass(ReadOnly) if torch.compiler.is_dynamo_compiling() else copy
     with torch.inference_mode(False):  # an inference tensor has no version counter
         copy = compute()
         return copy.as_subclass(ReadOnly) if type(copy) is Tensor else copy
@@ -31,7 +49,14 @@ class ReadOnly(nn.Parameter):
     It is a Parameter, as the float weight was, because `assert_close` compares only related types.
     """
 
-    _is_param = False  # set by nn.Parameter(weight), whose result is writable
+    @property
+    def _is_param(self) -> bool:
+        return False
+
+    @_is_param.setter
+    def _is_param(self, _: bool) -> None:
+        """`nn.Parameter(weight)` sets this on its result, which becomes an ordinary parameter."""
+        self.__class__ = nn.Parameter  # type: ignore[assignment]
 
     @classmethod
     def __torch_function__(
@@ -43,9 +68,13 @@ class ReadOnly(nn.Parameter):
     ) -> Any:
         kwargs = kwargs or {}
         leaves = pytree.tree_leaves((args, kwargs))
-        guarded = [x for x in leaves if isinstance(x, cls) and not x._is_param]
+        guarded = [x for x in leaves if isinstance(x, cls)]
         if func == _SET_DATA and any(x is args[0] for x in guarded):
             refuse_write()
+        if torch.compiler.is_dynamo_compiling():
+            for x in guarded:
+                _unguarded(torch.ops.fusewright.check_unwritten.default, x)
+            return _unguarded(func, *args, **kwargs)
 
         def call() -> Any:
             # The version counter sees every kind of write: methods, `out=`, indexing, foreach ops.
@@ -53,14 +82,15 @@ class ReadOnly(nn.Parameter):
             result = func(*args, **kwargs)
             if list(map(version_of, guarded)) != before:
                 refuse_write()
+            if func == _GET_BASE:  # a guarded base would have a base in turn, without end
+                return result
             if isinstance(result, np.ndarray) and guarded:
                 result.flags.writeable = result.flags.owndata
             if type(result) in (tuple, list):
                 return type(result)(_guard_view(x, guarded) for x in result)
             return _guard_view(result, guarded)
 
-        # Calling through the base class keeps `func` from dispatching back here.
-        return Tensor.__torch_function__(call, ())  # type: ignore[no-untyped-call]
+        return _unguarded(call)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._plain())
@@ -75,11 +105,16 @@ class ReadOnly(nn.Parameter):
         return self._plain().__reduce_ex__(protocol)
 
     def _plain(self) -> Tensor:
-        plain = self.as_subclass(Tensor).detach()
-        return nn.Parameter(plain, self.requires_grad) if self._is_param else plain
+        return self.as_subclass(Tensor).detach()
 
 
 _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
+_GET_BASE = Tensor._base.__get__  # type: ignore[union-attr]
+
+
+def _unguarded(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calling through the base class keeps `func` from dispatching back to ReadOnly."""
+    return Tensor.__torch_function__(func, (), args, kwargs)  # type: ignore[no-untyped-call]
 
 
 def _guard_view(result: Any, guarded: Sequence[Tensor]) -> Any:

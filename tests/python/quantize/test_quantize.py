@@ -492,6 +492,45 @@ def test_a_write_to_a_quantized_weight_raises(kind, mode):
     assert bytes_of(model) == before
 
 
+@pytest.mark.parametrize(
+    "write", [x for x in WRITES if "data" in x or "foreach" in x or "out=" in x]
+)
+@pytest.mark.parametrize("how", ["dynamo", "typed"])
+def test_a_traced_write_to_a_quantized_weight_raises(how, write):
+    names = globals() | {"layer": fw.quantize(nn.Linear(8, 8), "int8")}
+    exec(f"def merge(delta: fw.Tensor([8, 8], torch.float32)): {write}", names)
+    compiler = fw.compile if how == "typed" else torch.compile(backend="fusewright")
+    with pytest.raises(Exception, match=r"layer cannot be written|assigns to a tensor's \.data"):
+        compiler(names["merge"])(torch.ones(8, 8))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_parent_that_reads_a_quantized_weight_compiles_whole(mode):
+    attention, x = fw.quantize(nn.MultiheadAttention(8, 2).eval(), "int8"), torch.randn(3, 2, 8)
+    with mode():
+        compiled = torch.compile(attention, backend="fusewright", fullgraph=True)
+        torch.testing.assert_close(compiled(x, x, x), attention(x, x, x))
+
+
+def test_a_quantized_weight_stays_read_only_across_graphs():
+    layer, x = fw.quantize(nn.Linear(8, 8), "int8"), torch.ones(8, 8)
+    weight = torch.compile(lambda: layer.weight, backend="fusewright")()
+    product = torch.compile(lambda x, w: x @ w.t(), backend="fusewright", fullgraph=True)
+    torch.testing.assert_close(product(x, weight), x @ layer.weight.t())
+    with pytest.raises(RuntimeError, match="layer cannot be written"):
+        torch.compile(lambda w: w.add_(1), backend="fusewright")(weight)
+
+
+def test_a_quantized_weight_may_become_another_layers_buffer_or_parameter():
+    layer, other = fw.quantize(nn.Linear(8, 8), "int8"), nn.Linear(8, 8, bias=False)
+    x = torch.ones(8, 8)
+    del other.weight
+    other.register_buffer("weight", layer.weight)
+    torch.testing.assert_close(fw.compile(torch.export.export(other, (x,)))(x), other(x))
+    other.weight = nn.Parameter(layer.weight)
+    assert fw.quantize(other, "int8").state_dict()["weight"].dtype == torch.int8
+
+
 def test_a_copy_of_a_quantized_weight_is_the_callers_own():
     layer, other = fw.quantize(nn.Linear(8, 8), "int8"), nn.Linear(8, 8)
     weight = layer.weight

@@ -1,8 +1,9 @@
 """The outermost dispatch mode while a typed function is traced."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ from fusewright._torch.private import (
 )
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FunctionalTensor, FakeTensor)
+_WRITE_CHECK = "fusewright.check_unwritten.default"
 
 # Composite ops that branch on emptiness, though their general path handles empty tensors too.
 _SAME_IF_EMPTY = {
@@ -65,6 +67,8 @@ class Recorder(TorchDispatchMode):
         self.captured: dict[int, Captured] = {}
         self.failed_op: tuple[BaseException, object] | None = None
         """The last error from an op, with the outermost op that it came through."""
+        self.write_checks: list[Callable[[], None]] = []
+        """The checks of read-only tensors, to be run once the function has returned."""
         self._fake_mode = fake_mode
         proxy_mode: Any = get_proxy_mode()
         self._tracer = proxy_mode.tracer
@@ -88,6 +92,8 @@ class Recorder(TorchDispatchMode):
     def _run(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if isinstance(op, HigherOrderOperator):
             return CONTROL_FLOW.get(op, op)(*args, **kwargs)
+        if str(op) == _WRITE_CHECK:
+            return self.write_checks.append(partial(op.decompose, *args))
         if substitute := SUBSTITUTES[When.UNBACKED].get(op):
             with self:
                 return substitute(*args, **kwargs)

@@ -13,6 +13,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.overrides import TorchFunctionMode
 
 from fusewright._base.errors import Error, InvalidInputError, UnsupportedError
 from fusewright._base.targets import is_cuda
@@ -45,6 +46,7 @@ from fusewright._torch.private import (
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _RETURNABLE = (torch.Tensor, *_NUMBERS, str, torch.dtype, torch.device, type(None))
+_DATA: Any = torch.Tensor.data
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,8 @@ class _Run:
             inputs = pytree.tree_map_only(torch.Tensor, FunctionalTensor.to_functional, examples)
             with self._explaining(recorder), below_autograd(), recorder:
                 returned = self._run_traced(inputs)
+            for check in recorder.write_checks:
+                check()
             results, self.out_spec = _flatten(returned)
             results = pytree.tree_map_only(torch.Tensor, recorder.traced, results)
             self.state = list(recorder.captured.values())
@@ -151,7 +155,7 @@ class _Run:
                 self.symbols.name(values[name], name)
             elif isinstance(kind, Formula) and kind.dim.min == kind.dim.max:
                 values[name] = self.symbols.size(kind)
-        with SymbolicIndexing():
+        with SymbolicIndexing(), _NoAssignedData():
             return self._parameters.call(self._function, values)
 
     @contextmanager
@@ -167,6 +171,36 @@ class _Run:
                 raise
             reason = self.symbols.spelled(error).partition("\n")[0]
             raise InvalidInputError(f"{op}: {reason}\n  at {line_of(error)}") from error
+
+
+class _NoAssignedData(TorchFunctionMode):
+    """An assignment to `.data` runs no op, so the trace would miss it.
+
+    `x.data += y` is allowed, since it assigns what it has just read and changed in place.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reads: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def __torch_function__(
+        self, func: Any, types: Sequence[type], args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func == _DATA.__get__:
+            self._reads.append((args[0], data := func(*args)))
+            return data
+        if (
+            func == _DATA.__set__
+            and isinstance(args[0], FunctionalTensor)
+            and not self._keeps(*args)
+        ):
+            raise UnsupportedError(
+                "the function assigns to a tensor's .data, which cannot be traced: use copy_"
+            )
+        return func(*args, **(kwargs or {}))
+
+    def _keeps(self, x: torch.Tensor, value: torch.Tensor) -> bool:
+        return value is x or any(x is owner and value is data for owner, data in self._reads)
 
 
 @contextmanager

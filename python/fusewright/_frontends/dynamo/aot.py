@@ -19,6 +19,8 @@ from fusewright._fx.substitutes import SUBSTITUTES, When
 from fusewright._torch.caller_modes import keeping_subnormals
 from fusewright._torch.private import aot_autograd, forward_results, state_positions
 
+_WRITE_CHECK = "fusewright.check_unwritten.default"
+
 
 @keeping_subnormals()
 def trace(
@@ -48,6 +50,7 @@ def trace(
         return compile_forward(graph, Role.FORWARD)
 
     inline_regions(module)
+    _defer_write_checks(module)
     return aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=for_training,
@@ -56,3 +59,15 @@ def trace(
         decompositions=DECOMPOSITIONS | SUBSTITUTES[When.AUTOGRAD],
         keep_inference_input_mutations=True,  # or a KV cache would be copied on every step
     )(module, example_inputs)
+
+
+def _defer_write_checks(module: GraphModule) -> None:
+    """Move the checks of read-only tensors behind every op that could write to them."""
+    for part in module.modules():
+        if not isinstance(part, GraphModule):
+            continue
+        checks = [x for x in part.graph.nodes if str(x.target) == _WRITE_CHECK]
+        for check in checks:
+            part.graph.output_node().prepend(check)
+        if checks:
+            part.recompile()
