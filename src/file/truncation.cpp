@@ -2,11 +2,14 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
 #include <mutex>
+#include <utility>
 
 namespace fw::file {
 
@@ -24,7 +27,11 @@ namespace {
 using Range = TruncationGuard::Range;
 
 constinit std::atomic<Range*> ranges = nullptr;
-constinit struct sigaction earlier_action{};
+
+// Others, such as Python's faulthandler, may install a handler over ours, and pass signals back to
+// it. We then install another over theirs. Each of ours has its own predecessor, so no chain loops.
+constexpr size_t kMostHandlers = 8;
+constinit std::array<struct sigaction, kMostHandlers> predecessors{};
 
 bool replace_with_zeros(const void* address) {
   for (Range* range = ranges; range != nullptr; range = range->next) {
@@ -39,11 +46,13 @@ bool replace_with_zeros(const void* address) {
   return false;
 }
 
+template <size_t kLevel>
 void on_bus_error(int number, siginfo_t* info, void* context) {
   const int error = errno;
   const bool is_ours = info->si_code == BUS_ADRERR && replace_with_zeros(info->si_addr);
   errno = error;
   if (is_ours) return;
+  const struct sigaction& earlier_action = predecessors[kLevel];
   if (earlier_action.sa_handler == SIG_DFL || earlier_action.sa_handler == SIG_IGN) {
     sigaction(number, &earlier_action, nullptr);
     raise(number);
@@ -54,11 +63,14 @@ void on_bus_error(int number, siginfo_t* info, void* context) {
   }
 }
 
-void install_handler() {
-  struct sigaction action{};
-  action.sa_sigaction = on_bus_error;
-  action.sa_flags = SA_SIGINFO | SA_ONSTACK;  // Go's runtime asks for the latter
-  sigaction(SIGBUS, &action, &earlier_action);
+constexpr auto kHandlers = []<size_t... kLevels>(std::index_sequence<kLevels...>) {
+  return std::array{&on_bus_error<kLevels>...};
+}(std::make_index_sequence<kMostHandlers>());
+
+bool is_installed() {
+  struct sigaction current{};
+  sigaction(SIGBUS, nullptr, &current);
+  return std::ranges::find(kHandlers, current.sa_sigaction) != kHandlers.end();
 }
 
 Range* take_range() {
@@ -74,8 +86,7 @@ Range* take_range() {
 }  // namespace
 
 TruncationGuard::TruncationGuard(Bytes mapping) : range_(take_range()) {
-  static std::once_flag once;
-  std::call_once(once, install_handler);
+  renew_handler();
   range_->has_tripped = false;
   range_->bytes = mapping.size();
   range_->start = const_cast<std::byte*>(mapping.data());
@@ -84,6 +95,18 @@ TruncationGuard::TruncationGuard(Bytes mapping) : range_(take_range()) {
 TruncationGuard::~TruncationGuard() {
   range_->start = nullptr;
   range_->is_taken = false;
+}
+
+void TruncationGuard::renew_handler() {
+  if (is_installed()) return;
+  static std::mutex mutex;
+  static size_t level = 0;
+  const std::scoped_lock lock(mutex);
+  if (level == kMostHandlers || is_installed()) return;
+  struct sigaction action{};
+  action.sa_sigaction = kHandlers.at(level);
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;  // Go's runtime asks for the latter
+  sigaction(SIGBUS, &action, &predecessors.at(level++));
 }
 
 bool TruncationGuard::has_tripped() const { return range_->has_tripped; }

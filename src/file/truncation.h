@@ -17,6 +17,9 @@ class TruncationGuard {
   TruncationGuard(const TruncationGuard&) = delete;
   TruncationGuard& operator=(const TruncationGuard&) = delete;
 
+  // Call it before reading, in case the process has installed a handler of its own since.
+  static void renew_handler();
+
   [[nodiscard]] bool has_tripped() const;
 
  private:

@@ -81,6 +81,7 @@ Model::Model(const std::string& path, bool check_weights)
 // compared too, because a write within the same tick of the system's clock leaves the stamp alone.
 void Model::require_unchanged() const {
   if (mapping_.is_copy()) return;
+  file::TruncationGuard::renew_handler();
   const std::optional<int64_t> stamp = mapping_.stamp();
   const file::Header& header = parsed_.header;
   if (stamp && std::memcmp(mapping_.bytes().data(), &header, sizeof header) == 0) {

@@ -102,14 +102,16 @@ def test_a_large_program_runs_on_while_its_bytes_stay_the_same(linears, tmp_path
 
 def test_a_file_that_is_cut_short_during_a_call_ends_no_process(linears, tmp_path):
     code = """
-        import os, shutil, sys, threading
+        import faulthandler, os, shutil, sys, threading
         import numpy as np
         import fusewright as fw
 
         x = np.ones((1, 256), np.float32)
-        for _ in range(20):
+        for attempt in range(20):
             path = shutil.copy(*sys.argv[1:])
             program = fw.load(path)
+            if attempt == 10:
+                faulthandler.enable()  # it takes SIGBUS over
             before = program(x)
             threading.Timer(0.002, os.truncate, (path, 0)).start()
             try:
@@ -123,9 +125,11 @@ def test_a_file_that_is_cut_short_during_a_call_ends_no_process(linears, tmp_pat
 
 def test_a_bus_error_elsewhere_still_ends_the_process(linears, tmp_path):
     code = """
-        import mmap, os, sys
+        import faulthandler, mmap, os, sys
         import fusewright as fw
 
+        program = fw.load(sys.argv[1])
+        faulthandler.enable()
         program = fw.load(sys.argv[1])
         if os.fork() == 0:
             with open(sys.argv[2], "w+b") as file:
