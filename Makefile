@@ -34,13 +34,14 @@ test-tsan:
 	@scripts/timed TSan scripts/test-sanitizers thread
 
 test-python: setup
-	@scripts/timed "Python tests" $(BIN)/pytest -n $(JOBS)
+	@scripts/timed "Python tests" $(BIN)/pytest -n $(JOBS) --dist worksteal
 
 test-models: setup
 	$(BIN)/pytest -m models
 
 test-long: setup
 	FUSEWRIGHT_ALL_TARGETS=1 $(MAKE) test-cpp
+	FUSEWRIGHT_ALL_TARGETS=1 $(BIN)/pytest -k spills_no_register
 	scripts/test-sanitizers address
 	$(BIN)/pytest -m long
 

@@ -24,8 +24,8 @@ if(FUSEWRIGHT_PRECOMPILE)
 endif()
 
 # Shards let ctest use several cores without starting a process for each of the many small tests.
-foreach(shard RANGE 3)
+foreach(shard RANGE 7)
   add_test(NAME shard_${shard} COMMAND fusewright_tests --gtest_brief=1)
   set_tests_properties(shard_${shard}
-    PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+    PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=8;GTEST_SHARD_INDEX=${shard}")
 endforeach()

@@ -1,6 +1,9 @@
 import gc
 import os
 
+# Test processes share the cores, so an idle OpenMP thread that spins takes time from another test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 import torch
 

@@ -1,6 +1,7 @@
 """The CUDA back end against eager, on a real GPU or on the emulated one."""
 
 import copy
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -40,6 +41,12 @@ def compiled(fn, dynamic=None, **options):
     return torch.compile(fn, backend="fusewright", dynamic=dynamic, options=options)
 
 
+def sampled(case):
+    """One architecture for each case, or all of them under `make test-long`."""
+    one = ARCHITECTURES[sum(case.encode()) % len(ARCHITECTURES)]
+    return ARCHITECTURES if "FUSEWRIGHT_ALL_TARGETS" in os.environ else [one]
+
+
 def code_of(fn, *args, **options):
     return "".join(
         kernel.code for kernel in fw.explain(fn, *args, target="cuda", **options).kernels
@@ -60,7 +67,7 @@ def test_a_case_matches_eager_and_spills_no_register(name, monkeypatch):
     check(replace(case, target="cuda", fallback=case.fallback or name in PARTLY_IN_PYTORCH))
     assert graphs
     with with_real_nvrtc():
-        for graph, target in ((graph, target) for graph in graphs for target in ARCHITECTURES):
+        for graph, target in ((graph, target) for graph in graphs for target in sampled(name)):
             compilation, _ = compile_graph(graph, Options(target=target), describe=True)
             assert_no_spills(compilation.report.kernels)
 
@@ -77,7 +84,7 @@ def test_bert_spills_no_register(dtype, dynamic):
     """Its layers share their kernels, so one has them all."""
     model = BertModel(BertConfig(num_hidden_layers=1, vocab_size=99)).eval().to(dtype)
     inputs = padded_batch(128, 90) if dynamic else padded_batch(128)
-    for target in ARCHITECTURES:
+    for target in sampled(str(dtype)):
         with with_real_nvrtc():
             report = fw.explain(model, *inputs, dynamic=dynamic, target=target)
         assert not report.fallbacks
