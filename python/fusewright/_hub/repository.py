@@ -186,7 +186,9 @@ class Repository:
         if not any(path.name == "tokenizer.json" for path in found):
             self._refuse_tokenizer_pointers()  # a pointer's lines would pass for a vocab.txt
         with self.naming_damage():
-            return transformers.AutoTokenizer.from_pretrained(self.name, **self._options())
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **self._options())
+        # An empty one that was saved has only special tokens.
+        return tokenizer if len(tokenizer) > len(set(tokenizer.all_special_ids)) else None
 
     def image_settings(self) -> dict[str, Any]:
         """The image processor's settings, which may be nested in those of a larger processor."""

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from fusewright._base.errors import InvalidInputError
-from fusewright._torch.private import FunctionalTensor, has_changed_data, pytree, version_of
+from fusewright._torch.private import (
+    FunctionalTensor,
+    base_getter,
+    has_changed_data,
+    pytree,
+    version_of,
+)
 
 
 def refuse_write() -> NoReturn:
@@ -82,7 +88,7 @@ class ReadOnly(nn.Parameter):
             result = func(*args, **kwargs)
             if list(map(version_of, guarded)) != before:
                 refuse_write()
-            if func == _GET_BASE:  # a guarded base would have a base in turn, without end
+            if func == base_getter:  # a guarded base would have a base in turn, without end
                 return result
             if isinstance(result, np.ndarray) and guarded:
                 result.flags.writeable = result.flags.owndata
@@ -109,7 +115,6 @@ class ReadOnly(nn.Parameter):
 
 
 _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
-_GET_BASE = Tensor._base.__get__  # type: ignore[union-attr]
 
 
 def _unguarded(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

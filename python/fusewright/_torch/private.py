@@ -85,6 +85,10 @@ def define_quantized_decomposed_ops() -> None:
         importlib.import_module("torch.ao.quantization.fx._decomposed")
 
 
+base_getter = torch.Tensor._base.__get__  # type: ignore[union-attr]
+"""What `__torch_function__` is handed for `x._base`."""
+
+
 def base_of(x: torch.Tensor) -> torch.Tensor | None:
     """The tensor that `x` is a view of."""
     return x._base

@@ -97,6 +97,13 @@ def results_for(folder, texts):
     return torch.tensor(result)
 
 
+def test_an_empty_tokenizer_counts_as_none(folder):
+    build("llama", "AutoModelForCausalLM").save_pretrained(folder)
+    transformers.GPT2Tokenizer().save_pretrained(folder)
+    program = fw.load(export(folder, folder / "model.fw"))
+    assert "tokenizer" not in program.metadata
+
+
 def test_a_chat_template_is_refused(folder):
     embedder(folder, model=build("qwen3", head_dim=8), chat_template=TEMPLATE)
     assert "its chat template" in refusal(folder)
