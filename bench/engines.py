@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import torch
 
 import fusewright as fw
 from bench import peers
-from bench.timing import Timing, time_calls
+from bench.timing import Timing, peak_bytes, time_calls
 from bench.workloads import Routine, Service, Workload
 from fusewright import _native
 
@@ -63,7 +62,7 @@ class Engine:
 
     def peak_bytes(self) -> int:
         """The most memory that its process has held."""
-        return self._process.submit(_peak_bytes).result()
+        return self._process.submit(peak_bytes).result()
 
 
 def answers_of(engines: Sequence[Engine], workload: Workload) -> dict[str, np.ndarray]:
@@ -168,9 +167,3 @@ def _time(duration: float) -> Timing:
     if isinstance(peer := getattr(_loaded, "func", None), peers.Fastest):
         peer.choose()
     return time_calls(_loaded, duration)
-
-
-def _peak_bytes() -> int:
-    # `ru_maxrss` would start from the parent's.
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024

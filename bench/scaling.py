@@ -1,7 +1,6 @@
 """The compiler's time and memory on graphs of 2,000 and of 20,000 nodes, without PyTorch's."""
 
 import multiprocessing
-import resource
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 from bench.table import print_header, print_row, verdict
+from bench.timing import peak_bytes
 from fusewright import _native
 
 SIZES = 2_000, 20_000
@@ -93,13 +93,14 @@ def growth(families: Sequence[Family], settings: Namespace) -> None:
 
 
 def _in_a_process(family: Family, nodes: int) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    """Not a fork, which would reuse the memory that earlier rows have freed."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_cost, family, nodes).result()
 
 
 def _cost(family: Family, nodes: int) -> tuple[float, float]:
     def used() -> tuple[float, float]:
-        return time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        return time.process_time(), peak_bytes() / 1e6
 
     family.compile(12)  # the first use of LLVM
     before = used()

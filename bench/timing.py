@@ -1,8 +1,9 @@
-"""One engine's turn."""
+"""What a process measures of itself: one engine's turn, and its memory."""
 
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -21,3 +22,9 @@ def time_calls(call: Callable[[], Any], duration: float) -> Timing:
         call()
         times.append(time.perf_counter() - start)
     return Timing(statistics.median(times), min(times))
+
+
+def peak_bytes() -> int:
+    # `ru_maxrss` would start from the parent's.
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024
