@@ -44,6 +44,9 @@ struct Feed {
   uint32_t number = 0;
 };
 
+// Which of a file's programs to read. If this CPU can run none, the latter reads them all too.
+enum class Programs : std::uint8_t { All, BestForThisCpu };
+
 struct Contents {
   std::string written_by;
   // One graph, compiled for several CPUs, the best first. All have the same inputs and outputs.

@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "base/cpu.h"
 #include "base/error.h"
 #include "file/description.h"
 
@@ -29,7 +30,7 @@ class Decoder {
  public:
   explicit Decoder(Bytes code) : code_(code) {}
 
-  Contents run(const schema::Contents& c) const;
+  Contents run(const schema::Contents& c, Programs wanted) const;
 
  private:
   template <typename T>
@@ -145,11 +146,24 @@ class Decoder {
   Bytes code_;
 };
 
-Contents Decoder::run(const schema::Contents& c) const {
+Contents Decoder::run(const schema::Contents& c, Programs wanted) const {
+  const auto programs = [&]() -> std::vector<program::Program> {
+    for (const schema::Program* each : *c.programs()) {
+      if (wanted == Programs::BestForThisCpu && cpu_has_all(all(each->features())))
+        return {get(each)};
+    }
+    return all(c.programs());
+  };
   const auto metadata = all(c.metadata());
-  return {get(c.written_by()), all(c.programs()),         all(c.inputs()),
-          all(c.outputs()),    all(c.stored()),           all(c.feeds()),
-          all(c.size_feeds()), get(c.python_signature()), {metadata.begin(), metadata.end()}};
+  return {get(c.written_by()),
+          programs(),
+          all(c.inputs()),
+          all(c.outputs()),
+          all(c.stored()),
+          all(c.feeds()),
+          all(c.size_feeds()),
+          get(c.python_signature()),
+          {metadata.begin(), metadata.end()}};
 }
 
 }  // namespace
@@ -160,13 +174,13 @@ Bytes part_of(Bytes section, Range range) {
   return section.subspan(range.offset, range.bytes);
 }
 
-Contents decode(Bytes code, Bytes description) {
+Contents decode(Bytes code, Bytes description, Programs wanted) {
   const auto* start = reinterpret_cast<const uint8_t*>(description.data());
   if (description.size() < FLATBUFFERS_MAX_BUFFER_SIZE) {
     // There cannot be more tables than this, unless some are reached twice.
     flatbuffers::Verifier verifier(start, description.size(), kDeepestTable, description.size());
     if (schema::VerifyContentsBuffer(verifier))
-      return Decoder(code).run(*schema::GetContents(start));
+      return Decoder(code).run(*schema::GetContents(start), wanted);
   }
   throw InvalidInput("its description is malformed");
 }

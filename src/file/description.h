@@ -16,7 +16,7 @@ struct Encoded {
 Encoded encode(const Contents& contents);
 
 // Takes any bytes at a multiple of 8. Throws InvalidInput.
-Contents decode(Bytes code, Bytes description);
+Contents decode(Bytes code, Bytes description, Programs wanted);
 
 // Throws InvalidInput if the range leaves the section.
 Bytes part_of(Bytes section, Range range);

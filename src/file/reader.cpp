@@ -102,7 +102,7 @@ int64_t bytes_of(const Stored& stored) {
   return checked_mul(elements, size_of(stored.dtype));
 }
 
-Parsed parse(Bytes file, bool check_weights) {
+Parsed parse(Bytes file, bool check_weights, Programs wanted) {
   const Header header = read_header(file);
   check_length(header, file.size());
   const Bytes weights = file.subspan(sizeof header, header.weight_bytes);
@@ -111,7 +111,8 @@ Parsed parse(Bytes file, bool check_weights) {
   if (check_weights && checksum(weights) != header.weights_checksum)
     damaged("its weights fail their checksum");
   try {
-    Contents contents = decode(rest.first(header.code_bytes), rest.subspan(header.code_bytes));
+    Contents contents =
+        decode(rest.first(header.code_bytes), rest.subspan(header.code_bytes), wanted);
     validate(contents, weights);
     return {header, std::move(contents), weights};
   } catch (const InvalidInput& error) {

@@ -17,7 +17,7 @@ struct Parsed {
 
 // Takes any bytes at a multiple of 8. Throws Unsupported for a newer format, and otherwise
 // InvalidInput, with the cause.
-Parsed parse(Bytes file, bool check_weights);
+Parsed parse(Bytes file, bool check_weights, Programs wanted = Programs::All);
 
 // Runs `work`, and puts the path ahead of the message of what that finds wrong.
 auto blaming(const std::string& path, const auto& work) {

@@ -73,7 +73,11 @@ Model::Model(const std::string& path, bool check_weights)
     : path_(path),
       mapping_(path),
       trusted_stamp_(mapping_.stamp().value_or(0)),
-      parsed_(file::blaming(path, [&] { return file::parse(mapping_.bytes(), check_weights); })),
+      parsed_(file::blaming(path,
+                            [&] {
+                              return file::parse(mapping_.bytes(), check_weights,
+                                                 file::Programs::BestForThisCpu);
+                            })),
       executable_(
           file::blaming(path, [&] { return runtime::Executable(take_best(parsed_.contents)); })) {}
 
