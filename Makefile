@@ -55,7 +55,7 @@ fuzz: setup
 	PYTHONPATH=tests/python $(BIN)/python -m fuzz $(ARGS)
 
 ulps: setup
-	$(BIN)/python tools/measure_ulps.py
+	$(BIN)/python tools/measure_ulps.py $(ARGS)
 
 fuzz-readers:
 	scripts/fuzz-readers $(ARGS)

@@ -19,7 +19,7 @@ endif()
 add_library(fw_format INTERFACE)
 target_link_libraries(fw_format INTERFACE fmt::fmt)
 
-foreach(layer target sym graph interp passes fusion kernel lower lower/cpu lower/cuda
+foreach(layer target sym graph interp passes fusion kernel lower/math lower lower/cpu lower/cuda
         backend/cpu backend/cuda compiler runtime/cuda frozen saving)
   add_subdirectory(${layer})
 endforeach()

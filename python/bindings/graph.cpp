@@ -35,14 +35,23 @@ class CudaBuilder final : public Builder {
  public:
   using Builder::Builder;
 
+  [[nodiscard]] bool has_kernel(graph::Op op) const override { return lower::cuda::has_kernel(op); }
+
  private:
   Value push(graph::Node node) override {
-    if (lower::cuda::has_kernel(node.op)) return Builder::push(std::move(node));
+    if (has_kernel(node.op)) return Builder::push(std::move(node));
     const nb::object type = nb::module_::import_("fusewright._torch.declined").attr("Declined");
     PyErr_SetString(type.ptr(), lower::cuda::kNoKernel);
     throw nb::python_error();
   }
 };
+
+std::vector<graph::Sliding> slidings_from(const std::vector<Shape>& triples) {
+  std::vector<graph::Sliding> all;
+  all.reserve(triples.size());
+  for (const Shape& each : triples) all.push_back({each.at(0), each.at(1), each.at(2)});
+  return all;
+}
 
 Failure failure_if(bool index_error) { return index_error ? Failure::Index : Failure::Invalid; }
 
@@ -166,13 +175,17 @@ void bind_ops(nb::class_<Builder>& builder) {
       .def("convolution",
            [](Builder& b, Value x, Value w, const std::vector<Shape>& slidings,
               const Shape& extents, bool may_flatten_images) {
-             std::vector<graph::Sliding> all;
-             all.reserve(slidings.size());
-             for (const Shape& each : slidings) all.push_back({each.at(0), each.at(1), each.at(2)});
-             return graph::add_convolution(b, x, w, all, extents, may_flatten_images);
+             return graph::add_convolution(b, x, w, slidings_from(slidings), extents,
+                                           may_flatten_images);
+           })
+      .def("filter_gradient",
+           [](Builder& b, Value x, Value gradient, const std::vector<Shape>& slidings,
+              const Shape& taps) {
+             return graph::add_filter_gradient(b, x, gradient, slidings_from(slidings), taps);
            })
       .def("copy", &Builder::copy)
-      .def("attention", &Builder::attention);
+      .def("attention", &Builder::attention)
+      .def("attention_gradient", &Builder::attention_gradient);
 }
 
 void bind_statements(nb::class_<Builder>& builder) {

@@ -166,8 +166,22 @@ class Builder:
         /,
     ) -> _Value: ...
     def repeat(self, counts: _Value, total: _Size, /) -> _Value: ...
-    def argsort(self, keys: _Value, count: _Size, /) -> _Value: ...
+    def argsort(self, keys: _Value, first: _Size, count: _Size, /) -> _Value: ...
     def scan(self, op: str, x: _Value, axis: int, /) -> _Value: ...
+    def attention_gradient(
+        self,
+        q: _Value,
+        k: _Value,
+        v: _Value,
+        scale: _Value,
+        masks: Sequence[_Value],
+        gradient: _Value,
+        causal: bool,
+        /,
+    ) -> _Value: ...
+    def filter_gradient(
+        self, x: _Value, gradient: _Value, slidings: Sequence[_Sizes], taps: _Sizes, /
+    ) -> _Value: ...
     def convolution(
         self,
         x: _Value,

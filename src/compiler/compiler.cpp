@@ -43,7 +43,8 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
     // On a GPU, a bad index ends eager's whole CUDA context, so there is no input left to spare.
     return fusion::fuse(graph, {.with_siblings = journal.allows(kFuseSiblings),
                                 .updates_in_place = journal.allows(passes::kUpdateInPlace),
-                                .checks_ahead = !options.target.gpu});
+                                .checks_ahead = !options.target.gpu,
+                                .piecewise = !options.target.gpu});
   });
   const auto schedule = timed(report, "lowering", [&] {
     target::Target target = options.target;

@@ -26,6 +26,8 @@ sym::Expr operations_of(const graph::Graph& graph, const Group& group) {
         is_ragged ? operand(graph::kBias).back() : operand(1)[group.axes.size() - 2];
     return 2 * (sym::product(operand(0)) + points) * keys;
   }
+  if (group.kind == Group::Kind::AttentionGradient)
+    return 10 * sym::product(operand(0)) * operand(1)[group.axes.size() - 2];
   const auto is_arithmetic = [&](graph::Value value) {
     return is_elementwise(graph[value].op) || kind(graph[value].op) == graph::OpKind::Reduction;
   };

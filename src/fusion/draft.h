@@ -54,7 +54,7 @@ struct Updating {
   std::set<graph::Value> checked;   // the ops that get a Check group
 };
 
-void form_groups(Draft& draft, bool with_siblings, const Updating& updating);
+void form_groups(Draft& draft, const Options& options, const Updating& updating);
 void materialize(Draft& draft);
 
 }  // namespace fw::fusion

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "fusion/checks.h"
 #include "fusion/draft.h"
+#include "fusion/piecewise.h"
 #include "fusion/placement.h"
 
 namespace fw::fusion {
@@ -65,15 +66,17 @@ std::vector<bool> find_widenings(const graph::Graph& graph) {
 
 class Grouper {
  public:
-  Grouper(Draft& draft, bool with_siblings, const Updating& updating)
-      : with_siblings_(with_siblings),
+  Grouper(Draft& draft, const Options& options, const Updating& updating)
+      : with_siblings_(options.with_siblings),
         draft_(draft),
         graph_(*draft.graph),
         updating_(updating),
         placement_(draft, updating.in_place),
         ready_(graph_.nodes.size()),
         chains_(graph_.nodes.size()),
-        widens_for_matmul_(find_widenings(graph_)) {}
+        widens_for_matmul_(find_widenings(graph_)),
+        piecewise_(options.piecewise ? find_piecewise(graph_)
+                                     : std::vector<bool>(graph_.nodes.size())) {}
 
   void run() {
     std::multimap<Value, size_t> output_numbers;
@@ -106,7 +109,7 @@ class Grouper {
     switch (kind(node.op)) {
       case OpKind::Source: add_source(value); break;
       case OpKind::Elementwise:
-      case OpKind::Math: join(value, elementwise_place(value)); break;
+      case OpKind::Math: add_elementwise(value); break;
       case OpKind::View: join(value, view_place(value)); break;
       case OpKind::Gather: break;
       case OpKind::Concat: add_concat(value); break;
@@ -155,6 +158,15 @@ class Grouper {
   std::nullopt_t refuse(Value user, std::string_view reason) {
     draft_.refusals.emplace(user, reason);
     return std::nullopt;
+  }
+
+  void add_elementwise(Value value) {
+    if (is_kept(graph_[value])) {
+      refuse(value, "a matmul wants it in another layout");
+      start_group(value, Group::Kind::Map);
+    } else {
+      join(value, elementwise_place(value));
+    }
   }
 
   std::optional<Element> elementwise_place(Value value) {
@@ -301,13 +313,22 @@ class Grouper {
     return true;
   }
 
+  // Winograd's tiles are a few pixels wide, so only their filters fill vectors.
+  [[nodiscard]] bool would_scatter(const Home& home, const Window& destination) const {
+    const Group& group = draft_.group(home.step);
+    if (!group.anchor || graph_[*group.anchor].op != Op::Winograd) return false;
+    const Expr filter = group.axes.back().index;
+    return !filter.constant() &&
+           sym::coefficient(offset_of(home.element.index, destination.strides), filter) != Expr(1);
+  }
+
   // Has some group store the value. Returns the first step that can read it there.
   size_t place(Value value, const Window& destination) {
     const auto& home = draft_.homes[value];
     const bool sizes_known = home && (home->step >= after_binding_ || !is_late(destination));
     if (!home && !draft_.stored[value]) {
       start_group(value, Group::Kind::Map);
-    } else if (!sizes_known) {
+    } else if (!sizes_known || would_scatter(*home, destination)) {
       return add_copy(value, destination);
     }
     draft_.store_at_home(value, destination);
@@ -374,6 +395,8 @@ class Grouper {
   // Each piece is stored straight into its part of the result, by the group that computes it.
   void add_concat(Value value) {
     const std::vector<Value>& pieces = graph_[value].operands;
+    const auto has_home = [&](Value piece) { return draft_.homes[piece].has_value(); };
+    if (piecewise_[value] && std::ranges::none_of(pieces, has_home)) return;
     size_t ready = 0;
     for (size_t i = 0; i < pieces.size(); ++i) {
       const Window part = placement_.of_piece(value, i);
@@ -385,18 +408,17 @@ class Grouper {
 
   void add_irregular(Value value) {
     const Node& node = graph_[value];
+    const auto shape_of = [&](size_t operand) { return graph_[node.operands[operand]].type.shape; };
     Group group;
-    if (node.op == Op::Scatter) {
-      group = group_over(Group::Kind::Scatter, graph_[node.operands[1]].type.shape);
-      group.result = placement_.of(value);
-      place_unseen(node.operands[0], *group.result);
-    } else {
-      group = node.op == Op::Repeat
-                  ? group_over(Group::Kind::Repeat, graph_[node.operands[0]].type.shape)
-                  : group_over(node.op == Op::Scan ? Group::Kind::Scan : Group::Kind::Sort,
-                               node.type.shape);
-      group.result = placement_.of(value);
+    switch (node.op) {
+      case Op::Scatter: group = group_over(Group::Kind::Scatter, shape_of(1)); break;
+      case Op::Repeat: group = group_over(Group::Kind::Repeat, shape_of(0)); break;
+      case Op::Scan: group = group_over(Group::Kind::Scan, node.type.shape); break;
+      case Op::Argsort: group = group_over(Group::Kind::Sort, node.type.shape); break;
+      default: group = group_over(Group::Kind::AttentionGradient, node.type.shape);
     }
+    group.result = placement_.of(value);
+    if (node.op == Op::Scatter) place_unseen(node.operands[0], *group.result);
     group.anchor = value;
     const Window result = *group.result;
     put_in_memory(value, result, add_step(std::move(group)) + 1);
@@ -504,6 +526,7 @@ class Grouper {
   std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
   std::vector<Chain> chains_;
   std::vector<bool> widens_for_matmul_;
+  std::vector<bool> piecewise_;
   size_t after_statement_ = 0;  // the step after the last statement so far
   size_t after_binding_ = 0;    // and after the last one that binds a size
   std::vector<Expr> unbacked_;  // so far
@@ -512,8 +535,8 @@ class Grouper {
 
 }  // namespace
 
-void form_groups(Draft& draft, bool with_siblings, const Updating& updating) {
-  Grouper(draft, with_siblings, updating).run();
+void form_groups(Draft& draft, const Options& options, const Updating& updating) {
+  Grouper(draft, options, updating).run();
 }
 
 }  // namespace fw::fusion

@@ -14,6 +14,7 @@
 #include "fusion/checks.h"
 #include "fusion/cost.h"
 #include "fusion/draft.h"
+#include "fusion/placement.h"
 
 namespace fw::fusion {
 namespace {
@@ -108,6 +109,7 @@ class Materializer {
       if (!group.loads.contains(store.element.value)) roots.push_back(store.element.value);
     }
 
+    if (group.kind != Group::Kind::Map) store_piecewise(roots);
     for (const Value root : roots) {
       weigh(root, {.cheap = contraction ? kCheapBesideContraction : kCheap});
     }
@@ -165,6 +167,9 @@ class Materializer {
         return weigh_repeated(operands[0], use.mask && spreads_mask(node) ? Use() : indirect);
       case OpKind::Gather:
         // A table is often larger than what is read from it, so it is never stored for this.
+        store_piecewise({operands.front()});
+        [[fallthrough]];
+      case OpKind::Concat:
         for (const Value operand : operands) cost += weigh(operand, indirect);
         break;
       case OpKind::Reduction: {
@@ -190,7 +195,6 @@ class Materializer {
         }
         break;
       case OpKind::Source:
-      case OpKind::Concat:
       case OpKind::Irregular:
       case OpKind::Effect:
       case OpKind::Call:
@@ -225,17 +229,50 @@ class Materializer {
     }
   }
 
+  // Whether the value is a piecewise concatenation, or is made from one element for element.
+  bool is_piecewise(Value value, std::map<Value, bool>& known) const {
+    const Node& node = graph_[value];
+    if (is_loaded(value) || node.op == Op::Broadcast || node.op == Op::Windows) return false;
+    if (!is_elementwise(node.op) && kind(node.op) != OpKind::View) return node.op == Op::Concat;
+    if (const auto found = known.find(value); found != known.end()) return found->second;
+    const bool is =
+        std::ranges::any_of(node.operands, [&](Value x) { return is_piecewise(x, known); });
+    return known[value] = is;
+  }
+
+  // Gives maps to the piecewise values beneath these, each with as much work as it can take along.
+  void store_piecewise(std::vector<Value> pending) {
+    std::set<Value> seen;
+    std::map<Value, bool> known;
+    while (!pending.empty()) {
+      const Value value = pending.back();
+      pending.pop_back();
+      if (is_loaded(value) || !seen.insert(value).second) continue;
+      const Node& node = graph_[value];
+      if (is_member(value) || kind(node.op) == OpKind::View || !is_piecewise(value, known)) {
+        pending.insert(pending.end(), node.operands.begin(), node.operands.end());
+        continue;
+      }
+      weigh(value, {});
+      if (!is_loaded(value)) store(value, strides_like_source(draft_, value));
+      known.clear();
+    }
+  }
+
   int store_if_above(int cheap, Value value, int cost) {
     if (cost <= cheap || is_member(value)) return cost;
+    store(value, graph::contiguous_strides(graph_[value].type.shape));
+    return kLoadCost;
+  }
+
+  void store(Value value, const graph::Strides& strides) {
     const graph::Shape& shape = graph_[value].type.shape;
-    const Window window =
-        draft_.add_buffer(Buffer::Kind::Temporary, value, graph::contiguous_strides(shape));
+    const Window window = draft_.add_buffer(Buffer::Kind::Temporary, value, strides);
     Group map = group_over(Group::Kind::Map, shape);
     map.stores.push_back({{value, map.index()}, window});
     gather_inputs(map, value);
     preludes_.push_back(std::move(map));
     draft_.stored[value] = {step_, window};
-    return kLoadCost;
   }
 
   // Notes what the group computes and loads on its way to the value.

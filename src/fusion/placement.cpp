@@ -48,18 +48,6 @@ std::optional<graph::Strides> strides_behind(const Draft& draft, Value value, in
   return std::nullopt;
 }
 
-// Row-major, unless the value's source has another axis innermost, as channels_last images do.
-graph::Strides strides_like_source(const Draft& draft, Value value) {
-  const graph::Shape& shape = (*draft.graph)[value].type.shape;
-  const graph::Strides source = strides_behind(draft, value).value_or(graph::Strides(shape.size()));
-  std::vector<size_t> order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (!source.empty() && source.back() != 1) {
-    std::ranges::stable_partition(order, [&](size_t a) { return source[a] != 1 || shape[a] == 1; });
-  }
-  return dense_strides(shape, order);
-}
-
 Expr position(const Window& window, const Index& index) {
   return window.offset + offset_of(index, window.strides);
 }
@@ -84,7 +72,7 @@ bool reads_only_own_place(const Graph& graph, const Group& group, Value input) {
   if (!is_overwritten(last) || std::ranges::count_if(group.stores, is_overwritten) > 1)
     return false;
 
-  // An element with no index is one that a gather picks.
+  // An element with no index is one that a gather or a concatenation picks.
   using Read = std::pair<Value, std::optional<Index>>;
   std::vector<Read> reads;
   reads.reserve(group.stores.size());
@@ -98,8 +86,9 @@ bool reads_only_own_place(const Graph& graph, const Group& group, Value input) {
     }
     if (group.loads.contains(value)) continue;
     const Node& node = graph[value];
+    const bool moves = node.op == Op::Gather || node.op == Op::Concat;
     for (const Value operand : node.operands) {
-      Read read{operand, node.op == Op::Gather ? std::nullopt : index};
+      Read read{operand, moves ? std::nullopt : index};
       if (index && kind(node.op) == OpKind::View) read.second = operand_index(graph, node, *index);
       if (std::ranges::count(reads, read) == 0) reads.push_back(std::move(read));
     }
@@ -108,6 +97,17 @@ bool reads_only_own_place(const Graph& graph, const Group& group, Value input) {
 }
 
 }  // namespace
+
+graph::Strides strides_like_source(const Draft& draft, Value value) {
+  const graph::Shape& shape = (*draft.graph)[value].type.shape;
+  const graph::Strides source = strides_behind(draft, value).value_or(graph::Strides(shape.size()));
+  std::vector<size_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!source.empty() && source.back() != 1) {
+    std::ranges::stable_partition(order, [&](size_t a) { return source[a] != 1 || shape[a] == 1; });
+  }
+  return dense_strides(shape, order);
+}
 
 Placement::Placement(Draft& draft, const std::set<Value>& in_place)
     : draft_(draft),

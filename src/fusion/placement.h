@@ -14,6 +14,9 @@
 
 namespace fw::fusion {
 
+// Row-major, unless the value's source has another axis innermost, as channels_last images do.
+graph::Strides strides_like_source(const Draft& draft, graph::Value value);
+
 class Placement {
  public:
   // `in_place` holds the inputs that may change before all else has been computed.

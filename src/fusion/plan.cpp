@@ -70,6 +70,7 @@ std::string_view to_string(Group::Kind kind) {
     case Group::Kind::Scatter: return "scatter";
     case Group::Kind::Repeat: return "repeat";
     case Group::Kind::Sort: return "sort";
+    case Group::Kind::AttentionGradient: return "attention_gradient";
     case Group::Kind::Check: return "check";
   }
   throw InternalError("a group of no known kind");
@@ -105,7 +106,7 @@ Plan fuse(const graph::Graph& graph, Options options) {
   }
   while (true) {
     Draft draft(graph);
-    form_groups(draft, options.with_siblings, updating);
+    form_groups(draft, options, updating);
     materialize(draft);
     drop_idle_copies(graph, draft.plan);
     const auto fails = [&](graph::Value x) { return !may_update_in_place(graph, draft.plan, x); };

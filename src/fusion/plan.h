@@ -68,16 +68,17 @@ struct Reduction {
 
 struct Group {
   enum class Kind : std::uint8_t {
-    Map,          // no anchor
-    Rows,         // reductions over the same axes, with elementwise work between them
-    Matmul,       // the axes are those of the anchor's result
-    Attention,    // likewise
-    Convolution,  // likewise
-    Scatter,      // the axes are those of the updates; `result` already holds the table
-    Repeat,       // the axis is that of the counts
-    Sort,         // the axes are those of the anchor's result
-    Scan,         // likewise
-    Check,        // the axes are those of the anchor's indices or divisors; see checks.h
+    Map,                // no anchor
+    Rows,               // reductions over the same axes, with elementwise work between them
+    Matmul,             // the axes are those of the anchor's result
+    Attention,          // likewise
+    Convolution,        // likewise
+    Scatter,            // the axes are those of the updates; `result` already holds the table
+    Repeat,             // the axis is that of the counts
+    Sort,               // the axes are those of the anchor's result
+    Scan,               // likewise
+    AttentionGradient,  // likewise
+    Check,              // the axes are those of the anchor's indices or divisors; see checks.h
   };
 
   Kind kind = Kind::Map;
@@ -119,6 +120,7 @@ struct Options {
   bool with_siblings = true;
   bool updates_in_place = true;  // an input may change before all else has been computed
   bool checks_ahead = true;      // no failure leaves an input half updated
+  bool piecewise = true;         // see piecewise.h
 };
 
 Plan fuse(const graph::Graph& graph, Options options);

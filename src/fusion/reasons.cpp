@@ -10,6 +10,11 @@ std::string_view why_loaded(const Draft& draft, graph::Value value,
   const OpKind made_by = kind((*draft.graph)[value].op);
   if (made_by == OpKind::Concat) return "the pieces of a concatenation meet in memory";
   if ((*draft.graph)[value].op == graph::Op::Scan) return "a scan has no epilogue";
+  const auto is_attention_gradient = [&](graph::Value x) {
+    return (*draft.graph)[x].op == graph::Op::AttentionGradient;
+  };
+  if (is_attention_gradient(value) || (reader && is_attention_gradient(*reader)))
+    return "attention's gradient works on whole heads";
   if (made_by == OpKind::Irregular) return "the data decide where its elements go";
   if (made_by == OpKind::Result) return "a call lies between them";
   if (!draft.homes[value]) return "it is read more than once, and too costly to compute again";

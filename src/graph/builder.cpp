@@ -1,5 +1,6 @@
 #include "graph/builder.h"
 
+#include <numeric>
 #include "base/error.h"
 #include "base/format.h"
 #include "graph/type_rules.h"
@@ -70,6 +71,14 @@ Value Builder::permute(Value x, std::vector<int64_t> axes) {
   return append({Op::Permute, Type{}, {x}, {.axes = std::move(axes)}});
 }
 
+Value Builder::move_axis(Value x, int64_t from, int64_t to) {
+  std::vector<int64_t> axes(type(x).rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  axes.erase(axes.begin() + from);
+  axes.insert(axes.begin() + to, from);
+  return permute(x, std::move(axes));
+}
+
 Value Builder::slice(Value x, std::vector<sym::Expr> starts, std::vector<int64_t> steps,
                      Shape shape) {
   return append({Op::Slice,
@@ -116,8 +125,9 @@ Value Builder::repeat(Value counts, sym::Expr total) {
   return append({Op::Repeat, Type{.shape = {total}}, {counts}});
 }
 
-Value Builder::argsort(Value keys, sym::Expr count) {
-  return append({Op::Argsort, Type{.shape = {count}}, {keys}});
+Value Builder::argsort(Value keys, sym::Expr first, sym::Expr count) {
+  return append(
+      {Op::Argsort, Type{.shape = {count}}, {keys}, {.sizes = Shape(first == 0 ? 0 : 1, first)}});
 }
 
 Value Builder::scan(Op combine, Value x, int64_t axis) {
@@ -154,6 +164,14 @@ Value Builder::attention(Value q, Value k, Value v, Value scale, const std::vect
                  Type{},
                  std::move(operands),
                  {.causal = causal, .nan_if_masked = nan_if_masked}});
+}
+
+Value Builder::attention_gradient(Value q, Value k, Value v, Value scale,
+                                  const std::vector<Value>& masks, Value gradient, bool causal) {
+  std::vector<Value> operands = masks;
+  operands.insert(operands.begin(), {q, k, v, scale});
+  operands.push_back(gradient);
+  return append({Op::AttentionGradient, Type{}, std::move(operands), {.causal = causal}});
 }
 
 Value Builder::bind(Value x, sym::Expr symbol) {

@@ -20,6 +20,9 @@ class Builder {
   void locate(Location location) { location_ = std::move(location); }
   [[nodiscard]] const Type& type(Value value) const { return (*graph_)[value].type; }
 
+  // Whether the device has a kernel for it.
+  [[nodiscard]] virtual bool has_kernel(Op /*op*/) const { return true; }
+
   // Any node, with the type that it claims. One without a location gets the current one.
   Value add(Node node);
 
@@ -30,6 +33,8 @@ class Builder {
 
   Value elementwise(Op op, std::vector<Value> operands);
   Value copy(Value x, std::string reason);
+  // A copy that goes to memory, row-major. If it is frozen, it is computed ahead whatever its size.
+  Value keep(Value x) { return copy(x, std::string(kKept)); }
   Value cast(Value x, DType dtype);
   Value bitcast(Value x, DType dtype);
 
@@ -38,6 +43,7 @@ class Builder {
   Value reshape(Value x, Shape shape);
   Value broadcast(Value x, Shape shape);
   Value permute(Value x, std::vector<int64_t> axes);
+  Value move_axis(Value x, int64_t from, int64_t to);
   Value slice(Value x, std::vector<sym::Expr> starts, std::vector<int64_t> steps, Shape shape);
   // Windows of `size` taps along an axis, which then counts them. A new last axis holds the taps.
   Value windows(Value x, int64_t axis, sym::Expr size, sym::Expr step, sym::Expr dilation);
@@ -56,9 +62,9 @@ class Builder {
   // Each position i of a vector, counts[i] times: for bools, where they are true. The result is
   // i64[total]. Counts that add up to more are cut short; to less, leave the rest unspecified.
   Value repeat(Value counts, sym::Expr total);
-  // For keys[..., n, width], the positions of the `count` lowest of the n rows, as i64[..., count].
-  // Rows compare lexicographically, and equal ones keep their order.
-  Value argsort(Value keys, sym::Expr count);
+  // For keys[..., n, width], the positions of the `count` rows that follow the `first` lowest, as
+  // i64[..., count]. Rows compare lexicographically, and equal ones keep their order. n < 2^32.
+  Value argsort(Value keys, sym::Expr first, sym::Expr count);
   // Each element is the reduction of those up to it along the axis, in order.
   Value scan(Op combine, Value x, int64_t axis);
 
@@ -83,6 +89,10 @@ class Builder {
   // is [b, ..., longest, longest], by positions within the sequence.
   Value attention(Value q, Value k, Value v, Value scale, const std::vector<Value>& masks,
                   bool causal, bool nan_if_masked);
+  // The gradients of such an attention's q, k and v, one after another as [..., l + 2s, d], given
+  // that of its result. Here e is d, `masks` holds at most the bias, and no query gets NaN.
+  Value attention_gradient(Value q, Value k, Value v, Value scale, const std::vector<Value>& masks,
+                           Value gradient, bool causal);
 
   // Gives an unbacked symbol the value of an i64 of rank 0.
   Value bind(Value x, sym::Expr symbol);

@@ -11,6 +11,7 @@ using sym::Expr;
 
 // With no more filters in a group, a GEMM microkernel would have nothing to reuse.
 constexpr int64_t kFewFilters = 2;
+constexpr int64_t kFewestDepthwise = 8;
 
 Shape joined(Shape front, const Shape& back) {
   front.insert(front.end(), back.begin(), back.end());
@@ -156,13 +157,55 @@ class Convolution {
 
 }  // namespace
 
+bool is_depthwise(const Shape& filters, const std::vector<Sliding>& slidings) {
+  return !sym::proves_lt(filters[0], kFewestDepthwise) && filters[1] == 1 && filters[2] == 1 &&
+         slidings.size() <= 2 && sym::proves_lt(0, sym::product(spatial(filters))) &&
+         filters.back().constant() && slidings.back().step.constant() &&
+         slidings.back().dilation.constant();
+}
+
 Value add_convolution(Builder& builder, Value x, Value w, const std::vector<Sliding>& slidings,
                       const Shape& extents, bool may_flatten_images) {
   Convolution convolution(builder, x, w, slidings, extents);
   if (may_flatten_images && convolution.has_one_window()) return convolution.matmul_over_images();
   if (convolution.is_pointwise()) return convolution.matmul_over_pixels();
-  if (convolution.has_few_filters()) return convolution.sum_of_windows();
+  const bool is_direct =
+      is_depthwise(builder.type(w).shape, slidings) && builder.has_kernel(Op::Convolve);
+  if (convolution.has_few_filters() && !is_direct) return convolution.sum_of_windows();
   return builder.convolve(x, w, slidings, extents);
+}
+
+Value add_filter_gradient(Builder& builder, Value x, Value gradient,
+                          const std::vector<Sliding>& slidings, const Shape& taps) {
+  Builder& b = builder;
+  const Shape input = b.type(x).shape;
+  const Shape output = b.type(gradient).shape;
+  const auto rank = std::ssize(slidings);
+  const Value by_filter = b.move_axis(gradient, 0, 2);  // [group, filter, image, pixel...]
+
+  // As a convolution with images for channels, and with the steps and dilations swapped.
+  std::vector<Sliding> swapped = slidings;
+  for (Sliding& sliding : swapped) std::swap(sliding.step, sliding.dilation);
+  if (output[2].constant().value_or(kFewFilters + 1) <= kFewFilters) {
+    const Value by_channel = b.move_axis(b.move_axis(x, 2, 0), 1, 2);
+    return b.move_axis(Convolution(b, by_channel, by_filter, swapped, taps).sum_of_windows(), 0, 2);
+  }
+
+  // [group, image, pixel..., channel], so that each window is made of long runs.
+  x = b.keep(b.move_axis(b.move_axis(x, 1, 0), 2, 2 + rank));
+  const Shape pixels = spatial(output);
+  for (int64_t i = rank; i-- > 0;) {
+    const Expr end = slidings[i].position(pixels[i] - 1, taps[i] - 1) + 1;
+    x = padded(b, x, 2 + i, slidings[i].padding, end - spatial(input)[i]);
+  }
+  for (int64_t i = 0; i < rank; ++i)
+    x = b.windows(x, 2 + i, taps[i], slidings[i].step, slidings[i].dilation);
+  const Expr depth = output[0] * sym::product(pixels);
+  const Value windows = b.reshape(b.move_axis(x, 2 + rank, 2 + (2 * rank)),
+                                  {input[1], depth, sym::product(taps) * input[2]});
+  const Value rows = b.reshape(b.keep(by_filter), {output[1], output[2], depth});
+  const Shape result = joined(joined({output[1], output[2]}, taps), {input[2]});
+  return b.move_axis(b.reshape(b.matmul(rows, windows), result), 2 + rank, 2);
 }
 
 }  // namespace fw::graph

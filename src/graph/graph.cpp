@@ -59,6 +59,12 @@ std::vector<Sliding> slidings_of(const Attributes& attributes) {
   return slidings;
 }
 
+sym::Expr first_rank(const Node& argsort) {
+  return argsort.attributes.sizes.empty() ? 0 : argsort.attributes.sizes.front();
+}
+
+bool is_kept(const Node& node) { return node.op == Op::Copy && node.attributes.text == kKept; }
+
 size_t count_masks(const Node& attention) {
   return attention.operands.size() - kBias - (attention.attributes.ragged ? 1 : 0);
 }

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
@@ -108,6 +109,13 @@ inline constexpr size_t kBias = 4;
 
 // How many masks it has.
 size_t count_masks(const Node& attention);
+
+// The rank at which an argsort's result starts.
+sym::Expr first_rank(const Node& argsort);
+
+// The `text` of a copy that Builder::keep makes.
+inline constexpr std::string_view kKept = "kept";
+bool is_kept(const Node& node);
 
 // The columns in each panel of a packed weight. One step of a panel is a cache line of float32, and
 // a whole number of vectors on every CPU, so that all targets can share one file's weights.

@@ -55,7 +55,10 @@ Condition particular_to_op(const Graph& graph, const Node& node) {
   }
   if (node.op == Op::Argsort) {
     const Shape& keys = operand(0).shape;
-    return less_equal(node.type.shape.back(), keys[keys.size() - 2]) & less(0, keys.back());
+    const Expr rows = keys[keys.size() - 2];
+    return less_equal(0, first_rank(node)) &
+           less_equal(first_rank(node) + node.type.shape.back(), rows) &
+           less_equal(rows, UINT32_MAX) & less(0, keys.back());
   }
   return Condition(true);
 }

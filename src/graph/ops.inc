@@ -88,6 +88,7 @@ FW_OP(Scatter,   "scatter",    kMany,  Irregular,   scatter_type,    Known)     
 FW_OP(Repeat,    "repeat",     1,      Irregular,   repeat_type,     Bits)
 FW_OP(Argsort,   "argsort",    1,      Irregular,   argsort_type,    Integers)
 FW_OP(Scan,      "scan",       1,      Irregular,   scan_type,       Ordered)
+FW_OP(AttentionGradient, "attention_gradient", kMany, Irregular, attention_gradient_type, Floats)
 
 FW_OP(Bind,      "bind",       1,      Effect,      bind_type,       Any)       // likewise
 FW_OP(Check,     "check",      0,      Effect,      no_type,         Any)

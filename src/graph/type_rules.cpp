@@ -250,6 +250,7 @@ Type repeat_type(const Site& site) {
 Type argsort_type(const Site& site) {
   const Type& keys = site.type(0);
   if (keys.rank() < 2) site.expected(0, "rank 2 or more");
+  if (!site.attributes().sizes.empty()) expect_sizes(site, 1);
   const sym::Expr count = claimed_length(site);
   if (sym::proves_lt(rows(keys), count)) site.expected(0, "{} rows or more", count);
   Type type{DType::I64, {keys.shape.begin(), keys.shape.end() - 1}};
@@ -315,6 +316,19 @@ Type attention_type(const Site& site) {
   for (size_t i = kBias; i < site.count() - (ragged ? 1 : 0); ++i)
     site.expect_type(i, {compute_type(q.dtype), scores}, 0);
   return like(q, rows(q), columns(v));
+}
+
+Type attention_gradient_type(const Site& site) {
+  site.expect_count(kBias + 1, kBias + 2);
+  const Type& q = matrix(site, 0);
+  const Type& k = matrix(site, 1);
+  site.expect_type(1, like(q, rows(k), columns(q)), 0);
+  site.expect_type(2, k, 1);
+  site.expect_type(3, {compute_type(q.dtype), {}}, 0);
+  if (site.count() > kBias + 1)
+    site.expect_type(kBias, {compute_type(q.dtype), like(q, rows(q), rows(k)).shape}, 0);
+  site.expect_type(site.count() - 1, q, 0);
+  return like(q, rows(q) + 2 * rows(k), columns(q));
 }
 
 Type convolve_type(const Site& site) {

@@ -242,4 +242,46 @@ void attention(Tensor& result, Operands operands, const graph::Attributes& attri
   }
 }
 
+void attention_gradient(Tensor& result, Operands operands, bool causal) {
+  const std::vector<double> q = widen<double>(*operands[0]);
+  const std::vector<double> k = widen<double>(*operands[1]);
+  const std::vector<double> v = widen<double>(*operands[2]);
+  const std::vector<double> gradient = widen<double>(*operands.back());
+  const double scale = (*operands[3])[0].real();
+  const Tensor* bias = operands.size() > graph::kBias + 1 ? operands[graph::kBias] : nullptr;
+  const int64_t depth = columns(result);
+  const int64_t queries = rows(*operands[0]);
+  const auto dot = [&](const auto& a, int64_t i, const auto& b, int64_t j) {
+    return std::inner_product(a.begin() + (i * depth), a.begin() + ((i + 1) * depth),
+                              b.begin() + (j * depth), 0.0);
+  };
+  std::vector<double> sums(result.size());
+  const auto add = [&](int64_t row, double factor, const std::vector<double>& x, int64_t i) {
+    for (int64_t f = 0; f < depth; ++f) sums[(row * depth) + f] += factor * x[(i * depth) + f];
+  };
+
+  for (int64_t row = 0; row < all_rows(*operands[0]); ++row) {
+    const int64_t keys = rows(*operands[1]);
+    const int64_t first_key = row / queries * keys;
+    const int64_t first_result = row / queries * rows(result);
+    std::vector<double> weights(causal ? std::min(keys, (row % queries) + 1) : keys);
+    for (int64_t j = 0; j < std::ssize(weights); ++j) {
+      weights[j] = dot(q, row, k, first_key + j) * scale;
+      if (bias != nullptr) weights[j] += (*bias)[(row * keys) + j].real();
+    }
+    softmax(weights, false);
+    double expected = 0;
+    for (int64_t j = 0; j < std::ssize(weights); ++j)
+      expected += weights[j] * dot(gradient, row, v, first_key + j);
+    for (int64_t j = 0; j < std::ssize(weights); ++j) {
+      const double slope = weights[j] * (dot(gradient, row, v, first_key + j) - expected) * scale;
+      add(first_result + (row % queries), slope, k, first_key + j);
+      add(first_result + queries + j, slope, q, row);
+      add(first_result + queries + keys + j, weights[j], gradient, row);
+    }
+  }
+  for (int64_t i = 0; i < result.size(); ++i)
+    result.set(i, Scalar::from_real(result.dtype, sums[i]));
+}
+
 }  // namespace fw::interp

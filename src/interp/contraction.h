@@ -20,5 +20,6 @@ void convolve(Tensor& result, const Tensor& x, const Tensor& w, Index slidings);
 void winograd(Tensor& result, const Tensor& x, const Tensor& g);
 // The operands are those of graph::Builder::attention.
 void attention(Tensor& result, Operands operands, const graph::Attributes& attributes);
+void attention_gradient(Tensor& result, Operands operands, bool causal);
 
 }  // namespace fw::interp

@@ -60,7 +60,8 @@ void fill(Tensor& result, const Node& node, Operands x, const Symbols& symbols) 
     case Op::Attention: attention(result, x, a); break;
     case Op::Scatter: scatter(result, *x[0], *x[1], x.subspan(2), a); break;
     case Op::Repeat: repeat(result, *x[0]); break;
-    case Op::Argsort: argsort(result, *x[0]); break;
+    case Op::Argsort: argsort(result, *x[0], sizes.empty() ? 0 : sizes[0]); break;
+    case Op::AttentionGradient: attention_gradient(result, x, a.causal); break;
     // A new op cannot hide here: the switch in apply() lists every one.
     default: map(result, node.op, x);
   }

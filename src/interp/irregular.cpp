@@ -18,11 +18,12 @@ void repeat(Tensor& result, const Tensor& counts) {
   }
 }
 
-void argsort(Tensor& result, const Tensor& keys) {
+void argsort(Tensor& result, const Tensor& keys, int64_t first) {
   const int64_t count = result.shape.back();
   const int64_t width = keys.shape.back();
   const int64_t rows = keys.shape[keys.shape.size() - 2];
-  if (count > rows) throw InvalidInput(fmt::format("cannot take {} of {} rows", count, rows));
+  if (first < 0 || first + count > rows)
+    throw InvalidInput(fmt::format("cannot take {} of {} rows", first + count, rows));
 
   std::vector<int64_t> order(rows);
   for (int64_t batch = 0; batch * count < result.size(); ++batch) {
@@ -34,7 +35,7 @@ void argsort(Tensor& result, const Tensor& keys) {
       return j < width && apply(graph::Op::Less, DType::Bool, {{key(a, j), key(b, j)}}).bits() != 0;
     });
     for (int64_t i = 0; i < count; ++i) {
-      result.set(batch * count + i, Scalar::from_bits(DType::I64, order[i]));
+      result.set(batch * count + i, Scalar::from_bits(DType::I64, order[first + i]));
     }
   }
 }

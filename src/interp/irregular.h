@@ -7,6 +7,6 @@
 namespace fw::interp {
 
 void repeat(Tensor& result, const Tensor& counts);
-void argsort(Tensor& result, const Tensor& keys);
+void argsort(Tensor& result, const Tensor& keys, int64_t first);
 
 }  // namespace fw::interp

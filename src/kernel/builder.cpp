@@ -1,4 +1,4 @@
-// Instructions, arguments, memory and control flow. Indices are in index.cpp.
+// Instructions, arguments and control flow. Indices are in index.cpp, and memory in access.cpp.
 #include "kernel/builder.h"
 
 #include <fusewright/kernel_abi.h>
@@ -68,44 +68,6 @@ Pointer Builder::scratch(DType dtype, Expr elements) {
   return {address(start), dtype};
 }
 
-Value Builder::load(const Pointer& source, const Lanes& lanes) {
-  const bool uniform = !varies_by_lane(source.offset);
-  const Lanes read = uniform ? Lanes() : lanes;
-  // Every other element: two vectors that overlap by one reach no further than the last of them.
-  const Pointer first = source + -2 * read.index();
-  if (!uniform && !varies_by_lane(first.offset)) {
-    std::vector<int> picks(read.width);
-    for (int i = 0; i < read.width; ++i) picks[i] = (2 * i) + (2 * i >= read.width ? 1 : 0);
-    const auto from = [&](int skipped) {
-      const Lanes part{read.width, 2 * read.active - 1 - skipped};
-      return load(first + (skipped + part.index()), part);
-    };
-    const Value low = from(0);
-    return shuffle(low, from(read.width - 1), std::move(picks));
-  }
-  return emit(Op::Load, {source.dtype, read.width}, access_operands(source, read));
-}
-
-void Builder::store(const Pointer& destination, Value value, const Lanes& lanes) {
-  const Instruction& base = kernel_.function.instructions[destination.base.id];
-  if (base.op == Op::Buffer) kernel_.buffers[base.immediate].written = true;
-  Values operands = access_operands(destination, lanes);
-  operands.insert(operands.begin(), splat(value, lanes.width));
-  emit(Op::Store, {}, operands);
-}
-
-Value Builder::load_vector(const Pointer& source, int width) {
-  const Lanes lanes{width};
-  return load(source + lanes.index(), lanes);
-}
-
-void Builder::store_vector(const Pointer& destination, Value value) {
-  const Lanes lanes{value.lanes()};
-  store(destination + lanes.index(), value, lanes);
-}
-
-void Builder::prefetch(const Pointer& place) { emit(Op::Prefetch, {}, {address(place)}); }
-
 std::vector<Variable> Builder::variables(int count, Value initial) {
   std::vector<Variable> all;
   while (std::ssize(all) < count) all.push_back(variable(initial));
@@ -151,6 +113,10 @@ void Builder::loop(Expr count, const std::function<void(Expr)>& body) {
 
 void Builder::when(Value condition, const std::function<void()>& body) {
   nest(append({Op::If, {}, {condition.id}}, open_.size()), body);
+}
+
+void Builder::rarely(Value condition, const std::function<void()>& body) {
+  nest(append({Op::If, {}, {condition.id}, 1}, open_.size()), body);
 }
 
 void Builder::when_less(Expr a, Expr b, const std::function<void()>& body) {

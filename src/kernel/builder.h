@@ -26,10 +26,15 @@ struct Features {
   bool float16_conversion = false;
   bool rounding = false;
   bool byte_lookup = false;
-  bool is_emulated = false;      // it has none of the instructions of dots.h and matrices.h
-  bool float32_library = false;  // else its math functions take only float64
-  bool lockstep = false;         // threads work together, so none may stop at a failed check
+  bool fused_multiply_add = false;
+  bool is_emulated = false;   // it has none of the instructions of dots.h and matrices.h
+  bool fast_library = false;  // its own math functions are inline, and take float32 too
+  bool fast_gathers = false;  // each lane has an address of its own anyway
+  bool lockstep = false;      // threads work together, so none may stop at a failed check
 };
+
+// Up to this stride, a load takes whole vectors and shuffles them.
+inline constexpr int kDensestStride = 4;
 
 // A place in memory: `offset` elements of `dtype` past `base`.
 struct Pointer {
@@ -110,9 +115,12 @@ class Builder {
   Value get(Variable variable);
   Values get(std::span<const Variable> variables);
   void set(Variable variable, Value value);
+  // The same value, but what is computed from it stays in the block that is open.
+  Value pin(Value value) { return get(variable(value)); }
 
   void loop(Expr count, const std::function<void(Expr)>& body);
   void when(Value condition, const std::function<void()>& body);
+  void rarely(Value condition, const std::function<void()>& body);
   void when_less(Expr a, Expr b, const std::function<void()>& body);
   void fail(size_t check, Value offender);
 
@@ -125,6 +133,9 @@ class Builder {
   Value compute_index(Expr e);
   Value divide(Expr e);
   [[nodiscard]] bool varies_by_lane(Expr e) const;
+  Value load_and_shuffle(const Pointer& first, const std::vector<int64_t>& distances);
+  [[nodiscard]] std::optional<std::vector<Expr>> irregular_offsets(Expr offset,
+                                                                   const Lanes& lanes) const;
   Values access_operands(const Pointer& place, const Lanes& lanes);
 
   Features features_;

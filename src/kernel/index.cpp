@@ -119,20 +119,4 @@ Value Builder::address(const Pointer& place) {
   return result;
 }
 
-std::optional<Value> Builder::mask(const Lanes& lanes) {
-  if (sym::proves_le(lanes.width, lanes.active)) return std::nullopt;
-  return emit(Op::Ramp, {DType::I32, lanes.width}, {}) < convert(index(lanes.active), DType::I32);
-}
-
-// One address if the lanes are consecutive, and otherwise one for each; then the mask, if any.
-Values Builder::access_operands(const Pointer& place, const Lanes& lanes) {
-  if (lanes.width == 1) return {address(place)};
-  const Expr first = place.offset - lanes.index();
-  const bool consecutive = !varies_by_lane(first);
-  Values operands = {consecutive ? address({place.base, place.dtype, first})
-                                 : splat(address(place), lanes.width)};
-  if (const auto active = mask(lanes)) operands.push_back(*active);
-  return operands;
-}
-
 }  // namespace fw::kernel

@@ -11,6 +11,7 @@ FW_KERNEL_OP(Task,      "task",       true)
 
 FW_KERNEL_OP(Ramp,      "ramp",       true)   // 0, 1, 2, ...
 FW_KERNEL_OP(Splat,     "splat",      true)
+FW_KERNEL_OP(Join,      "join",       true)   // a scalar for each lane
 FW_KERNEL_OP(Shuffle,   "shuffle",    true)   // lanes `picks` of two vectors laid end to end
 FW_KERNEL_OP(Lookup,    "lookup",     true)   // of 64 bytes, by their low 7 bits, in the table `picks`
 
@@ -44,6 +45,8 @@ FW_KERNEL_OP(Select,    "select",     true)
 FW_KERNEL_OP(Convert,   "convert",    true)   // a float out of an integer's range gives any value
 FW_KERNEL_OP(Bitcast,   "bitcast",    true)
 FW_KERNEL_OP(Any,       "any",        true)   // of a vector of bools
+FW_KERNEL_OP(Count,     "count",      true)   // the true lanes, as an i64
+FW_KERNEL_OP(Compress,  "compress",   true)   // see value.h
 FW_KERNEL_OP(Library,   "library",    true)   // entry `immediate` of the math table, lane by lane
 FW_KERNEL_OP(Advance,   "advance",    true)   // address + operand * `immediate` bytes
 
@@ -75,7 +78,7 @@ FW_KERNEL_OP(Variable,  "variable",   false)
 FW_KERNEL_OP(Get,       "get",        false)
 FW_KERNEL_OP(Set,       "set",        false)
 FW_KERNEL_OP(Loop,      "loop",       false)  // runs `body` with itself from 0 to operand - 1
-FW_KERNEL_OP(If,        "if",         false)
+FW_KERNEL_OP(If,        "if",         false)  // `immediate` is 1 if it is rarely taken
 FW_KERNEL_OP(Fail,      "fail",       false)  // ends the task: check `immediate` met this value
 FW_KERNEL_OP(Flag,      "flag",       false)  // likewise, but it goes on
 // clang-format on

@@ -84,6 +84,10 @@ Value any(Value mask) {
   return mask.lanes() == 1 ? mask : mask.builder->emit(Op::Any, {DType::Bool, 1}, {mask});
 }
 
+Value count(Value mask) { return mask.builder->emit(Op::Count, {DType::I64, 1}, {mask}); }
+
+Value compress(Value x, Value chosen) { return x.builder->emit(Op::Compress, x.type, {x, chosen}); }
+
 Values transpose(Values rows) {
   // Each round pairs rows `run` apart. The first rounds stay inside 128-bit blocks, where a
   // shuffle is one cheap instruction on every CPU; the later ones move whole blocks.

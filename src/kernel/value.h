@@ -85,6 +85,12 @@ Value splat(Value x, int lanes);
 Value shuffle(Value a, Value b, std::vector<int> picks);
 Value take_lanes(Value x, int first, int count);
 Value any(Value mask);
+Value count(Value mask);
+
+// Stream compaction: the chosen lanes of an i32 vector move to its front, in order, and the others
+// are unspecified. On most CPUs that takes a table with a row for each mask, hence the fixed width.
+inline constexpr int kCompressLanes = 8;
+Value compress(Value x, Value chosen);
 
 // Combines the lanes of x, a power of two of them, into a scalar by halving.
 template <typename Combine>

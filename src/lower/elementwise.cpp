@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
-#include "lower/math.h"
+#include "lower/math/functions.h"
 
 namespace fw::lower {
 namespace {
@@ -48,7 +48,8 @@ Value shift(Op op, Value x, Value count) {
 }
 
 Value extremum(Value b_wins, Value a, Value b) {
-  return select(is_float(a.dtype()) ? b_wins | is_nan(b) : b_wins, b, a);
+  const Value winner = select(b_wins, b, a);  // one instruction on x86
+  return is_float(a.dtype()) ? select(is_nan(b), b, winner) : winner;
 }
 
 }  // namespace

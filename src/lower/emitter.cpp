@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -34,6 +35,28 @@ Value Emitter::value(ScalarId id, Point& point) {
   return result;
 }
 
+void Emitter::hoist(std::vector<ScalarId> roots, Point& point, const std::vector<Expr>& axes) {
+  const auto is_invariant = [&](ScalarId id) {
+    return std::ranges::none_of(axes, [&](Expr axis) { return scalars().varies(id, axis); });
+  };
+  std::set<ScalarId> seen;
+  while (!roots.empty()) {
+    const ScalarId id = roots.back();
+    roots.pop_back();
+    const Scalar& scalar = scalars()[id];
+    if (!seen.insert(id).second) continue;
+    if (is_invariant(id)) {
+      value(id, point);
+    } else if (scalar.kind == Scalar::Kind::Apply) {
+      roots.insert(roots.end(), scalar.operands.begin(), scalar.operands.end());
+    } else if (scalar.kind == Scalar::Kind::Gather &&
+               std::all_of(scalar.operands.begin(), scalar.operands.end() - 1, is_invariant)) {
+      bind_lookups(id, point);
+      roots.push_back(scalar.operands.back());
+    }
+  }
+}
+
 kernel::Pointer Emitter::locate(const Access& access, const Point& point) {
   return buffer(access.buffer, storage_type(access.dtype)) +
          sym::join_digits(sym::substitute(access.offset, point.coordinates));
@@ -53,6 +76,7 @@ Value Emitter::compute(ScalarId id, Point& point) {
       return from_storage(load(locate(scalar.access, point), point.lanes), scalar.access.dtype);
     case Scalar::Kind::Apply: return apply_op(id, point);
     case Scalar::Kind::Gather: return gather(id, point);
+    case Scalar::Kind::Concat: return concat(id, point);
     case Scalar::Kind::Anchor: break;
   }
   throw InternalError("a schedule needs its anchor before it has computed it");
@@ -80,13 +104,19 @@ Value Emitter::apply_op(ScalarId id, Point& point) {
   return elementwise(node.op, x);
 }
 
+void Emitter::bind_lookups(ScalarId gather, Point& point) {
+  const Scalar& scalar = scalars()[gather];
+  for (size_t i = 0; i < scalar.lookups.size(); ++i) {
+    if (point.coordinates.contains(scalar.lookups[i])) continue;
+    const Value given = value(scalar.operands[i], point);
+    point.coordinates.emplace(scalar.lookups[i],
+                              look_up(given, sym::extent(scalar.lookups[i]), scalar.node, point));
+  }
+}
+
 Value Emitter::gather(ScalarId id, Point& point) {
   const Scalar& scalar = scalars()[id];
-  for (size_t i = 0; i < scalar.lookups.size(); ++i) {
-    const Value given = value(scalar.operands[i], point);
-    point.coordinates.insert_or_assign(
-        scalar.lookups[i], look_up(given, sym::extent(scalar.lookups[i]), scalar.node, point));
-  }
+  bind_lookups(id, point);
   Expr places = 1;
   for (const Expr lookup : scalar.lookups) places = sym::min(places, sym::extent(lookup));
   if (!features().lockstep || sym::proves_lt(0, places))
@@ -99,6 +129,28 @@ Value Emitter::gather(ScalarId id, Point& point) {
     Point inner = point;
     set(found, value(scalar.operands.back(), inner));
   });
+  return get(found);
+}
+
+// The schedule keeps all lanes in one piece.
+Value Emitter::concat(ScalarId id, Point& point) {
+  const Scalar& scalar = scalars()[id];
+  if (point.is_interior) return value(scalar.operands[scalar.longest_piece()], point);
+  Expr position = sym::substitute(scalar.index, point.coordinates);
+  if (point.lanes.width > 1) position = sym::substitute(position, {{point.lanes.index(), 0}});
+
+  const DType dtype = compute_type(scalars().node(id).type.dtype);
+  const kernel::Variable found = variable(splat(bits(dtype, 0), point.lanes.width));
+  const size_t last = scalar.operands.size() - 1;
+  for (size_t i = 0; i <= last; ++i) {
+    // The first and the last piece need only one comparison.
+    when_less(i == 0 ? position - 1 : scalar.bounds[i] - 1, position, [&] {
+      when_less(position, i == last ? position + 1 : scalar.bounds[i + 1], [&] {
+        Point inner = point;
+        set(found, value(scalar.operands[i], inner));
+      });
+    });
+  }
   return get(found);
 }
 
@@ -119,10 +171,11 @@ void Emitter::fail_if(Value bad, Value offender, const Check& check, const Point
   if (number == checks_.size()) checks_.push_back(check);
 
   if (const auto active = mask(point.lanes); active && bad.lanes() > 1) bad = bad & *active;
-  when(any(bad), [&] {
+  rarely(any(bad), [&] {
     // The lanes that are in range drop to the lowest integer; the highest of the rest is reported.
     const auto higher = [](Value a, Value b) { return select(a < b, b, a); };
-    fail(number, fold_lanes(select(~bad, std::numeric_limits<int64_t>::min(), offender), higher));
+    fail(number,
+         fold_lanes(select(~pin(bad), std::numeric_limits<int64_t>::min(), offender), higher));
   });
 }
 

@@ -33,6 +33,7 @@ struct Point {
   sym::Map<Expr> coordinates;
   kernel::Lanes lanes;
   std::map<ScalarId, kernel::Value> values;
+  bool is_interior = false;  // every concatenation is known to be in its longest piece
 
   [[nodiscard]] Point with(Expr axis, Expr coordinate) const;
   // Lanes that run along the axis, from `first` on.
@@ -49,6 +50,9 @@ class Emitter : public kernel::Builder {
 
   // In the scalar's compute type; a vector only if it differs between the point's lanes.
   kernel::Value value(ScalarId id, Point& point);
+  // Computes what the roots need and what does not vary along the axes, a gather's indices
+  // included, so that loops over those find it in the point. The roots must have no anchor.
+  void hoist(std::vector<ScalarId> roots, Point& point, const std::vector<Expr>& axes);
   void write(const Store& store, Point& point);
   kernel::Pointer locate(const Access& access, const Point& point);
 
@@ -63,7 +67,9 @@ class Emitter : public kernel::Builder {
   kernel::Value compute(ScalarId id, Point& point);
   kernel::Value constant_of(const graph::Node& node);
   kernel::Value apply_op(ScalarId id, Point& point);
+  void bind_lookups(ScalarId gather, Point& point);
   kernel::Value gather(ScalarId id, Point& point);
+  kernel::Value concat(ScalarId id, Point& point);
   void fail_if(kernel::Value bad, kernel::Value offender, const Check& check, const Point& point);
 
   const Scalars* scalars_;

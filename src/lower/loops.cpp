@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/arithmetic.h"
+
 namespace fw::lower {
 
 Span Span::piece(Expr number, Expr length) const {
@@ -19,11 +21,46 @@ int fit_width(int width, Expr extent) {
   return width;
 }
 
+int fill_width(int wide, int narrow, Expr extent) {
+  const auto length = extent.constant();
+  if (!length) return fit_width(wide, extent);
+  while (wide > narrow && round_up(*length, wide) > round_up(*length, narrow) * 9 / 8) wide /= 2;
+  while (wide > 1 && wide > *length) wide /= 2;
+  return wide;
+}
+
 void for_vectors(Emitter& kb, Expr count, int width,
                  const std::function<void(Expr, const Lanes&)>& body) {
   kb.loop(count / width, [&](Expr vector) { body(vector * width, {width}); });
   const Expr rest = count % width;
   kb.when_less(0, rest, [&] { body(count / width * width, {width, rest}); });
+}
+
+void for_places(Emitter& kb, const Span& span, const std::vector<Expr>& grid,
+                const std::function<void(const std::vector<Expr>&)>& body) {
+  std::vector<size_t> moving;
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    if (grid[axis] != 1) moving.push_back(axis);
+  }
+  if (moving.size() <= 1 || span.capacity == 1) {
+    kb.loop(span.count, [&](Expr i) { body(kb.unflatten(span.first + i, grid)); });
+    return;
+  }
+  // A *line* runs along the innermost axis that is longer than 1.
+  const Expr length = grid[moving.back()];
+  std::vector<Expr> lines = grid;
+  lines[moving.back()] = 1;
+  const Expr end = span.first + span.count;
+  const Expr first_line = span.first / length;
+  kb.loop(sym::ceil_div(end, length) - first_line, [&](Expr line) {
+    const Expr start = (first_line + line) * length;
+    const Expr first = sym::max(span.first - start, 0);
+    std::vector<Expr> place = kb.unflatten(first_line + line, lines);
+    kb.loop(sym::min(end - start, length) - first, [&](Expr i) {
+      place[moving.back()] = kb.bind(kb.index(first + i), length);
+      body(place);
+    });
+  });
 }
 
 std::vector<Expr> extents_of(std::span<const Axis> axes) {

@@ -36,9 +36,17 @@ Expr balanced_length(Expr extent, int64_t longest, int64_t unit);
 // The lanes that suit an axis: `width`, or fewer if the axis is known to be shorter.
 int fit_width(int width, Expr extent);
 
+// Likewise, for vectors that may overlap: of those from `narrow` to `wide`, the one that computes
+// the fewest elements twice, or else a narrower one that the axis fills.
+int fill_width(int wide, int narrow, Expr extent);
+
 // Covers `count` places with vectors: whole ones in a loop, then at most one partial one.
 void for_vectors(Emitter& kb, Expr count, int width,
                  const std::function<void(Expr, const Lanes&)>& body);
+
+// Visits a span of the places in a row-major grid, without a division for each.
+void for_places(Emitter& kb, const Span& span, const std::vector<Expr>& grid,
+                const std::function<void(const std::vector<Expr>&)>& body);
 
 std::vector<Expr> extents_of(std::span<const Axis> axes);
 Point place_at(Point point, std::span<const Axis> axes, std::span<const Expr> coordinates);

@@ -16,6 +16,13 @@ Access access_to(const fusion::Window& window, DType dtype, const fusion::Index&
   return {window.buffer, dtype, window.offset + fusion::offset_of(index, window.strides)};
 }
 
+size_t Scalar::longest_piece() const {
+  std::vector<int64_t> lengths(operands.size());
+  for (size_t i = 0; i < lengths.size(); ++i)
+    lengths[i] = sym::bounds(bounds[i + 1] - bounds[i]).high;
+  return std::ranges::max_element(lengths) - lengths.begin();
+}
+
 Scalars::Scalars(const graph::Graph& graph, const fusion::Group& group)
     : graph_(&graph), group_(&group) {
   for (const auto& [source, destination] : group.stores) {
@@ -56,11 +63,11 @@ ScalarId Scalars::compute(graph::Value value, const fusion::Index& index) {
     case OpKind::View:
       return element(node.operands.front(), fusion::operand_index(*graph_, node, index));
     case OpKind::Gather: return gather(value, index);
+    case OpKind::Concat: return concat(value, index);
     case OpKind::Reduction:
     case OpKind::Matmul:
     case OpKind::Convolution:
     case OpKind::Attention: return add({.kind = Anchor, .node = value});
-    case OpKind::Concat:
     case OpKind::Irregular:
     case OpKind::Effect:
     case OpKind::Call:
@@ -91,18 +98,64 @@ ScalarId Scalars::gather(graph::Value value, const fusion::Index& index) {
   return add(std::move(scalar));
 }
 
+ScalarId Scalars::concat(graph::Value value, const fusion::Index& index) {
+  const graph::Node& node = (*graph_)[value];
+  const auto axis = static_cast<size_t>(node.attributes.axes.front());
+  Scalar scalar{.kind = Scalar::Kind::Concat, .node = value, .index = index[axis], .bounds = {0}};
+  for (const graph::Value piece : node.operands) {
+    const Expr length = (*graph_)[piece].type.shape[axis];
+    fusion::Index place = index;
+    place[axis] = length == 1 ? 0 : index[axis] - scalar.bounds.back();
+    scalar.operands.push_back(element(piece, place));
+    scalar.bounds.push_back(scalar.bounds.back() + length);
+  }
+  return add(std::move(scalar));
+}
+
 ScalarId Scalars::add(Scalar scalar) {
   const bool is_load = scalar.kind == Scalar::Kind::Load;
   scalar.cost = is_load ? fusion::kLoadCost : fusion::cost_of((*graph_)[scalar.node].op);
+  for (const ScalarId operand : scalar.operands)
+    scalar.cost = std::min(scalar.cost + scalars_[operand].cost, fusion::kHighestCost);
+  collect_symbols(scalar);
+  scalars_.push_back(std::move(scalar));
+  return scalars_.size() - 1;
+}
+
+void Scalars::collect_symbols(Scalar& scalar) const {
+  const bool is_load = scalar.kind == Scalar::Kind::Load;
   scalar.symbols = sym::symbols(is_load ? scalar.access.offset : scalar.index);
   for (const ScalarId operand : scalar.operands) {
-    scalar.cost = std::min(scalar.cost + scalars_[operand].cost, fusion::kHighestCost);
     for (const Expr symbol : scalars_[operand].symbols) {
       if (std::ranges::count(scalar.symbols, symbol) == 0) scalar.symbols.push_back(symbol);
     }
   }
-  scalars_.push_back(std::move(scalar));
-  return scalars_.size() - 1;
+}
+
+std::vector<ScalarId> Scalars::stored_values() const {
+  std::vector<ScalarId> values;
+  values.reserve(stores_.size());
+  for (const Store& store : stores_) values.push_back(store.value);
+  return values;
+}
+
+std::vector<Expr> Scalars::indices() const {
+  std::vector<Expr> all;
+  for (const Scalar& scalar : scalars_) {
+    if (scalar.kind == Scalar::Kind::Load || scalar.index != 0)
+      all.push_back(scalar.kind == Scalar::Kind::Load ? scalar.access.offset : scalar.index);
+  }
+  for (const Store& store : stores_) all.push_back(store.destination.offset);
+  return all;
+}
+
+void Scalars::replace_indices(const std::function<Expr(Expr)>& replace) {
+  for (Scalar& scalar : scalars_) {
+    Expr& index = scalar.kind == Scalar::Kind::Load ? scalar.access.offset : scalar.index;
+    index = replace(index);
+    collect_symbols(scalar);
+  }
+  for (Store& store : stores_) store.destination.offset = replace(store.destination.offset);
 }
 
 void Scalars::replace_strides(Expr axis, const std::function<Expr(Expr)>& replace) {
@@ -139,6 +192,10 @@ std::vector<ScalarId> Scalars::closure(const std::vector<ScalarId>& roots) const
   }
   std::ranges::reverse(result);
   return result;
+}
+
+bool Scalars::is_indirect(Expr offset) const {
+  return std::ranges::any_of(sym::symbols(offset), [&](Expr symbol) { return is_lookup(symbol); });
 }
 
 bool Scalars::varies(Expr e, Expr axis) const {

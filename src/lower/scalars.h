@@ -30,6 +30,7 @@ struct Scalar {
     Load,      // `access`
     Apply,     // the node's elementwise op
     Gather,    // the last operand, once the others are checked and have become `lookups`
+    Concat,    // the operand between whose `bounds` the position `index` lies
     Anchor,    // a product or a reduction, which the schedule supplies
   };
 
@@ -39,9 +40,13 @@ struct Scalar {
   Expr index;
   Access access;
   std::vector<Expr> lookups;  // index symbols
+  std::vector<Expr> bounds;   // from 0 to the extent
 
   int cost = 0;               // see fusion/cost.h; operands included
   std::vector<Expr> symbols;  // all that it depends on
+
+  // Of a concatenation. A piece of unknown length counts as long.
+  [[nodiscard]] size_t longest_piece() const;
 };
 
 struct Store {
@@ -61,7 +66,11 @@ class Scalars {
   const Scalar& operator[](ScalarId id) const { return scalars_[id]; }
   [[nodiscard]] const graph::Node& node(ScalarId id) const { return (*graph_)[scalars_[id].node]; }
   [[nodiscard]] const std::vector<Store>& stores() const { return stores_; }
+  [[nodiscard]] std::vector<ScalarId> stored_values() const;
 
+  // Every offset, and every index that is used as a value.
+  [[nodiscard]] std::vector<Expr> indices() const;
+  void replace_indices(const std::function<Expr(Expr)>& replace);
   // Replaces the stride along the axis of each load and store that has one, 0 included.
   void replace_strides(Expr axis, const std::function<Expr(Expr)>& replace);
   // Likewise for where each store begins.
@@ -70,6 +79,8 @@ class Scalars {
   // The roots and all that they are computed from, operands first.
   [[nodiscard]] std::vector<ScalarId> closure(const std::vector<ScalarId>& roots) const;
   [[nodiscard]] bool is_lookup(Expr symbol) const { return lookup_sources_.contains(symbol); }
+  // Whether the offset depends on data.
+  [[nodiscard]] bool is_indirect(Expr offset) const;
   // Whether the expression changes along an axis, directly or through a lookup.
   [[nodiscard]] bool varies(Expr e, Expr axis) const;
   [[nodiscard]] bool varies(ScalarId id, Expr axis) const;
@@ -77,7 +88,9 @@ class Scalars {
  private:
   ScalarId compute(graph::Value value, const fusion::Index& index);
   ScalarId gather(graph::Value value, const fusion::Index& index);
+  ScalarId concat(graph::Value value, const fusion::Index& index);
   ScalarId add(Scalar scalar);
+  void collect_symbols(Scalar& scalar) const;
 
   const graph::Graph* graph_;
   const fusion::Group* group_;

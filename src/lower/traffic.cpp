@@ -28,6 +28,7 @@ Traffic::Traffic(const Scalars& scalars, const std::vector<ScalarId>& roots,
     if (is_load) loads_.push_back(scalar.access);
     indices_.push_back(is_load ? scalar.access.offset : scalar.index);
     cost_ += is_load ? fusion::kLoadCost : fusion::cost_of(scalars.node(id).op);
+    widest_element_ = std::max(widest_element_, size_of(compute_type(scalars.node(id).type.dtype)));
   }
   std::erase(indices_, Expr(0));
 }
@@ -36,6 +37,18 @@ std::vector<Access> Traffic::accesses() const {
   std::vector<Access> all = stores_;
   all.insert(all.end(), loads_.begin(), loads_.end());
   return all;
+}
+
+bool Traffic::updates_in_place() const {
+  return std::ranges::any_of(stores_, [&](const Access& store) {
+    return std::ranges::count(loads_, store.buffer, &Access::buffer) > 0;
+  });
+}
+
+bool Traffic::is_affine(Expr axis) const {
+  return axis.constant() || std::ranges::all_of(indices_, [&](Expr index) {
+           return sym::coefficient(index, axis).has_value();
+         });
 }
 
 bool Traffic::has_step(const Access& access, Expr axis, int width, int step) const {
@@ -69,6 +82,32 @@ int Traffic::gather_cost(Expr axis, int width) const {
                           2 * std::ranges::count_if(stores_, scatters));
 }
 
+bool Traffic::is_consecutive(Expr axis, int width) const {
+  return std::ranges::all_of(accesses(), [&](const Access& access) {
+    return has_step(access, axis, width, 0) || has_step(access, axis, width, 1);
+  });
+}
+
+// In units of one shuffle.
+int Traffic::cost_of_vectors(const Axis& axis, int width) const {
+  constexpr int kGather = 8;
+  const auto cost_of_access = [&](const Access& access) {
+    if (!scalars_->varies(access.offset, axis.index)) return 0;
+    for (int step = -kernel::kDensestStride; step <= kernel::kDensestStride; ++step) {
+      if (has_step(access, axis.index, width, step)) return step == 0 || step == 1 ? 0 : 1;
+    }
+    return kGather;
+  };
+  int cost = 0;
+  for (const Access& load : loads_) cost += cost_of_access(load);
+  for (const Access& store : stores_) cost += 2 * cost_of_access(store);
+  // A very short axis leaves most lanes idle, which is about as bad as one gather and one scatter.
+  if (sym::proves_lt(axis.extent, 4)) return cost + (3 * kGather);
+  if (axis.extent == kernel::kDensestStride) return cost + kGather - 1;
+  // The lanes of a short reduction are folded after few steps.
+  return cost + (axis.reduced && sym::proves_lt(axis.extent, 32) ? 2 : 0);
+}
+
 int64_t Traffic::typical_stride(Expr axis) const {
   int64_t widest = 0;
   for (const Expr offset : indices_) {
@@ -82,6 +121,7 @@ int64_t Traffic::typical_stride(Expr axis) const {
 }
 
 bool Traffic::walks_as_one(const Axis& outer, const Axis& inner) const {
+  if (outer.index.constant() || inner.index.constant()) return false;
   return outer.reduced == inner.reduced && std::ranges::all_of(indices_, [&](Expr offset) {
            const auto outer_stride = sym::coefficient(offset, outer.index);
            const auto inner_stride = sym::coefficient(offset, inner.index);
@@ -108,10 +148,8 @@ Traffic::Loops Traffic::arrange(std::vector<Axis> axes, int width) const {
   }
   if (loops.axes.empty()) loops.axes.push_back({0, 1});
 
-  // A very short axis leaves most lanes idle, which is about as bad as one gather and one scatter.
-  const auto best = std::ranges::min_element(loops.axes, {}, [&](const Axis& axis) {
-    return gather_cost(axis.index, width) + (sym::proves_lt(axis.extent, 4) ? 3 : 0);
-  });
+  const auto best = std::ranges::min_element(
+      loops.axes, {}, [&](const Axis& axis) { return cost_of_vectors(axis, width); });
   loops.vector = static_cast<size_t>(loops.axes.end() - best) - 1;
   std::ranges::reverse(loops.axes);
   return loops;

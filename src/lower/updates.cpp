@@ -31,15 +31,23 @@ fusion::Index Updates::find_place(Emitter& kb, Point& point) const {
   return place;
 }
 
+Expr Updates::first_index(const fusion::Index& place) const {
+  const std::vector<int64_t>& axes = node_->attributes.axes;
+  return place.at(std::ranges::find(axes, graph::kIndexed) - axes.begin());
+}
+
+Access Updates::destination(const fusion::Index& place) const {
+  return access_to(group_->result.value(), node_->type.dtype, place);
+}
+
 void Updates::apply(Emitter& kb, Point& point, const fusion::Index& place) const {
   const DType dtype = node_->type.dtype;
-  const kernel::Pointer destination =
-      kb.locate(access_to(group_->result.value(), dtype, place), point);
+  const kernel::Pointer element = kb.locate(destination(place), point);
   kernel::Value value = kb.value(operands_[0], point);
   if (const auto reduction = node_->attributes.combine) {
-    value = combine(*reduction, from_storage(kb.load(destination, point.lanes), dtype), value);
+    value = combine(*reduction, from_storage(kb.load(element, point.lanes), dtype), value);
   }
-  kb.store(destination, to_storage(value, dtype), point.lanes);
+  kb.store(element, to_storage(value, dtype), point.lanes);
 }
 
 }  // namespace fw::lower

@@ -1,7 +1,6 @@
 #include "passes/channels_last.h"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <span>
 #include <vector>
@@ -29,25 +28,18 @@ using sym::Expr;
 // all CPUs.
 constexpr double kCostOfFetchingWeight = 24;
 constexpr double kCostOfTransformingElement = 12;
+constexpr double kCostOfPackingWeight = 64;
 // The transformed filters are larger and the results less exact, so a small gain is not worth it.
 constexpr double kLeastGain = 1.25;
 // These stand in for dynamic sizes.
 constexpr int64_t kTypicalImages = 2;
 constexpr int64_t kTypicalExtent = 28;
 
-Value move_axis(Rewriter& out, Value x, int64_t from, int64_t to) {
-  std::vector<int64_t> axes(out.type(x).rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  axes.erase(axes.begin() + from);
-  axes.insert(axes.begin() + to, from);
-  return out.permute(x, std::move(axes));
-}
-
 // [n, 1, c, ...] to [n, ..., c].
 Value to_channels_last(Rewriter& out, Value x) {
   Shape shape = out.type(x).shape;
   shape.erase(shape.begin() + 1);
-  return move_axis(out, out.reshape(x, shape), 1, std::ssize(shape) - 1);
+  return out.move_axis(out.reshape(x, shape), 1, std::ssize(shape) - 1);
 }
 
 // The inverse, from any shape that has the elements in that order.
@@ -55,7 +47,7 @@ Value from_channels_last(Rewriter& out, Value x, const Shape& wanted) {
   Shape shape = wanted;
   shape.erase(shape.begin() + 1);
   std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
-  return out.reshape(move_axis(out, out.reshape(x, shape), std::ssize(shape) - 1, 1), wanted);
+  return out.reshape(out.move_axis(out.reshape(x, shape), std::ssize(shape) - 1, 1), wanted);
 }
 
 Value pad(Rewriter& out, Value x, int64_t axis, Expr before, Expr after) {
@@ -85,9 +77,10 @@ Value pad_images(Rewriter& out, Value x, const std::vector<Sliding>& slidings) {
 
 class Convolution {
  public:
-  Convolution(Rewriter& out, const Node& node)
+  Convolution(Rewriter& out, const Node& node, bool is_frozen)
       : out_(out),
         node_(node),
+        is_frozen_(is_frozen),
         slidings_(slidings_of(node.attributes)),
         input_(out.type(node.operands[0]).shape),
         weight_(out.type(node.operands[1]).shape),
@@ -103,8 +96,10 @@ class Convolution {
       const Expr room = input_[kFirstSpatialAxis + i] + 2 * padding - (taps_[i] - 1) * dilation;
       if (extents_[i] != (room - 1) / step + 1) return false;
     }
+    const bool repays_packing = filters() % kPackedWidth == 0 && filters().constant() &&
+                                channels().constant() && tiles(1) >= 4 * kCostOfPackingWeight;
     return weight_[0] == 1 && sym::proves_le(kPackedWidth, filters()) &&
-           channels() % kPackedWidth == 0;
+           channels() % kPackedWidth == 0 && (is_frozen_ || repays_packing);
   }
 
   // The Winograd form of least cost, or null if an im2col GEMM is about as fast.
@@ -114,21 +109,18 @@ class Convolution {
         !std::ranges::all_of(slidings_, is_dense)) {
       return nullptr;
     }
-    const auto tiles = [&](int side) {
-      int64_t count = input_[0].constant().value_or(kTypicalImages);
-      for (const Expr n : extents_)
-        count *= (n.constant().value_or(kTypicalExtent) + side - 1) / side;
-      return static_cast<double>(count);
-    };
     const auto c = static_cast<double>(channels().constant().value());
     const auto f = static_cast<double>(filters().constant().value());
     const auto multiplying = [&](double rows) {
-      return c * f * std::max(rows, kCostOfFetchingWeight);
+      return c * f *
+             (std::max(rows, kCostOfFetchingWeight) + (is_frozen_ ? 0 : kCostOfPackingWeight));
     };
 
     const Winograd* best = nullptr;
     double least = Winograd::kTaps * Winograd::kTaps * multiplying(tiles(1)) / kLeastGain;
     for (const Winograd& each : graph::winograds()) {
+      // Only the smallest tile is as exact as a direct sum, so the others need the user's `freeze`.
+      if (!is_frozen_ && &each != &graph::winograds().front()) break;
       const double rows = tiles(each.side);
       const double cost =
           each.places() * (multiplying(rows) + (rows * (c + f) * kCostOfTransformingElement));
@@ -142,25 +134,67 @@ class Convolution {
     Value x = padded_input();
     for (int64_t i = 0; i < std::ssize(taps_); ++i)
       x = out_.windows(x, i + 1, taps_[i], slidings_[i].step, slidings_[i].dilation);
-    x = move_axis(out_, x, std::ssize(taps_) + 1, (2 * std::ssize(taps_)) + 1);
+    x = out_.move_axis(x, std::ssize(taps_) + 1, (2 * std::ssize(taps_)) + 1);
     const Expr depth = sym::product(taps_) * channels();
     const Value pixels = out_.reshape(x, {input_[0] * sym::product(extents_), depth});
-    const Value y = out_.matmul(pixels, out_.reshape(filters_last(), {depth, filters()}));
+    const Value y =
+        out_.matmul(pixels, is_frozen_ ? out_.reshape(filters_last(), {depth, filters()})
+                                       : view_of_panels(out_, packed_filters()));
     return from_channels_last(out_, y, node_.type.shape);
   }
 
   [[nodiscard]] Value as_winograd(const Winograd& winograd) const {
-    const Value w = out_.reshape(filters_last(), {sym::product(taps_), channels() * filters()});
-    const Value exact = out_.matmul(filter_transform(winograd), out_.cast(w, DType::F64));
-    const Value transformed = out_.reshape(out_.cast(exact, node_.type.dtype),
-                                           {winograd.places() * channels(), filters()});
-    const Value plain = out_.reshape(w, {sym::product(taps_) * channels(), filters()});
-    const Value y =
-        out_.winograd(padded_input(), keep(out_, transformed), keep(out_, plain), winograd.side);
+    const auto [transformed, plain] =
+        is_frozen_ ? transform_ahead(winograd) : transform_each_call(winograd);
+    const Value y = out_.winograd(padded_input(), transformed, plain, winograd.side);
     return from_channels_last(out_, y, node_.type.shape);
   }
 
  private:
+  struct Filters {
+    Value transformed;
+    Value plain;
+  };
+
+  [[nodiscard]] Filters transform_ahead(const Winograd& winograd) const {
+    const Value w = out_.reshape(filters_last(), {sym::product(taps_), channels() * filters()});
+    const Value exact = out_.matmul(filter_transform(winograd), out_.cast(w, DType::F64));
+    const Value transformed = out_.reshape(out_.cast(exact, node_.type.dtype),
+                                           {winograd.places() * channels(), filters()});
+    return {out_.keep(transformed),
+            out_.keep(out_.reshape(w, {sym::product(taps_) * channels(), filters()}))};
+  }
+
+  // Panel by panel, so that the result is packed as well.
+  [[nodiscard]] Filters transform_each_call(const Winograd& winograd) const {
+    const Expr panels = filters() / kPackedWidth;
+    const Expr taps = sym::product(taps_);
+    const Value packed = packed_filters();
+    const Value factors = out_.reshape(out_.cast(filter_transform(winograd), node_.type.dtype),
+                                       {1, winograd.places(), taps});
+    const Value transformed =
+        out_.matmul(out_.broadcast(factors, {panels, winograd.places(), taps}),
+                    out_.reshape(packed, {panels, taps, channels() * kPackedWidth}));
+    return {view_of_panels(out_, out_.reshape(transformed, {panels, winograd.places() * channels(),
+                                                            kPackedWidth})),
+            view_of_panels(out_, packed)};
+  }
+
+  [[nodiscard]] Value packed_filters() const {
+    const Expr panels = filters() / kPackedWidth;
+    const Expr taps = sym::product(taps_);
+    const Value w = out_.reshape(node_.operands[1], {panels, kPackedWidth, channels(), taps});
+    return out_.reshape(out_.keep(out_.permute(w, {0, 3, 2, 1})),
+                        {panels, taps * channels(), kPackedWidth});
+  }
+
+  [[nodiscard]] double tiles(int side) const {
+    int64_t count = input_[0].constant().value_or(kTypicalImages);
+    for (const Expr n : extents_)
+      count *= (n.constant().value_or(kTypicalExtent) + side - 1) / side;
+    return static_cast<double>(count);
+  }
+
   [[nodiscard]] Expr filters() const { return weight_[1]; }
   [[nodiscard]] Expr channels() const { return weight_[2]; }
 
@@ -191,6 +225,7 @@ class Convolution {
 
   Rewriter& out_;
   const Node& node_;
+  bool is_frozen_;
   std::vector<Sliding> slidings_;
   Shape input_;
   Shape weight_;
@@ -222,7 +257,8 @@ Value pointwise_as_matmul(Rewriter& out, const Node& node, Value filters) {
 }  // namespace
 
 void channels_last(Graph& graph, Journal& journal) {
-  if (!has_frozen_inputs(graph)) return;
+  const auto is_convolution = [](const Node& node) { return node.op == Op::Convolve; };
+  if (!has_frozen_inputs(graph) && std::ranges::none_of(graph.nodes, is_convolution)) return;
   const Frozen frozen(graph);
   Rewriter out(graph);
   out.run([&](Value original, const Node& node) -> std::optional<Value> {
@@ -232,8 +268,8 @@ void channels_last(Graph& graph, Journal& journal) {
       journal.note(kChannelsLast, node);
       return pointwise_as_matmul(out, node, out.copy_of(*w));
     }
-    if (node.op != Op::Convolve || !frozen.is_weight(source.operands[1])) return std::nullopt;
-    const Convolution convolution(out, node);
+    if (!is_convolution(node)) return std::nullopt;
+    const Convolution convolution(out, node, frozen.is_weight(source.operands[1]));
     if (!convolution.suits()) return std::nullopt;
     const Winograd* winograd = journal.allows(kWinograd) ? convolution.best_winograd() : nullptr;
     journal.note(winograd != nullptr ? kWinograd : kChannelsLast, node);

@@ -1,5 +1,6 @@
-// Turns a convolution with frozen filters into an NHWC GEMM of pixels by filters, which
-// pack_weights then packs. Filters lie across the lanes, so a small image leaves none idle.
+// Turns a convolution into an NHWC GEMM of pixels by filters. Filters lie across the lanes, so a
+// small image leaves none idle. If they are frozen, pack_weights then packs them. Others are packed
+// on every call, which takes many pixels to repay.
 //
 //   convolve(x, w)   =>   permute(matmul(windows(pad(permute(x))), permute(w)))
 //

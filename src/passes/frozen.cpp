@@ -1,8 +1,6 @@
 #include "passes/frozen.h"
 
 #include <algorithm>
-#include <string>
-#include <string_view>
 
 namespace fw::passes {
 namespace {
@@ -11,7 +9,6 @@ using graph::Node;
 using graph::Op;
 using graph::Value;
 
-constexpr std::string_view kKept = "kept";
 constexpr int64_t kMostBytes = int64_t{1} << 60;
 
 bool may_be_fixed(const Node& node) {
@@ -48,9 +45,5 @@ bool has_frozen_inputs(const graph::Graph& graph) {
   return std::ranges::any_of(
       graph.inputs, [&](Value input) { return graph[input].attributes.frozen.has_value(); });
 }
-
-Value keep(graph::Builder& builder, Value value) { return builder.copy(value, std::string(kKept)); }
-
-bool is_kept(const Node& node) { return node.op == Op::Copy && node.attributes.text == kKept; }
 
 }  // namespace fw::passes

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "graph/builder.h"
 #include "graph/graph.h"
 
 namespace fw::passes {
@@ -31,9 +30,5 @@ class Frozen {
 };
 
 bool has_frozen_inputs(const graph::Graph& graph);
-
-// Asks for a derived value to be computed ahead and kept, row-major, whatever its size.
-graph::Value keep(graph::Builder& builder, graph::Value value);
-bool is_kept(const graph::Node& node);
 
 }  // namespace fw::passes

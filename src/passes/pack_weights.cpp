@@ -38,7 +38,13 @@ std::vector<std::optional<int64_t>> column_axes(const Graph& graph, const Frozen
   return axes;
 }
 
-// The same [depth, columns] matrix, as a view of panels whose dtype is `stored`.
+}  // namespace
+
+Value view_of_panels(graph::Builder& out, Value panels) {
+  const graph::Shape shape = out.type(panels).shape;
+  return out.reshape(out.permute(panels, {1, 0, 2}), {shape[1], shape[0] * kPackedWidth});
+}
+
 Value in_panels(Rewriter& out, Value matrix, DType stored) {
   const graph::Type type = out.type(matrix);
   const Expr depth = type.shape[0];
@@ -52,14 +58,11 @@ Value in_panels(Rewriter& out, Value matrix, DType stored) {
     const Value zeros = splat(out, graph::Scalar::from_bits(type.dtype, 0), {depth, spare});
     matrix = out.concat({matrix, zeros}, 1);
   }
-  const Value packed = keep(
-      out,
-      cast(out.permute(out.reshape(matrix, {depth, panels, kPackedWidth}), {1, 0, 2}), stored));
-  const Value view = out.reshape(out.permute(packed, {1, 0, 2}), {depth, panels * kPackedWidth});
+  const Value view = view_of_panels(
+      out, out.keep(cast(out.permute(out.reshape(matrix, {depth, panels, kPackedWidth}), {1, 0, 2}),
+                         stored)));
   return cast(spare == 0 ? view : out.slice(view, {0, 0}, {1, 1}, type.shape), type.dtype);
 }
-
-}  // namespace
 
 void pack_weights(Graph& graph, Journal& journal) {
   if (!has_frozen_inputs(graph)) return;

@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "passes/journal.h"
+#include "passes/rewriter.h"
 
 namespace fw::passes {
 
@@ -23,6 +24,11 @@ using graph::kPackedWidth;
 
 // Other dtypes may take the VNNI layout, which wants the depth innermost.
 inline bool is_packable(DType dtype) { return dtype == DType::F32 || dtype == DType::F16; }
+
+// The matrix [depth, columns] that the panels [columns / 16, depth, 16] hold.
+graph::Value view_of_panels(graph::Builder& out, graph::Value panels);
+// The same [depth, columns] matrix, as a view of panels whose dtype is `stored`.
+graph::Value in_panels(Rewriter& out, graph::Value matrix, DType stored);
 
 void pack_weights(graph::Graph& graph, Journal& journal);
 

@@ -20,6 +20,7 @@
 #include "passes/round_shared.h"
 #include "passes/simplify.h"
 #include "passes/skip_padding.h"
+#include "passes/split_depth.h"
 
 namespace fw::passes {
 namespace {
@@ -58,6 +59,7 @@ std::vector<Pass> pipeline(const std::vector<UserRule>& rules, bool ignores_padd
       {kSkipPadding, padding},  // after that: a last layer with one query needs no ragged form
       {kFoldScales, fold_scales},
       {kChannelsLast, channels_last, Optional, {kWinograd}},
+      {kSplitDepth, split_depth},
       simplification,                // again: an unused reader would block a fusion
       {kRoundShared, round_shared},  // after merging, which gives values more readers
       {kFuseSiblings, gather_siblings},

@@ -109,7 +109,10 @@ class Run {
   }
 
   void perform(const program::Allocate& step) {
-    keep(step.buffer, host_->allocate(measure(step.buffer)));
+    const Layout layout = measure(step.buffer);
+    Memory memory = host_->allocate(layout);
+    if (!plan_->device) prefer_huge_pages(memory.data, layout.bytes());
+    keep(step.buffer, std::move(memory));
   }
 
   void perform(const program::Release& step) {

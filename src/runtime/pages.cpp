@@ -82,6 +82,13 @@ Pages Pages::executable(std::span<const std::byte> image) {
   return pages;
 }
 
+void prefer_huge_pages(void* start, size_t bytes) {
+  if (bytes < 2 * kHugePage) return;
+  const size_t lead = -reinterpret_cast<uintptr_t>(start) % kHugePage;
+  madvise(static_cast<std::byte*>(start) + lead, (bytes - lead) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+}
+
 void Pages::Unmap::operator()(std::byte* start) const { munmap(start, bytes); }
 
 }  // namespace fw::runtime

@@ -28,4 +28,8 @@ class Pages {
   std::unique_ptr<std::byte, Unmap> start_;
 };
 
+// Asks for huge pages under fresh memory of another allocator's. Writing it then takes a page fault
+// for every 2 MB instead of every 4 KB, which otherwise costs more than a simple kernel does.
+void prefer_huge_pages(void* start, size_t bytes);
+
 }  // namespace fw::runtime

@@ -23,8 +23,13 @@ bool needs_a_host(const Program& program) {
     const auto* call = std::get_if<program::Call>(&step.action);
     return call != nullptr && call->kind == program::Call::Kind::Host;
   };
+  // Any other opaque buffer is a result of a branch or a loop that nothing reads.
+  const auto is_opaque = [&](program::BufferId id) {
+    return program.buffers[id].dtype == DType::Opaque;
+  };
   return std::ranges::any_of(program.steps, calls_one) ||
-         std::ranges::count(program.buffers, DType::Opaque, &program::Buffer::dtype) != 0 ||
+         std::ranges::any_of(program.inputs, is_opaque) ||
+         std::ranges::any_of(program.outputs, is_opaque) ||
          std::ranges::any_of(program.regions, needs_a_host);
 }
 

@@ -67,6 +67,7 @@ Target emulated(Target target) {
   set.extension.clear();
   set.float16_conversion &= real.float16_conversion;
   set.rounding &= real.rounding;
+  set.fused_multiply_add &= real.fused_multiply_add;
   set.is_emulated = true;
   target.name.insert(0, kEmulated);
   return target;

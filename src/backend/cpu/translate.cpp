@@ -5,6 +5,7 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
+#include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
@@ -15,6 +16,7 @@
 
 #include "base/error.h"
 #include "kernel/matrices.h"
+#include "kernel/value.h"
 
 namespace fw::backend {
 namespace {
@@ -129,6 +131,7 @@ class Translator {
 
       case Op::Ramp: return ir_.CreateStepVector(type);
       case Op::Splat: return ir_.CreateVectorSplat(instruction.type.lanes, x[0]);
+      case Op::Join: return join(type, x);
       case Op::Shuffle: return emit_shuffle(x[0], x[1], instruction.picks);
 
       case Op::Lookup: return emit_lookup(x[0], instruction.picks);
@@ -162,6 +165,8 @@ class Translator {
       case Op::Convert: return emit_convert(x[0], dtype, instruction.type);
       case Op::Bitcast: return ir_.CreateBitCast(x[0], type);
       case Op::Any: return ir_.CreateOrReduce(x[0]);
+      case Op::Count: return ir_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, bits_of(x[0]));
+      case Op::Compress: return emit_compress(x[0], x[1]);
       case Op::Library: return emit_library_call(immediate, x, instruction.type);
       case Op::Advance:
         return ir_.CreateGEP(llvm::ArrayType::get(ir_.getInt8Ty(), immediate), x[0], x[1]);
@@ -181,7 +186,7 @@ class Translator {
       case Op::Get: return ir_.CreateLoad(type, x[0]);
       case Op::Set: return ir_.CreateStore(x[1], x[0]);
       case Op::Loop: return emit_loop(id, x[0]);
-      case Op::If: return emit_if(x[0], instruction.body);
+      case Op::If: return emit_if(x[0], instruction.body, immediate != 0);
       case Op::Fail: return emit_fail(immediate, x[0]);
 
       case Op::Thread:
@@ -205,6 +210,47 @@ class Translator {
   llvm::Value* emit_shuffle(llvm::Value* a, llvm::Value* b, const std::vector<int>& picks) {
     if (picks.size() == 1) return ir_.CreateExtractElement(a, picks.front());
     return ir_.CreateShuffleVector(a, b, picks);
+  }
+
+  llvm::Value* join(llvm::Type* type, const std::vector<llvm::Value*>& lanes) {
+    llvm::Value* result = llvm::PoisonValue::get(type);
+    for (size_t i = 0; i < lanes.size(); ++i) result = ir_.CreateInsertElement(result, lanes[i], i);
+    return result;
+  }
+
+  // An i64 with one bit for each lane.
+  llvm::Value* bits_of(llvm::Value* mask) {
+    const auto lanes = static_cast<unsigned>(mask->getType()->getPrimitiveSizeInBits());
+    return ir_.CreateZExt(ir_.CreateBitCast(mask, ir_.getIntNTy(lanes)), ir_.getInt64Ty());
+  }
+
+  llvm::Value* constant_bytes(llvm::ArrayRef<uint8_t> bytes) {
+    llvm::Constant* value = llvm::ConstantDataArray::get(ir_.getContext(), bytes);
+    return new llvm::GlobalVariable(*function_->getParent(), value->getType(), true,
+                                    llvm::GlobalValue::PrivateLinkage, value);
+  }
+
+  // The code generator makes one permutation of the extracts, where the CPU has that.
+  llvm::Value* emit_compress(llvm::Value* x, llvm::Value* mask) {
+    constexpr size_t kLanes = kernel::kCompressLanes;
+    if (compress_table_ == nullptr) {
+      std::vector<uint8_t> table(kLanes << kLanes);
+      for (size_t row = 0; row < 1U << kLanes; ++row) {
+        size_t next = row * kLanes;
+        for (size_t lane = 0; lane < kLanes; ++lane) {
+          if ((row >> lane) % 2 != 0) table[next++] = lane;
+        }
+      }
+      compress_table_ = constant_bytes(table);
+    }
+    llvm::Type* row_type = type_of({DType::U8, kLanes});
+    llvm::Value* row =
+        emit_load(row_type, ir_.CreateGEP(row_type, compress_table_, bits_of(mask)), nullptr);
+    llvm::Value* picks = ir_.CreateZExt(row, x->getType());
+    std::vector<llvm::Value*> lanes(kLanes);
+    for (size_t i = 0; i < kLanes; ++i)
+      lanes[i] = ir_.CreateExtractElement(x, ir_.CreateExtractElement(picks, i));
+    return join(x->getType(), lanes);
   }
 
   llvm::Value* emit_lookup(llvm::Value* indices, const std::vector<int>& table) {
@@ -303,10 +349,7 @@ class Translator {
       bytes.at(16 + (2 * i)) = 4 * kernel::kMatrixSide;
       bytes.at(48 + i) = kernel::kMatrixSide;
     }
-    llvm::Constant* value = llvm::ConstantDataArray::get(ir_.getContext(), bytes);
-    auto* place = new llvm::GlobalVariable(*function_->getParent(), value->getType(), true,
-                                           llvm::GlobalValue::PrivateLinkage, value);
-    return ir_.CreateIntrinsic(llvm::Intrinsic::x86_ldtilecfg, {}, {place});
+    return ir_.CreateIntrinsic(llvm::Intrinsic::x86_ldtilecfg, {}, {constant_bytes(bytes)});
   }
 
   llvm::Value* emit_variable(llvm::Type* type) {
@@ -338,10 +381,12 @@ class Translator {
     return counter;
   }
 
-  llvm::Value* emit_if(llvm::Value* condition, const std::vector<Id>& block) {
+  llvm::Value* emit_if(llvm::Value* condition, const std::vector<Id>& block, bool is_rare) {
     llvm::BasicBlock* body = new_block();
     llvm::BasicBlock* after = new_block();
-    llvm::Value* branch = ir_.CreateCondBr(condition, body, after);
+    llvm::MDNode* weights =
+        is_rare ? llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights() : nullptr;
+    llvm::Value* branch = ir_.CreateCondBr(condition, body, after, weights);
     ir_.SetInsertPoint(body);
     emit_block(block);
     ir_.CreateBr(after);
@@ -361,6 +406,7 @@ class Translator {
   llvm::Function* function_;
   std::vector<llvm::Value*> values_;
   std::vector<llvm::AllocaInst*> variables_;
+  llvm::Value* compress_table_ = nullptr;
 };
 
 }  // namespace

@@ -4,19 +4,17 @@
 // Queries lie across the lanes throughout. The softmax then needs no reduction across lanes, its
 // weights are already the panel that the second GEMM wants, and the microkernel broadcasts keys and
 // values from their own memory.
-#include <functional>
-#include <limits>
 #include <optional>
 
 #include "lower/cpu/job.h"
 #include "lower/cpu/microkernel.h"
-#include "lower/math.h"
+#include "lower/cpu/scores.h"
+#include "lower/math/exponentials.h"
 
 namespace fw::lower::cpu {
 namespace {
 
 constexpr int64_t kKeysPerBlock = 144;  // a multiple of every tile's rows and every vector's lanes
-constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
 class Attention {
  public:
@@ -103,11 +101,11 @@ class Attention {
     const Span outputs = Span::whole(outputs_);
 
     const Block q = panel(kb, features.count);
-    pack_panel(kb, q_, point, features, queries, q);
+    pack_panel(kb, q_, point, features, queries, q, width_);
     const Block scores = panel(kb, kKeysPerBlock);
     const Block sums = panel(kb, outputs.count);
     clear(kb, sums, sym::round_up(outputs.count, tile_.rows), width_);
-    const Softmax softmax{kb.variable(splat(kb.constant(dtype_, kMinusInfinity), panel_width_)),
+    const Softmax softmax{kb.variable(splat(kb.constant(dtype_, -math::kInfinity), panel_width_)),
                           kb.variable(splat(kb.constant(dtype_, 0), panel_width_))};
 
     if (node_.attributes.causal)
@@ -119,9 +117,12 @@ class Attention {
           {read(kb, k_, point, keys, features), keys.count, q, features.count,
            [&](Expr key, int query, Value dot) { kb.store_vector(scores.at(key, query), dot); }},
           tile_, width_);
+      Point head = point;
       const Value highest = adjust_scores(
-          kb, point, {mask_keys_.index, block * kKeysPerBlock, keys.count, keys.capacity},
-          {mask_queries_.index, number * panel_width_, queries.count, queries.capacity}, scores);
+          kb, {kb.value(scale_, head), bias_, gate_, node_.attributes.causal}, point,
+          {mask_keys_.index, block * kKeysPerBlock, keys.count, keys.capacity},
+          {mask_queries_.index, number * panel_width_, queries.count, queries.capacity}, scores,
+          panel_width_, width_);
       const Value decay = weigh_scores(kb, keys, scores, highest, softmax);
       const auto add_to_sums = [&](Expr output, int query, Value sum) {
         const Value own_decay = take_lanes(decay, query, width_);
@@ -147,54 +148,10 @@ class Attention {
     return scratch_block(kb, dtype_, sym::round_up(rows, tile_.rows), panel_width_, width_);
   }
 
-  // Idle lanes get zeros: stale memory could hold subnormals, which are slow.
-  void pack_panel(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
-                  const Span& queries, const Block& block) const {
-    kb.when_less(queries.count, panel_width_, [&] { clear(kb, block, rows.count, width_); });
-    pack(kb, {source}, point, rows, queries, block, width_);
-  }
-
   Broadcaster read(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
                    const Span& depth) const {
     return broadcaster_for(kb, {source}, point, rows, depth,
                            is_plain_load(job_.scalars, source, depth.axis), width_);
-  }
-
-  // Scales and masks the block's scores. Returns their maximum.
-  Value adjust_scores(Emitter& kb, Point point, const Span& keys, const Span& queries,
-                      const Block& scores) const {
-    // A mask that is the same for every query, as one for padding is, needs no packing.
-    const auto reader = [&](std::optional<ScalarId> mask) -> std::function<Value(Expr)> {
-      if (!mask) return nullptr;
-      if (!job_.scalars.varies(*mask, queries.axis)) {
-        return [&, mask](Expr key) {
-          Point place = point.with(keys.axis, keys.first + key);
-          return splat(kb.value(*mask, place), panel_width_);
-        };
-      }
-      const Block block = panel(kb, kKeysPerBlock);
-      pack_panel(kb, *mask, point, keys, queries, block);
-      return [&, block](Expr key) { return kb.load_vector(block.at(key, 0), panel_width_); };
-    };
-    const auto bias = reader(bias_);
-    const auto gate = reader(gate_);
-    const Value scale = kb.value(scale_, point);
-    const auto highest = kb.variable(splat(kb.constant(dtype_, kMinusInfinity), panel_width_));
-    kb.loop(keys.count, [&](Expr key) {
-      Value score = kb.load_vector(scores.at(key, 0), panel_width_) * scale;
-      if (gate) score = select(equal(gate(key), 0), 0, score);
-      if (bias) score = score + bias(key);
-      if (node_.attributes.causal) {
-        const Value lane = kb.emit(kernel::Op::Ramp, {DType::I32, panel_width_}, {});
-        const Value ahead = convert(kb.index(keys.first + key - queries.first), DType::I32);
-        score = select(lane < ahead, kMinusInfinity, score);
-      }
-      kb.store_vector(scores.at(key, 0), score);
-      // A NaN is passed over here, and reaches the result through its weight.
-      const Value before = kb.get(highest);
-      kb.set(highest, select(before < score, score, before));
-    });
-    return kb.get(highest);
   }
 
   // Turns the scores into weights. Returns the factor by which the earlier weights shrink.
@@ -203,11 +160,11 @@ class Attention {
     const Value before = kb.get(softmax.highest);
     const Value highest = select(before < block_highest, block_highest, before);
     kb.set(softmax.highest, highest);
-    const Value shift = select(equal(highest, kMinusInfinity), 0, highest);
-    const Value decay = exp(before - shift);
+    const Value shift = select(equal(highest, -math::kInfinity), 0, highest);
+    const Value decay = math::exp(before - shift);
     kb.set(softmax.total, kb.get(softmax.total) * decay);
     kb.loop(keys.count, [&](Expr key) {
-      const Value weight = exp(kb.load_vector(scores.at(key, 0), panel_width_) - shift);
+      const Value weight = math::exp(kb.load_vector(scores.at(key, 0), panel_width_) - shift);
       kb.store_vector(scores.at(key, 0), weight);
       kb.set(softmax.total, kb.get(softmax.total) + weight);
     });

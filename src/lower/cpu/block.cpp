@@ -24,10 +24,8 @@ void store_transposed(Emitter& kb, const Values& square, const Block& block, Exp
 
 // The part of the epilogue that is the same all along an axis, such as a channel's scale.
 std::vector<ScalarId> invariant_along(const Scalars& scalars, Expr axis) {
-  std::vector<ScalarId> roots;
-  for (const Store& store : scalars.stores()) roots.push_back(store.value);
   std::vector<ScalarId> invariant;
-  for (const ScalarId id : scalars.closure(roots)) {
+  for (const ScalarId id : scalars.closure(scalars.stored_values())) {
     const Scalar& scalar = scalars[id];
     const auto is_invariant = [&](ScalarId x) { return std::ranges::binary_search(invariant, x); };
     const auto is_lookup = [&](Expr symbol) { return scalars.is_lookup(symbol); };

@@ -80,7 +80,7 @@ class Convolution {
       const Span steps{depth_.index, outer.first * inner_.count + inner.first,
                        outer.count * inner.count, outer.capacity * inner.capacity};
       clear(kb, panel, steps.count, width_);
-      for_runs(kb, task.point, pixels, [&](const Point& line, const Span& run, Expr column) {
+      for_runs(kb, task.point, pixels, 0, [&](const Point& line, const Span& run, Expr column) {
         pack_run(kb, line, run, outer, inner, {panel.at(0, column), panel.pitch});
       });
 
@@ -93,9 +93,11 @@ class Convolution {
       multiply_into(kb, sums, blocks != 1, product, pixels.pieces(width_), tile_, width_);
     });
 
-    for_runs(kb, task.point, pixels, [&](const Point& line, const Span& run, Expr column) {
-      run_epilogue(kb, anchor_, line, filters, run, {sums.at(0, column), sums.pitch}, width_);
-    });
+    for_runs(kb, task.point, pixels, joined_axes(),
+             [&](const Point& line, const Span& run, Expr column) {
+               run_epilogue(kb, anchor_, line, filters, run, {sums.at(0, column), sums.pitch},
+                            width_);
+             });
   }
 
  private:
@@ -149,18 +151,33 @@ class Convolution {
         sym::max(sym::ceil_div(filters_.extent, pieces * tile_.rows), 1) * tile_.rows;
   }
 
+  // How many of the axes before the last the epilogue walks through as one long line.
+  [[nodiscard]] size_t joined_axes() const {
+    const Traffic epilogue(job_.scalars, {}, job_.scalars.stores());
+    Axis line = run_;
+    size_t count = 0;
+    for (; count + 1 < lines_.size(); ++count) {
+      const Axis& next = lines_[lines_.size() - 1 - count];
+      if (!epilogue.walks_as_one(next, line)) break;
+      line.extent = line.extent * next.extent;
+    }
+    return count;
+  }
+
   // The body gets the run's line, its span along the last axis, and its first column in the panel.
-  void for_runs(Emitter& kb, const Point& point, const Span& pixels,
+  void for_runs(Emitter& kb, const Point& point, const Span& pixels, size_t joined,
                 const std::function<void(const Point&, const Span&, Expr)>& body) const {
+    std::vector<Expr> grid = extents_of(lines_);
+    Expr length = run_.extent;
+    for (Expr& extent : std::span(grid).last(joined)) length = length * std::exchange(extent, 1);
     const Expr end = pixels.first + pixels.count;
-    const Expr first_line = pixels.first / run_.extent;
-    kb.loop(sym::ceil_div(end, run_.extent) - first_line, [&](Expr i) {
-      const Expr start = (first_line + i) * run_.extent;
-      const Expr first = kb.bind(kb.index(sym::max(pixels.first - start, 0)), run_.extent);
-      const Expr capacity = sym::min(run_.extent, panel_width());
-      const Expr count =
-          kb.bind(kb.index(sym::min(end - start, run_.extent) - first), capacity + 1);
-      body(place_at(point, lines_, kb.unflatten(first_line + i, extents_of(lines_))),
+    const Expr first_line = pixels.first / length;
+    kb.loop(sym::ceil_div(end, length) - first_line, [&](Expr i) {
+      const Expr start = (first_line + i) * length;
+      const Expr first = kb.bind(kb.index(sym::max(pixels.first - start, 0)), length);
+      const Expr capacity = sym::min(length, panel_width());
+      const Expr count = kb.bind(kb.index(sym::min(end - start, length) - first), capacity + 1);
+      body(place_at(point, lines_, kb.unflatten(first_line + i, grid)),
            {run_.index, first, count, capacity}, start + first - pixels.first);
     });
   }

@@ -23,6 +23,7 @@ namespace fw::lower::cpu {
 namespace {
 
 constexpr int64_t kStepsPerPackingTask = 256;
+constexpr int64_t kTransposedTile = 64;
 // A single row is multiplied by this many packed panels at a time, each a stream from memory.
 constexpr int kStreams = 4;
 
@@ -42,6 +43,7 @@ class Gemm {
   void schedule() {
     // Panels that only one task would read are packed by that task.
     if (!b_.large_makes_panels && !sym::proves_le(rows_.count, b_.rows_per_task)) pack_ahead();
+    if (b_.transposes_ahead) transpose_ahead();
     job_.add_launch([&](Emitter& kb) { emit_product(kb); });
   }
 
@@ -86,6 +88,38 @@ class Gemm {
          packed_block(kb, task.batch, task.place[0], steps.first), width_);
   }
 
+  // An odd number of cache lines from row to row keeps a tile's rows in different sets.
+  Block transposed_block(Emitter& kb, fusion::BufferId buffer, Expr batch, Expr row,
+                         Expr step) const {
+    const Expr start =
+        (batch * sym::round_up(rows_.count, width_) + row) * transposed_pitch() + step;
+    return {kb.buffer(buffer, matmul_.dtype) + start, transposed_pitch()};
+  }
+  [[nodiscard]] Expr transposed_pitch() const { return sym::round_up(depth_.count, 32) + 16; }
+
+  void transpose_ahead() {
+    const Expr rows = sym::product(extents_of(matmul_.batch)) * sym::round_up(rows_.count, width_);
+    const auto emit = [&](Emitter& kb, fusion::BufferId buffer) {
+      const Task task = batched_task(
+          kb, matmul_.batch, {depth_.pieces(kTransposedTile), rows_.pieces(kTransposedTile)});
+      const Span steps = depth_.piece(task.place[0], kTransposedTile);
+      const Span own = rows_.piece(task.place[1], kTransposedTile);
+      pack(kb, {b_.rows.element}, task.point, own, steps,
+           transposed_block(kb, buffer, task.batch, own.first, steps.first), width_);
+    };
+    transposed_ = job_.pack_operand(matmul_.small_is_left ? 0 : 1, "transposed", matmul_.dtype,
+                                    rows * transposed_pitch(), emit);
+  }
+
+  Broadcaster rows_block(Emitter& kb, const Task& task, const Span& rows, const Span& steps) const {
+    if (!transposed_) {
+      return broadcaster_for(kb, {b_.rows.element, b_.vnni, /*is_broadcast=*/true}, task.point,
+                             rows, steps, b_.broadcasts_in_place, width_);
+    }
+    const Block block = transposed_block(kb, *transposed_, task.batch, rows.first, steps.first);
+    return [&kb, block](Expr row, Expr k) { return kb.load(block.at(row, k)); };
+  }
+
   Block in_packed_weight(Emitter& kb, const Point& point, Expr step, Expr column) const {
     return b_.packed_weight->from(kb, point.with(depth_.axis, step).with(columns_.axis, column));
   }
@@ -122,9 +156,7 @@ class Gemm {
 
     kb.loop(blocks(), [&](Expr block) {
       const Span steps = depth_.piece(block, b_.steps_per_block);
-      const Broadcaster rows =
-          broadcaster_for(kb, {b_.rows.element, b_.vnni, /*is_broadcast=*/true}, point, part.rows,
-                          steps, b_.broadcasts_in_place, width_);
+      const Broadcaster rows = rows_block(kb, part.task, part.rows, steps);
       kb.loop(part.panels, [&](Expr panel) {
         const Span columns = part.columns.piece(panel, b_.panel_width);
         Product product{rows, part.rows.count, panel_block(kb, part.task, columns, steps),
@@ -202,6 +234,7 @@ class Gemm {
   Span columns_;
   Span depth_;
   std::optional<fusion::BufferId> packed_;
+  std::optional<fusion::BufferId> transposed_;
 };
 
 }  // namespace

@@ -123,8 +123,16 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul, target::Tile
       sym::proves_le(matmul.large.axis.extent, kMostLinesPerTask)) {
     return matrix_per_task(job, matmul, large_is_k_by_n, tile);
   }
-  if (large_is_k_by_n && can_broadcast_in_place(job, matmul, matmul.small))
-    return copy_large_operand(job, matmul);
+  if (large_is_k_by_n) {
+    // In a weight's gradient, both operands are like that.
+    Blocking b = copy_large_operand(job, matmul);
+    b.transposes_ahead =
+        !b.broadcasts_in_place && !b.vnni &&
+        job.scalars[matmul.small.element].kind == Scalar::Kind::Load &&
+        Traffic(job.scalars, {matmul.small.element}).gather_cost(matmul.depth.index, matmul.width) >
+            0;
+    if (b.broadcasts_in_place || b.transposes_ahead) return b;
+  }
   return pack_small_operand(job, matmul, tile);
 }
 

@@ -19,6 +19,7 @@ struct Blocking {
   Axis depth;  // in 32-bit words, if there is a VNNI layout
   bool large_makes_panels = false;
   bool broadcasts_in_place = false;
+  bool transposes_ahead = false;  // the small operand, so that it can be broadcast from there
   std::optional<PackedWeight> packed_weight;  // if the large operand is panels already
   Side rows;
   Side columns;

@@ -9,7 +9,8 @@ Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Ta
          Workspaces& shared)
     : lower::Job(source, work,
                  {cpu.instructions.float16_conversion, cpu.instructions.rounding,
-                  cpu.instructions.byte_lookup, cpu.instructions.is_emulated},
+                  cpu.instructions.byte_lookup, cpu.instructions.fused_multiply_add,
+                  cpu.instructions.is_emulated},
                  shared),
       target(cpu) {}
 

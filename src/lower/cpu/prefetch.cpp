@@ -1,6 +1,7 @@
 #include "lower/cpu/prefetch.h"
 
 #include <algorithm>
+#include <iterator>
 
 namespace fw::lower::cpu {
 namespace {
@@ -31,9 +32,8 @@ void prefetch(Emitter& kb, const Traffic& traffic, const Point& point, const Spa
   int streams = 0;
   for (const Access& access : traffic.accesses()) {
     const bool along_a = traffic.has_step(access, a.axis, 2, 1);
-    const bool is_indirect = std::ranges::any_of(sym::symbols(access.offset),
-                                                 [&](Expr s) { return scalars.is_lookup(s); });
-    if (is_indirect || (!along_a && !traffic.has_step(access, b.axis, 2, 1))) continue;
+    if (scalars.is_indirect(access.offset) || (!along_a && !traffic.has_step(access, b.axis, 2, 1)))
+      continue;
     if (++streams > kMostAccesses) return;
 
     const Span& along = along_a ? a : b;
@@ -52,6 +52,27 @@ void prefetch(Emitter& kb, const Traffic& traffic, const Point& point, const Spa
       for_share(kb, runs, share,
                 [&](Expr run) { repeat(kb, per_run, [&](Expr line) { fetch(run, line); }); });
     }
+  }
+}
+
+void prefetch_row(Emitter& kb, const std::vector<ScalarId>& roots, Point& row, const Span& columns,
+                  std::vector<Access> others, int64_t line_bytes) {
+  kb.hoist(roots, row, {columns.axis});
+  const Traffic traffic(kb.scalars(), roots);
+  std::ranges::copy(traffic.accesses(), std::back_inserter(others));
+  const auto is_known = [&](Expr s) {
+    return !kb.scalars().is_lookup(s) || row.coordinates.contains(s);
+  };
+  for (const Access& access : others) {
+    if (!traffic.has_step(access, columns.axis, 2, 1) ||
+        !std::ranges::all_of(sym::symbols(access.offset), is_known)) {
+      continue;
+    }
+    // The hardware follows a longer row by itself.
+    const int64_t per_line = line_bytes / size_of(access.dtype);
+    repeat(kb, sym::min(sym::ceil_div(columns.capacity, per_line), kMostUnrolled), [&](Expr line) {
+      kb.prefetch(kb.locate(access, row.with(columns.axis, columns.first + line * per_line)));
+    });
   }
 }
 

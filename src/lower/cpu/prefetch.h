@@ -18,7 +18,12 @@ struct Share {
 void prefetch(Emitter& kb, const Traffic& traffic, const Point& point, const Span& a, const Span& b,
               Share share, int64_t line_bytes);
 
-// Likewise for consecutive elements.
+// Prefetches the columns of one row, in whatever the roots load and in the `others`. It finds the
+// rows that gathers will read, which the hardware cannot.
+void prefetch_row(Emitter& kb, const std::vector<ScalarId>& roots, Point& row, const Span& columns,
+                  std::vector<Access> others, int64_t line_bytes);
+
+// One share of consecutive elements.
 void prefetch(Emitter& kb, const Pointer& start, Expr elements, Share share, int64_t line_bytes);
 
 }  // namespace fw::lower::cpu

@@ -12,6 +12,7 @@
 #include "fusion/cost.h"
 #include "lower/cpu/job.h"
 #include "lower/loops.h"
+#include "lower/split_axes.h"
 #include "lower/sweeps.h"
 #include "lower/traffic.h"
 
@@ -21,9 +22,14 @@ namespace {
 // Rounding error grows with the number of terms in one accumulator, so long sums go in blocks.
 constexpr int64_t kStepsPerBlock = 256;
 
+// Loops over a window's taps are unrolled, up to about this many instructions.
+constexpr int64_t kLongestUnrolled = 400;
+
 constexpr int64_t kFewRows = 8;
 constexpr int64_t kElementsPerPart = 32768;
 constexpr int64_t kMostParts = 64;
+constexpr int64_t kShortestBand = 32;
+constexpr int64_t kColumnsPerBand = 1024;
 
 class Rows {
  public:
@@ -45,30 +51,68 @@ class Rows {
   using Add = Sweep::Add;
 
   void plan_loops() {
+    const std::vector<Axis> axes = split_axes(job_.scalars, job_.group.axes);
     const Traffic traffic(job_.scalars, sweeps_.roots(), job_.scalars.stores());
     // Several vectors at a time hide the latency of each accumulator.
-    const int widest = job_.target.lanes(DType::F32) * (traffic.cost() <= 16 ? 4 : 2);
-    const auto loops = traffic.arrange(job_.group.axes, widest);
+    const int lanes = job_.target.lanes(DType::F32);
+    const int widest = lanes * (traffic.cost() <= 16 ? 4 : 2);
+    const auto loops = traffic.arrange(axes, widest);
     origin_ = loops.origin;
     vector_ = loops.axes[loops.vector];
     along_row_ = vector_.reduced;
-    width_ = fit_width(widest, vector_.extent);
     for (const Axis& axis : loops.axes) {
       if (axis.index != vector_.index) (axis.reduced ? reduced_ : kept_).push_back(axis);
     }
     if (along_row_) reduced_.push_back(vector_);
 
+    // Successive units of a short reduction are independent, and hide each other's latency.
+    const bool is_short = !along_row_ && sym::proves_le(sym::product(extents_of(reduced_)), 64);
+    const bool is_strided = !along_row_ && !traffic.is_consecutive(vector_.index, widest);
+    const int wide = is_strided ? lanes : std::min(widest, is_short ? 2 * lanes : widest);
+    may_overlap_ = !along_row_ && traffic.is_affine(vector_.index);
+    width_ =
+        may_overlap_ ? fill_width(wide, lanes, vector_.extent) : fit_width(wide, vector_.extent);
+    if (!along_row_) choose_unrolled(traffic.cost() * std::max(width_ / lanes, 1));
+
     // A *unit* of work is one row, or one vector of neighbouring rows.
     const Expr across = along_row_ ? 1 : sym::ceil_div(vector_.extent, width_);
     const Expr elements = sym::product(extents_of(reduced_)) * row_lanes();
     units_per_task_ = sym::max(elements_per_task(traffic.cost()) / sym::max(elements, 1), 1);
-    if (sym::proves_le(sym::product(extents_of(kept_)) * across, kFewRows) && !reduced_.empty()) {
-      parts_ = sym::max(sym::min(elements / kElementsPerPart, kMostParts), 1);
-    }
+    if (!reduced_.empty()) choose_parts(across);
     job_.hide_outermost(kept_);
     grid_ = extents_of(kept_);
     grid_.push_back(across);
     units_ = sym::product(grid_);
+  }
+
+  void choose_parts(Expr across) {
+    const Expr length = sym::product(extents_of(reduced_));
+    const Expr units = sym::product(extents_of(kept_)) * across;
+    const bool has_one_round = sweeps_.all.size() == 2 && sweeps_.all.back().stores.empty();
+    // A unit that runs down a few columns uses little of each page, and prefetching fails it. So a
+    // task takes a band of the rows, and many columns of it.
+    const bool has_bands = !along_row_ && across != 1 &&
+                           !sym::proves_lt(length, 2 * kShortestBand) &&
+                           sym::product(extents_of(kept_)) == 1 &&
+                           (has_one_round || sym::proves_le(across, 2 * kFewRows));
+    if (has_bands) {
+      const Expr together = sym::max(sym::min(across, kColumnsPerBand / width_), 1);
+      // Each task of a later round adds up all the parts again.
+      const Expr most = has_one_round ? sym::min(length / kShortestBand, kMostParts)
+                                      : sym::min(length / (4 * kShortestBand), kMostParts / 2);
+      parts_ = sym::max(sym::min(length * together * width_ / kElementsPerPart, most), 1);
+      units_per_task_ = sym::max(units_per_task_, together * sym::min(parts_ - 1, 1));
+    } else if (sym::proves_le(units, kFewRows)) {
+      parts_ = sym::max(sym::min(length * row_lanes() / kElementsPerPart, kMostParts), 1);
+    }
+  }
+
+  void choose_unrolled(int64_t cost) {
+    for (; unrolled_ < reduced_.size(); ++unrolled_) {
+      const auto taps = reduced_[reduced_.size() - 1 - unrolled_].extent.constant();
+      if (!taps || *taps > kLongestUnrolled / std::max<int64_t>(cost, 1)) return;
+      cost *= *taps;
+    }
   }
 
   void plan_saves() {
@@ -110,19 +154,22 @@ class Rows {
     const bool only_row_stores =
         begin + 1 == sweeps_.all.size() && sweeps_.all.back().stores.empty();
     const Span units = Span::whole({0, units_});
-    const auto task = kb.task_grid({{units.pieces(units_per_task_), only_row_stores ? 1 : parts_}});
-    const Span own = units.piece(task[0], units_per_task_);
-    kb.loop(own.count, [&](Expr i) {
-      const Expr unit = own.first + i;
-      const std::vector<Expr> place = kb.unflatten(unit, grid_);
+    const auto task = kb.task_grid({{only_row_stores ? 1 : parts_, units.pieces(units_per_task_)}});
+    const Span own = units.piece(task[1], units_per_task_);
+    for_places(kb, own, grid_, [&](const std::vector<Expr>& place) {
+      const Expr unit = fusion::offset_of(place, graph::contiguous_strides(grid_));
       const Point row = place_at(origin_, kept_, place);
       if (along_row_) {
-        emit_unit(kb, row, unit, task[1], begin, end);
+        emit_unit(kb, row, unit, task[0], begin, end);
         return;
       }
-      const Span rows = Span::whole(vector_).piece(place.back(), width_);
+      Span rows = Span::whole(vector_).piece(place.back(), width_);
+      if (may_overlap_ && vector_.extent % width_ != 0) {
+        rows.count = sym::min(vector_.extent, width_);
+        rows.first = sym::min(rows.first, vector_.extent - rows.count);
+      }
       for_vectors(kb, rows.count, width_, [&](Expr /*always 0*/, const Lanes& lanes) {
-        emit_unit(kb, row.along(vector_.index, rows.first, lanes), unit, task[1], begin, end);
+        emit_unit(kb, row.along(vector_.index, rows.first, lanes), unit, task[0], begin, end);
       });
     });
   }
@@ -166,6 +213,10 @@ class Rows {
       span.count = sym::max(span.count, 0);
     }
 
+    if (level + unrolled_ >= reduced_.size() && (level > 0 || parts_ == 1)) {
+      return sweeps_.all[sweep].accumulate(
+          kb, width_, [&](const Add& add) { add_taps(kb, sweep, point, level, add); });
+    }
     const auto sweep_span = [&](const Span& run) {
       return sweeps_.all[sweep].accumulate(kb, width_, [&](const Add& add) {
         for_vectors(kb, run.count, step, [&](Expr i, const Lanes& lanes) {
@@ -182,6 +233,15 @@ class Rows {
     return sweeps_.all[sweep].accumulate(kb, width_, [&](const Add& add) {
       kb.loop(span.pieces(block), [&](Expr b) { add(sweep_span(span.piece(b, block))); });
     });
+  }
+
+  void add_taps(Emitter& kb, size_t sweep, const Point& point, size_t level, const Add& add) {
+    if (level == reduced_.size()) {
+      add(visit(kb, sweep, point));
+      return;
+    }
+    for (int64_t tap = 0; tap < reduced_[level].extent.constant().value(); ++tap)
+      add_taps(kb, sweep, point.with(reduced_[level].index, tap), level + 1, add);
   }
 
   // Does the sweep's work at one point, and returns what each reduction takes in there.
@@ -212,6 +272,8 @@ class Rows {
   Axis vector_;
   bool along_row_ = false;
   int width_ = 1;
+  bool may_overlap_ = false;  // the last vector of rows steps back, and so needs no mask
+  size_t unrolled_ = 0;       // of the innermost reduced axes
 
   std::vector<Expr> grid_;  // of units
   Expr units_;

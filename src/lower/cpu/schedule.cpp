@@ -1,5 +1,6 @@
 #include "lower/cpu/schedule.h"
 
+#include "graph/convolution.h"
 #include "lower/cpu/job.h"
 
 namespace fw::lower::cpu {
@@ -14,9 +15,16 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const tar
       case fusion::Group::Kind::Rows: schedule_rows(job); break;
       case fusion::Group::Kind::Matmul: schedule_matmul(job); break;
       case fusion::Group::Kind::Attention: schedule_attention(job); break;
+      case fusion::Group::Kind::AttentionGradient: schedule_attention_gradient(job); break;
       case fusion::Group::Kind::Convolution:
-        graph[*group.anchor].op == graph::Op::Winograd ? schedule_winograd(job)
-                                                       : schedule_convolution(job);
+        if (graph[*group.anchor].op == graph::Op::Winograd) {
+          schedule_winograd(job);
+        } else if (const graph::Node& node = graph[*group.anchor];
+                   is_depthwise(graph[node.operands[1]].type.shape, slidings_of(node.attributes))) {
+          schedule_depthwise(job);
+        } else {
+          schedule_convolution(job);
+        }
         break;
       case fusion::Group::Kind::Scan: schedule_scan(job); break;
       case fusion::Group::Kind::Scatter: schedule_scatter(job); break;

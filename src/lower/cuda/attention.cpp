@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "lower/convert.h"
 #include "lower/cuda/sums.h"
-#include "lower/math.h"
+#include "lower/math/functions.h"
 
 namespace fw::lower::cuda {
 namespace {

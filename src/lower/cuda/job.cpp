@@ -10,7 +10,9 @@ namespace {
 kernel::Features features_for(fusion::Group::Kind kind) {
   return {.float16_conversion = true,
           .rounding = true,
-          .float32_library = true,
+          .fused_multiply_add = true,
+          .fast_library = true,
+          .fast_gathers = true,
           .lockstep = kind != fusion::Group::Kind::Map && kind != fusion::Group::Kind::Scatter};
 }
 

@@ -23,6 +23,7 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
       case Matmul: schedule_matmul(job); break;
       case Attention: schedule_attention(job); break;
       case Scatter: schedule_scatter(job); break;
+      case AttentionGradient:
       case Convolution:
       case Scan:
       case Repeat:

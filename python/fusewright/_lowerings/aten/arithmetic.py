@@ -126,12 +126,29 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     -0.5: rsqrt,
 }
 
+# Products are taken in float64. Up to here, no power of a float32 overflows that.
+_HIGHEST_PRODUCT = 8
+
 
 def _whole_power(x: Tensor, exponent: int) -> Tensor:
     if exponent == 1:
         return x
     root = _whole_power(x, exponent // 2)
     return root * root * x if exponent % 2 else root * root
+
+
+def constant_power(x: Tensor, exponent: float) -> Tensor:
+    """By roots and products, where those are about as exact as `pow`."""
+    if exponent in _POWERS:
+        return _POWERS[exponent](x)
+    if exponent in (1.5, -1.5):
+        y = x.widen()
+        y = where(y.eq(-math.inf), math.inf, y)
+        return y * sqrt(y) if exponent > 0 else 1 / y / sqrt(y)
+    if x.dtype != torch.float64 and abs(exponent) in range(3, _HIGHEST_PRODUCT + 1):
+        y = _whole_power(x.cast(torch.float64), int(abs(exponent)))
+        return (y if exponent > 0 else 1 / y).cast(x.dtype)
+    return apply("pow", x, exponent)
 
 
 @lowers(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
@@ -144,10 +161,9 @@ def power(out: Result, base: Operand, exponent: Operand) -> Tensor:
             raise Declined("an integer power needs a constant exponent of 0 or more")
         require_in_range(exponent, out.dtype)
         return _whole_power(x, exponent)
-    if isinstance(exponent, int | float) and exponent in _POWERS:
-        takes_shortcut = out.dtype != torch.float16 or abs(exponent) != 0.5
-        if takes_shortcut:
-            return _POWERS[exponent](x)
+    has_no_shortcut = out.dtype == torch.float16 and exponent in (0.5, -0.5)
+    if isinstance(exponent, int | float) and not has_no_shortcut:
+        return constant_power(x, exponent)
     return apply("pow", x, out.promote(exponent))
 
 

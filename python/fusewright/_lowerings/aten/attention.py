@@ -1,4 +1,4 @@
-"""Attention and its gradient. The forward pass is one primitive, and the backward pass matmuls."""
+"""Attention and its gradient. Each is one primitive."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,7 +28,8 @@ def _sum_shared_heads(grad: Tensor, x: Tensor) -> Tensor:
     own_heads = x.shape[1]
     if own_heads == heads:
         return grad
-    return grad.reshape([batch, own_heads, heads // own_heads, length, width]).reduce("sum", [2])
+    shared = grad.widen().reshape([batch, own_heads, heads // own_heads, length, width])
+    return shared.reduce("sum", [2])
 
 
 def _keys_and_values(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,6 +42,11 @@ def _factor(q: Tensor, scale: Operand | None) -> Tensor:
     if scale is None:
         scale = 1 / sqrt(q.emitter.tensor(q.shape[3], torch.float64))
     return q.emitter.tensor(scale, compute_type(q.dtype))
+
+
+def _masks(q: Tensor, k: Tensor, mask: Tensor | None) -> list[int]:
+    shape = q.resized(3, k.shape[2])
+    return [] if mask is None else [q.emitter.full(shape, mask, compute_type(q.dtype)).value]
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -77,9 +83,7 @@ def attention(
 ) -> tuple[Tensor, Callable[[], Tensor]]:
     k, v = _keys_and_values(q, k, v)
     factor = _factor(q, scale)
-    masks = []
-    if attn_mask is not None:
-        masks.append(out.emitter.full(q.resized(3, k.shape[2]), attn_mask, factor.dtype).value)
+    masks = _masks(q, k, attn_mask)
     result = q.builder.attention(q.value, k.value, v.value, factor.value, masks, causal, False)
     return q.derived(result), lambda: _logsumexp(_scores(q, k, factor, attn_mask, causal))
 
@@ -151,16 +155,13 @@ def attention_gradients(
 ) -> tuple[Tensor, Tensor, Tensor]:
     keys, values = _keys_and_values(q, k, v)
     factor = _factor(q, scale)
-    scores = _scores(q, keys, factor, attn_mask, causal)
-    weights = exp(scores - _logsumexp(scores))
-
-    grad = grad.widen().reshape(q.resized(3, values.shape[3]))
-    # Flash attention's D term: the softmax-weighted mean of the weights' gradient, computed from
-    # rows of one head's size.
-    expected = (grad * result.widen()).reduce("sum", _LAST)
-    for_scores = weights * (grad @ _transposed(values.widen()) - expected) * factor
+    masks = _masks(q, keys, attn_mask)
+    grad = grad.reshape(q.shape).cast(q.dtype)
+    operands = q.value, keys.value, values.value, factor.value
+    joined = q.derived(q.builder.attention_gradient(*operands, masks, grad.value, causal))
+    queries, length = q.shape[2], keys.shape[2]
     return (
-        for_scores @ keys.widen(),
-        _sum_shared_heads(_transposed(for_scores) @ q.widen(), k),
-        _sum_shared_heads(_transposed(weights) @ grad, v),
+        joined.narrow(2, 0, queries),
+        _sum_shared_heads(joined.narrow(2, queries, length), k),
+        _sum_shared_heads(joined.narrow(2, queries + length, length), v),
     )

@@ -115,11 +115,8 @@ def _phases(
 def _filter_gradient(
     x: Tensor, gradient: Tensor, slidings: Sequence[_Sliding], taps: Sequence[Size]
 ) -> Tensor:
-    """A convolution with channels and images swapped, and with steps and dilations swapped."""
-    spatial = range(_SPATIAL, x.rank)
-    swapped = [_Sliding(s.dilation, s.step, s.padding) for s in slidings]
-    y = _convolve(x.permute([2, 1, 0, *spatial]), gradient.move_axis(0, 2), swapped, taps)
-    return y.move_axis(0, 2)
+    y = x.builder.filter_gradient(x.value, gradient.value, slidings, taps)
+    return x.derived(y, DTYPES[x.builder.dtype(y)])
 
 
 def _split(x: Tensor, axis: int, groups: Size) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from fusewright._lowerings.aten.floats import bits_of
 from fusewright._lowerings.aten.indexing import at_least_1d
-from fusewright._lowerings.aten.reductions import extreme_and_index
+from fusewright._lowerings.aten.reductions import extreme_and_index, first_where
 from fusewright._lowerings.aten.selection import positions_of_nonzero, repeat_positions
 from fusewright._lowerings.expectations import expect
 from fusewright._lowerings.registry import Result, aten, lowers
@@ -27,17 +27,22 @@ def _keys(x: Tensor) -> Tensor:
     return where(x.isnan(), highest, signed)
 
 
-def _argsort(rows: Tensor, count: Size) -> Tensor:
-    return rows.derived(rows.builder.argsort(rows.value, count), torch.int64)
+def _argsort(rows: Tensor, count: Size, first: Size = 0) -> Tensor:
+    return rows.derived(rows.builder.argsort(rows.value, first, count), torch.int64)
 
 
-def first_in_order(x: Tensor, dim: int, count: Size | None, descending: bool) -> list[Tensor]:
+def _at(x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    return x.gather([positions], [INDEXED if other == axis else other for other in range(x.rank)])
+
+
+def first_in_order(
+    x: Tensor, dim: int, count: Size | None, descending: bool, skipped: Size = 0
+) -> list[Tensor]:
     x, axis = at_least_1d(x), x.axis(dim)
     keys = (~_keys(x) if descending else _keys(x)).move_axis(axis, x.rank - 1)
-    order = _argsort(keys.unsqueeze(x.rank), x.shape[axis] if count is None else count)
+    order = _argsort(keys.unsqueeze(x.rank), x.shape[axis] if count is None else count, skipped)
     order = order.move_axis(x.rank - 1, axis)
-    axes = [INDEXED if other == axis else other for other in range(x.rank)]
-    return [x.gather([order], axes), order]
+    return [_at(x, axis, order), order]
 
 
 @lowers(aten.sort.default, aten.sort.stable)
@@ -58,24 +63,26 @@ def topk(
 def kth_value(
     out: Result, x: Tensor, k: Size, dim: int = -1, keepdim: bool = False
 ) -> list[Tensor]:
-    return [lowest.narrow(x.axis(dim), k - 1, 1) for lowest in first_in_order(x, dim, k, False)]
+    return first_in_order(x, dim, 1, False, k - 1)
 
 
 def _at_rank(ordered: list[Tensor], axis: int, rank: Tensor) -> list[Tensor]:
-    axes = [INDEXED if other == axis else other for other in range(rank.rank)]
-    return [x.gather([rank], axes) for x in ordered]
+    return [_at(x, axis, rank) for x in ordered]
 
 
 def _median_along(
     skips_nan: bool, out: Result, x: Tensor, dim: int, keepdim: bool = False
 ) -> list[Tensor]:
-    """The lower of two middle elements, or else the first NaN, which sorts after the numbers."""
+    """The lower of two middle elements, or else the first NaN."""
     x, axis = at_least_1d(x), x.axis(dim)
-    numbers = (~x.isnan()).cast(torch.int64).reduce("sum", [axis])
-    rank = maximum(numbers - 1, 0) / 2
-    if not skips_nan:
-        rank = where(numbers < x.shape[axis], numbers, rank)
-    return _at_rank(first_in_order(x, axis, None, False), axis, rank)
+    length = x.shape[axis]
+    if skips_nan:  # which sorts after the numbers
+        numbers = (~x.isnan()).cast(torch.int64).reduce("sum", [axis])
+        return _at_rank(first_in_order(x, axis, None, False), axis, maximum(numbers - 1, 0) / 2)
+    _, middle = first_in_order(x, axis, 1, False, (length - 1) // 2)
+    nan = first_where(x.isnan(), [axis], length)
+    position = where(nan < length, nan, middle)
+    return [_at(x, axis, position), position]
 
 
 def _median(skips_nan: bool, out: Result, x: Tensor) -> Tensor:

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import torch
 
+from fusewright._lowerings.aten.arithmetic import constant_power
 from fusewright._lowerings.registry import Result, aten, lowers
 from fusewright._lowerings.shapes import Size, product
 from fusewright._lowerings.tensor import (
     Operand,
     Tensor,
-    apply,
     exp,
     log,
     maximum,
@@ -20,7 +20,7 @@ from fusewright._lowerings.tensor import (
     sqrt,
     where,
 )
-from fusewright._native import less_equal
+from fusewright._native import less_equal, proves_le
 from fusewright._torch.declined import Declined
 
 Dims: TypeAlias = Sequence[int] | int | None
@@ -111,15 +111,21 @@ def _extreme(op: str, out: Result, x: Tensor, dims: Dims = None, keepdim: bool =
     return x.widen().reduce(op, axes)
 
 
+def first_where(holds: Tensor, axes: Sequence[int], otherwise: Size) -> Tensor:
+    """The first position along the axes, taken as one, where `holds` is true."""
+    count = _count(holds, axes)
+    dtype = torch.int32 if proves_le(count, 2**31 - 1) else torch.int64  # twice the lanes
+    kept = [size if axis in axes else 1 for axis, size in enumerate(holds.shape)]
+    positions = holds.emitter.iota(count).reshape(kept).cast(dtype)
+    return where(holds, positions, otherwise).reduce("reduce_min", axes).cast(torch.int64)
+
+
 def extreme_and_index(
     op: str, out: Result, x: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     x, axes = x.widen(), axes_of(x, dim)
     extreme = _extreme(op, out, x, dim)
-    count = _count(x, axes)
-    kept = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-    candidates = where(x.eq(extreme) | x.isnan(), out.emitter.iota(count).reshape(kept), count - 1)
-    return extreme, candidates.reduce("reduce_min", axes)
+    return extreme, first_where(x.eq(extreme) | x.isnan(), axes, _count(x, axes) - 1)
 
 
 def _index_of_extreme(
@@ -206,4 +212,4 @@ def vector_norm(
         return x.ne(0).cast(x.dtype).reduce("sum", axes)
     if math.isinf(order):
         return _extreme("reduce_max" if order > 0 else "reduce_min", out, abs(x), axes)
-    return apply("pow", apply("pow", abs(x), order).reduce("sum", axes), 1 / order)
+    return constant_power(constant_power(abs(x), order).reduce("sum", axes), 1 / order)
