@@ -22,10 +22,11 @@ from fusewright._fx.nodes import (
 from fusewright._fx.replay import Replay
 from fusewright._fx.scope import Opaque, Scope
 from fusewright._fx.source import source_line
+from fusewright._lowerings.complex import Complex, pair_strides
 from fusewright._lowerings.shapes import Traced, contiguous_strides
 from fusewright._lowerings.tensor import Tensor
 from fusewright._native import Expr
-from fusewright._torch.dtypes import DTYPE_NAMES, why_opaque
+from fusewright._torch.dtypes import DTYPE_NAMES, is_complex, to_pairs, why_opaque
 from fusewright._torch.private import without_autocast
 
 # Extracts a tensor or a size from what an op returned.
@@ -46,6 +47,10 @@ class _Part:
         return functools.reduce(operator.getitem, self.path, returned)
 
     def pick_for_kernels(self, returned: Any) -> Any:
+        x = self._unshared(returned)
+        return to_pairs(x) if is_complex(x) else x
+
+    def _unshared(self, returned: Any) -> Any:
         # The compiler assumes that a result aliases no input.
         if is_view(self.node):
             return self.pick(returned).clone(memory_format=torch.contiguous_format)
@@ -165,7 +170,7 @@ class HostCalls:
         """A typed result is given its traced layout, which a backward graph depends on too."""
         x = traced(node)
         is_readable = isinstance(x, torch.Tensor) and not why_opaque(
-            x, self._emitter.device.torch_device
+            x, self._emitter.device.torch_device, as_pairs=kernels_may_touch(node)
         )
         if not is_readable or collective_behind(node):
             return False
@@ -176,8 +181,11 @@ class HostCalls:
         is_viewed = any(user.target is torch.ops.aten.view.default for user in node.users)
         return (x.dim() > 0 and (self._types_every_result or is_viewed)) or kernels_may_touch(node)
 
-    def _typed_result(self, call: int, number: int, node: Node) -> Tensor:
-        dtype, shape = traced(node).dtype, self._emitter.sizes.shape(traced(node).shape)
+    def _typed_result(self, call: int, number: int, node: Node) -> Tensor | Complex:
+        dtype, shape = traced(node).dtype.to_real(), self._emitter.sizes.shape(traced(node).shape)
         strides = contiguous_strides(shape) if is_view(node) else self._scope.own_strides(node)
+        if traced(node).is_complex():
+            shape, strides = (*shape, 2), pair_strides(strides)
         value = self._emitter.builder.result(call, number, DTYPE_NAMES[dtype], shape, strides)
-        return Tensor(self._emitter, value, dtype)
+        x = Tensor(self._emitter, value, dtype)
+        return Complex.of_pairs(x) if traced(node).is_complex() else x

@@ -49,10 +49,17 @@ class ImportedGraph:
 
 
 def import_guarded(
-    module: GraphModule, *, role: Role, eager_random: bool, target: str = "host"
+    module: GraphModule,
+    *,
+    role: Role,
+    eager_random: bool,
+    target: str = "host",
+    may_fall_back: bool = True,
 ) -> ImportedGraph:
     """For a graph that is called only behind Dynamo's guards."""
-    emitter = FxEmitter(Sizes(), guarded=True, device=device_of(module, target))
+    emitter = FxEmitter(
+        Sizes(), guarded=True, device=device_of(module, target), may_fall_back=may_fall_back
+    )
     return import_graph(module, emitter, {}, role=role, eager_random=eager_random)
 
 

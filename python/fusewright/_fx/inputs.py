@@ -11,9 +11,10 @@ from torch.fx import Node
 from fusewright._fx.emitter import FxEmitter
 from fusewright._fx.nodes import is_symbolic_int, kernels_may_touch, traced
 from fusewright._fx.scope import Opaque, Scope
+from fusewright._lowerings.complex import Complex, pair_strides
 from fusewright._lowerings.shapes import dense_strides
 from fusewright._lowerings.tensor import Tensor
-from fusewright._torch.dtypes import DTYPE_NAMES, why_opaque
+from fusewright._torch.dtypes import DTYPE_NAMES, to_pairs, why_opaque
 from fusewright._torch.private import neg_view
 
 
@@ -26,6 +27,8 @@ class Inputs:
     size_positions: list[int] = field(default_factory=list)
     negative_bits: dict[int, bool] = field(default_factory=dict)
     """Inputs that may be negative views, each with whether the graph expects that."""
+    conjugate_bits: dict[int, bool] = field(default_factory=dict)
+    """Complex inputs that kernels read as pairs, each with the bit that the graph expects."""
     has_seed: bool = False
     """Whether a last input is drawn from torch's generator, for the graph's random ops."""
 
@@ -33,6 +36,8 @@ class Inputs:
         inputs = [arguments[position] for position in self.positions]
         for i, expected in self.negative_bits.items():
             inputs[i] = (neg_view(inputs[i]) if expected else inputs[i]).resolve_neg()
+        for i, expected in self.conjugate_bits.items():
+            inputs[i] = to_pairs(inputs[i], expected)
         if self.has_seed:
             inputs.append(torch.randint(2**62, (), device=self.device))
         return inputs, [arguments[position] for position in self.size_positions]
@@ -83,9 +88,14 @@ def declare_inputs(
             shape, given = sizes.shape(x.shape), arguments.get(node)
             layout = dense_strides(shape, given.order) if given else sizes.shape(x.stride())
             name = given.name if given else "" if emitter.guarded else node.name
-            value = emitter.builder.input(DTYPE_NAMES[x.dtype], shape, layout, name)
-            scope.add_input(node, Tensor(emitter, value, x.dtype), layout)
-            if x.is_neg() or any_may_be_negative:
+            dtype = x.dtype.to_real()
+            if x.is_complex():
+                shape, layout = (*shape, 2), pair_strides(layout)
+                inputs.conjugate_bits[len(inputs.positions)] = x.is_conj()
+            value = emitter.builder.input(DTYPE_NAMES[dtype], shape, layout, name)
+            memory = Tensor(emitter, value, dtype)
+            scope.add_input(node, Complex.of_pairs(memory) if x.is_complex() else memory, layout)
+            if not x.is_complex() and (x.is_neg() or any_may_be_negative):
                 inputs.negative_bits[len(inputs.positions)] = x.is_neg()
         inputs.positions.append(position)
     return inputs
@@ -101,6 +111,6 @@ def random_keys(emitter: FxEmitter, inputs: Inputs) -> Iterator[Tensor]:
 
 def _needs_type(node: Node, device: torch.device, checked: bool) -> bool:
     x = traced(node)
-    if not isinstance(x, torch.Tensor) or why_opaque(x, device):
+    if not isinstance(x, torch.Tensor) or why_opaque(x, device, as_pairs=not x.is_neg()):
         return False
     return checked or kernels_may_touch(node) or any(isinstance(n, torch.SymInt) for n in x.shape)

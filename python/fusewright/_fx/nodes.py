@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from fusewright._lowerings.aten import LOWERINGS
+from fusewright._lowerings.aten import COMPLEX_LOWERINGS, LOWERINGS
 from fusewright._lowerings.registry import aten
+from fusewright._torch.dtypes import is_complex
 from fusewright._torch.private import OperatorBase, OpOverload, schema
 
 # Views whose schemas do not say so.
@@ -127,6 +128,18 @@ def mutates_input(node: Node) -> bool:
     )
 
 
+def deals_in_complex(node: Node) -> bool:
+    """Whether an operand or a result is a complex tensor."""
+    results = traced(node) if isinstance(traced(node), list | tuple) else [traced(node)]
+    return any(map(is_complex, [*results, *map(traced, node.all_input_nodes)]))
+
+
+def has_lowering(node: Node) -> bool:
+    if node.target not in LOWERINGS and node.target not in COMPLEX_LOWERINGS:
+        return False
+    return node.target in (COMPLEX_LOWERINGS if deals_in_complex(node) else LOWERINGS)
+
+
 def kernels_may_touch(node: Node) -> bool:
     """False if only host calls read the node, so that its type and layout do not matter."""
     waiting = [node]
@@ -143,7 +156,7 @@ def _may_be_kernel(node: Node) -> bool:
         return _may_be_kernel(first_operand(node))
     if node.target is aten.copy_.default and isinstance(source := node.args[1], Node):
         return _may_be_kernel(source)
-    return node.target in LOWERINGS or node.target in _OTHER_READERS
+    return has_lowering(node) or node.target in _OTHER_READERS
 
 
 def used_items(node: Node) -> dict[Node, int]:

@@ -71,8 +71,8 @@ def declare_outputs(
         graph.add_output(value, strides)
     for integer in outputs.integers:
         graph.add_size_output(integer)
-    in_tensors = not all(map(is_symbolic_int, replay.numbers))
-    if not mutations and not in_tensors and list(results) == outputs.leaves:
+    converts = replay.complex or not all(map(is_symbolic_int, replay.numbers))
+    if not mutations and not converts and list(results) == outputs.leaves:
         return None
     return Epilogue(replay, outputs.leaves, from_arguments)
 

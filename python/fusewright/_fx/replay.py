@@ -12,7 +12,8 @@ import torch
 from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
-from fusewright._fx.nodes import is_number
+from fusewright._fx.nodes import is_number, traced
+from fusewright._torch.dtypes import from_pairs, is_complex
 
 
 class Replay:
@@ -43,12 +44,17 @@ class Replay:
         map_arg(results, collect)
         self.numbers = list(filter(is_number, self.leaves))
         """The leaves that are Python numbers. The Program holds a float or a bool in a tensor."""
+        self.complex = {x: traced(x).is_conj() for x in self.leaves if is_complex(traced(x))}
+        """The complex leaves, with their conjugate bits. The Program may hold them as pairs."""
 
     def __call__(self, leaves: Iterable[tuple[Node, Any]]) -> Any:
         values = self._attributes | dict(leaves)
         for node in self.numbers:
             if isinstance(values[node], torch.Tensor):
                 values[node] = values[node].item()
+        for node, is_conj in self.complex.items():
+            if not values[node].is_complex():
+                values[node] = from_pairs(values[node], is_conj)
         for node, function in self._steps:
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
             values[node] = function(*args, **kwargs)

@@ -8,6 +8,7 @@ from torch.fx import Node
 
 from fusewright._fx.nodes import is_number, is_replayable, is_symbolic_int, traced
 from fusewright._fx.sizes import Sizes
+from fusewright._lowerings.complex import Complex, pair_strides
 from fusewright._lowerings.shapes import Shape, contiguous_strides
 from fusewright._lowerings.tensor import Tensor
 
@@ -32,15 +33,17 @@ class Handover:
 class Scope:
     def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
-        self.inputs: dict[Node, Tensor | Opaque] = {}
-        self.values: dict[Node, Tensor | Opaque] = {}
+        self.inputs: dict[Node, Tensor | Complex | Opaque] = {}
+        self.values: dict[Node, Tensor | Complex | Opaque] = {}
         self._input_strides: dict[Node, Shape] = {}
 
-    def add_input(self, node: Node, x: Tensor | Opaque, strides: Shape = ()) -> None:
-        """For a negative view, the Program's input holds the values before negation."""
+    def add_input(self, node: Node, x: Tensor | Complex | Opaque, strides: Shape = ()) -> None:
+        """For a negative or conjugate view, the Program's input holds the values in memory."""
         self.inputs[node] = x
         is_negative = isinstance(traced(node), torch.Tensor) and traced(node).is_neg()
         self.values[node] = -x if isinstance(x, Tensor) and is_negative else x
+        if isinstance(x, Complex) and traced(node).is_conj():
+            self.values[node] = x.conj()
         self._input_strides[node] = strides
 
     def supplies(self, node: Node) -> bool:
@@ -54,14 +57,26 @@ class Scope:
         objects = [leaf for leaf in leaves if not is_symbolic_int(leaf)]
         return Handover(
             objects + integers,
-            [self.values[leaf].value for leaf in objects],
+            [self._in_memory(leaf).value for leaf in objects],
             [self._expected_strides(leaf) for leaf in objects],
             self._sizes.shape(map(traced, integers)),
         )
 
+    def _in_memory(self, node: Node) -> Tensor | Opaque:
+        x = self.values[node]
+        if not isinstance(x, Complex):
+            return x
+        given = self.inputs.get(node)
+        if isinstance(given, Complex):
+            return given.pairs()
+        return (x.conj() if traced(node).is_conj() else x).pairs()
+
     def _expected_strides(self, node: Node) -> Shape:
         if isinstance(self.values[node], Opaque) or is_number(node):
             return ()
+        if isinstance(self.values[node], Complex):
+            is_input = node in self.inputs
+            return self._input_strides[node] if is_input else pair_strides(self.own_strides(node))
         strides = self.strides_as_given(node)
         return self.own_strides(node) if strides is None else strides
 

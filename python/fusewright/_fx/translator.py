@@ -24,14 +24,15 @@ from fusewright._fx.replay import attribute
 from fusewright._fx.scope import Scope
 from fusewright._fx.source import source_line
 from fusewright._lowerings.assertions import ASSERTIONS
-from fusewright._lowerings.aten import LOWERINGS
+from fusewright._lowerings.aten import COMPLEX_LOWERINGS, LOWERINGS
 from fusewright._lowerings.aten.sampling import RANDOM_OPS
+from fusewright._lowerings.complex import Complex, PartResult
 from fusewright._lowerings.registry import Item, Result, aten
 from fusewright._lowerings.shapes import product
 from fusewright._lowerings.tensor import Operand, Tensor
 from fusewright._native import Condition, equal, indicator
 from fusewright._torch.declined import Declined
-from fusewright._torch.dtypes import DTYPE_NAMES, why_opaque
+from fusewright._torch.dtypes import DTYPE_NAMES, is_complex, to_pairs, why_opaque
 
 # A `getitem` gets its value when its operand is imported, and tracing has checked the metadata.
 _NOTHING_TO_DO = {operator.getitem, aten._assert_tensor_metadata.default}
@@ -45,6 +46,7 @@ _INTEGER_LIMIT = 2.0**63
 
 _COLLECTIVE = "it communicates with other processes"
 _EAGER_RANDOM = "eager_random leaves it to PyTorch's generator"
+_UNREADABLE = "only PyTorch can read one of its operands"
 _ARITHMETIC = "there is no kernel for it on Python numbers"
 
 
@@ -79,7 +81,12 @@ class Translator:
 
     def nested(self) -> Translator:
         outer = self.emitter
-        emitter = FxEmitter(outer.sizes.nested(), guarded=outer.guarded, device=outer.device)
+        emitter = FxEmitter(
+            outer.sizes.nested(),
+            guarded=outer.guarded,
+            device=outer.device,
+            may_fall_back=outer.may_fall_back,
+        )
         return Translator(emitter, self._shared)
 
     def walk(self, graph: Graph) -> list[Node]:
@@ -97,7 +104,7 @@ class Translator:
                 self._import(node)
             elif nodes.is_symbolic_int(node) and node.op == "call_function":
                 self._number(node)  # a later shape may be made of it
-            elif node.target in LOWERINGS and not self._has_guarded_sizes(node):
+            elif nodes.has_lowering(node) and not self._has_guarded_sizes(node):
                 with contextlib.suppress(Declined, InvalidInputError):
                     self._lower(node)
         return late_mutations
@@ -163,8 +170,10 @@ class Translator:
             self._assert(node)
         elif node.target is aten._local_scalar_dense.default:
             self._item(node)
-        elif node.target in LOWERINGS:
+        elif nodes.has_lowering(node):
             self._apply_lowering(node)
+        elif node.target in LOWERINGS:
+            raise Declined("there is no kernel for it on complex numbers")
         else:
             raise Declined("there is no kernel for it")
 
@@ -172,17 +181,27 @@ class Translator:
         used = {0, *nodes.used_items(node).values()}
         for number, fake in enumerate(_fakes(node)):
             if number in used and fake is not None:  # None is a gradient that nothing asked for
-                self._require_readable(fake)
-        args, kwargs = map_arg((node.args, node.kwargs), self.operand)
+                self._require_readable(fake, as_pairs=True)
+        if nodes.deals_in_complex(node):
+            lowering, out = COMPLEX_LOWERINGS[node.target], PartResult(self.emitter, _fakes(node))
+            args, kwargs = map_arg((node.args, node.kwargs), self._real_or_complex)
+        else:
+            lowering, out = LOWERINGS[node.target], Result(self.emitter, _fakes(node))
+            args, kwargs = map_arg((node.args, node.kwargs), self.operand)
         self.locate(node)
-        lowered = LOWERINGS[node.target](Result(self.emitter, _fakes(node)), *args, **kwargs)
-        if isinstance(lowered, Tensor):
+        lowered = lowering(out, *args, **kwargs)
+        if isinstance(lowered, Tensor | Complex):
             self.scope.values[node] = self._conform(lowered, node)
         else:
             items = nodes.used_items(node).items()
             self.scope.values |= {item: self._conform(lowered[i], item) for item, i in items}
 
-    def _conform(self, x: Item, node: Node) -> Tensor:
+    def _conform(self, x: Item | Complex, node: Node) -> Tensor | Complex:
+        if isinstance(x, Complex):
+            return x.map(lambda part: self._conform_real(part, node))
+        return self._conform_real(x, node)
+
+    def _conform_real(self, x: Item, node: Node) -> Tensor:
         """PyTorch knows more about sizes than we do, so its shape wins where it has one."""
         if x is None:
             raise Declined("the graph uses a result that its kernel does not keep")
@@ -193,7 +212,7 @@ class Translator:
             for theirs, ours in zip(fake.shape, x.shape, strict=True):
                 if not sizes.knows(theirs) or sizes.depends_on_data(ours):
                     self.emitter.define(theirs, ours)
-        return x.cast(fake.dtype).reshape(sizes.shape(fake.shape))
+        return x.cast(fake.dtype.to_real()).reshape(sizes.shape(fake.shape))
 
     def _assert(self, node: Node) -> None:
         subject, *others = node.args
@@ -244,22 +263,37 @@ class Translator:
             return self.emitter.constant(fake)
         if is_moved:
             return self._host.scalar(node)
+        value = self._value(node)
+        if not isinstance(value, Tensor):
+            raise Declined(_UNREADABLE)
+        return value
+
+    def _real_or_complex(self, node: Node) -> Any:
+        fake = attribute(node) if node.op == "get_attr" else traced(node)
+        if not is_complex(fake):
+            return self.operand(node)
+        self._require_readable(fake, as_pairs=True)
+        if node.op == "get_attr":
+            return Complex.of_pairs(self.emitter.constant(to_pairs(fake)))
+        value = self._value(node)
+        if not isinstance(value, Complex):
+            raise Declined(_UNREADABLE)
+        return value
+
+    def _value(self, node: Node) -> object:
         # From the far end, since a chain of views may be deeper than Python's stack.
         for view in nodes.views_to(node, self.scope.values.__contains__)[:-1]:
             if isinstance(traced(view), torch.Tensor):
                 with contextlib.suppress(Declined):
-                    self.tensor(view)
+                    self._real_or_complex(view)
         if node not in self.scope.values:
             self._import(nodes.first_operand(node) if node.target is operator.getitem else node)
-        value = self.scope.values.get(node)
-        if not isinstance(value, Tensor):
-            raise Declined("only PyTorch can read one of its operands")
-        return value
+        return self.scope.values.get(node)
 
-    def _require_readable(self, fake: object) -> None:
+    def _require_readable(self, fake: object, *, as_pairs: bool = False) -> None:
         if not isinstance(fake, torch.Tensor):
             raise Declined("it deals in Python objects")
-        if reason := why_opaque(fake, self.emitter.device.torch_device):
+        if reason := why_opaque(fake, self.emitter.device.torch_device, as_pairs=as_pairs):
             raise Declined(reason)
 
     def condition(self, claim: object) -> Condition:

@@ -28,13 +28,22 @@ from fusewright._torch.dtypes import (
 class Emitter:
     """Makes the tensors that have no operands, and the statements about sizes."""
 
-    def __init__(self, sizes: TracedSizes, *, guarded: bool, device: Device = CPU) -> None:
+    def __init__(
+        self,
+        sizes: TracedSizes,
+        *,
+        guarded: bool,
+        device: Device = CPU,
+        may_fall_back: bool = False,
+    ) -> None:
         self.graph = _native.Graph()
         self.builder = (_native.CudaBuilder if device.is_gpu else _native.Builder)(self.graph)
         self.sizes = sizes
         self.device = device
         self.guarded = guarded
         """Whether Dynamo's guards check all that tracing assumed of the inputs' sizes."""
+        self.may_fall_back = may_fall_back
+        """Whether an op that has a kernel may be declined, where PyTorch's is faster."""
         self.keys: Iterator[Tensor] | None = None
         """A Philox key for each random op, in a graph that can take a seed."""
 

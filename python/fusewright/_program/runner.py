@@ -37,7 +37,10 @@ class _Compiled:
         self.functional, self.arguments = source.functional, source.arguments
         options = as_run(options)
         emitter = FxEmitter(
-            Sizes(), guarded=False, device=device_of(self.functional.module, options.target)
+            Sizes(),
+            guarded=False,
+            device=device_of(self.functional.module, options.target),
+            may_fall_back=options.fallback,
         )
         self._guards = source.declare_dimensions(emitter)
         mark_state(self.functional.module.graph, range(len(self.functional.state)))
@@ -74,7 +77,8 @@ class _Compiled:
         """
         inputs, state = self.imported.inputs, self.functional.state
         kinds = self.arguments.plain_kinds(inputs.device)
-        needs_python = self._runs_ops or self._guards or inputs.has_seed or inputs.negative_bits
+        converts = inputs.negative_bits or inputs.conjugate_bits
+        needs_python = self._runs_ops or self._guards or inputs.has_seed or converts
         if needs_python or self.functional.mutated or kinds is None:
             return None
         used = [state[position] for position in inputs.positions if position < len(state)]

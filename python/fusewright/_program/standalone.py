@@ -25,7 +25,7 @@ from fusewright._lowerings.tensor import Tensor
 from fusewright._program.source import Source
 from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.declined import Declined
-from fusewright._torch.dtypes import why_opaque
+from fusewright._torch.dtypes import to_pairs, why_opaque
 from fusewright._torch.shared_memory import refuse_overlap
 
 
@@ -66,12 +66,13 @@ def import_standalone(source: Source, *, eager_random: bool) -> Standalone:
         refuse([f"the guard {guard}, which has no formula" for guard in guards.guards])
     weights, ties = _used_weights(source)
     placeholders = [*weights, *described]
-    refuse([f"{node.name}: {why}" for node in placeholders if (why := _why_unreadable(node))])
+    refuse([f"{node.name}: {why}" for node in described if (why := _why_unreadable(node))])
+    refuse([f"{node.name}: it is a view with a lazy sign" for node in weights if _is_lazy(node)])
 
     shared = Shared(types_every_result=False, eager_random=eager_random)
-    layouts = {node: Argument(x.name, x.order) for node, x in weights.items()} | {
-        node: Argument(x.name, sorted(x.order)) for node, x in described.items()
-    }
+    layouts = {
+        node: Argument(x.name, x.order[: traced(node).dim()]) for node, x in weights.items()
+    } | {node: Argument(x.name, sorted(x.order)) for node, x in described.items()}
     translator, inputs, late_mutations = import_body(
         graph, emitter, shared, placeholders, layouts, ties=ties
     )
@@ -89,6 +90,10 @@ def import_standalone(source: Source, *, eager_random: bool) -> Standalone:
 
 def _refuse_host_calls(shared: Shared) -> None:
     refuse([*shared.fallbacks, *shared.left_to_pytorch])
+
+
+def _is_lazy(weight: Node) -> bool:
+    return bool(traced(weight).is_neg() or traced(weight).is_conj())
 
 
 def _why_unreadable(node: Node) -> str | None:
@@ -111,7 +116,7 @@ def _used_weights(source: Source) -> tuple[dict[Node, Weight], dict[Node, Node]]
         if x is None:
             continue
         name = functional.state_names[i]
-        if not isinstance(x, torch.Tensor) or why_opaque(x):
+        if not isinstance(x, torch.Tensor) or why_opaque(x, as_pairs=True):
             refuse([f"{name}, which no kernel can read"])
         if (x.dtype, x.shape) != ((was := traced(node)).dtype, was.shape):
             raise InvalidInputError(
@@ -121,7 +126,10 @@ def _used_weights(source: Source) -> tuple[dict[Node, Weight], dict[Node, Node]]
         first = firsts.setdefault((x.data_ptr(), x.dtype, x.shape, x.stride()), node)
         if first is node or i in functional.mutated:
             order = sorted(range(x.dim()), key=x.stride().__getitem__, reverse=True)
-            weights[node] = Weight(name, x.detach(), order, i in functional.mutated)
+            stored = to_pairs(x.detach()) if x.is_complex() else x.detach()
+            weights[node] = Weight(
+                name, stored, [*order, *range(x.dim(), stored.dim())], i in functional.mutated
+            )
         else:
             ties[node] = first
     return weights, ties

@@ -15,8 +15,13 @@ DTYPES: dict[str, torch.dtype] = {short: getattr(torch, long) for short, long in
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
-def why_opaque(tensor: torch.Tensor, device: torch.device = CPU.torch_device) -> str | None:
-    """Why kernels on that device cannot read this tensor, or None if they can."""
+def why_opaque(
+    tensor: torch.Tensor, device: torch.device = CPU.torch_device, *, as_pairs: bool = False
+) -> str | None:
+    """Why kernels on that device cannot read this tensor, or None if they can.
+
+    With `as_pairs`, the caller hands them a complex tensor as pairs of real numbers.
+    """
     if device.type != "cpu" and tensor.device != device:
         return f"it has a tensor on {tensor.device}, but the kernels run on {device}"
     if device.type == "cpu" and tensor.device.type == "cuda":
@@ -25,9 +30,24 @@ def why_opaque(tensor: torch.Tensor, device: torch.device = CPU.torch_device) ->
         return f"there are no kernels for the device {tensor.device.type}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "there are no kernels for sparse or nested tensors"
-    if tensor.dtype not in DTYPE_NAMES:
+    if (tensor.dtype.to_real() if as_pairs else tensor.dtype) not in DTYPE_NAMES:
         return f"there are no kernels for {tensor.dtype}"
     return None
+
+
+def is_complex(x: object) -> bool:
+    return isinstance(x, torch.Tensor) and x.is_complex()
+
+
+def to_pairs(z: torch.Tensor, is_conj: bool = False) -> torch.Tensor:
+    """A real view of `z`, or with `is_conj` of its conjugate, which is what memory then holds."""
+    return torch.view_as_real((z.conj() if is_conj else z).resolve_conj().resolve_neg())
+
+
+def from_pairs(pairs: torch.Tensor, is_conj: bool) -> torch.Tensor:
+    """The inverse of `to_pairs`. Autograd must not take the result for a view."""
+    z = torch.view_as_complex(pairs)
+    return (z.conj() if is_conj else z).detach()
 
 
 def compute_type(dtype: torch.dtype) -> torch.dtype:

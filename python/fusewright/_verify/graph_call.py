@@ -77,7 +77,9 @@ class GraphCall:
 
     def compile(self, *disabled: str) -> tuple[ImportedGraph, _native.Compilation]:
         options = replace(self.options, disable=[*self.options.disable, *disabled], fallback=True)
-        imported = import_guarded(self.module, role=self.role, eager_random=True)
+        imported = import_guarded(
+            self.module, role=self.role, eager_random=True, may_fall_back=options.fallback
+        )
         return imported, describe_graph(imported, options, self.arguments)[0]
 
     def compiled(self, *disabled: str) -> Outcome:

@@ -31,7 +31,11 @@ def compile_module(
             map(stands_for_several_inputs, aten_module.graph.find_nodes(op="placeholder"))
         )
         imported = import_guarded(
-            aten_module, role=role, eager_random=options.eager_random, target=options.target
+            aten_module,
+            role=role,
+            eager_random=options.eager_random,
+            target=options.target,
+            may_fall_back=options.fallback,
         )
         compiled = CompiledGraph(imported, options, warner)
         return watch(compiled, aten_module, role) if watch else compiled

@@ -33,7 +33,11 @@ def explain_call(
     def describe(module: GraphModule, role: Role) -> Boxed:
         start = time.perf_counter()
         imported = import_guarded(
-            module, role=role, eager_random=checked.eager_random, target=checked.target
+            module,
+            role=role,
+            eager_random=checked.eager_random,
+            target=checked.target,
+            may_fall_back=checked.fallback,
         )
         report._add_time("import", time.perf_counter() - start)
         is_new = True

@@ -6,12 +6,14 @@ from fusewright._lowerings.aten import (  # noqa: F401
     attention,
     binary_entropy,
     combining,
+    complex_numbers,
     convolution,
     creation,
     distances,
     fake_quantized,
     floats,
     foreach,
+    fourier,
     gradients,
     grid_sampling,
     indexing,
@@ -39,6 +41,7 @@ from fusewright._lowerings.aten import (  # noqa: F401
     sliding,
     views,
 )
+from fusewright._lowerings.complex import COMPLEX_LOWERINGS
 from fusewright._lowerings.registry import LOWERINGS
 
-__all__ = ["LOWERINGS"]
+__all__ = ["COMPLEX_LOWERINGS", "LOWERINGS"]
