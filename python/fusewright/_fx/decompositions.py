@@ -44,6 +44,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = (
             aten.mse_loss_backward,
             aten.native_dropout_backward,
             aten.rot90,
+            aten.rrelu_with_noise_backward,
             aten.select_backward,
             aten.sigmoid_backward,
             aten.sinc,

@@ -19,6 +19,7 @@ from fusewright._fx.scope import Opaque, Scope
 from fusewright._fx.sizes import Sizes
 from fusewright._fx.state import changed_inputs, freezable
 from fusewright._fx.translator import Shared, Translator
+from fusewright._lowerings.aten.grouped_matmul import lower_ops_of_transformers
 from fusewright._lowerings.tensor import Tensor
 from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.device import Device, device_of
@@ -120,6 +121,7 @@ def import_body(
     `ties` maps a placeholder that is no input to the one that holds the same tensor. The last
     result lists the mutations of inputs that are left for PyTorch to make.
     """
+    lower_ops_of_transformers()
     translator = Translator(emitter, shared)
     scope = translator.scope
     with disable_current_modes():  # to read real constants while tracing is still under way
@@ -128,7 +130,7 @@ def import_body(
         )
         for node, first in (ties or {}).items():
             scope.values[node] = scope.values[first]
-        emitter.keys = random_keys(emitter, inputs)
+        emitter.keys, translator.inputs = random_keys(emitter, inputs), inputs
         return translator, inputs, translator.walk(graph)
 
 

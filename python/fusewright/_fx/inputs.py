@@ -1,7 +1,7 @@
 """The graph's inputs: which arguments the Program takes, and as what."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,7 +30,9 @@ class Inputs:
     conjugate_bits: dict[int, bool] = field(default_factory=dict)
     """Complex inputs that kernels read as pairs, each with the bit that the graph expects."""
     has_seed: bool = False
-    """Whether a last input is drawn from torch's generator, for the graph's random ops."""
+    """Whether an extra input is drawn from torch's generator, for the graph's random ops."""
+    extras: list[Callable[[Sequence[Any]], torch.Tensor]] = field(default_factory=list)
+    """Each makes one of the last inputs from the arguments."""
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
         inputs = [arguments[position] for position in self.positions]
@@ -38,8 +40,8 @@ class Inputs:
             inputs[i] = (neg_view(inputs[i]) if expected else inputs[i]).resolve_neg()
         for i, expected in self.conjugate_bits.items():
             inputs[i] = to_pairs(inputs[i], expected)
-        if self.has_seed:
-            inputs.append(torch.randint(2**62, (), device=self.device))
+        for make in self.extras:
+            inputs.append(make(arguments))
         return inputs, [arguments[position] for position in self.size_positions]
 
 
@@ -104,6 +106,7 @@ def declare_inputs(
 def random_keys(emitter: FxEmitter, inputs: Inputs) -> Iterator[Tensor]:
     """Philox keys for the random ops. The seed becomes an input when the first key is taken."""
     inputs.has_seed = True
+    inputs.extras.append(lambda _: torch.randint(2**62, (), device=inputs.device))
     seed = Tensor(emitter, emitter.builder.input("i64", (), (), "seed"), torch.int64)
     for number in itertools.count():
         yield seed + number

@@ -45,6 +45,8 @@ _SIZE_QUERIES = {
 _OTHER_READERS = {
     aten._assert_async.msg,
     aten._local_scalar_dense.default,
+    aten.as_strided.default,
+    aten.as_strided_scatter.default,
     torch.ops.higher_order.cond,
     torch.ops.higher_order.while_loop,
 }

@@ -13,6 +13,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from fusewright._fx.attention import attention_of_any_size, backward_without_logsumexp
+from fusewright._fx.recurrent import RECURRENT_LAYERS
 from fusewright._lowerings.registry import aten
 from fusewright._torch.private import is_in_backward, suggest_memory_format
 
@@ -81,6 +82,30 @@ def _as_strided_scatter(
     return in_memory.view(x.shape)
 
 
+def _as_strided_copy(x: torch.Tensor, *geometry: Any) -> torch.Tensor:
+    return x.as_strided(*geometry).clone(memory_format=torch.contiguous_format)
+
+
+def _empty_strided(shape: Sequence[int], strides: Sequence[int], **placement: Any) -> Any:
+    """A kernel gives each element a place of its own, so elements that share one need a view."""
+    if not all(isinstance(n, int) for n in (*shape, *strides)) or 0 in shape:
+        return NotImplemented
+    axes = list(zip(shape, strides, strict=True))
+    if all(step > 0 or size == 1 for size, step in axes):
+        return NotImplemented
+    extent = 1 + sum((size - 1) * step for size, step in axes)
+    return torch.empty(extent, **placement).as_strided(shape, strides)
+
+
+def _unique_consecutive(
+    x: torch.Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
+) -> Any:
+    """Tracing gives the result too many axes if `dim` is -1."""
+    if dim != -1 or x.dim() == 0:
+        return NotImplemented
+    return aten.unique_consecutive.default(x, inverse, counts, x.dim() - 1)
+
+
 def _batch_norm_with_update(x: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
     """For a 16-bit input the op's traced statistics are float32, and eager's are not."""
     *tensors, momentum, eps = others
@@ -117,13 +142,17 @@ SUBSTITUTES: dict[When, dict[Any, Any]] = {
         aten._is_all_true.default: torch.all,
         aten._is_any_true.default: torch.any,
         aten.as_strided.default: _as_strided,
+        aten.as_strided_copy.default: _as_strided_copy,
         aten.as_strided_scatter.default: _as_strided_scatter,
         aten.channel_shuffle.default: partial(_keep_channels_last, aten.channel_shuffle.default),
+        aten.empty_strided.default: _empty_strided,
         aten.max_unpool2d.default: partial(_keep_channels_last, aten.max_unpool2d.default),
+        aten.unique_consecutive.default: _unique_consecutive,
     },
     When.AUTOGRAD: {_ATTENTION_BACKWARD: backward_without_logsumexp},
     When.UNBACKED: {
         aten.scaled_dot_product_attention.default: attention_of_any_size,
         aten.unbind.int: _unbind,
+        **RECURRENT_LAYERS,
     },
 }

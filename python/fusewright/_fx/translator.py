@@ -18,11 +18,13 @@ from fusewright._fx.collectives import communicates
 from fusewright._fx.control_flow import CONTROL_FLOW
 from fusewright._fx.emitter import FxEmitter
 from fusewright._fx.host_calls import Callee, HostCalls
+from fusewright._fx.inputs import Inputs
 from fusewright._fx.nodes import traced
 from fusewright._fx.numbers import lower_arithmetic
 from fusewright._fx.replay import attribute
 from fusewright._fx.scope import Scope
 from fusewright._fx.source import source_line
+from fusewright._fx.strided import STRIDED
 from fusewright._lowerings.assertions import ASSERTIONS
 from fusewright._lowerings.aten import COMPLEX_LOWERINGS, LOWERINGS
 from fusewright._lowerings.aten.sampling import RANDOM_OPS
@@ -76,18 +78,13 @@ class Translator:
     def __init__(self, emitter: FxEmitter, shared: Shared) -> None:
         self.emitter = emitter
         self.scope = Scope(emitter.sizes)
+        self.inputs: Inputs | None = None
+        """Those of a whole graph. A region cannot ask for more."""
         self._shared = shared
         self._host = HostCalls(emitter, self.scope, shared.callees, shared.types_every_result)
 
     def nested(self) -> Translator:
-        outer = self.emitter
-        emitter = FxEmitter(
-            outer.sizes.nested(),
-            guarded=outer.guarded,
-            device=outer.device,
-            may_fall_back=outer.may_fall_back,
-        )
-        return Translator(emitter, self._shared)
+        return Translator(self.emitter.nested(), self._shared)
 
     def walk(self, graph: Graph) -> list[Node]:
         """Return the mutations of inputs that are left for PyTorch to make."""
@@ -170,6 +167,9 @@ class Translator:
             self._assert(node)
         elif node.target is aten._local_scalar_dense.default:
             self._item(node)
+        elif node.target in STRIDED:
+            self._require_readable(traced(node))
+            self.scope.values[node] = self._conform(STRIDED[node.target](self, node), node)
         elif nodes.has_lowering(node):
             self._apply_lowering(node)
         elif node.target in LOWERINGS:

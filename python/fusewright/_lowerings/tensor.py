@@ -6,7 +6,7 @@ Operators broadcast, and convert numbers to the tensors' dtype. They never promo
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import torch
 
@@ -46,6 +46,15 @@ class Emitter:
         """Whether an op that has a kernel may be declined, where PyTorch's is faster."""
         self.keys: Iterator[Tensor] | None = None
         """A Philox key for each random op, in a graph that can take a seed."""
+
+    def nested(self) -> Self:
+        """The emitter of a region."""
+        return type(self)(
+            self.sizes.nested(),
+            guarded=self.guarded,
+            device=self.device,
+            may_fall_back=self.may_fall_back,
+        )
 
     def require(self, condition: Condition, reason: str = "") -> None:
         if condition is not ALWAYS:

@@ -10,6 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from fusewright._base.errors import UnsupportedError
 from fusewright._frontends.export.dimensions import shape_env_of
 from fusewright._fx.decompositions import DECOMPOSITIONS
+from fusewright._fx.recurrent import RECURRENT_LAYERS
 from fusewright._fx.regions import has_regions, inline_regions
 from fusewright._fx.replay import attribute
 from fusewright._program.functional import Functional, rebased
@@ -66,7 +67,7 @@ def _decompose(exported: ExportedProgram) -> ExportedProgram:
     """Decompose the ops that eager PyTorch decomposes too, and those on our allow-list."""
     defaults = torch.export.default_decompositions()
     table = {op: rule for op, rule in defaults.items() if is_composite_for_export(op)}
-    table |= DECOMPOSITIONS
+    table |= DECOMPOSITIONS | RECURRENT_LAYERS
     if has_regions(exported.graph_module):
         exported = _without_regions(exported)
     shape_env = shape_env_of(exported)

@@ -10,6 +10,7 @@ from functools import partial
 
 import torch
 
+from fusewright._lowerings.aten.integers import integer_power
 from fusewright._lowerings.expectations import expect_in_range
 from fusewright._lowerings.registry import Result, aten, lowers, pointwise
 from fusewright._lowerings.tensor import Operand, Tensor, apply, maximum, minimum, sqrt, where
@@ -140,8 +141,10 @@ def power(out: Result, base: Operand, exponent: Operand) -> Tensor:
     if exponent == 0:
         return out.promote(1)
     if not out.dtype.is_floating_point:
+        if isinstance(exponent, Tensor) and out.dtype != torch.bool:
+            return integer_power(x, out.promote(exponent))
         if not isinstance(exponent, int) or exponent < 0:
-            raise Declined("an integer power needs a constant exponent of 0 or more")
+            raise Declined("an integer power needs a tensor, or a constant of 0 or more")
         require_in_range(exponent, out.dtype)
         return _whole_power(x, exponent)
     if isinstance(exponent, int | float) and exponent in _POWERS:

@@ -7,17 +7,15 @@ from typing import TypeAlias
 import torch
 
 from fusewright._lowerings.aten.arithmetic import floor_divide
-from fusewright._lowerings.aten.indexing import as_index
 from fusewright._lowerings.aten.scattering import scatter, whole_slices
-from fusewright._lowerings.aten.taps import add_at
 from fusewright._lowerings.expectations import expect
-from fusewright._lowerings.registry import Item, Result, aten, lowers
+from fusewright._lowerings.registry import Result, aten, lowers
 from fusewright._lowerings.tensor import Operand, Tensor, where
 
 # Maps a table, the updates and the reduction to the new table.
 Write: TypeAlias = Callable[[Tensor, Operand, str | None], Tensor]
 
-_COMBINE = {
+COMBINE = {
     "sum": "sum",
     "add": "sum",
     "mean": "sum",
@@ -30,7 +28,7 @@ _COMBINE = {
 }
 
 
-def _identity(combine: str, dtype: torch.dtype) -> float:
+def identity(combine: str, dtype: torch.dtype) -> float:
     if combine in ("sum", "prod"):
         return int(combine == "prod")
     if dtype.is_floating_point:
@@ -47,10 +45,10 @@ def _integer_range(dtype: torch.dtype) -> tuple[int, int]:
 def _reduce_into(
     out: Result, write: Write, x: Tensor, source: Tensor, kind: str, include_self: bool
 ) -> Tensor:
-    expect(out, kind in _COMBINE, f"there is no reduction {kind!r}")
+    expect(out, kind in COMBINE, f"there is no reduction {kind!r}")
     expect(out, kind != "mean" or x.dtype != torch.bool, "bools have no mean")
-    x, combine = x.widen(), _COMBINE[kind]
-    start = x if include_self else write(x, _identity(combine, x.dtype), None)
+    x, combine = x.widen(), COMBINE[kind]
+    start = x if include_self else write(x, identity(combine, x.dtype), None)
     result = write(start, source, combine)
     if kind != "mean":
         return result
@@ -80,7 +78,7 @@ def scatter_reduce(
 def scatter_with_reduce(
     out: Result, x: Tensor, dim: int, index: Tensor, source: Operand, *, reduce: str
 ) -> Tensor:
-    return scatter(_COMBINE[reduce], out, x, dim, index, source)
+    return scatter(COMBINE[reduce], out, x, dim, index, source)
 
 
 @lowers(aten.index_reduce.default)
@@ -100,39 +98,3 @@ def index_reduce(
     expect(out, kind in ("prod", "mean", "amax", "amin"), f"there is no reduction {kind!r}")
     expect(out, source.dtype == x.dtype, "the source must have the input's dtype")
     return _reduce_into(out, write, x, source, kind, include_self)
-
-
-@lowers(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
-def embedding_bag(
-    out: Result,
-    table: Tensor,
-    ids: Tensor,
-    offsets: Tensor,
-    scales_gradient: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    weights: Tensor | None = None,
-    has_last_offset: bool = False,
-    ignored: int = -1,
-) -> list[Item]:
-    """Forward only: the results that the backward pass reads are not computed."""
-    kind, bags = ("sum", "mean", "max")[mode], out.shape[0]
-    expect(out, weights is None or kind == "sum", "only a sum takes weights")
-    ids, offsets, count = as_index(ids), as_index(offsets), ids.shape[0]
-    starts = add_at(out.emitter.full(offsets.shape, 1, torch.int64), 0, offsets, count + 1)
-    bag = starts.scan("sum", 0).narrow(0, 0, count) - 1
-    counts = ids.ne(ignored) & (bag < bags)
-    bag = where(counts, bag, bags)  # an extra bag, which is dropped
-
-    rows = table.widen().take(0, ids)
-    if weights is not None:
-        rows = rows * weights.widen().unsqueeze(1)
-    combine = _COMBINE[kind]
-    start = out.emitter.full([bags + 1, out.shape[1]], _identity(combine, rows.dtype), rows.dtype)
-    result = whole_slices(start, 0, bag, rows, combine=combine).narrow(0, 0, bags)
-    if kind != "sum":
-        sizes = add_at(counts.cast(torch.int64), 0, bag, bags + 1).narrow(0, 0, bags).unsqueeze(1)
-        result = where(
-            sizes.eq(0), 0, result / sizes.cast(rows.dtype) if kind == "mean" else result
-        )
-    return [result, None, None, None]

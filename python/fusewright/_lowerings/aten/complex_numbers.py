@@ -1,6 +1,6 @@
 """Complex arithmetic, and the ops that treat both parts of a complex tensor alike.
 
-As in eager, a real operand first gets an imaginary part of 0, which meets infinities like any other.
+As in eager, a real operand first gets an imaginary part of 0, so that infinity times it is NaN.
 """
 
 import math

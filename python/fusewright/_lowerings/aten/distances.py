@@ -1,14 +1,18 @@
 """Ops built on vector norms: distances and renormalization."""
 
+import math
+
 import torch
 
+from fusewright._lowerings.aten.arithmetic import sign
 from fusewright._lowerings.aten.indexing import as_index
 from fusewright._lowerings.aten.norms import all_but
 from fusewright._lowerings.aten.reductions import Dims, vector_norm
 from fusewright._lowerings.aten.selection import triangle
 from fusewright._lowerings.registry import Result, aten, lowers
-from fusewright._lowerings.tensor import Operand, Tensor, where
+from fusewright._lowerings.tensor import Operand, Tensor, apply, maximum, minimum, where
 from fusewright._native import INDEXED
+from fusewright._torch.declined import Declined
 
 
 @lowers(aten.norm.Scalar, aten.norm.ScalarOpt_dtype)
@@ -43,6 +47,47 @@ def pair_distances(out: Result, x: Tensor, order: Operand = 2) -> Tensor:
         return out.promote(0)
     rows, columns = triangle(out.emitter, x.shape[0], x.shape[0], 1, out.shape[0], upper=True)
     return vector_norm(out, x.take(0, rows) - x.take(0, columns), order, 1)
+
+
+def _pulls(grad: Tensor, differences: Tensor, distances: Tensor, order: Operand) -> Tensor:
+    """The gradient of each difference, [..., row, other row, feature]. At a kink it is 0."""
+    if not isinstance(order, int | float):
+        raise Declined("its order is not a constant")
+    grad, distances = (x.unsqueeze(x.rank) for x in (grad, distances))
+    if order in (0, 1):
+        return sign(differences) * grad * order
+    if order == math.inf:
+        gap = apply("ceil", abs(abs(differences) - distances))
+        return sign(differences) * grad * (1 - minimum(gap, 1))
+    if order == 2:
+        return differences * where(distances.eq(0), 0, grad / distances)
+    scale = where(distances.eq(0), 0, grad / apply("pow", distances, order - 1))
+    slopes = sign(differences) * apply("pow", abs(differences), order - 1)
+    return (where(differences.eq(0), 0, slopes) if order < 1 else slopes) * scale
+
+
+@lowers(aten._cdist_backward.default)
+def cross_distances_gradient(
+    out: Result, grad: Tensor, a: Tensor, b: Tensor, order: Operand, distances: Tensor
+) -> Tensor:
+    if 0 in (*distances.shape, a.shape[-1]):
+        return out.promote(0)
+    pulls = _pulls(grad, a.unsqueeze(a.rank - 1) - b.unsqueeze(b.rank - 2), distances, order)
+    return pulls.reduce("sum", [pulls.rank - 2])
+
+
+@lowers(aten._pdist_backward.default)
+def pair_distances_gradient(
+    out: Result, grad: Tensor, x: Tensor, order: Operand, distances: Tensor
+) -> Tensor:
+    """As for `cdist` of `x` with itself, with each pair in both triangles and 0 between them."""
+    count, pairs = x.shape[0], distances.shape[0]
+    row, column = (out.emitter.positions([count, count], axis) for axis in (0, 1))
+    low, high = minimum(row, column), maximum(row, column)
+    pair = apply("shr", low * (2 * count - 3 - low), 1) + high - 1
+    pair = where(row.eq(column), pairs, pair)
+    grad, distances = (y.pad(0, 0, 1).take(0, pair) for y in (grad, distances))
+    return _pulls(grad, x.unsqueeze(1) - x.unsqueeze(0), distances, order).reduce("sum", [1])
 
 
 @lowers(aten.renorm.default)

@@ -11,6 +11,7 @@ transform of length m. Signals never meet in one sum, so a NaN stays in its own.
 import functools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 
@@ -65,10 +66,8 @@ def _table(inputs: int, outputs: int, radix: int, sign: int) -> torch.Tensor:
     return torch.stack([torch.stack([real, imag], 1), torch.stack([-imag, real], 1)], 1)
 
 
-def _twiddle(x: Tensor, sign: int) -> Tensor:
+def _twiddle(x: Tensor, rest: int, radix: int, sign: int) -> Tensor:
     """Multiply x[signal, j2, part, k1, done] by w^(j2 k1)."""
-    rest, radix = x.shape[1], x.shape[3]
-    assert isinstance(rest, int) and isinstance(radix, int)
     real, imag = _roots(rest, radix, rest * radix, sign)
     of_real, of_imag = (
         x.emitter.constant(torch.stack(parts, 1).to(x.dtype)).unsqueeze(3)
@@ -87,8 +86,7 @@ def _transform(pairs: Tensor, length: int, count: int, parts: int, sign: int) ->
     x = pairs.unsqueeze(3)  # [signal, sample, part, the bins so far]
     for radix in radices:
         rest //= radix
-        given, given_parts = x.shape[1:3]
-        assert isinstance(given, int) and isinstance(given_parts, int)
+        given, given_parts = cast(tuple[int, int], x.shape[1:3])
         inputs, depth = -(-given // rest), -(-given // rest) * given_parts
         outputs, made_parts = (-(-count // done), parts) if rest == 1 else (radix, 2)
         table = _table(inputs, outputs, radix, sign)[:, :given_parts, :made_parts]
@@ -102,7 +100,9 @@ def _transform(pairs: Tensor, length: int, count: int, parts: int, sign: int) ->
             x = x.emitter.constant(table.T).broadcast_to([signals * rest, *table.T.shape]) @ x
         x = x.reshape([signals, rest, made_parts, outputs, done])
         done *= outputs
-        x = (x if rest == 1 else _twiddle(x, sign)).reshape([signals, rest, made_parts, done])
+        x = (x if rest == 1 else _twiddle(x, rest, radix, sign)).reshape(
+            [signals, rest, made_parts, done]
+        )
     return x.reshape([signals, parts, done]).narrow(2, 0, count)
 
 

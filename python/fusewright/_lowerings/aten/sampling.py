@@ -205,6 +205,24 @@ def dropout(out: Result, x: Tensor, p: Operand, train: bool | None) -> tuple[Ten
     return x * kept.cast(x.dtype) * where(chance.eq(0), 0, 1 / chance).cast(x.dtype), kept
 
 
+@_draws(aten.rrelu_with_noise_functional.default)
+def randomized_relu(
+    out: Result,
+    x: Tensor,
+    noise: Tensor,
+    low: float = 1 / 8,
+    high: float = 1 / 3,
+    training: bool = False,
+) -> tuple[Tensor, Tensor]:
+    _require_float(out)
+    expect(out, all(isinstance(n, int | float) for n in (low, high)), "its range is not a constant")
+    expect(out, low <= high, "its range is reversed")
+    if not training:
+        return where(x > 0, x.widen(), x.widen() * ((low + high) / 2)), noise
+    slopes = where(x <= 0, uniform(out, x, low, high), 1)
+    return x * slopes, slopes
+
+
 @_draws(aten.multinomial.default)
 def multinomial(out: Result, weights: Tensor, count: Size, replacement: bool = False) -> Tensor:
     """An exponential race: the categories with the smallest Exp(1) / weight are chosen."""
