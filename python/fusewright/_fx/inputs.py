@@ -96,6 +96,7 @@ def declare_inputs(
                 inputs.conjugate_bits[len(inputs.positions)] = x.is_conj()
             value = emitter.builder.input(DTYPE_NAMES[dtype], shape, layout, name)
             memory = Tensor(emitter, value, dtype)
+            memory.strides = layout
             scope.add_input(node, Complex.of_pairs(memory) if x.is_complex() else memory, layout)
             if not x.is_complex() and (x.is_neg() or any_may_be_negative):
                 inputs.negative_bits[len(inputs.positions)] = x.is_neg()

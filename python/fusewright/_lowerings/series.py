@@ -11,10 +11,18 @@ from numpy.polynomial import chebyshev
 from fusewright._lowerings.tensor import Tensor
 
 _HIGHEST_DEGREE = 24
+_LONGEST_CHAIN = 7
 
 
 def horner(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The constant term comes first."""
+    """The constant term comes first. A long one is two chains, so that they overlap in time."""
+    if len(coefficients) > _LONGEST_CHAIN:
+        square = x * x
+        return _chain(square, coefficients[::2]) + x * _chain(square, coefficients[1::2])
+    return _chain(x, coefficients)
+
+
+def _chain(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     total = x.emitter.tensor(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient

@@ -97,7 +97,7 @@ class Emitter:
 
 
 class Tensor:
-    __slots__ = ("dtype", "emitter", "is_number", "shape", "value")
+    __slots__ = ("dtype", "emitter", "is_number", "permutes", "shape", "strides", "value")
 
     def __init__(
         self, emitter: Emitter, value: int, dtype: torch.dtype, *, is_number: bool = False
@@ -108,6 +108,9 @@ class Tensor:
         self.shape: Shape = tuple(emitter.builder.shape(value))
         self.is_number = is_number
         """Whether the tensor stands for a Python float or bool that is known only at run time."""
+        self.strides: Shape | None = None
+        """An input's strides. With these, or as what it `permutes`, a region takes it uncopied."""
+        self.permutes: tuple[Tensor, Sequence[int]] | None = None
 
     @property
     def rank(self) -> int:
@@ -171,7 +174,9 @@ class Tensor:
         return self.reshape((1,) * axis + self.shape + (1,) * (rank - axis - self.rank))
 
     def permute(self, axes: Sequence[int]) -> Tensor:
-        return self.derived(self.builder.permute(self.value, axes))
+        permuted = self.derived(self.builder.permute(self.value, axes))
+        permuted.permutes = self, axes
+        return permuted
 
     def broadcast_to(self, shape: Sequence[Size]) -> Tensor:
         x = self.along(len(shape) - self.rank, len(shape))

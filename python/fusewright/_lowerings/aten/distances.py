@@ -10,7 +10,7 @@ from fusewright._lowerings.aten.norms import all_but
 from fusewright._lowerings.aten.reductions import Dims, vector_norm
 from fusewright._lowerings.aten.selection import triangle
 from fusewright._lowerings.registry import Result, aten, lowers
-from fusewright._lowerings.tensor import Operand, Tensor, apply, maximum, minimum, where
+from fusewright._lowerings.tensor import Operand, Tensor, apply, maximum, minimum, sqrt, where
 from fusewright._native import INDEXED
 from fusewright._torch.declined import Declined
 
@@ -39,6 +39,16 @@ def cross_distances(out: Result, a: Tensor, b: Tensor, order: Operand, how: obje
     if a.shape[-1] == 0:
         return out.promote(0)
     return vector_norm(out, a.unsqueeze(a.rank - 1) - b.unsqueeze(b.rank - 2), order, -1)
+
+
+@lowers(aten._euclidean_dist.default)
+def euclidean_distances(out: Result, a: Tensor, b: Tensor) -> Tensor:
+    """From a matmul, as `cdist` chooses to do for more than 25 rows."""
+    batch, last = out.shape[:-2], len(out.shape) - 1
+    a, b = (x.broadcast_to([*batch, *x.shape[-2:]]) for x in (a, b))
+    of_a, of_b = ((x.widen() * x.widen()).reduce("sum", [last]) for x in (a, b))
+    products = (a @ b.move_axis(last, last - 1)).widen()
+    return sqrt(maximum(of_a - 2 * products + of_b.move_axis(last, last - 1), 0))
 
 
 @lowers(aten._pdist_forward.default)

@@ -1,29 +1,24 @@
-"""A recurrent layer's steps, in loops that serve any length.
+"""A recurrent layer's steps, in loops that serve any length."""
 
-A loop writes anew all that it carries, so collecting every step's output in one tensor would take
-quadratic time. Instead the loops nest: each collects a few blocks of the one inside it, and a step
-then copies a number of rows that grows only with the cube root of the length.
-"""
-
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-from fusewright._lowerings.aten.scattering import whole_slices
 from fusewright._lowerings.expectations import expect
-from fusewright._lowerings.regions import repeat
+from fusewright._lowerings.regions import Collector
 from fusewright._lowerings.registry import Item, Result, aten, lowers
-from fusewright._lowerings.shapes import Size, product
+from fusewright._lowerings.shapes import Size
 from fusewright._lowerings.tensor import Tensor, apply, concat, exp, maximum
-from fusewright._native import less_equal, size_min
+from fusewright._native import less_equal, proves_le
 from fusewright._torch.ops.recurrence import GATES, RECURRENCE, Cells
 
 # A round of a loop costs some microseconds in allocations, which this many steps share.
-_UNROLLED = 4
-_DEEPEST = 3
+_UNROLLED = 8
+# With loops nested this deep, a step copies a number of rows that grows as the length's cube root.
+_DEPTH = 3
+_FEW_ROUNDS = 8
 
 _CELLS = Cells[Tensor](lambda x: 1 / (1 + exp(-x)), partial(apply, "tanh"), lambda x: maximum(x, 0))
 _ONEDNN_LSTM = 2
@@ -62,46 +57,27 @@ class _Layer:
 
     def looped(
         self,
-        blocks: Sequence[Size],
         first: Size,
-        count: Size,
+        rounds: Size,
+        steps: int,
         state: Sequence[Tensor],
         operands: Sequence[Tensor],
     ) -> list[Tensor]:
-        """Like `unrolled`. `blocks` has the steps in a round of each loop, from the outermost.
+        """Like `unrolled`, for this many rounds of `steps` steps."""
 
-        `count` must be a multiple of the last.
-        """
-        block, *inner = blocks
+        def body(number: Size, *given: Tensor) -> list[Tensor]:
+            return self.unrolled(
+                first + number * steps, steps, given[: len(state)], given[len(state) :]
+            )
 
-        def round_(number: Size, outputs: Tensor, *others: Tensor) -> list[Tensor]:
-            given, done = (others[: len(state)], others[len(state) :]), number * block
-            if inner:
-                steps = size_min(block, count - done)
-                new, *after = self.looped(inner, first + done, steps, *given)
-            else:
-                assert isinstance(block, int)
-                new, *after = self.unrolled(first + done, block, *given)
-            return [
-                whole_slices(outputs, 0, outputs.emitter.iota(new.shape[0]) + done, new),
-                *after,
-            ]
-
-        outputs = state[0].emitter.full([count, *state[0].shape], 0, state[0].dtype)
-        return repeat(-(-count // block), round_, [outputs, *state], operands)
-
-
-def _blocks(like: Tensor, length: Size) -> list[Size]:
-    """The steps in a round of each loop, such that all loops have about as many rounds."""
-    rounds: Size
-    if isinstance(length, int):
-        depth = 1 if length <= 32 * _UNROLLED else _DEEPEST
-        rounds = max(math.ceil((length / _UNROLLED) ** (1 / depth)), 8)
-    else:
-        depth = _DEEPEST
-        root = apply("pow", like.emitter.tensor(length // _UNROLLED, torch.float32), 1 / depth)
-        rounds = maximum(apply("ceil", root), 8).item(low=8)
-    return [_UNROLLED * product([rounds] * level) for level in reversed(range(depth))]
+        collector = Collector(
+            body, lambda number, _: number * steps, state[0].shape, state[0].dtype
+        )
+        if proves_le(rounds, _FEW_ROUNDS):
+            return collector.run(rounds, 1, 1, state, operands)
+        root = apply("pow", state[0].emitter.tensor(rounds, torch.float32), 1 / _DEPTH)
+        fan_out = maximum(apply("ceil", root), _FEW_ROUNDS).item(low=_FEW_ROUNDS)
+        return collector.run(rounds, fan_out, _DEPTH, state, operands)
 
 
 @lowers(RECURRENCE)
@@ -126,11 +102,11 @@ def recurrence(
         outputs, *state = layer.unrolled(0, length, state, operands)
     else:
         rest = length % _UNROLLED
-        most, *state = layer.looped(_blocks(weight, length), 0, length - rest, state, operands)
+        most, *state = layer.looped(0, length // _UNROLLED, _UNROLLED, state, operands)
         if isinstance(rest, int):
             last, *state = layer.unrolled(length - rest, rest, state, operands)
         else:
-            last, *state = layer.looped([1], length - rest, rest, state, operands)
+            last, *state = layer.looped(length - rest, rest, 1, state, operands)
         outputs = concat([most, last], 0).reshape([length, *state[0].shape])
     return [outputs.slice(0, length - 1, length, -1) if reverse else outputs, *state]
 

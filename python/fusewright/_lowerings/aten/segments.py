@@ -1,26 +1,25 @@
 """Reductions over runs of consecutive elements: `embedding_bag` and `segment_reduce`."""
 
 import math
-from functools import partial
 
 import torch
 
 from fusewright._lowerings.aten.combining import COMBINE, identity
 from fusewright._lowerings.aten.indexing import as_index
 from fusewright._lowerings.aten.scattering import whole_slices
+from fusewright._lowerings.aten.selection import repeat_positions
 from fusewright._lowerings.aten.taps import add_at
 from fusewright._lowerings.expectations import expect
-from fusewright._lowerings.regions import either
 from fusewright._lowerings.registry import Item, Result, aten, lowers
 from fusewright._lowerings.shapes import Size, product
 from fusewright._lowerings.tensor import Operand, Tensor, maximum, minimum, where
-from fusewright._native import INDEXED, less_equal
+from fusewright._native import INDEXED, size_max
 from fusewright._torch.declined import Declined
 
 _SUM, _MEAN, _MAX = range(3)
 
-# Bags are padded to the longest one unless that multiplies the look-ups by more than this.
-_MOST_PADDING = 3
+# For bags of several sizes. Longer chunks need more padding, and shorter ones more scattering.
+_CHUNKS_PER_BAG = 3
 
 
 def _bag_of_each(offsets: Tensor, count: Size) -> Tensor:
@@ -41,34 +40,35 @@ def _weighted(rows: Tensor, weights: Tensor | None) -> Tensor:
     return rows if weights is None else rows * weights.widen().unsqueeze(weights.rank)
 
 
-def _sums_by_scatter(
-    ignored: int, table: Tensor, ids: Tensor, edges: Tensor, weights: Tensor | None = None
-) -> list[Tensor]:
-    bags = edges.shape[0] - 1
-    bag = where(ids.eq(ignored), bags, _bag_of_each(edges, ids.shape[0]))
-    return [_into_bags("sum", _weighted(table.take(0, ids).widen(), weights), bag, bags)]
+def _sums(
+    table: Tensor, ids: Tensor, weights: Tensor | None, starts: Tensor, ends: Tensor, ignored: int
+) -> Tensor:
+    """Bags are cut into chunks of one length, and only the chunks' sums are scattered.
 
+    A chunk is a reduction, which keeps its sums in registers and runs on any thread. Bags of one
+    size are one chunk each.
+    """
+    emitter, bags, sizes = table.emitter, starts.shape[0], ends - starts
+    usual = emitter.tensor(size_max(ids.shape[0] // size_max(bags, 1), 1), torch.int64)
+    is_even = sizes.reduce("reduce_max", [0]) <= usual
+    length = where(is_even, usual, (usual + (_CHUNKS_PER_BAG - 1)) / _CHUNKS_PER_BAG)
+    chunks = (sizes + length - 1) / length
+    through = chunks.scan("sum", 0)
+    total, width = chunks.reduce("sum", [0]).item(low=0), length.item(low=1)
 
-def _sums_of_padded_bags(
-    longest: Size,
-    ignored: int,
-    table: Tensor,
-    ids: Tensor,
-    edges: Tensor,
-    weights: Tensor | None = None,
-) -> list[Tensor]:
-    """A reduction keeps its sums in registers, and shares the bags among threads."""
-    bags = edges.shape[0] - 1
-    positions = edges.narrow(0, 0, bags).unsqueeze(1) + table.emitter.iota(longest)
-    is_inside = positions < edges.narrow(0, 1, bags).unsqueeze(1)
-    positions = where(is_inside, positions, 0)
+    bag = repeat_positions(chunks, total)
+    firsts = (starts - (through - chunks) * width).take(0, bag) + emitter.iota(total) * width
+    positions = firsts.unsqueeze(1) + emitter.iota(width)
+    counts = positions < ends.take(0, bag).unsqueeze(1)
+    positions = where(counts, positions, firsts.unsqueeze(1))  # a row that is in the cache
     ids = ids.take(0, positions)
-    counts = is_inside & ids.ne(ignored) if ignored >= 0 else is_inside
+    if ignored >= 0:
+        counts &= ids.ne(ignored)
     rows = _weighted(
         table.take(0, ids).widen(), None if weights is None else weights.take(0, positions)
     )
     sums = where(counts.unsqueeze(2), rows, 0).reduce("sum", [1])
-    return [sums.reshape([bags, table.shape[1]])]
+    return add_at(sums.reshape([total, table.shape[1]]), 0, bag, bags)
 
 
 def _maxima(table: Tensor, ids: Tensor, bag: Tensor, bags: Size) -> tuple[Tensor, Item]:
@@ -119,13 +119,7 @@ def embedding_bag(
         result, winners = _maxima(table, ids, kept_in, bags)
         result = where(sizes.eq(0).unsqueeze(1), 0, result)
     else:
-        longest = maximum((ends - starts).reduce("reduce_max", [0]), 0).item(low=0)
-        (result,) = either(
-            less_equal(bags * longest, _MOST_PADDING * count),
-            partial(_sums_of_padded_bags, longest, ignored),
-            partial(_sums_by_scatter, ignored),
-            [table, ids, edges, *([] if weights is None else [weights])],
-        )
+        result = _sums(table, ids, weights, starts, ends, ignored)
         if mode == _MEAN:
             result = result / maximum(sizes, 1).cast(result.dtype).unsqueeze(1)
 

@@ -5,6 +5,7 @@ every element, in vectors, and `where` picks one.
 """
 
 import functools
+import itertools
 import math
 from statistics import NormalDist
 
@@ -183,11 +184,9 @@ def _erfinv_in_the_tail(root_of_w: float) -> float:
 def erfinv(x: Tensor) -> Tensor:
     """Giles's variables: erfinv(x) / x is smooth in w, and in the tails in the root of w."""
     w = -log((1 - x) * (1 + x))
-    pieces = [(_erfinv_over_x, w, 0.0, 4.0), (_erfinv_in_the_tail, sqrt(w), 2.0, 3.0)]
-    pieces += [(_erfinv_in_the_tail, sqrt(w), 3.0, 4.0)]
-    if x.dtype == torch.float64:
-        pieces += [(_erfinv_in_the_tail, sqrt(w), 4.0, 6.1)]
-    error = 1e-15 if x.dtype == torch.float64 else 3e-8
+    ends, error = ([2.0, 3.0, 4.0, 6.1], 1e-15) if x.dtype == torch.float64 else ([2.0, 4.0], 6e-8)
+    pieces = [(_erfinv_over_x, w, 0.0, ends[0] ** 2)]
+    pieces += [(_erfinv_in_the_tail, sqrt(w), *piece) for piece in itertools.pairwise(ends)]
     ratio = w  # infinite at 1, and NaN beyond
     for function, variable, low, high in reversed(pieces):
         t = variable * (2 / (high - low)) - (high + low) / (high - low)
