@@ -67,7 +67,9 @@ def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return is_view(first_operand(node))
     op = node.target
-    return isinstance(op, OpOverload) and (op.is_view or op in _UNDECLARED_VIEWS)
+    if not isinstance(op, OpOverload) or not (op.is_view or op in _UNDECLARED_VIEWS):
+        return False
+    return isinstance(node.args[0], Node)  # autograd also conjugates Python's numbers
 
 
 def owner(node: Node) -> Node:

@@ -85,16 +85,17 @@ def repeat(
     """
     outer = carried[0].emitter
     # `derived` forgets the strides, since every round must have the same.
-    carried = [outer.tensor(0, torch.int64), *(x.derived(x.value) for x in carried)]
-    operands = [*carried, *constant]
+    carried = [x.derived(x.value) for x in carried]
+    operands = [*carried, outer.tensor(0, torch.int64), *constant]
 
-    test, (counter, *_) = _enter(operands)
-    test.graph.add_size_output(indicator(less_equal(counter.item(low=0) + 1, count)))
-    inner, (counter, *others) = _enter(operands)
-    _leave(inner, [counter + 1, *body(counter.item(low=0), *others)])
+    test, given = _enter(operands)
+    test.graph.add_size_output(indicator(less_equal(given[len(carried)].item(low=0) + 1, count)))
+    inner, given = _enter(operands)
+    counter = given.pop(len(carried))
+    _leave(inner, [*body(counter.item(low=0), *given), counter + 1])
 
     call = outer.builder.loop(test.graph, inner.graph, *_passed(operands))
-    return _results(outer, call, carried)[1:]
+    return _results(outer, call, carried)
 
 
 @dataclass(frozen=True)

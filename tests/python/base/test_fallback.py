@@ -92,7 +92,7 @@ def mutates_through_a_custom_op(x):
 
 
 def mutates_complex(x):
-    z = torch.complex(x, x * 2)
+    z = torch.complex(x, x * 2).sqrt()
     z[0].mul_(1j)
     return z.conj() * 2, torch.view_as_real(z).sum(-1), z.imag, z.t()
 
@@ -100,9 +100,8 @@ def mutates_complex(x):
 PROGRAMS = {
     "complex": mutates_complex,
     "mutating_custom_op": mutates_through_a_custom_op,
-    "as_strided": lambda x: (x * 2)[1:].as_strided((2, 3), (1, 2), 1) + 1,
-    "as_strided_of_input": lambda x: x[1:].as_strided((2, 3), (1, 2)) + 1,
-    "as_strided_of_clone": lambda x: x.clone().as_strided((2, 3), (1, 2), 1) + 1,
+    "as_strided": lambda x: (x * 2).view(torch.int32)[1:].as_strided((2, 3), (1, 2), 1) + 1,
+    "as_strided_of_clone": lambda x: x.clone().view(torch.int32).as_strided((2, 3), (1, 2), 1) + 1,
     "expanded_operand": lambda x: torch.special.bessel_j0((x[:1] * 2).expand(3, -1)) + 1,
     "wider_dtype": lambda x: (x * 2).view(torch.int64) >> 40,
     "inside_cond": lambda x: torch.cond(
@@ -112,7 +111,6 @@ PROGRAMS = {
     "effects": lambda x: torch.linalg.inv(x[:, :4] * 2),
     "list_of_results": lambda x: [y + 1 for y in torch.linalg.qr(x * 2)],
     "fp8": lambda x: (x * 2).to(torch.float8_e4m3fnuz).t(),
-    "integer_power": lambda x: x.long() ** x.long().abs(),
 }
 
 
@@ -125,7 +123,7 @@ def test_matches_eager(name, dynamic):
 
 def test_a_complex_input_is_mutated():
     z = torch.randn(3, 2, dtype=torch.complex64)
-    assert_matches_eager(lambda z, x: z.add_(x.relu())[0], (z, torch.randn(2)), fallback=True)
+    assert_matches_eager(lambda z, x: z.add_(x.relu())[0], (z, torch.randn(2)))
 
 
 def test_inputs_that_overlap_are_mutated():

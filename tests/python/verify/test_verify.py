@@ -251,7 +251,7 @@ def test_an_error_on_one_side_is_a_mismatch(plant):
     result = fw.verify(lambda t, i: (t[i], t + 1)[1], table, torch.tensor([9]))
     assert not result.ok
     assert "eager raised IndexError" in str(result)
-    assert "fft" in fw.verify(lambda x: torch.fft.rfft(x), table, fallback=False).culprit
+    assert "airy" in fw.verify(lambda x: torch.special.airy_ai(x), table, fallback=False).culprit
     plant("kernel", "mul")
     result = fw.verify(look_up, table, torch.tensor([2]))
     assert "eager raised nothing" in str(result)

@@ -44,6 +44,7 @@ from fusewright._lowerings.aten import (  # noqa: F401
     sliding,
     special,
     views,
+    windows,
 )
 from fusewright._lowerings.complex import COMPLEX_LOWERINGS
 from fusewright._lowerings.registry import LOWERINGS

@@ -144,8 +144,8 @@ def ones(out: Result, *model: object, **placement: object) -> Complex:
 
 
 @lowers_complex(aten._conj.default, aten._conj_physical.default, aten.conj_physical.default)
-def conjugate(out: Result, z: Complex) -> Complex:
-    return z.conj()
+def conjugate(out: Result, z: ComplexOperand) -> Complex:
+    return _promote(out, z).conj()
 
 
 @_pointwise(aten.abs.default)

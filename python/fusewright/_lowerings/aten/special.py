@@ -127,7 +127,7 @@ def polygamma(out: Result, n: int, x: Tensor) -> Tensor:
     both_ways = _sum_over_all_integers(order, x)
     zeta = where(x < 0, both_ways + direct if order % 2 else both_ways - direct, direct)
     if n == 0:
-        return where(_is_pole(x) & x.ne(0), math.nan, -zeta)
+        return where(x.eq(0), -1 / x, where(_is_pole(x), math.nan, -zeta))
     if n > 1:  # eager's values at the poles and at infinity
         zeta = where(_is_pole(x), math.inf, where(x.eq(math.inf), math.nan, zeta))
     return zeta * ((-1) ** order * math.factorial(n))
@@ -138,7 +138,7 @@ def digamma(out: Result, x: Tensor) -> Tensor:
     return polygamma(out, 0, x)
 
 
-def _modified_bessel(order: int, scaled: bool, x: Tensor) -> Tensor:
+def modified_bessel(order: int, scaled: bool, x: Tensor) -> Tensor:
     """I0 or I1, by the power series and by the asymptotic one. `scaled` divides by exp(|x|)."""
     large, size = _for(x, 9, 19), abs(x)
     quarter = minimum(size, large) * 0.25
@@ -164,7 +164,7 @@ for _op, _order, _scaled in (
     (aten.special_i1.default, 1, False),
     (aten.special_i1e.default, 1, True),
 ):
-    pointwise(_op, wide=True)(functools.partial(_modified_bessel, _order, _scaled))
+    pointwise(_op, wide=True)(functools.partial(modified_bessel, _order, _scaled))
 
 
 def _erfinv_over_x(w: float) -> float:
