@@ -10,7 +10,7 @@ from torch.fx import Node
 from fusewright._lowerings.aten import COMPLEX_LOWERINGS, LOWERINGS
 from fusewright._lowerings.registry import aten
 from fusewright._torch.dtypes import is_complex
-from fusewright._torch.private import OperatorBase, OpOverload, schema
+from fusewright._torch.private import OperatorBase, OpOverload, schema, stands_for_several_inputs
 
 # Views whose schemas do not say so.
 _UNDECLARED_VIEWS = {
@@ -34,6 +34,16 @@ _REARRANGEMENTS = {
     aten.view.default,
 }
 
+# Their results keep the whole storage of their first operand, and its place in that.
+_SCATTERS = {
+    aten.as_strided_scatter.default,
+    aten.copy.default,
+    aten.copy_.default,
+    aten.diagonal_scatter.default,
+    aten.select_scatter.default,
+    aten.slice_scatter.default,
+}
+
 _SIZE_QUERIES = {
     aten.sym_numel.default,
     aten.sym_size.int,
@@ -45,8 +55,6 @@ _SIZE_QUERIES = {
 _OTHER_READERS = {
     aten._assert_async.msg,
     aten._local_scalar_dense.default,
-    aten.as_strided.default,
-    aten.as_strided_scatter.default,
     torch.ops.higher_order.cond,
     torch.ops.higher_order.while_loop,
 }
@@ -75,6 +83,17 @@ def is_view(node: Node) -> bool:
 def owner(node: Node) -> Node:
     """The node that owns this node's storage: itself, unless it is a view."""
     while is_view(node):
+        node = first_operand(node)
+    return node
+
+
+def keeps_storage(node: Node) -> bool:
+    """Whether the result lies in its first operand's storage, or in a copy of all of that."""
+    return is_view(node) or node.target in _SCATTERS
+
+
+def storage_source(node: Node) -> Node:
+    while keeps_storage(node):
         node = first_operand(node)
     return node
 
@@ -160,6 +179,8 @@ def _may_be_kernel(node: Node) -> bool:
         return _may_be_kernel(first_operand(node))
     if node.target is aten.copy_.default and isinstance(source := node.args[1], Node):
         return _may_be_kernel(source)
+    if node.target in (aten.as_strided.default, aten.as_strided_scatter.default):
+        return not stands_for_several_inputs(storage_source(node))  # no guard covers its size
     return has_lowering(node) or node.target in _OTHER_READERS
 
 

@@ -16,25 +16,23 @@ from torch.fx.node import map_arg
 
 from fusewright._fx.emitter import FxEmitter
 from fusewright._fx.inputs import Inputs
-from fusewright._fx.nodes import first_operand, is_replayable, is_view, owner, traced, views_to
+from fusewright._fx.nodes import (
+    first_operand,
+    is_replayable,
+    keeps_storage,
+    owner,
+    storage_source,
+    traced,
+    views_to,
+)
 from fusewright._fx.replay import Replay
 from fusewright._fx.state import changed_inputs
 from fusewright._lowerings.registry import aten
 from fusewright._lowerings.shapes import Shape, Size, dense_strides, product
-from fusewright._lowerings.tensor import Tensor, where
+from fusewright._lowerings.tensor import Emitter, Tensor, where
 from fusewright._native import INDEXED, proves_le
 from fusewright._torch.declined import Declined
 from fusewright._torch.dtypes import DTYPE_NAMES
-
-# Their results keep the whole storage of their first operand, and its place in it.
-_SCATTERS = {
-    aten.as_strided_scatter.default,
-    aten.copy.default,
-    aten.copy_.default,
-    aten.diagonal_scatter.default,
-    aten.select_scatter.default,
-    aten.slice_scatter.default,
-}
 
 
 class Translator(Protocol):
@@ -47,16 +45,15 @@ class Translator(Protocol):
 
 
 def _is_in_an_inputs_storage(node: Node) -> bool:
-    while is_view(node) or node.target in _SCATTERS:
-        node = first_operand(node)
-    return node.op != "call_function"
+    return storage_source(node).op != "call_function"
 
 
 def _fills_its_own_storage(parent: Translator, node: Node) -> bool:
     x, sizes = traced(node), parent.emitter.sizes
     if _is_in_an_inputs_storage(node) or sizes.convert(x.storage_offset()) != 0:
         return False
-    return sizes.convert(x.untyped_storage().nbytes()) == product(sizes.shape(x.shape)) * x.itemsize
+    itemsize: int = x.itemsize
+    return sizes.convert(x.untyped_storage().nbytes()) == product(sizes.shape(x.shape)) * itemsize
 
 
 def _memory_order(parent: Translator, node: Node) -> list[int]:
@@ -94,7 +91,7 @@ def _geometry(parent: Translator, given: Sequence[Any]) -> tuple[Shape, Shape, S
     return tuple(shape), tuple(strides), offset
 
 
-def _positions(emitter: FxEmitter, shape: Shape, strides: Shape, start: Size) -> Tensor:
+def _positions(emitter: Emitter, shape: Shape, strides: Shape, start: Size) -> Tensor:
     positions = emitter.full(shape, start, torch.int64)
     for axis, step in enumerate(strides):
         positions = positions + emitter.positions(shape, axis) * step
@@ -147,7 +144,7 @@ def _as_strided(parent: Translator, node: Node) -> Tensor:
 
 def _is_reinterpreted(node: Node) -> bool:
     """Whether a later op reads the node's storage, and not only its elements."""
-    heirs = (x for x in node.users if (is_view(x) or x.target in _SCATTERS) and x.args[0] is node)
+    heirs = (x for x in node.users if keeps_storage(x) and x.args[0] is node)
     return any(heir.target in STRIDED or _is_reinterpreted(heir) for heir in heirs)
 
 

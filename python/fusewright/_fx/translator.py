@@ -182,6 +182,7 @@ class Translator:
         for number, fake in enumerate(_fakes(node)):
             if number in used and fake is not None:  # None is a gradient that nothing asked for
                 self._require_readable(fake, as_pairs=True)
+        out: Result
         if nodes.deals_in_complex(node):
             lowering, out = COMPLEX_LOWERINGS[node.target], PartResult(self.emitter, _fakes(node))
             args, kwargs = map_arg((node.args, node.kwargs), self._real_or_complex)

@@ -37,8 +37,9 @@ def _part(number: int, x: Any, fills: bool) -> Any:
 def _by_parts(op: object, data: tuple[int, ...], out: Result, *args: Any, **kwargs: Any) -> Any:
     """Apply the real op to each part. `data` has the positions of the arguments that have parts."""
     expect(out, out.traced[0].is_complex(), "there is no kernel for it on complex numbers")
+    lowering: Callable[..., Any] = LOWERINGS[op]
     real, imag = (
-        LOWERINGS[op](out, *(_part(n, x, i in data) for i, x in enumerate(args)), **kwargs)
+        lowering(out, *(_part(n, x, i in data) for i, x in enumerate(args)), **kwargs)
         for n in (0, 1)
     )
     return Complex(real, imag) if isinstance(real, Tensor) else list(map(Complex, real, imag))

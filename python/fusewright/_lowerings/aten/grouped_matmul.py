@@ -14,7 +14,7 @@ from fusewright._lowerings.aten.indexing import as_index
 from fusewright._lowerings.aten.selection import positions_of_nonzero
 from fusewright._lowerings.expectations import expect
 from fusewright._lowerings.regions import Collector, either
-from fusewright._lowerings.registry import Result, aten, lowers
+from fusewright._lowerings.registry import Lowering, Result, aten, lowers
 from fusewright._lowerings.shapes import Size
 from fusewright._lowerings.tensor import Tensor, concat, where
 from fusewright._native import less_equal
@@ -134,7 +134,10 @@ def _gradients(out: Result, a: Tensor, b: Tensor, offs: Tensor, grad: Tensor) ->
 
 def lower_ops_of_transformers() -> None:
     """PyTorch traces its op only in bfloat16, so transformers, once imported, has its own."""
-    ours = {"grouped_mm_fallback": grouped_matmul, "grouped_mm_fallback_backward": _gradients}
+    ours: dict[str, Lowering] = {
+        "grouped_mm_fallback": grouped_matmul,
+        "grouped_mm_fallback_backward": _gradients,
+    }
     for name, lowering in ours.items():
         if op := getattr(torch.ops.transformers, name, None):
             lowers(op.default)(lowering)

@@ -40,9 +40,9 @@ def _rescaled(sums: Tensor, old: Tensor, new: Tensor) -> Tensor:
 
 def _with_earlier(axis: int, distance: Size, sums: Tensor, highest: Tensor) -> Tensor:
     count = sums.shape[axis] - distance
-    earlier = (x.narrow(axis, 0, count) for x in (sums, highest))
+    earlier, before = (x.narrow(axis, 0, count) for x in (sums, highest))
     own, later = (x.narrow(axis, distance, count) for x in (sums, highest))
-    return concat([sums.narrow(axis, 0, distance), own + _rescaled(*earlier, later)], axis)
+    return concat([sums.narrow(axis, 0, distance), own + _rescaled(earlier, before, later)], axis)
 
 
 @lowers(aten.logcumsumexp.default)

@@ -7,6 +7,7 @@ every element, in vectors, and `where` picks one.
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from statistics import NormalDist
 
 import torch
@@ -130,7 +131,7 @@ def polygamma(out: Result, n: int, x: Tensor) -> Tensor:
         return where(x.eq(0), -1 / x, where(_is_pole(x), math.nan, -zeta))
     if n > 1:  # eager's values at the poles and at infinity
         zeta = where(_is_pole(x), math.inf, where(x.eq(math.inf), math.nan, zeta))
-    return zeta * ((-1) ** order * math.factorial(n))
+    return zeta * (math.factorial(n) if n % 2 else -math.factorial(n))
 
 
 @lowers(aten.digamma.default)
@@ -185,6 +186,7 @@ def erfinv(x: Tensor) -> Tensor:
     """Giles's variables: erfinv(x) / x is smooth in w, and in the tails in the root of w."""
     w = -log((1 - x) * (1 + x))
     ends, error = ([2.0, 3.0, 4.0, 6.1], 1e-15) if x.dtype == torch.float64 else ([2.0, 4.0], 6e-8)
+    pieces: list[tuple[Callable[[float], float], Tensor, float, float]]
     pieces = [(_erfinv_over_x, w, 0.0, ends[0] ** 2)]
     pieces += [(_erfinv_in_the_tail, sqrt(w), *piece) for piece in itertools.pairwise(ends)]
     ratio = w  # infinite at 1, and NaN beyond
