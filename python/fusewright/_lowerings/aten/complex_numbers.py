@@ -54,7 +54,7 @@ _ON_FIRST_OPERAND = [
     *(aten.slice.Tensor, aten.select.int, aten.unfold.default, aten.diagonal.default),
     *(aten.split.Tensor, aten.split_with_sizes.default, aten.unbind.int),
     *(aten.flip.default, aten.roll.default, aten.repeat.default),
-    *(aten.cat.default, aten.stack.default),
+    *(aten.cat.default, aten.stack.default, aten.unfold_backward.default),
     *(aten.index.Tensor, aten.index_select.default, aten.gather.default),
     *(aten.neg.default, aten._neg_view.default, aten.cumsum.default),
     *(aten.sum.default, aten.sum.dim_IntList, aten.mean.default, aten.mean.dim),
@@ -69,6 +69,7 @@ _DATA_ARGUMENTS: dict[object, tuple[int, ...]] = {
     aten.constant_pad_nd.default: (0, 2),
     aten.index_put.default: (0, 2),
     aten.masked_fill.Scalar: (0, 2),
+    aten.masked_fill.Tensor: (0, 2),
     aten.select_scatter.default: (0, 1),
     aten.slice_scatter.default: (0, 1),
     aten.where.self: (1, 2),
@@ -140,8 +141,8 @@ def copy(out: Result, destination: object, source: ComplexOperand, *how: object)
 
 
 @lowers_complex(aten.ones.default, aten.ones_like.default, aten.new_ones.default)
-def ones(out: Result, *model: object, **placement: object) -> Complex:
-    return _promote(out, 1)
+def ones(out: Result, *model: object, **placement: object) -> Any:
+    return convert(out, 1)
 
 
 @lowers_complex(aten._conj.default, aten._conj_physical.default, aten.conj_physical.default)
