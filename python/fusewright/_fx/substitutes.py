@@ -103,7 +103,8 @@ def _unique_consecutive(
     """Tracing gives the result too many axes if `dim` is -1."""
     if dim != -1 or x.dim() == 0:
         return NotImplemented
-    return aten.unique_consecutive.default(x, inverse, counts, x.dim() - 1)
+    values, *others = aten.unique_consecutive.default(x.movedim(-1, 0), inverse, counts, 0)
+    return values.movedim(0, -1), *others
 
 
 def _batch_norm_with_update(x: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:

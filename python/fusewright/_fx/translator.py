@@ -178,16 +178,18 @@ class Translator:
             raise Declined("there is no kernel for it")
 
     def _apply_lowering(self, node: Node) -> None:
-        used = {0, *nodes.used_items(node).values()}
-        for number, fake in enumerate(_fakes(node)):
-            if number in used and fake is not None:  # None is a gradient that nothing asked for
+        fakes = _fakes(node)
+        used = set(nodes.used_items(node).values()) or {0}
+        unused = frozenset(range(len(fakes))) - used
+        for number, fake in enumerate(fakes):
+            if number in {0, *used} and fake is not None:  # None is a gradient nothing asked for
                 self._require_readable(fake, as_pairs=True)
         out: Result
         if nodes.deals_in_complex(node):
-            lowering, out = COMPLEX_LOWERINGS[node.target], PartResult(self.emitter, _fakes(node))
+            lowering, out = COMPLEX_LOWERINGS[node.target], PartResult(self.emitter, fakes, unused)
             args, kwargs = map_arg((node.args, node.kwargs), self._real_or_complex)
         else:
-            lowering, out = LOWERINGS[node.target], Result(self.emitter, _fakes(node))
+            lowering, out = LOWERINGS[node.target], Result(self.emitter, fakes, unused)
             args, kwargs = map_arg((node.args, node.kwargs), self.operand)
         self.locate(node)
         lowered = lowering(out, *args, **kwargs)

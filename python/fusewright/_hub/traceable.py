@@ -12,7 +12,7 @@ def traceable(module: nn.Module) -> Iterator[None]:
     """Apply the settings temporarily, so that the check runs the model as the library loaded it."""
     with ExitStack() as undo:
         for part in module.modules():
-            # The default for a mixture of experts is an op that only PyTorch can run.
+            # The default for a mixture of experts is a loop, in which no weight is packed.
             if isinstance(part, PreTrainedModel):
                 undo.callback(part.set_experts_implementation, part.get_experts_implementation())
                 part.set_experts_implementation("batched_mm")

@@ -36,6 +36,8 @@ class Result:
 
     emitter: Emitter
     traced: Sequence[torch.Tensor]
+    unused: frozenset[int] = frozenset()
+    """Those of several results that nothing reads. No pass drops a loop that computes one."""
 
     @property
     def dtype(self) -> torch.dtype:

@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import fusewright as fw
-from support.harness import assert_matches_eager
+from support.harness import Wrap, assert_matches_eager
 
 SEQUENCES = fw.Tensor((3, fw.Dim("steps"), 5), torch.float32)
 
@@ -43,6 +43,16 @@ def test_an_exported_layer_in_a_file(steps, tmp_path):
     program = fw.compile(torch.export.export(layer, args), verify=True)
     program.save(tmp_path / "rnn.fw", targets=["host"])
     assert_close((program(*args), fw.load(tmp_path / "rnn.fw")(*args)), (layer(*args),) * 2)
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+@torch.no_grad()
+def test_only_the_last_state(tmp_path):
+    layer, x = nn.LSTM(5, 8, bidirectional=True), torch.randn(19, 2, 5)
+    classifier = Wrap(layer)
+    classifier.register_forward_hook(lambda module, args, results: results[1][0])
+    fw.compile(torch.export.export(classifier, (x,))).save(tmp_path / "last.fw", targets=["host"])
+    assert_close(fw.load(tmp_path / "last.fw")(x), classifier(x))
 
 
 def test_where_dynamo_lets_an_lstm_through():

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from fusewright._lowerings.expectations import expect
-from fusewright._lowerings.regions import Collector
+from fusewright._lowerings.regions import Collector, repeat
 from fusewright._lowerings.registry import Item, Result, aten, lowers
 from fusewright._lowerings.shapes import Size
 from fusewright._lowerings.tensor import Tensor, apply, concat, exp, maximum
@@ -55,6 +55,17 @@ class _Layer:
             outputs.append(state[0].unsqueeze(0))
         return [concat(outputs, 0), *state]
 
+    def last_state(self, state: Sequence[Tensor], operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Without the outputs, nothing has to be collected."""
+
+        def body(first: Size, steps: int, number: Size, *given: Tensor) -> list[Tensor]:
+            split = given[: len(state)], given[len(state) :]
+            return self.unrolled(first + number * steps, steps, *split)[1:]
+
+        rounds, rest = self.length // _UNROLLED, self.length % _UNROLLED
+        state = repeat(rounds, partial(body, 0, _UNROLLED), state, operands)
+        return repeat(rest, partial(body, self.length - rest, 1), state, operands)
+
     def looped(
         self,
         first: Size,
@@ -90,7 +101,7 @@ def recurrence(
     bias: Tensor | None,
     projection: Tensor | None,
     reverse: bool,
-) -> list[Tensor]:
+) -> list[Item]:
     expect(out, all(x.dtype == weight.dtype for x in (projected, *state)), "its dtypes differ")
     length = projected.shape[0]
     out.emitter.require(less_equal(1, length), "the sequence is empty")
@@ -98,6 +109,8 @@ def recurrence(
     operands = [projected, weight, bias, *([] if projection is None else [projection])]
     layer = _Layer(cell, reverse, length)
 
+    if 0 in out.unused:
+        return [None, *layer.last_state(state, operands)]
     if isinstance(length, int) and length <= 2 * _UNROLLED:
         outputs, *state = layer.unrolled(0, length, state, operands)
     else:
@@ -132,7 +145,7 @@ def onednn_layer(
     training: bool,
 ) -> list[Item]:
     """One direction of an LSTM's layer. The last result is oneDNN's own, for its backward pass."""
-    is_usual = mode == _ONEDNN_LSTM and not (batch_sizes or batch_first or training)
+    is_usual = mode == _ONEDNN_LSTM and 3 in out.unused and not (batch_sizes or batch_first)
     expect(out, is_usual and x.dtype == of_input.dtype, "there is no kernel for this form of it")
     length, batch, features = x.shape
     projected = x.reshape([length * batch, features]) @ of_input.permute([1, 0])
