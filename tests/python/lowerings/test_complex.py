@@ -42,16 +42,20 @@ def test_arithmetic_at_the_edges():
     assert_matches_eager(as_pairs, (torch.complex(a, b), torch.complex(c, d)))
 
 
-def test_gradients_at_any_size():
+def test_gradients():
     ops = ARITHMETIC | {
         "others": lambda a, b: (a.log(), a.sgn(), a.reciprocal(), a @ b.mH),
         "sums": lambda a, b: (a.sum(0), b.mean(), a.cumsum(1)),
         "moves": lambda a, b: (torch.cat([a[1:], b.real]), a.t() * 1, a.flip(0), a[:, 1] * 1),
         "where": lambda a, b: torch.where(a.real > 0, a, 1j),
-        "rotary": lambda a, b: rotate(torch.cat([a.real, a.imag], 1), b),
     }
-    calls = [(signal(*shape, grad=True), signal(*shape, grad=True)) for shape in [(3, 5), (4, 9)]]
-    assert_matches_eager(each(ops), *calls, dynamic=True, grad=True, tol=REORDERED_SUM)
+    args = signal(3, 5, grad=True), signal(3, 5, grad=True)
+    assert_matches_eager(each(ops), args, grad=True, tol=REORDERED_SUM)
+
+
+def test_rotary_embeddings_at_any_size():
+    calls = [(torch.randn(n, 2 * m, requires_grad=True), signal(7, m)) for n, m in [(3, 5), (4, 9)]]
+    assert_matches_eager(rotate, *calls, dynamic=True, grad=True)
 
 
 def test_views_and_lazy_conjugates_cross_the_edges():

@@ -47,9 +47,12 @@ def _run(edges: Tensor, number: Size) -> tuple[Size, Size]:
     return start, _at(edges, number + 1) - start
 
 
-def _depth(offsets: Tensor) -> int:
-    groups = offsets.emitter.sizes.traced_value(offsets.shape[0]) or _USUAL_GROUPS
-    return max(math.ceil(math.log(groups, _FAN_OUT)), 1)
+def _depth(offsets: Tensor, rows: Size | None = None) -> int:
+    """How deep the loops nest. A few rows, as in decoding, are cheap to copy."""
+    runs = offsets.emitter.sizes.traced_value(offsets.shape[0]) or _USUAL_GROUPS
+    if isinstance(rows, int) and rows <= _FAN_OUT**2:
+        return 1
+    return max(math.ceil(math.log(runs, _FAN_OUT)), 1)
 
 
 def _by_rows(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
@@ -66,7 +69,7 @@ def _by_rows(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
     busy = positions_of_nonzero(lengths)
     operands = [a, b, busy, edges.take(0, busy + 1).pad(0, 1, 0)]
     collector = Collector(one_run, first_row, b.shape[2:], a.dtype)
-    (rows,) = collector.run(busy.shape[0], _FAN_OUT, _depth(offsets), [], operands)
+    (rows,) = collector.run(busy.shape[0], _FAN_OUT, _depth(offsets, a.shape[0]), [], operands)
     return concat(
         [rows, a.emitter.full(rows.resized(0, a.shape[0] - rows.shape[0]), 0, a.dtype)], 0
     )
