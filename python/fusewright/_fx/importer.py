@@ -19,6 +19,7 @@ from fusewright._fx.scope import Opaque, Scope
 from fusewright._fx.sizes import Sizes
 from fusewright._fx.state import changed_inputs, freezable
 from fusewright._fx.translator import Shared, Translator
+from fusewright._lowerings.aten.grouped_matmul import lower_ops_of_transformers
 from fusewright._lowerings.tensor import Tensor
 from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.device import Device, device_of
@@ -49,10 +50,17 @@ class ImportedGraph:
 
 
 def import_guarded(
-    module: GraphModule, *, role: Role, eager_random: bool, target: str = "host"
+    module: GraphModule,
+    *,
+    role: Role,
+    eager_random: bool,
+    target: str = "host",
+    may_fall_back: bool = True,
 ) -> ImportedGraph:
     """For a graph that is called only behind Dynamo's guards."""
-    emitter = FxEmitter(Sizes(), guarded=True, device=device_of(module, target))
+    emitter = FxEmitter(
+        Sizes(), guarded=True, device=device_of(module, target), may_fall_back=may_fall_back
+    )
     return import_graph(module, emitter, {}, role=role, eager_random=eager_random)
 
 
@@ -113,6 +121,7 @@ def import_body(
     `ties` maps a placeholder that is no input to the one that holds the same tensor. The last
     result lists the mutations of inputs that are left for PyTorch to make.
     """
+    lower_ops_of_transformers()
     translator = Translator(emitter, shared)
     scope = translator.scope
     with disable_current_modes():  # to read real constants while tracing is still under way
@@ -121,7 +130,7 @@ def import_body(
         )
         for node, first in (ties or {}).items():
             scope.values[node] = scope.values[first]
-        emitter.keys = random_keys(emitter, inputs)
+        emitter.keys, translator.inputs = random_keys(emitter, inputs), inputs
         return translator, inputs, translator.walk(graph)
 
 

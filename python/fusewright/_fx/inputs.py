@@ -1,7 +1,7 @@
 """The graph's inputs: which arguments the Program takes, and as what."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +11,10 @@ from torch.fx import Node
 from fusewright._fx.emitter import FxEmitter
 from fusewright._fx.nodes import is_symbolic_int, kernels_may_touch, traced
 from fusewright._fx.scope import Opaque, Scope
+from fusewright._lowerings.complex import Complex, pair_strides
 from fusewright._lowerings.shapes import dense_strides
 from fusewright._lowerings.tensor import Tensor
-from fusewright._torch.dtypes import DTYPE_NAMES, why_opaque
+from fusewright._torch.dtypes import DTYPE_NAMES, to_pairs, why_opaque
 from fusewright._torch.private import neg_view
 
 
@@ -26,15 +27,21 @@ class Inputs:
     size_positions: list[int] = field(default_factory=list)
     negative_bits: dict[int, bool] = field(default_factory=dict)
     """Inputs that may be negative views, each with whether the graph expects that."""
+    conjugate_bits: dict[int, bool] = field(default_factory=dict)
+    """Complex inputs that kernels read as pairs, each with the bit that the graph expects."""
     has_seed: bool = False
-    """Whether a last input is drawn from torch's generator, for the graph's random ops."""
+    """Whether an extra input is drawn from torch's generator, for the graph's random ops."""
+    extras: list[Callable[[Sequence[Any]], torch.Tensor]] = field(default_factory=list)
+    """Each makes one of the last inputs from the arguments."""
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
         inputs = [arguments[position] for position in self.positions]
         for i, expected in self.negative_bits.items():
             inputs[i] = (neg_view(inputs[i]) if expected else inputs[i]).resolve_neg()
-        if self.has_seed:
-            inputs.append(torch.randint(2**62, (), device=self.device))
+        for i, expected in self.conjugate_bits.items():
+            inputs[i] = to_pairs(inputs[i], expected)
+        for make in self.extras:
+            inputs.append(make(arguments))
         return inputs, [arguments[position] for position in self.size_positions]
 
 
@@ -83,9 +90,15 @@ def declare_inputs(
             shape, given = sizes.shape(x.shape), arguments.get(node)
             layout = dense_strides(shape, given.order) if given else sizes.shape(x.stride())
             name = given.name if given else "" if emitter.guarded else node.name
-            value = emitter.builder.input(DTYPE_NAMES[x.dtype], shape, layout, name)
-            scope.add_input(node, Tensor(emitter, value, x.dtype), layout)
-            if x.is_neg() or any_may_be_negative:
+            dtype = x.dtype.to_real()
+            if x.is_complex():
+                shape, layout = (*shape, 2), pair_strides(layout)
+                inputs.conjugate_bits[len(inputs.positions)] = x.is_conj()
+            value = emitter.builder.input(DTYPE_NAMES[dtype], shape, layout, name)
+            memory = Tensor(emitter, value, dtype)
+            memory.strides = layout
+            scope.add_input(node, Complex.of_pairs(memory) if x.is_complex() else memory, layout)
+            if not x.is_complex() and (x.is_neg() or any_may_be_negative):
                 inputs.negative_bits[len(inputs.positions)] = x.is_neg()
         inputs.positions.append(position)
     return inputs
@@ -94,6 +107,7 @@ def declare_inputs(
 def random_keys(emitter: FxEmitter, inputs: Inputs) -> Iterator[Tensor]:
     """Philox keys for the random ops. The seed becomes an input when the first key is taken."""
     inputs.has_seed = True
+    inputs.extras.append(lambda _: torch.randint(2**62, (), device=inputs.device))
     seed = Tensor(emitter, emitter.builder.input("i64", (), (), "seed"), torch.int64)
     for number in itertools.count():
         yield seed + number
@@ -101,6 +115,6 @@ def random_keys(emitter: FxEmitter, inputs: Inputs) -> Iterator[Tensor]:
 
 def _needs_type(node: Node, device: torch.device, checked: bool) -> bool:
     x = traced(node)
-    if not isinstance(x, torch.Tensor) or why_opaque(x, device):
+    if not isinstance(x, torch.Tensor) or why_opaque(x, device, as_pairs=not x.is_neg()):
         return False
     return checked or kernels_may_touch(node) or any(isinstance(n, torch.SymInt) for n in x.shape)

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from fusewright._lowerings.aten import LOWERINGS
+from fusewright._lowerings.aten import COMPLEX_LOWERINGS, LOWERINGS
 from fusewright._lowerings.registry import aten
-from fusewright._torch.private import OperatorBase, OpOverload, schema
+from fusewright._torch.dtypes import is_complex
+from fusewright._torch.private import OperatorBase, OpOverload, schema, stands_for_several_inputs
 
 # Views whose schemas do not say so.
 _UNDECLARED_VIEWS = {
@@ -31,6 +32,16 @@ _REARRANGEMENTS = {
     aten.transpose.int,
     aten.unsqueeze.default,
     aten.view.default,
+}
+
+# Their results keep the whole storage of their first operand, and its place in that.
+_SCATTERS = {
+    aten.as_strided_scatter.default,
+    aten.copy.default,
+    aten.copy_.default,
+    aten.diagonal_scatter.default,
+    aten.select_scatter.default,
+    aten.slice_scatter.default,
 }
 
 _SIZE_QUERIES = {
@@ -64,12 +75,25 @@ def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return is_view(first_operand(node))
     op = node.target
-    return isinstance(op, OpOverload) and (op.is_view or op in _UNDECLARED_VIEWS)
+    if not isinstance(op, OpOverload) or not (op.is_view or op in _UNDECLARED_VIEWS):
+        return False
+    return isinstance(node.args[0], Node)  # autograd also conjugates Python's numbers
 
 
 def owner(node: Node) -> Node:
     """The node that owns this node's storage: itself, unless it is a view."""
     while is_view(node):
+        node = first_operand(node)
+    return node
+
+
+def keeps_storage(node: Node) -> bool:
+    """Whether the result lies in its first operand's storage, or in a copy of all of that."""
+    return is_view(node) or node.target in _SCATTERS
+
+
+def storage_source(node: Node) -> Node:
+    while keeps_storage(node):
         node = first_operand(node)
     return node
 
@@ -127,6 +151,18 @@ def mutates_input(node: Node) -> bool:
     )
 
 
+def deals_in_complex(node: Node) -> bool:
+    """Whether an operand or a result is a complex tensor."""
+    results = traced(node) if isinstance(traced(node), list | tuple) else [traced(node)]
+    return any(map(is_complex, [*results, *map(traced, node.all_input_nodes)]))
+
+
+def has_lowering(node: Node) -> bool:
+    if node.target not in LOWERINGS and node.target not in COMPLEX_LOWERINGS:
+        return False
+    return node.target in (COMPLEX_LOWERINGS if deals_in_complex(node) else LOWERINGS)
+
+
 def kernels_may_touch(node: Node) -> bool:
     """False if only host calls read the node, so that its type and layout do not matter."""
     waiting = [node]
@@ -143,7 +179,9 @@ def _may_be_kernel(node: Node) -> bool:
         return _may_be_kernel(first_operand(node))
     if node.target is aten.copy_.default and isinstance(source := node.args[1], Node):
         return _may_be_kernel(source)
-    return node.target in LOWERINGS or node.target in _OTHER_READERS
+    if node.target in (aten.as_strided.default, aten.as_strided_scatter.default):
+        return not stands_for_several_inputs(storage_source(node))  # no guard covers its size
+    return has_lowering(node) or node.target in _OTHER_READERS
 
 
 def used_items(node: Node) -> dict[Node, int]:

@@ -6,7 +6,7 @@ Operators broadcast, and convert numbers to the tensors' dtype. They never promo
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import torch
 
@@ -28,15 +28,33 @@ from fusewright._torch.dtypes import (
 class Emitter:
     """Makes the tensors that have no operands, and the statements about sizes."""
 
-    def __init__(self, sizes: TracedSizes, *, guarded: bool, device: Device = CPU) -> None:
+    def __init__(
+        self,
+        sizes: TracedSizes,
+        *,
+        guarded: bool,
+        device: Device = CPU,
+        may_fall_back: bool = False,
+    ) -> None:
         self.graph = _native.Graph()
         self.builder = (_native.CudaBuilder if device.is_gpu else _native.Builder)(self.graph)
         self.sizes = sizes
         self.device = device
         self.guarded = guarded
         """Whether Dynamo's guards check all that tracing assumed of the inputs' sizes."""
+        self.may_fall_back = may_fall_back
+        """Whether an op that has a kernel may be declined, where PyTorch's is faster."""
         self.keys: Iterator[Tensor] | None = None
         """A Philox key for each random op, in a graph that can take a seed."""
+
+    def nested(self) -> Self:
+        """The emitter of a region."""
+        return type(self)(
+            self.sizes.nested(),
+            guarded=self.guarded,
+            device=self.device,
+            may_fall_back=self.may_fall_back,
+        )
 
     def require(self, condition: Condition, reason: str = "") -> None:
         if condition is not ALWAYS:
@@ -79,7 +97,7 @@ class Emitter:
 
 
 class Tensor:
-    __slots__ = ("dtype", "emitter", "is_number", "shape", "value")
+    __slots__ = ("dtype", "emitter", "is_number", "permutes", "shape", "strides", "value")
 
     def __init__(
         self, emitter: Emitter, value: int, dtype: torch.dtype, *, is_number: bool = False
@@ -90,6 +108,9 @@ class Tensor:
         self.shape: Shape = tuple(emitter.builder.shape(value))
         self.is_number = is_number
         """Whether the tensor stands for a Python float or bool that is known only at run time."""
+        self.strides: Shape | None = None
+        """An input's strides. With these, or as what it `permutes`, a region takes it uncopied."""
+        self.permutes: tuple[Tensor, Sequence[int]] | None = None
 
     @property
     def rank(self) -> int:
@@ -153,7 +174,9 @@ class Tensor:
         return self.reshape((1,) * axis + self.shape + (1,) * (rank - axis - self.rank))
 
     def permute(self, axes: Sequence[int]) -> Tensor:
-        return self.derived(self.builder.permute(self.value, axes))
+        permuted = self.derived(self.builder.permute(self.value, axes))
+        permuted.permutes = self, axes
+        return permuted
 
     def broadcast_to(self, shape: Sequence[Size]) -> Tensor:
         x = self.along(len(shape) - self.rank, len(shape))

@@ -6,14 +6,17 @@ from fusewright._lowerings.aten import (  # noqa: F401
     attention,
     binary_entropy,
     combining,
+    complex_numbers,
     convolution,
     creation,
     distances,
     fake_quantized,
     floats,
     foreach,
+    fourier,
     gradients,
     grid_sampling,
+    grouped_matmul,
     indexing,
     interpolation,
     joining,
@@ -29,16 +32,21 @@ from fusewright._lowerings.aten import (  # noqa: F401
     quantized,
     quantized_matmul,
     rearranging,
+    recurrent,
     reductions,
     sampling,
     scans,
     scattering,
     searching,
     seeded,
+    segments,
     selection,
     sliding,
+    special,
     views,
+    windows,
 )
+from fusewright._lowerings.complex import COMPLEX_LOWERINGS
 from fusewright._lowerings.registry import LOWERINGS
 
-__all__ = ["LOWERINGS"]
+__all__ = ["COMPLEX_LOWERINGS", "LOWERINGS"]
