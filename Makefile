@@ -15,8 +15,8 @@ BUILD_INPUTS := CMakeLists.txt pyproject.toml python/CMakeLists.txt \
                 $(wildcard tests/cpp/planted_fault.*)
 
 .PHONY: setup test test-cpp test-asan test-tsan test-python test-models test-long conformance \
-        test-gpu fuzz ulps fuzz-readers demo bench bench-language bench-gpu gpu-setup wheel \
-        lint format clean
+        test-gpu fuzz ulps fuzz-readers demo bench bench-wide bench-language bench-gpu gpu-setup \
+        wheel lint format clean
 .NOTPARALLEL:
 
 setup: $(BUILD)/installed
@@ -65,6 +65,9 @@ demo: setup
 
 bench: setup build/peers/installed
 	$(BIN)/python -m bench --chart docs/speed.svg --page docs/performance.md $(ARGS)
+
+bench-wide: setup
+	$(BIN)/python -m bench.wide $(ARGS)
 
 bench-language: setup
 	$(BIN)/python -m bench.language --page docs/performance.md
