@@ -1,5 +1,6 @@
 """Finds the ops that have a lowering but no row. The overloads of an op count as one."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,8 @@ NO_WORK = {
     *("squeeze", "unsqueeze", "expand", "permute", "transpose", "t", "slice", "select", "unbind"),
     *("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes", "narrow"),
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
-    *("scalar_tensor", "_efficientzerotensor", "with_seed"),
+    *("scalar_tensor", "_efficientzerotensor"),
+    *("with_seed", "_tail"),  # these wrap other ops
 }
 
 # Other spellings, which share the lowering of the op that they name. Some appear only in a trace.
@@ -67,9 +69,10 @@ def ops_without_a_row(rows: Iterable[Row]) -> list[str]:
     recorder = _Recorder()
     for row in rows:
         row = replace(row, variant=replace(row.variant, size="small"))
-        call = row.call(row.recipe.function, row.recipe.inputs(row.variant))
-        with recorder:
-            call()
+        with warnings.catch_warnings(action="ignore"):
+            call = row.call(row.recipe.function, row.recipe.inputs(row.variant))
+            with recorder:
+                call()
     covered = recorder.names | NO_WORK
     return sorted({name for name in map(_name, LOWERINGS) if not covered & _spellings(name)})
 
