@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,15 @@ def time_calls(call: Callable[[], Any], duration: float) -> Timing:
         call()
         times.append(time.perf_counter() - start)
     return Timing(statistics.median(times), min(times))
+
+
+def seconds_without_a_core() -> float:
+    """How long this process's threads have waited to run, as they do on a busy machine."""
+    total = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # the thread has ended
+            total += int(path.read_text().split()[1])
+    return total * 1e-9
 
 
 def peak_bytes() -> int:

@@ -69,6 +69,8 @@ def main() -> None:
     tables = report.print_summary(results)
     if any(result.borrowed for result in results):
         print(f"\nNot side by side: the rivals' times are from {settings.rivals_from}")
+    if disturbed := sum(result.disturbed for result in results):
+        print(f"\nOther processes took the cores during {disturbed} rows, whose times are unsound")
     if failed := [result.name for result in results if result.failures]:
         raise SystemExit(f"\n{len(failed)} rows failed: {' '.join(failed)}")
     if settings.page:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import fusewright as fw
-from bench.timing import time_calls
+from bench.timing import seconds_without_a_core, time_calls
 from bench.wide import interfaces
 from bench.wide.answers import answer_of, difference
 from bench.wide.interfaces import RIVALS
@@ -23,6 +23,7 @@ from bench.wide.training import Step
 TURN_SECONDS = 0.012
 ROW_SECONDS = 0.6  # after which a row of slow calls gets no more than the least rounds
 LEAST_ROUNDS = 3
+MOST_WAITING = 0.1  # the share of a row's time for which its threads may be kept from the cores
 
 Call = Callable[[], Any]
 
@@ -40,7 +41,10 @@ def measure(row: Row | Step, borrowed: dict[str, float], settings: Namespace) ->
         warnings.simplefilter("always", fw.FallbackWarning)
         subject = _StepSubject(row, settings) if is_step else _RowSubject(row, settings)
         calls = {e: call for e in engines if (call := _checked_call(subject, e, result))}
+        start, waited = time.perf_counter(), seconds_without_a_core()
         result.turns = _take_turns(calls, settings.rounds)
+        waited = seconds_without_a_core() - waited
+        result.disturbed = waited > MOST_WAITING * (time.perf_counter() - start)
     found = (re.search(r"falls back to PyTorch for (\S+):", str(w.message)) for w in caught)
     result.fallbacks = sorted({match[1] for match in found if match})
     return result

@@ -28,6 +28,8 @@ class Report:
             notes.append(f"falls back: {', '.join(result.fallbacks)}")
         if "inductor" in result.skipped:
             notes.append("Inductor fails")
+        if result.disturbed:
+            notes.append("disturbed")
         if result.borrowed:
             notes.append("not side by side")
         _print_line(self._cells(result), "; ".join(notes))

@@ -16,6 +16,8 @@ class Result:
     """For each engine that ran, the seconds of a call in each round."""
     borrowed: dict[str, float] = field(default_factory=dict)
     """The rivals' seconds, if they come from another run."""
+    disturbed: bool = False
+    """Other processes took the cores while it was timed."""
     fallbacks: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """The engines that cannot express the row, and why."""
@@ -42,11 +44,12 @@ class Result:
 
 
 def rivals_in(journal: Path) -> dict[str, dict[str, float]]:
-    """The rivals' seconds, by the name of the row."""
+    """The rivals' seconds, by the name of the row. Disturbed rows are left out."""
     lines = map(json.loads, journal.read_text(encoding="utf-8").splitlines())
     return {
         line["name"]: {
             rival: line["seconds"][rival] for rival in RIVALS if rival in line["seconds"]
         }
         for line in lines
+        if not line["disturbed"]
     }
