@@ -72,7 +72,7 @@ class Row:
         if not self.variant.backward:
             return lambda: function(*inputs)
         leaves = [x for x in inputs if x.requires_grad]
-        generator = torch.Generator().manual_seed(0)
+        generator = torch.Generator().manual_seed(1)  # not the inputs' seed
         seeds = [
             torch.empty_like(y).copy_(torch.randn(y.shape, generator=generator))
             for y in _differentiable(self.recipe.function(*inputs))
