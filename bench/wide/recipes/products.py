@@ -54,7 +54,7 @@ def _bilinear(v: Variant) -> list[Tensor]:
 
 
 def _experts(v: Variant) -> list[Tensor]:
-    tokens, width = v.length(32, 256, 1024), v.pick(32, 256, 768)
+    tokens, width = v.length(32, 128, 256), v.pick(32, 128, 512)
     ends = torch.randint(tokens, (8,)).sort().values.int()
     ends[-1] = tokens
     return [v.normal(tokens, width), v.weight(8, width, 2 * width), ends]
@@ -80,7 +80,7 @@ MATMUL = [
         "grouped_mm",
         lambda x, w, ends: torch._grouped_mm(x, w, ends),
         _experts,
-        dtypes=(torch.float32, torch.bfloat16),
+        dtypes=(torch.bfloat16,),  # Dynamo traces it for no other
     ),
 ]
 

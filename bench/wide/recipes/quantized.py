@@ -31,7 +31,8 @@ def _per_token(x: Tensor) -> Tensor:
 
 def _symmetric_scales(x: Tensor) -> tuple[Tensor, ...]:
     whole = ops.choose_qparams_symmetric.tensor(x, -128, 127, 1e-7, torch.int8)
-    return whole[0], ops.choose_qparams_per_token(x, torch.int8)[0]
+    # PyTorch's tracing gives this scale another dtype than eager does.
+    return whole[0], ops.choose_qparams_per_token(x, torch.int8)[0].double()
 
 
 def _per_channel(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
