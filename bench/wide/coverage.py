@@ -60,6 +60,11 @@ ALIASES = {
         [f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")],
         "_scaled_dot_product_flash_attention_for_cpu",
     ),
+    **dict.fromkeys(
+        [f"{kind}_window" for kind in ("bartlett", "blackman", "hamming")], "hann_window"
+    ),
+    "_recurrence": "mkldnn_rnn_layer",
+    "rrelu_with_noise_functional": "rrelu_with_noise",
     "_attention_backward": "_scaled_dot_product_flash_attention_for_cpu_backward",
 }
 

@@ -27,6 +27,8 @@ using sym::Expr;
 constexpr int kLongestChain = 200;
 // Each reshape that merges or splits axes may double the size of an index.
 constexpr int kMostRegroupings = 6;
+// Each reduction in a sweep takes several registers.
+constexpr size_t kMostTwins = 4;
 
 bool regroups(const graph::Graph& graph, const Node& node) {
   const auto long_axes = [](graph::Shape shape) {
@@ -64,6 +66,33 @@ std::vector<bool> find_widenings(const graph::Graph& graph) {
   return found;
 }
 
+// The products that only a reduction reads, of values that have other readers. Their producer's
+// epilogue would store them beside those values, so they belong in the reduction's prologue.
+std::vector<bool> find_terms(const graph::Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  std::vector<bool> found(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    if (kind(node.op) != OpKind::Reduction) continue;
+    Value term = node.operands.front();
+    if (graph[term].op == Op::Reshape && uses[term] == 1) term = graph[term].operands.front();
+    const auto is_needed_anyway = [&](Value x) {
+      return uses[x] > 1 || graph[x].op == Op::Broadcast;
+    };
+    found[term] = uses[term] == 1 && graph[term].op == Op::Mul &&
+                  std::ranges::all_of(graph[term].operands, is_needed_anyway);
+  }
+  return found;
+}
+
+// The values of the same shape that it is computed from elementwise, a few steps back.
+void collect_sources(const graph::Graph& graph, Value value, std::set<Value>& found,
+                     int depth = 3) {
+  if (graph[value].op == Op::Broadcast || !found.insert(value).second) return;
+  if (depth == 0 || !is_elementwise(graph[value].op)) return;
+  for (const Value operand : graph[value].operands)
+    collect_sources(graph, operand, found, depth - 1);
+}
+
 class Grouper {
  public:
   Grouper(Draft& draft, const Options& options, const Updating& updating)
@@ -75,6 +104,7 @@ class Grouper {
         ready_(graph_.nodes.size()),
         chains_(graph_.nodes.size()),
         widens_for_matmul_(find_widenings(graph_)),
+        is_term_(find_terms(graph_)),
         piecewise_(options.piecewise ? find_piecewise(graph_)
                                      : std::vector<bool>(graph_.nodes.size())) {}
 
@@ -180,6 +210,8 @@ class Grouper {
       }
       const Home* home = open_home(operand, value);
       if (home == nullptr) return std::nullopt;
+      if (is_term_[value] && draft_.group(home->step).kind != Group::Kind::Rows)
+        return std::nullopt;
       const Element& element = home->element;
       if (place && (place->index != element.index || place->per_row != element.per_row)) {
         return refuse(value, "it is read at two positions at once");
@@ -273,6 +305,8 @@ class Grouper {
     Home place;
     if (home != nullptr && reduces_same_rows(*home, is_reduced)) {
       place = *home;
+    } else if (const auto twin = find_twin(value)) {
+      place = {twin->step, {.index = twin->index}};
     } else {
       Group group = group_over(Group::Kind::Rows, graph_[operand].type.shape);
       for (const int64_t axis : node.attributes.axes) group.axes[axis].reduced = true;
@@ -287,6 +321,34 @@ class Grouper {
     draft_.group(place.step).reductions.push_back({value, operand_index});
     draft_.homes[value] = {place.step, {value, place.element.index, true}};
     ready_[value] = place.step + 1;
+  }
+
+  struct Twin {
+    size_t step;
+    Index index;  // of its operand
+  };
+
+  // A reduction in the latest group that runs over the same axes of the same data, as the gradients
+  // of a norm's weight and bias do. One sweep can then serve both.
+  [[nodiscard]] std::optional<Twin> find_twin(Value value) const {
+    const size_t steps = draft_.plan.steps.size();
+    if (steps == after_statement_ || ready_[value] >= steps) return std::nullopt;
+    const Group& group = draft_.group(steps - 1);
+    if (group.reductions.size() >= kMostTwins) return std::nullopt;
+    const Node& node = graph_[value];
+    std::set<Value> ours;
+    collect_sources(graph_, node.operands.front(), ours);
+    for (const auto& [other, index] : group.reductions) {
+      const Value operand = graph_[other].operands.front();
+      std::set<Value> theirs;
+      collect_sources(graph_, operand, theirs);
+      if (graph_[other].attributes.axes == node.attributes.axes &&
+          graph_[operand].type.shape == graph_[node.operands.front()].type.shape &&
+          std::ranges::any_of(theirs, [&](Value x) { return ours.contains(x); })) {
+        return Twin{steps - 1, index};
+      }
+    }
+    return std::nullopt;
   }
 
   bool reduces_same_rows(const Home& operand, const auto& is_reduced) const {
@@ -526,6 +588,7 @@ class Grouper {
   std::vector<size_t> ready_;  // for each value, the number of steps that must run before its use
   std::vector<Chain> chains_;
   std::vector<bool> widens_for_matmul_;
+  std::vector<bool> is_term_;
   std::vector<bool> piecewise_;
   size_t after_statement_ = 0;  // the step after the last statement so far
   size_t after_binding_ = 0;    // and after the last one that binds a size

@@ -30,6 +30,9 @@ constexpr int kCheapBesideContraction = 64;
 // A matmul unrolls its operands' loads, so a long prologue would be slow to compile.
 constexpr int kLongestPrologue = 24;
 
+// A sort reads its keys several times. Turning a float into a key stays below this.
+constexpr int kCostliestKey = 15;
+
 // How a group comes to need a value.
 struct Use {
   const Element* once_at = nullptr;  // set if each element is needed once, at this place
@@ -111,6 +114,7 @@ class Materializer {
 
     if (group.kind != Group::Kind::Map) store_piecewise(roots);
     for (const Value root : roots) {
+      if (group.kind == Group::Kind::Sort) weigh_repeated(root, {.cheap = kCostliestKey});
       weigh(root, {.cheap = contraction ? kCheapBesideContraction : kCheap});
     }
     for (const Value root : roots)
@@ -289,12 +293,22 @@ class Materializer {
     for (const Value operand : graph_[value].operands) gather_inputs(group, operand, reader);
   }
 
+  // A reduction's loops follow the layout of what it reads, as channels_last images show.
+  [[nodiscard]] graph::Strides strides_from(const Group& group, const Element& element) const {
+    const graph::Shape& shape = graph_[element.value].type.shape;
+    if (group.kind == Group::Kind::Rows && element.index == group.index()) {
+      for (const auto& [source, window] : group.loads) {
+        if (graph_[source].type.shape == shape) return strides_like_source(draft_, source);
+      }
+    }
+    return strides_in_loop_order(group, element, shape);
+  }
+
   Window window_of(Value value) {
     auto& stored = draft_.stored[value];
     if (!stored || stored->ready > step_) {
       const Home& home = draft_.homes[value].value();
-      const graph::Strides strides =
-          strides_in_loop_order(draft_.group(home.step), home.element, graph_[value].type.shape);
+      const graph::Strides strides = strides_from(draft_.group(home.step), home.element);
       stored.reset();
       draft_.store_at_home(value, draft_.add_buffer(Buffer::Kind::Temporary, value, strides));
     }

@@ -34,6 +34,12 @@ std::optional<graph::Strides> strides_behind(const Draft& draft, Value value, in
   constexpr int kDeepest = 6;
   if (draft.stored[value]) return draft.stored[value]->window.strides;
   const Node& node = (*draft.graph)[value];
+  if (node.op == Op::Reshape && !draft.homes[value] && depth < kDeepest) {
+    const auto strides = strides_behind(draft, node.operands[0], depth + 1);
+    const graph::Shape& from = (*draft.graph)[node.operands[0]].type.shape;
+    const auto window = strides ? reshaped({{}, *strides}, from, node.type.shape) : std::nullopt;
+    return window ? std::optional(window->strides) : std::nullopt;
+  }
   const bool keeps_axes = is_elementwise(node.op) || node.op == Op::Concat || node.op == Op::Slice;
   if (draft.homes[value] || depth == kDeepest || (!keeps_axes && node.op != Op::Permute))
     return std::nullopt;

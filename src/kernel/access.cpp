@@ -110,7 +110,7 @@ void Builder::store_vector(const Pointer& destination, Value value) {
 void Builder::prefetch(const Pointer& place) { emit(Op::Prefetch, {}, {address(place)}); }
 
 std::optional<Value> Builder::mask(const Lanes& lanes) {
-  if (sym::proves_le(lanes.width, lanes.active)) return std::nullopt;
+  if (lanes.width == 1 || sym::proves_le(lanes.width, lanes.active)) return std::nullopt;
   return emit(Op::Ramp, {DType::I32, lanes.width}, {}) < convert(index(lanes.active), DType::I32);
 }
 

@@ -28,6 +28,8 @@ using sym::Expr;
 // all CPUs.
 constexpr double kCostOfFetchingWeight = 24;
 constexpr double kCostOfTransformingElement = 12;
+constexpr double kCostOfTransposingElement = 8;
+constexpr double kCostOfPackingPixel = 16;
 constexpr double kCostOfPackingWeight = 64;
 // The transformed filters are larger and the results less exact, so a small gain is not worth it.
 constexpr double kLeastGain = 1.25;
@@ -116,14 +118,17 @@ class Convolution {
              (std::max(rows, kCostOfFetchingWeight) + (is_frozen_ ? 0 : kCostOfPackingWeight));
     };
 
+    const double per_element =
+        kCostOfTransformingElement + (is_frozen_ ? 0 : kCostOfTransposingElement);
     const Winograd* best = nullptr;
-    double least = Winograd::kTaps * Winograd::kTaps * multiplying(tiles(1)) / kLeastGain;
+    const double im2col = is_frozen_ ? 0 : tiles(1) * c * kCostOfPackingPixel;
+    double least =
+        Winograd::kTaps * Winograd::kTaps * (multiplying(tiles(1)) + im2col) / kLeastGain;
     for (const Winograd& each : graph::winograds()) {
       // Only the smallest tile is as exact as a direct sum, so the others need the user's `freeze`.
       if (!is_frozen_ && &each != &graph::winograds().front()) break;
       const double rows = tiles(each.side);
-      const double cost =
-          each.places() * (multiplying(rows) + (rows * (c + f) * kCostOfTransformingElement));
+      const double cost = each.places() * (multiplying(rows) + (rows * (c + f) * per_element));
       if (cost < least) best = &each;
       least = std::min(least, cost);
     }
@@ -233,6 +238,28 @@ class Convolution {
   Shape extents_;
 };
 
+bool has_channels_last_input(const Graph& graph) {
+  return std::ranges::any_of(graph.inputs, [&](Value input) {
+    const Node& node = graph[input];
+    return node.type.rank() > 3 && node.attributes.strides[1] == 1 && node.type.shape[1] != 1 &&
+           node.attributes.strides.back() != 1;
+  });
+}
+
+// The values that reach a norm's statistics with no contraction in between. In training, its kernel
+// also reads and writes saved tensors in the user's layout, and cannot transpose among them.
+std::vector<bool> find_normalized(const Graph& graph) {
+  std::vector<bool> found(graph.nodes.size());
+  for (Value value = graph.nodes.size(); value-- > 0;) {
+    const Node& node = graph[value];
+    const bool passes_on = is_elementwise(node.op) || node.op == Op::Reshape;
+    const bool is_statistic = node.op == Op::Sum && node.attributes.axes.size() > 1;
+    for (const Value operand : node.operands)
+      found[operand] = found[operand] || is_statistic || (passes_on && found[value]);
+  }
+  return found;
+}
+
 // A convolution with one tap is imported as [n, 1, filters, channels] by [n, 1, channels, pixels].
 // Returns its filters, if they are the same for every image.
 std::optional<Value> pointwise_filters(const Graph& graph, const Node& node) {
@@ -260,6 +287,8 @@ void channels_last(Graph& graph, Journal& journal) {
   const auto is_convolution = [](const Node& node) { return node.op == Op::Convolve; };
   if (!has_frozen_inputs(graph) && std::ranges::none_of(graph.nodes, is_convolution)) return;
   const Frozen frozen(graph);
+  const bool has_planes = !has_channels_last_input(graph);
+  const std::vector<bool> is_normalized = find_normalized(graph);
   Rewriter out(graph);
   out.run([&](Value original, const Node& node) -> std::optional<Value> {
     if (!is_packable(node.type.dtype)) return std::nullopt;
@@ -269,11 +298,16 @@ void channels_last(Graph& graph, Journal& journal) {
       return pointwise_as_matmul(out, node, out.copy_of(*w));
     }
     if (!is_convolution(node)) return std::nullopt;
-    const Convolution convolution(out, node, frozen.is_weight(source.operands[1]));
+    const bool is_frozen = frozen.is_weight(source.operands[1]);
+    const Convolution convolution(out, node, is_frozen);
     if (!convolution.suits()) return std::nullopt;
     const Winograd* winograd = journal.allows(kWinograd) ? convolution.best_winograd() : nullptr;
+    const bool needs_planes = !is_frozen && has_planes && is_normalized[original];
+    if (needs_planes && winograd == nullptr) return std::nullopt;
     journal.note(winograd != nullptr ? kWinograd : kChannelsLast, node);
-    return winograd != nullptr ? convolution.as_winograd(*winograd) : convolution.as_matmul();
+    const Value y =
+        winograd != nullptr ? convolution.as_winograd(*winograd) : convolution.as_matmul();
+    return needs_planes ? out.keep(y) : y;
   });
 }
 

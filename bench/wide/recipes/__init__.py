@@ -26,7 +26,7 @@ _WRITTEN = {
     "convolution": images.CONVOLUTION,
     "pooling": images.POOLING,
     "resampling": images.RESAMPLING,
-    "matmul": [*products.MATMUL, *products.DISTANCES],
+    "matmul": [*products.MATMUL, *products.DISTANCES, *products.RECURRENT],
     "attention": products.ATTENTION,
     "spectral": spectral.SPECTRAL,
     "quantized": quantized.QUANTIZED,

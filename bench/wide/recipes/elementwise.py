@@ -91,6 +91,7 @@ CREATION = [
 ]
 
 RANDOM = [
+    random("rrelu", lambda x: torch.rrelu(x, training=True), matrix, dtypes=FLOAT32),
     random("rand", lambda x: torch.rand(x.shape, dtype=x.dtype), matrix),
     random("randn", lambda x: torch.randn(x.shape, dtype=x.dtype), matrix),
     random("randint", lambda x: torch.randint(1000, x.shape), matrix, dtypes=FLOAT32),

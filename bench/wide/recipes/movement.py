@@ -115,6 +115,24 @@ def _bags(v: Variant) -> list[Tensor]:
     return [indices(len(table), len(ids) // 4, 20), table]
 
 
+def _weighted_bags(v: Variant) -> list[Tensor]:
+    ids, table = _bags(v)
+    return [ids, table, v.normal(*ids.shape)]
+
+
+def _weighted_bag_sums(ids: Tensor, table: Tensor, weights: Tensor) -> Tensor:
+    return F.embedding_bag(ids, table, mode="sum", per_sample_weights=weights)
+
+
+def _segments(v: Variant) -> list[Tensor]:
+    rows, width = v.matrix()
+    return [v.normal(rows, width), indices(rows // 8 + 1, rows).bincount()]
+
+
+def _segment_means(x: Tensor, lengths: Tensor) -> Tensor:
+    return torch.segment_reduce(x, "mean", lengths=lengths, initial=0)
+
+
 def _ragged_bags(v: Variant) -> list[Tensor]:
     ids, table = _bags(v)
     starts = indices(ids.numel(), len(ids)).sort().values
@@ -166,6 +184,8 @@ INDEXING = [
     forward("embedding_max_norm", partial(F.embedding, max_norm=1.0), _lookups, mutates=True),
     trained("embedding_bag", partial(F.embedding_bag, mode="sum"), _bags),
     Recipe("embedding_bag_ragged", partial(F.embedding_bag, mode="mean"), _ragged_bags),
+    trained("embedding_bag_weighted", _weighted_bag_sums, _weighted_bags, dtypes=FULL_FLOATS),
+    forward("segment_reduce", _segment_means, _segments, dtypes=FULL_FLOATS),
     Recipe("index_rows", lambda x, i: x[i], _row_indices),
     Recipe("index_select_columns", lambda x, i: x.index_select(1, i), _row_indices),
     Recipe("gather", lambda x, i: x.gather(1, i), _column_indices),

@@ -85,6 +85,23 @@ MATMUL = [
 ]
 
 
+def _lstm(x: Tensor, *weights: Tensor) -> Tensor:
+    start = x.new_zeros(1, *x.shape[1:])
+    return torch.lstm(x, (start, start), weights, True, 1, 0.0, False, False, False)[0]
+
+
+def _sequences(v: Variant) -> list[Tensor]:
+    width = v.length(16, 128, 256)
+    shapes = [(4 * width, width)] * 2 + [(4 * width,)] * 2
+    return [
+        v.normal(v.pick(4, 32, 128), v.pick(1, 8, 16), width),
+        *(v.normal(*s) / 16 for s in shapes),
+    ]
+
+
+RECURRENT = [Recipe("lstm", _lstm, _sequences, dtypes=(torch.float32,), gradient=Gradient.NONE)]
+
+
 def _point_sets(v: Variant) -> list[Tensor]:
     width = v.length(8, 32, 64)
     return [v.normal(v.length(32, 256, 1024), width), v.normal(v.length(48, 384, 1536), width)]
@@ -95,7 +112,7 @@ distance = partial(Recipe, dtypes=FULL_FLOATS)
 DISTANCES = [
     distance("cdist", torch.cdist, _point_sets, gradient=Gradient.ALWAYS),
     distance("cdist_manhattan", partial(torch.cdist, p=1), _point_sets, gradient=Gradient.ALWAYS),
-    distance("pdist", F.pdist, lambda v: _point_sets(v)[:1], gradient=Gradient.NONE),
+    distance("pdist", F.pdist, lambda v: _point_sets(v)[:1], gradient=Gradient.ALWAYS),
 ]
 
 

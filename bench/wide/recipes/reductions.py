@@ -58,6 +58,7 @@ REDUCTIONS = [
 ]
 
 SCANS = [
+    Recipe("logcumsumexp", lambda x: x.logcumsumexp(1), matrix, dtypes=FULL_FLOATS),
     Recipe("cumsum_rows", lambda x: x.cumsum(1), matrix, dtypes=NUMBERS),
     Recipe("cumsum_long_row", lambda x: x.cumsum(0), vector, dtypes=(*FULL_FLOATS, torch.int64)),
     Recipe("cumsum_outer_axis", lambda x: x.cumsum(0), matrix, dtypes=FULL_FLOATS),

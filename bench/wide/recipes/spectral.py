@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bench.wide.recipe import FULL_FLOATS, Recipe
+from bench.wide.recipe import FULL_FLOATS, Gradient, Recipe
+from bench.wide.recipes.inputs import vector
 from bench.wide.variant import Variant
 
 spectral = partial(Recipe, dtypes=FULL_FLOATS)
@@ -32,6 +33,11 @@ def _filtered(x: Tensor) -> Tensor:
     return torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(x[:1]).conj(), x.shape[-1])
 
 
+def _windowed(x: Tensor) -> Tensor:
+    length = x.shape[0]
+    return x * (torch.hann_window(length) + torch.kaiser_window(length))
+
+
 def _complex_product(a: Tensor, b: Tensor) -> Tensor:
     return torch.view_as_real(torch.view_as_complex(a) * torch.view_as_complex(b))
 
@@ -42,5 +48,6 @@ SPECTRAL = [
     spectral("fft", lambda x: torch.fft.fft(torch.complex(x, x.flip(0))).real, _frames),
     spectral("rfft2", lambda x: torch.fft.rfft2(x).abs(), _pictures),
     spectral("stft", lambda x, w: x.stft(512, 128, window=w, return_complex=True).abs(), _sound),
+    spectral("windows", _windowed, vector, gradient=Gradient.NONE),
     spectral("complex_product", _complex_product, _pairs),
 ]

@@ -25,6 +25,9 @@ constexpr int64_t kStepsPerBlock = 256;
 // Loops over a window's taps are unrolled, up to about this many instructions.
 constexpr int64_t kLongestUnrolled = 400;
 
+// Of the rows that lie side by side in a vector.
+constexpr int64_t kLongestSaved = 2048;
+
 constexpr int64_t kFewRows = 8;
 constexpr int64_t kElementsPerPart = 32768;
 constexpr int64_t kMostParts = 64;
@@ -37,7 +40,8 @@ class Rows {
 
   void schedule() {
     if (parts_ == 1) {
-      if (along_row_ && reduced_.size() == 1) plan_saves();
+      if (reduced_.size() == 1 && (along_row_ || sym::proves_le(reduced_[0].extent, kLongestSaved)))
+        plan_saves();
       job_.add_launch([&](Emitter& kb) { emit(kb, 0, sweeps_.all.size()); });
       return;
     }
@@ -138,7 +142,7 @@ class Rows {
   [[nodiscard]] bool is_worth_saving(ScalarId id) const {
     const Scalars& scalars = job_.scalars;
     return scalars[id].cost > fusion::kCheap && is_float(scalars.node(id).type.dtype) &&
-           scalars.varies(id, vector_.index);
+           scalars.varies(id, reduced_[0].index);
   }
 
   [[nodiscard]] int row_lanes() const { return along_row_ ? 1 : width_; }
@@ -148,7 +152,9 @@ class Rows {
     for (const std::vector<ScalarId>& saves : saves_) {
       for (const ScalarId id : saves) {
         const DType dtype = compute_type(job_.scalars.node(id).type.dtype);
-        saved_.insert_or_assign(id, kb.scratch(dtype, sym::round_up(vector_.extent, width_)));
+        saved_.insert_or_assign(id,
+                                kb.scratch(dtype, along_row_ ? sym::round_up(vector_.extent, width_)
+                                                             : reduced_[0].extent * width_));
       }
     }
     const bool only_row_stores =
@@ -247,7 +253,8 @@ class Rows {
   // Does the sweep's work at one point, and returns what each reduction takes in there.
   Values visit(Emitter& kb, size_t sweep, Point point) {
     const auto saved = [&](ScalarId id) {
-      return saved_.at(id) + (point.coordinates.at(vector_.index) - point.lanes.index());
+      const Expr step = point.coordinates.at(reduced_[0].index);
+      return saved_.at(id) + (along_row_ ? step - point.lanes.index() : step * width_);
     };
     for (size_t earlier = 0; earlier < sweep; ++earlier) {
       for (const ScalarId id : saves_[earlier]) {

@@ -4,7 +4,13 @@ from fusewright._lowerings.registry import Result, aten, lowers
 from fusewright._lowerings.tensor import Operand, Tensor
 
 
-@lowers(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default, aten.vdot.default)
+@lowers(aten.dot.default, aten.vdot.default)
+def dot(out: Result, a: Tensor, b: Tensor) -> Tensor:
+    """A reduction adds in blocks, so its error does not grow with the length."""
+    return (a.widen() * b.widen().reshape(a.shape)).reduce("sum", [0])
+
+
+@lowers(aten.mm.default, aten.bmm.default, aten.mv.default)
 def matmul(out: Result, a: Tensor, b: Tensor) -> Tensor:
     rows, columns = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
     return (rows @ columns).reshape(out.shape)

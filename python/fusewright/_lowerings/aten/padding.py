@@ -42,13 +42,28 @@ def _pad(reflects: bool, out: Result, x: Tensor, widths: Sequence[Size]) -> Tens
     return x
 
 
+def _fold_reflections(x: Tensor, axis: int, before: Size, length: Size) -> Tensor:
+    """Add each margin to the elements that it copied."""
+    after = x.shape[axis] - before - length
+    total = x.narrow(axis, before, length)
+    for start, width, is_first in ((0, before, True), (before + length, after, False)):
+        if width != 0:
+            margin, rest = x.slice(axis, start + width - 1, width, -1), length - 1 - width
+            total += margin.pad(axis, 1, rest) if is_first else margin.pad(axis, rest, 1)
+    return total
+
+
 def _pad_backward(
     reflects: bool, out: Result, gradient: Tensor, x: Tensor, widths: Sequence[Size]
 ) -> Tensor:
     gradient = gradient.widen()
-    for axis, before, _ in reversed(_axes(x.rank, widths)):
-        length, positions = out.shape[axis], out.emitter.iota(gradient.shape[axis]) - before
-        gradient = add_at(gradient, axis, _sources(reflects, positions, length), length)
+    for axis, before, after in reversed(_axes(x.rank, widths)):
+        length = out.shape[axis]
+        if reflects and proves_le(0, before) and proves_le(0, after):
+            gradient = _fold_reflections(gradient, axis, before, length)
+        else:
+            positions = out.emitter.iota(gradient.shape[axis]) - before
+            gradient = add_at(gradient, axis, _sources(reflects, positions, length), length)
     return gradient
 
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import torch
 
+from fusewright._lowerings.aten.reductions import position_dtype
 from fusewright._lowerings.aten.sliding import Slide, all_windows, per_axis
 from fusewright._lowerings.aten.taps import Taps
 from fusewright._lowerings.expectations import expect
@@ -18,8 +19,6 @@ from fusewright._lowerings.tensor import Emitter, Operand, Tensor, maximum, mini
 from fusewright._native import INDEXED, proves_le, size_max
 
 PerAxis: TypeAlias = Sequence[int] | int
-
-_NOWHERE = torch.iinfo(torch.int64).max
 
 
 def _slides(
@@ -45,10 +44,14 @@ def _maximum_and_position(
 
     def argmax() -> Tensor:
         """The argmax, as in eager: the last NaN, or else the first maximum."""
+        dtype = position_dtype(
+            product(plane) * 2**8
+        )  # with room for windows that reach the padding
         steps = zip(positions, contiguous_strides(tuple(plane)), strict=True)
-        flat = functools.reduce(operator.add, (position * step for position, step in steps))
-        inside = functools.reduce(operator.and_, (position >= 0 for position in positions))
-        rank = where(windows.isnan(), ~flat, where(inside & windows.eq(peak), flat, _NOWHERE))
+        flat = functools.reduce(operator.add, (at.cast(dtype) * step for at, step in steps))
+        inside = functools.reduce(operator.and_, (at.cast(dtype) >= 0 for at in positions))
+        nowhere = torch.iinfo(dtype).max
+        rank = where(windows.isnan(), ~flat, where(inside & windows.eq(peak), flat, nowhere))
         lowest = rank.reduce("reduce_min", axes)
         return where(lowest < 0, ~lowest, lowest)
 

@@ -111,12 +111,16 @@ def _extreme(op: str, out: Result, x: Tensor, dims: Dims = None, keepdim: bool =
     return x.widen().reduce(op, axes)
 
 
+def position_dtype(count: Size) -> torch.dtype:
+    """32 bits if they are sure to suffice, since a vector has twice as many of those."""
+    return torch.int32 if proves_le(count, 2**31 - 1) else torch.int64
+
+
 def first_where(holds: Tensor, axes: Sequence[int], otherwise: Size) -> Tensor:
     """The first position along the axes, taken as one, where `holds` is true."""
     count = _count(holds, axes)
-    dtype = torch.int32 if proves_le(count, 2**31 - 1) else torch.int64  # twice the lanes
     kept = [size if axis in axes else 1 for axis, size in enumerate(holds.shape)]
-    positions = holds.emitter.iota(count).reshape(kept).cast(dtype)
+    positions = holds.emitter.iota(count).reshape(kept).cast(position_dtype(count))
     return where(holds, positions, otherwise).reduce("reduce_min", axes).cast(torch.int64)
 
 
