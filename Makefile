@@ -12,7 +12,15 @@ CXX_FILES := $(shell find examples include src python tests -name '*.cpp' -o -na
 # Folders count too: their times change when a file is added or removed.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml python/CMakeLists.txt \
                 $(shell find cmake include src python/bindings tests/cpp/emulator) \
-                $(wildcard tests/cpp/planted_fault.*)
+                $(wildcard tests/cpp/llvm_cache.cpp tests/cpp/planted_fault.*)
+
+# These let a new clone reuse what another has compiled. The tests keep their kernels in TEST_CACHE,
+# and clang-tidy its verdicts, each under a hash of all that went into it. It may be deleted.
+export CCACHE_BASEDIR := $(CURDIR)
+TEST_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fusewright-tests
+test-cpp test-asan test-python lint: export FUSEWRIGHT_TEST_CACHE := $(TEST_CACHE)
+# Otherwise each of the tests' many processes would compile the package's Python again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup test test-cpp test-asan test-tsan test-python test-models test-long conformance \
         test-gpu fuzz ulps fuzz-readers demo bench bench-wide bench-language bench-gpu gpu-setup \

@@ -12,6 +12,13 @@ if(FUSEWRIGHT_COMPILER)
   add_subdirectory(emulator)
   target_link_libraries(fusewright_tests PRIVATE cuda_emulator fw_compiler fw_runtime_cuda)
 endif()
+if(FUSEWRIGHT_COMPILER AND FUSEWRIGHT_LLVM)
+  include("${PROJECT_SOURCE_DIR}/cmake/llvm_cache.cmake")
+  target_link_libraries(fusewright_tests PRIVATE fw_llvm_cache)
+  if(FUSEWRIGHT_PYTHON)
+    target_link_libraries(_native PRIVATE fw_llvm_cache)
+  endif()
+endif()
 target_compile_definitions(fusewright_tests PRIVATE FW_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # The time goes into the libraries, so optimizing the tests themselves would only slow the build.
 target_compile_options(fusewright_tests PRIVATE ${FW_WARNINGS}
@@ -19,6 +26,7 @@ target_compile_options(fusewright_tests PRIVATE ${FW_WARNINGS}
 # But these visit every element.
 set_source_files_properties(closeness.cpp guarded.cpp samples.cpp
   PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+fw_unity_build(fusewright_tests)
 if(FUSEWRIGHT_PRECOMPILE)
   target_precompile_headers(fusewright_tests PRIVATE ${FW_COMMON_HEADERS} <gtest/gtest.h>)
 endif()

@@ -19,6 +19,12 @@ def pytest_collection_finish():
     gc.set_threshold(50_000, 20, 100)
 
 
+@pytest.fixture
+def uncached_llvm(monkeypatch):
+    """For a test of the time, the memory or the stack that compiling takes."""
+    monkeypatch.delenv("FUSEWRIGHT_TEST_CACHE", raising=False)
+
+
 @pytest.fixture(autouse=True)
 def fresh_start():
     torch.compiler.reset()

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <sstream>
@@ -42,14 +43,18 @@ constexpr const char* kCommand =
     "'" FW_HOST_COMPILER
     "' -std=c++20 -w -pipe -shared -fPIC -nostdlib -ffp-contract=off"
     " -Wl,--no-as-needed -fno-exceptions -fno-asynchronous-unwind-tables -DFW_EMULATED_KERNEL"
-    " -fsanitize=alignment -fsanitize-undefined-trap-on-error -I'" FW_SOURCE_DIR "/include'";
+    " -fsanitize=alignment -fsanitize-undefined-trap-on-error";
 
-// Compiled kernels stay in the build folder, under a hash of all that goes into them.
+// Compiled kernels stay in FUSEWRIGHT_TEST_CACHE, or else in the build folder, under a hash of all
+// that goes into them.
 std::filesystem::path cache_path(const std::string& source) {
   static const std::string setting = kCommand + contents_of(kDeviceHeader) +
                                      contents_of(FW_SOURCE_DIR "/include/fusewright/kernel_abi.h");
-  return std::filesystem::path(FW_KERNEL_CACHE) /
-         std::to_string(std::hash<std::string>()(setting + source));
+  const char* shared = std::getenv("FUSEWRIGHT_TEST_CACHE");
+  const std::filesystem::path folder = shared != nullptr && *shared != '\0'
+                                           ? std::filesystem::path(shared) / "cuda"
+                                           : FW_KERNEL_CACHE;
+  return folder / std::to_string(std::hash<std::string>()(setting + source));
 }
 
 bool compile(const std::string& text, const std::filesystem::path& library, std::string& messages) {
@@ -58,8 +63,9 @@ bool compile(const std::string& text, const std::filesystem::path& library, std:
   const TemporaryFile source(text);
   const TemporaryFile log;
   std::ostringstream command;
-  command << kCommand << " -include '" << kDeviceHeader << "' -o '" << partial << "' '"
-          << own_path() << "' -xc++ '" << source.path << "' 2>'" << log.path << "'";
+  command << kCommand << " -I'" FW_SOURCE_DIR "/include' -include '" << kDeviceHeader << "' -o '"
+          << partial << "' '" << own_path() << "' -xc++ '" << source.path << "' 2>'" << log.path
+          << "'";
   const int status = std::system(command.str().c_str());  // NOLINT(bugprone-command-processor)
   messages = contents_of(log.path);
   if (status == 0) std::filesystem::rename(partial, library);

@@ -12,6 +12,7 @@ from fusewright import _native
 from support.harness import assert_matches_eager
 
 
+@pytest.mark.usefixtures("uncached_llvm")
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 def test_a_long_graph_needs_little_stack_and_few_distinct_kernels(family):
     usual = threading.stack_size(512 * 1024)

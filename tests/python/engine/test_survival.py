@@ -29,6 +29,8 @@ from fusewright import _native
 from fusewright._program.versions import Versions
 from support.harness import Wrap
 
+pytestmark = pytest.mark.usefixtures("uncached_llvm")
+
 HANG = 120  # seconds
 M, N = fw.Dim("M"), fw.Dim("N")
 VECTOR = fw.Tensor([N], torch.float32)
