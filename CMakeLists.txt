@@ -8,6 +8,7 @@ option(FUSEWRIGHT_LLVM "Generate code for CPUs; without it, only for CUDA" ON)
 option(FUSEWRIGHT_PYTHON "Build the Python extension" OFF)
 option(FUSEWRIGHT_TESTS "Build the C++ tests" OFF)
 option(FUSEWRIGHT_PRECOMPILE "Precompile the standard headers, which hides missing includes" OFF)
+option(FUSEWRIGHT_UNITY "Compile many files at once, as scripts/build-sanitized does" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
