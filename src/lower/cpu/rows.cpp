@@ -72,7 +72,13 @@ class Rows {
     // Successive units of a short reduction are independent, and hide each other's latency.
     const bool is_short = !along_row_ && sym::proves_le(sym::product(extents_of(reduced_)), 64);
     const bool is_strided = !along_row_ && !traffic.is_consecutive(vector_.index, widest);
-    const int wide = is_strided ? lanes : std::min(widest, is_short ? 2 * lanes : widest);
+    int wide = is_strided ? lanes : std::min(widest, is_short ? 2 * lanes : widest);
+    // A row that is looked up comes from afar, so its cache lines are best requested together.
+    const auto is_looked_up = [&](const Access& x) { return job_.scalars.is_indirect(x.offset); };
+    if (!along_row_ && !is_strided && sweeps_.roots().size() == 1 && vector_.extent.constant() &&
+        std::ranges::any_of(traffic.accesses(), is_looked_up)) {
+      wide = job_.target.vector_registers / 2 * lanes;
+    }
     may_overlap_ = !along_row_ && traffic.is_affine(vector_.index);
     width_ =
         may_overlap_ ? fill_width(wide, lanes, vector_.extent) : fit_width(wide, vector_.extent);

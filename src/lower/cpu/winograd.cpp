@@ -6,11 +6,15 @@
 //   for each place of a tile:    a matmul of tiles by filters, over the channels
 //   for each tile:               transform the products, still in L2, and run the epilogue
 //
+// With very many tiles, their transforms would not stay in any cache. A task then transforms its
+// own tiles, and takes all the panels in turn.
+//
 // The method's rounding error is relative to a tile's largest products. So an outlier, a NaN or an
 // infinity would spoil results whose windows do not hold it. A tile in which some pixel's results
 // are small beside the products is therefore computed again, directly.
 #include "graph/winograd.h"
 
+#include <algorithm>
 #include <optional>
 #include <span>
 
@@ -25,6 +29,11 @@ namespace {
 // squares of a filter's products. On noise the ratio is about 70, so this allows five times the
 // usual error. On three photographs, no 4 x 4 tile of ResNet-50 exceeded it.
 constexpr double kLargestEnergyRatio = 2048;
+
+// A task that transforms its own tiles streams all the filters past them, so it needs a few dozen.
+constexpr int64_t kFewestOwnTiles = 24;
+constexpr int64_t kFewestTasks = 16;
+constexpr int64_t kSharedCacheBytes = 16 << 20;
 
 // matrix @ x, with no work for its zeros and ones.
 Values times(const graph::Matrix& matrix, const Values& x) {
@@ -78,13 +87,47 @@ class Winograd {
              sym::ceil_div(pixels_.extent, form_.side)};
     tiles_ = Span::whole({0, sym::product(grid_)});
     const int64_t tile_bytes = form_.places() * panel_width() * size_of(dtype_);
+    const int64_t in_l2 = job.target.l2_bytes / 4;
+    const Expr input_bytes = form_.places() * tile_pitch() * size_of(dtype_);
+    const int64_t own = 2 * in_l2 / input_bytes.constant().value_or(in_l2);
+    const int64_t most =
+        std::clamp(own, kFewestOwnTiles, std::max(in_l2 / tile_bytes / 2, kFewestOwnTiles));
+    is_one_launch_ =
+        sym::proves_le(kFewestTasks * most, tiles_.count) &&
+        (own >= kFewestOwnTiles || sym::proves_lt(kSharedCacheBytes, tiles_.count * input_bytes));
     tiles_per_task_ =
-        balanced_length(tiles_.count, job.target.l2_bytes / 4 / tile_bytes, tile_.rows);
-    transformed_ = job.add_workspace(dtype_, form_.places() * place_pitch());
+        balanced_length(tiles_.count, is_one_launch_ ? most : in_l2 / tile_bytes, tile_.rows);
   }
 
-  void emit_input_transform(Emitter& kb) const {
-    const Expr tile = kb.task_grid({{tiles_.count}})[0];
+  void schedule() {
+    if (is_one_launch_) {
+      job_.add_launch([&](Emitter& kb) { emit_own_tiles(kb); });
+      return;
+    }
+    const fusion::BufferId workspace = job_.add_workspace(dtype_, form_.places() * place_pitch());
+    job_.add_launch([&](Emitter& kb) {
+      transformed_ = kb.buffer(workspace, dtype_);
+      transform_input(kb, kb.task_grid({{tiles_.count}})[0]);
+    });
+    job_.add_launch([&](Emitter& kb) {
+      transformed_ = kb.buffer(workspace, dtype_);
+      emit_products(kb);
+    });
+  }
+
+ private:
+  void emit_own_tiles(Emitter& kb) {
+    const Span all_filters = Span::whole(filters_);
+    const Span tiles =
+        tiles_.piece(kb.task_grid({{tiles_.pieces(tiles_per_task_)}})[0], tiles_per_task_);
+    transformed_ = kb.scratch(dtype_, form_.places() * place_pitch()) + -tiles.first * tile_pitch();
+    kb.loop(tiles.count, [&](Expr i) { transform_input(kb, tiles.first + i); });
+    kb.loop(all_filters.pieces(panel_width()), [&](Expr panel) {
+      multiply_and_finish(kb, tiles, all_filters.piece(panel, panel_width()));
+    });
+  }
+
+  void transform_input(Emitter& kb, Expr tile) const {
     const std::vector<Expr> place = kb.unflatten(tile, grid_);
     const Point image = Point().with(images_.index, place[0]);
     const int span = form_.span();
@@ -106,7 +149,7 @@ class Winograd {
         store_all(kb, half.at(0, j * width_), half.pitch, times(form_.input, x));
       });
       kb.loop(span, [&](Expr i) {
-        store_all(kb, transformed(kb, i * span, tile, channel), place_pitch(),
+        store_all(kb, transformed(i * span, tile, channel), place_pitch(),
                   times(form_.input, load_all(kb, half.at(i, 0), width_)));
       });
     });
@@ -119,9 +162,11 @@ class Winograd {
     std::vector<Expr> grid(2, all_filters.pieces(panel_width()));
     grid[tile_axis] = tiles_.pieces(tiles_per_task_);
     const std::vector<Expr> task = kb.task_grid(grid);
-    const Span tiles = tiles_.piece(task[tile_axis], tiles_per_task_);
-    const Span filters = all_filters.piece(task[1 - tile_axis], panel_width());
+    multiply_and_finish(kb, tiles_.piece(task[tile_axis], tiles_per_task_),
+                        all_filters.piece(task[1 - tile_axis], panel_width()));
+  }
 
+  void multiply_and_finish(Emitter& kb, const Span& tiles, const Span& filters) const {
     // A row for each tile, with the panel's products at each place.
     const Block products =
         scratch_block(kb, dtype_, tiles_per_task_, form_.places() * panel_width() + width_, width_);
@@ -133,15 +178,15 @@ class Winograd {
             [&](Expr i) { finish_tile(kb, tiles.first + i, filters, products.at(i, 0)); });
   }
 
- private:
   [[nodiscard]] int panel_width() const { return tile_.vectors * width_; }
   [[nodiscard]] Expr tile_pitch() const { return sym::round_up(channels_.extent, width_); }
   // The spare vector keeps a tile's places out of each other's sets in the cache.
-  [[nodiscard]] Expr place_pitch() const { return tiles_.count * tile_pitch() + width_; }
+  [[nodiscard]] Expr place_pitch() const {
+    return (is_one_launch_ ? tiles_per_task_ : tiles_.count) * tile_pitch() + width_;
+  }
 
-  Pointer transformed(Emitter& kb, Expr place, Expr tile, Expr channel) const {
-    return kb.buffer(transformed_, dtype_) +
-           (place * place_pitch() + tile * tile_pitch() + channel);
+  [[nodiscard]] Pointer transformed(Expr place, Expr tile, Expr channel) const {
+    return transformed_ + (place * place_pitch() + tile * tile_pitch() + channel);
   }
 
   Values load_all(Emitter& kb, const Pointer& first, Expr step) const {
@@ -158,7 +203,7 @@ class Winograd {
     const Expr channels = channels_.extent;
     Product product{.broadcast =
                         [=, this, &kb](Expr row, Expr k) {
-                          return kb.load(transformed(kb, place, tiles.first + row, k));
+                          return kb.load(transformed(place, tiles.first + row, k));
                         },
                     .rows = tiles.count,
                     .depth = channels,
@@ -314,15 +359,12 @@ class Winograd {
   std::vector<Expr> grid_;  // of tiles: images, down and across
   Span tiles_;
   Expr tiles_per_task_;
-  fusion::BufferId transformed_ = 0;  // [place, tile, channel]
+  bool is_one_launch_ = false;
+  Pointer transformed_;  // [place, tile, channel], in the kernel that is being emitted
 };
 
 }  // namespace
 
-void schedule_winograd(Job& job) {
-  const Winograd winograd(job);
-  job.add_launch([&](Emitter& kb) { winograd.emit_input_transform(kb); });
-  job.add_launch([&](Emitter& kb) { winograd.emit_products(kb); });
-}
+void schedule_winograd(Job& job) { Winograd(job).schedule(); }
 
 }  // namespace fw::lower::cpu

@@ -130,6 +130,32 @@ def test_filters_and_steps_may_be_dynamic():
 def test_the_epilogue_is_fused_and_no_windows_are_stored():
     convolution, norm = nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32).eval()
     x = torch.randn(1, 32, 64, 64)
-    report = fw.explain(lambda x: (norm(convolution(x)) + x).relu(), x)
+    report = fw.explain(lambda x: (norm(convolution(x)) + x).relu(), x, disable=["channels_last"])
     assert [kernel.kind for kernel in report.kernels] == ["convolution"]
     assert report.peak_memory == x.nbytes
+
+
+def test_unfrozen_winograd_is_as_exact_as_a_direct_sum_and_keeps_outliers_in_their_windows():
+    x, w = torch.randn(4, 32, 61, 64), torch.randn(48, 32, 3, 3)
+    x[0, 0, 9, 9], x[1, 3, 20, 20] = 1e6, torch.nan
+
+    def fn(x, w):
+        return F.conv2d(x, w, padding=1)
+
+    report = fw.explain(fn, x, w)
+    assert "winograd" in report.ops_after
+    assert report.peak_memory < 5 * x.nbytes  # the transformed tiles alone would take 4
+    actual, exact = torch.compile(fn, backend="fusewright")(x, w), fn(x.double(), w.double())
+    torch.testing.assert_close(actual.double(), exact, rtol=1e-5, atol=5e-5, equal_nan=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_training_with_many_channels(layout, dynamic):
+    def fn(x, dense, strided, depthwise):
+        y = F.batch_norm(F.conv2d(x, dense, padding=1), None, None, training=True)
+        return y, F.conv2d(x, strided, None, 2, 1), F.conv2d(x, depthwise, None, 2, 2, groups=32)
+
+    shapes = (3, 32, 21, 20), (32, 32, 3, 3), (16, 32, 3, 3), (32, 1, 5, 5)
+    tensors = [(torch.randn(s) / 8).to(memory_format=layout).requires_grad_() for s in shapes]
+    assert_matches_eager(fn, tuple(tensors), grad=True, dynamic=dynamic, tol=(1e-4, 1e-4))

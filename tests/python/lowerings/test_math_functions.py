@@ -44,7 +44,7 @@ def samples(dtype, count=20_000):
 def test_each_is_within_four_ulps(dtype, target):
     x = samples(dtype)
     exponent = torch.randn_like(x) * math.log(torch.finfo(dtype).max) / x.abs().log()
-    calls = {name: (x,) for name in [*UNARY.split(), "atanh", "erf", "erfc"]}
+    calls = dict.fromkeys([*UNARY.split(), "atanh", "erf", "erfc"], (x,))
     calls["pow"] = x, torch.where(x < 0, exponent.round(), exponent)
     calls["atan2"] = calls["fmod"] = x, x * torch.randn_like(x) ** 3
 
