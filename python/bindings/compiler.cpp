@@ -1,4 +1,5 @@
 #include "compiler/compiler.h"
+#include "compiler/short_axes.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -55,7 +56,7 @@ Compilation compile(Graph graph, const Target& target, std::vector<std::string> 
                     std::optional<compiler::Example> describe,
                     std::optional<compiler::DiskCache> cache,
                     const std::map<size_t, std::string_view>& frozen, bool ignores_padding,
-                    bool hides_source) {
+                    bool hides_source, const compiler::Example& example) {
   for (const auto& [number, dtype] : frozen)
     graph.nodes[graph.inputs.at(number)].attributes.frozen = dtype_named(dtype);
   compiler::Options options{.target = target,
@@ -64,7 +65,8 @@ Compilation compile(Graph graph, const Target& target, std::vector<std::string> 
                             .streams = streams,
                             .describe = std::move(describe),
                             .cache = std::move(cache),
-                            .hides_source = hides_source};
+                            .hides_source = hides_source,
+                            .short_axes = compiler::find_short_axes(graph, example)};
 #ifdef FW_TESTS
   options.passes.observer = test::apply_planted_fault;
 #endif
@@ -135,7 +137,7 @@ void bind_compiler(nb::module_& module) {
   module
       .def("compile", &compile, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg("ignores_padding") = false,
-           nb::arg("hides_source") = false)
+           nb::arg("hides_source") = false, nb::arg("example") = compiler::Example())
       .def("compile_peak",
            [](std::string_view name) { return compiler::compile_peak(target::find(name)); })
       .def(

@@ -333,6 +333,7 @@ def compile(
     /,
     ignores_padding: bool = False,
     hides_source: bool = False,
+    example: Mapping[str, int] = ...,
 ) -> Compilation:
     """See src/compiler/compiler.h, and src/passes/user_rules.h for the parts of a rule."""
 

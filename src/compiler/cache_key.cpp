@@ -78,6 +78,10 @@ std::optional<std::string> cache_key(const graph::Graph& graph, const Options& o
                   std::set(options.disable.begin(), options.disable.end()),
                   graph::print(hash_constants(graph, hasher)));
   hasher.add(std::as_bytes(std::span(text)));
+  for (const auto& [symbol, length] : options.short_axes) {
+    const std::string guess = fmt::format("\n{} {}", symbol, length);
+    hasher.add(std::as_bytes(std::span(guess)));
+  }
   return hasher.digest();
 }
 

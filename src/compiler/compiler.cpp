@@ -50,7 +50,8 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
     target::Target target = options.target;
     target.has_matrix_unit &= journal.allows(passes::kMatrixUnit);
     if (target.gpu) return lower::cuda::schedule(graph, plan, target);
-    return lower::cpu::schedule(graph, plan, target, journal.allows(passes::kShrinkSums));
+    return lower::cpu::schedule(graph, plan, target, journal.allows(passes::kShrinkSums),
+                                options.short_axes);
   });
   auto assembly = timed(report, "memory plan", [&] {
     return assemble(graph, plan, schedule, {options.streams, journal.allows(passes::kReuseMemory)});

@@ -26,6 +26,7 @@ struct Options {
   std::optional<Example> describe;   // asks for the whole report, at these sizes
   std::optional<DiskCache> cache;    // not used for a whole report
   bool hides_source = false;         // the program's errors give only a file's name and a line
+  sym::Map<sym::Expr> short_axes;    // see short_axes.h
 };
 
 struct Compilation {

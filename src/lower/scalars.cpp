@@ -117,6 +117,10 @@ ScalarId Scalars::add(Scalar scalar) {
   scalar.cost = is_load ? fusion::kLoadCost : fusion::cost_of((*graph_)[scalar.node].op);
   for (const ScalarId operand : scalar.operands)
     scalar.cost = std::min(scalar.cost + scalars_[operand].cost, fusion::kHighestCost);
+  if (!known_sizes_.empty()) {
+    Expr& index = is_load ? scalar.access.offset : scalar.index;
+    index = sym::substitute(index, known_sizes_);
+  }
   collect_symbols(scalar);
   scalars_.push_back(std::move(scalar));
   return scalars_.size() - 1;
@@ -156,6 +160,12 @@ void Scalars::replace_indices(const std::function<Expr(Expr)>& replace) {
     collect_symbols(scalar);
   }
   for (Store& store : stores_) store.destination.offset = replace(store.destination.offset);
+}
+
+void Scalars::specialize(sym::Map<Expr> sizes) {
+  known_sizes_ = std::move(sizes);
+  if (!known_sizes_.empty())
+    replace_indices([&](Expr e) { return sym::substitute(e, known_sizes_); });
 }
 
 void Scalars::replace_strides(Expr axis, const std::function<Expr(Expr)>& replace) {

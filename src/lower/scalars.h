@@ -71,6 +71,8 @@ class Scalars {
   // Every offset, and every index that is used as a value.
   [[nodiscard]] std::vector<Expr> indices() const;
   void replace_indices(const std::function<Expr(Expr)>& replace);
+  // Takes these sizes to have these values, also in the scalars to come.
+  void specialize(sym::Map<Expr> sizes);
   // Replaces the stride along the axis of each load and store that has one, 0 included.
   void replace_strides(Expr axis, const std::function<Expr(Expr)>& replace);
   // Likewise for where each store begins.
@@ -98,6 +100,7 @@ class Scalars {
   std::vector<Store> stores_;
   std::map<graph::Value, std::vector<std::pair<fusion::Index, ScalarId>>> known_;
   sym::Map<ScalarId> lookup_sources_;
+  sym::Map<Expr> known_sizes_;
 };
 
 }  // namespace fw::lower

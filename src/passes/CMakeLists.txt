@@ -4,4 +4,5 @@ fw_layer(passes USES graph interp
           gather_siblings.cpp graph_pattern.cpp hoist_checks.cpp inspect.cpp invariant_axes.cpp
           iotas.cpp live_rows.cpp merge_duplicates.cpp narrow_rows.cpp pack_weights.cpp
           padded_graph.cpp pattern.cpp pipeline.cpp rewriter.cpp round_shared.cpp rows.cpp rules.cpp
-          simplify.cpp skip_padding.cpp splice.cpp split_depth.cpp split_frozen.cpp user_rules.cpp views.cpp)
+          simplify.cpp skip_padding.cpp splice.cpp split_depth.cpp split_frozen.cpp
+          unroll_matmuls.cpp user_rules.cpp views.cpp)

@@ -21,6 +21,7 @@
 #include "passes/simplify.h"
 #include "passes/skip_padding.h"
 #include "passes/split_depth.h"
+#include "passes/unroll_matmuls.h"
 
 namespace fw::passes {
 namespace {
@@ -60,6 +61,7 @@ std::vector<Pass> pipeline(const std::vector<UserRule>& rules, bool ignores_padd
       {kFoldScales, fold_scales},
       {kChannelsLast, channels_last, Optional, {kWinograd}},
       {kSplitDepth, split_depth},
+      {kUnrollMatmuls, unroll_matmuls},
       simplification,                // again: an unused reader would block a fusion
       {kRoundShared, round_shared},  // after merging, which gives values more readers
       {kFuseSiblings, gather_siblings},

@@ -1,38 +1,76 @@
 #include "lower/cpu/schedule.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "graph/convolution.h"
 #include "lower/cpu/job.h"
+#include "lower/loops.h"
 
 namespace fw::lower::cpu {
+namespace {
+
+void schedule_group(Job& job) {
+  const graph::Graph& graph = job.graph;
+  const fusion::Group& group = job.group;
+  switch (group.kind) {
+    case fusion::Group::Kind::Map: schedule_map(job); break;
+    case fusion::Group::Kind::Rows: schedule_rows(job); break;
+    case fusion::Group::Kind::Matmul: schedule_matmul(job); break;
+    case fusion::Group::Kind::Attention: schedule_attention(job); break;
+    case fusion::Group::Kind::AttentionGradient: schedule_attention_gradient(job); break;
+    case fusion::Group::Kind::Convolution:
+      if (graph[*group.anchor].op == graph::Op::Winograd) {
+        schedule_winograd(job);
+      } else if (const graph::Node& node = graph[*group.anchor];
+                 is_depthwise(graph[node.operands[1]].type.shape, slidings_of(node.attributes))) {
+        schedule_depthwise(job);
+      } else {
+        schedule_convolution(job);
+      }
+      break;
+    case fusion::Group::Kind::Scan: schedule_scan(job); break;
+    case fusion::Group::Kind::Scatter: schedule_scatter(job); break;
+    case fusion::Group::Kind::Repeat: schedule_repeat(job); break;
+    case fusion::Group::Kind::Sort: schedule_sort(job); break;
+    case fusion::Group::Kind::Check: schedule_check(job); break;
+  }
+}
+
+// Those of the likely sizes that the group's loops or loads depend on.
+sym::Map<Expr> guesses_for(const fusion::Group& group, const sym::Map<Expr>& likely) {
+  if (group.kind != fusion::Group::Kind::Map && group.kind != fusion::Group::Kind::Rows) return {};
+  std::vector<Expr> sizes = extents_of(group.axes);
+  for (const auto& [value, window] : group.loads)
+    sizes.insert(sizes.end(), window.strides.begin(), window.strides.end());
+  sym::Map<Expr> guesses;
+  for (const Expr size : sizes) {
+    if (const auto found = likely.find(size); found != likely.end()) guesses.insert(*found);
+  }
+  return guesses;
+}
+
+}  // namespace
 
 Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
-                  bool may_shrink_sums) {
+                  bool may_shrink_sums, const sym::Map<Expr>& likely) {
   return schedule_groups(plan, [&](const fusion::Group& group, Workspaces& workspaces) {
-    Job job(graph, group, target, workspaces);
-    job.may_shrink_sums = may_shrink_sums;
-    switch (group.kind) {
-      case fusion::Group::Kind::Map: schedule_map(job); break;
-      case fusion::Group::Kind::Rows: schedule_rows(job); break;
-      case fusion::Group::Kind::Matmul: schedule_matmul(job); break;
-      case fusion::Group::Kind::Attention: schedule_attention(job); break;
-      case fusion::Group::Kind::AttentionGradient: schedule_attention_gradient(job); break;
-      case fusion::Group::Kind::Convolution:
-        if (graph[*group.anchor].op == graph::Op::Winograd) {
-          schedule_winograd(job);
-        } else if (const graph::Node& node = graph[*group.anchor];
-                   is_depthwise(graph[node.operands[1]].type.shape, slidings_of(node.attributes))) {
-          schedule_depthwise(job);
-        } else {
-          schedule_convolution(job);
-        }
-        break;
-      case fusion::Group::Kind::Scan: schedule_scan(job); break;
-      case fusion::Group::Kind::Scatter: schedule_scatter(job); break;
-      case fusion::Group::Kind::Repeat: schedule_repeat(job); break;
-      case fusion::Group::Kind::Sort: schedule_sort(job); break;
-      case fusion::Group::Kind::Check: schedule_check(job); break;
-    }
-    return job.finish();
+    std::vector<Launch> launches;
+    const auto add_version = [&](sym::Condition condition, const sym::Map<Expr>& known) {
+      fusion::Group version = group;
+      for (Axis& axis : version.axes) axis.extent = sym::substitute(axis.extent, known);
+      Job job(graph, version, target, workspaces);
+      job.may_shrink_sums = may_shrink_sums;
+      job.scalars.specialize(known);
+      job.only_if(condition, [&] { schedule_group(job); });
+      std::ranges::move(job.finish(), std::back_inserter(launches));
+    };
+    const sym::Map<Expr> guesses = guesses_for(group, likely);
+    sym::Condition are_right(!guesses.empty());
+    for (const auto& [symbol, value] : guesses) are_right = are_right & equal(symbol, value);
+    if (!guesses.empty()) add_version(are_right, guesses);
+    add_version(!are_right, {});
+    return launches;
   });
 }
 

@@ -10,8 +10,9 @@
 
 namespace fw::lower::cpu {
 
+// A map or a reduction over one of the `likely` sizes gets a second version, for that value.
 Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
-                  bool may_shrink_sums);
+                  bool may_shrink_sums, const sym::Map<Expr>& likely);
 
 // As many float32 multiply-adds as the target can issue, in tasks of `flop_per_task` each.
 struct PeakKernel {

@@ -138,3 +138,11 @@ def test_an_int_never_wraps(k, message):
     assert compiled(torch.zeros(2), 100).tolist() == [991, 991]
     with pytest.raises(fw.InvalidInputError, match=message):
         compiled(torch.zeros(2), k)
+
+
+def test_a_short_innermost_axis_gets_a_version_of_its_own_and_may_still_change():
+    def fn(x):
+        return x.t().contiguous() * 2, x.mean(1), (x[:, :1] * x).softmax(1)
+
+    calls = [(torch.randn(rows, width),) for rows, width in ((9001, 3), (70, 3), (501, 5), (9, 2))]
+    assert_matches_eager(fn, *calls, dynamic=True)

@@ -135,7 +135,7 @@ def test_the_epilogue_is_fused_and_no_windows_are_stored():
     assert report.peak_memory == x.nbytes
 
 
-def test_unfrozen_winograd_is_as_exact_as_a_direct_sum_and_keeps_outliers_in_their_windows():
+def test_unfrozen_winograd_is_accurate_and_keeps_outliers_in_their_windows():
     x, w = torch.randn(4, 32, 61, 64), torch.randn(48, 32, 3, 3)
     x[0, 0, 9, 9], x[1, 3, 20, 20] = 1e6, torch.nan
 
@@ -146,7 +146,9 @@ def test_unfrozen_winograd_is_as_exact_as_a_direct_sum_and_keeps_outliers_in_the
     assert "winograd" in report.ops_after
     assert report.peak_memory < 5 * x.nbytes  # the transformed tiles alone would take 4
     actual, exact = torch.compile(fn, backend="fusewright")(x, w), fn(x.double(), w.double())
-    torch.testing.assert_close(actual.double(), exact, rtol=1e-5, atol=5e-5, equal_nan=True)
+    assert torch.equal(actual.isnan(), exact.isnan())
+    errors = (actual - exact).abs() / exact.abs().amax(1, keepdim=True)
+    assert errors.nan_to_num().max() < 2e-6
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

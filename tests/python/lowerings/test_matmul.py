@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import fusewright as fw
 from support.harness import EXACT, FLOATS, INF, assert_matches_eager, runnable, sample
 
 # Sums of products of small whole numbers are exact in any order, so misplacement cannot hide.
@@ -140,3 +141,21 @@ print(peaks[1] - peaks[0])
 def test_attention_memory_is_not_quadratic():
     growth = int(subprocess.check_output([sys.executable, "-c", MEMORY_PROBE]))
     assert growth < 16384**2 // 4  # a quarter of a byte for each score
+
+
+def test_very_many_tiny_products_are_elementwise_work():
+    def fn(points, rotation, frames):
+        return points @ rotation, rotation @ points.T, frames @ frames.mT
+
+    inputs = torch.randn(2001, 3), torch.randn(3, 3), torch.randn(501, 4, 2)
+    assert {kernel.kind for kernel in fw.explain(fn, *inputs).kernels} == {"map"}
+    assert_matches_eager(fn, inputs)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_long_depth_is_split(dynamic):
+    def fn(x, w):
+        return F.linear(x, w)
+
+    calls = [(torch.randn(rows, 9), torch.nn.Parameter(torch.randn(7, 9))) for rows in (5003, 6)]
+    assert_matches_eager(fn, *calls, grad=True, dynamic=dynamic, tol=(1e-4, 1e-3))

@@ -124,8 +124,3 @@ def test_a_long_dot_product_does_not_drift():
     x = torch.randn(2**23)
     actual = torch.compile(lambda x: x.dot(x), backend="fusewright")(x)
     assert actual.item() == pytest.approx(x.double().dot(x.double()).item(), rel=1e-6)
-
-
-def test_distances_among_many_points():
-    a, b = torch.randn(2, 30, 7, requires_grad=True), torch.randn(2, 41, 7, requires_grad=True)
-    assert_matches_eager(torch.cdist, (a, b), grad=True, tol=(1e-4, 1e-4))

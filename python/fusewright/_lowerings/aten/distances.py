@@ -51,15 +51,6 @@ def euclidean_distances(out: Result, a: Tensor, b: Tensor) -> Tensor:
     return sqrt(maximum(of_a - 2 * products + of_b.move_axis(last, last - 1), 0))
 
 
-@lowers(aten._euclidean_dist.default)
-def euclidean_distances(out: Result, a: Tensor, b: Tensor) -> Tensor:
-    """As eager computes them for many points: by |a|^2 - 2 a.b + |b|^2, around one matmul."""
-    last = a.rank - 1
-    a, columns = a.widen(), b.widen().move_axis(last, last - 1)
-    squares = (a * a).reduce("sum", [last]) + (columns * columns).reduce("sum", [last - 1])
-    return sqrt(maximum(squares - 2 * (a @ columns), 0))
-
-
 @lowers(aten._pdist_forward.default)
 def pair_distances(out: Result, x: Tensor, order: Operand = 2) -> Tensor:
     if x.shape[1] == 0:

@@ -1,0 +1,35 @@
+#include "compiler/short_axes.h"
+
+namespace fw::compiler {
+namespace {
+
+constexpr int64_t kLongestShortAxis = 4;
+constexpr int64_t kFewestElements = 16384;
+
+}  // namespace
+
+sym::Map<sym::Expr> find_short_axes(const graph::Graph& graph, const Example& example) {
+  sym::Map<sym::Expr> values;
+  for (const sym::Expr symbol : backed_symbols(graph)) {
+    if (const auto given = example.find(symbol.name()); given != example.end())
+      values.emplace(symbol, given->second);
+  }
+  sym::Map<sym::Expr> found;
+  const auto look_at = [&](const graph::Type& type, const graph::Strides& strides) {
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      const auto value = values.find(type.shape[axis]);
+      if (strides[axis] == 1 && value != values.end() && sym::proves_le(2, value->second) &&
+          sym::proves_le(value->second, kLongestShortAxis) &&
+          sym::proves_le(kFewestElements, sym::substitute(type.elements(), values))) {
+        found.insert(*value);
+      }
+    }
+  };
+  for (const graph::Value input : graph.inputs)
+    look_at(graph[input].type, graph[input].attributes.strides);
+  for (const graph::Output& output : graph.outputs)
+    look_at(graph[output.value].type, output.strides);
+  return found;
+}
+
+}  // namespace fw::compiler
