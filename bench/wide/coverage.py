@@ -63,6 +63,7 @@ ALIASES = {
     **dict.fromkeys(
         [f"{kind}_window" for kind in ("bartlett", "blackman", "hamming")], "hann_window"
     ),
+    **dict.fromkeys(["grouped_mm_fallback", "grouped_mm_fallback_backward"], "_grouped_mm"),
     "_recurrence": "mkldnn_rnn_layer",
     "rrelu_with_noise_functional": "rrelu_with_noise",
     "_attention_backward": "_scaled_dot_product_flash_attention_for_cpu_backward",

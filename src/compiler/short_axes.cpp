@@ -1,5 +1,7 @@
 #include "compiler/short_axes.h"
 
+#include <algorithm>
+
 namespace fw::compiler {
 namespace {
 
@@ -14,13 +16,15 @@ sym::Map<sym::Expr> find_short_axes(const graph::Graph& graph, const Example& ex
     if (const auto given = example.find(symbol.name()); given != example.end())
       values.emplace(symbol, given->second);
   }
+  const auto is_large = [&](const graph::Node& node) {
+    return sym::proves_le(kFewestElements, sym::substitute(node.type.elements(), values));
+  };
   sym::Map<sym::Expr> found;
   const auto look_at = [&](const graph::Type& type, const graph::Strides& strides) {
     for (size_t axis = 0; axis < strides.size(); ++axis) {
       const auto value = values.find(type.shape[axis]);
       if (strides[axis] == 1 && value != values.end() && sym::proves_le(2, value->second) &&
-          sym::proves_le(value->second, kLongestShortAxis) &&
-          sym::proves_le(kFewestElements, sym::substitute(type.elements(), values))) {
+          sym::proves_le(value->second, kLongestShortAxis)) {
         found.insert(*value);
       }
     }
@@ -29,6 +33,12 @@ sym::Map<sym::Expr> find_short_axes(const graph::Graph& graph, const Example& ex
     look_at(graph[input].type, graph[input].attributes.strides);
   for (const graph::Output& output : graph.outputs)
     look_at(graph[output.value].type, output.strides);
+  std::erase_if(found, [&](const auto& entry) {
+    return std::ranges::none_of(graph.nodes, [&](const graph::Node& node) {
+      return node.type.rank() > 1 && std::ranges::count(node.type.shape, entry.first) > 0 &&
+             is_large(node);
+    });
+  });
   return found;
 }
 

@@ -9,8 +9,8 @@
 
 namespace fw::compiler {
 
-// The symbols that are the innermost axis of a large input or output, and only a few elements long
-// in the example; each with that length.
+// The symbols that are the innermost axis of an input or an output, and in the example are only a
+// few elements of some large value; each with that length.
 sym::Map<sym::Expr> find_short_axes(const graph::Graph& graph, const Example& example);
 
 }  // namespace fw::compiler

@@ -12,6 +12,8 @@ using sym::Expr;
 // With no more filters in a group, a GEMM microkernel would have nothing to reuse.
 constexpr int64_t kFewFilters = 2;
 constexpr int64_t kFewestDepthwise = 8;
+// The depthwise schedule packs the pixels between the taps too.
+constexpr int64_t kWidestGap = 16;
 
 Shape joined(Shape front, const Shape& back) {
   front.insert(front.end(), back.begin(), back.end());
@@ -158,10 +160,13 @@ class Convolution {
 }  // namespace
 
 bool is_depthwise(const Shape& filters, const std::vector<Sliding>& slidings) {
+  const auto is_dense = [](const Sliding& s) {
+    return s.step.constant() && s.dilation.constant() &&
+           sym::proves_le(sym::max(s.step, s.dilation), kWidestGap);
+  };
   return !sym::proves_lt(filters[0], kFewestDepthwise) && filters[1] == 1 && filters[2] == 1 &&
-         slidings.size() <= 2 && sym::proves_lt(0, sym::product(spatial(filters))) &&
-         filters.back().constant() && slidings.back().step.constant() &&
-         slidings.back().dilation.constant();
+         slidings.size() <= 2 && std::ranges::all_of(slidings, is_dense) &&
+         filters.back().constant() && sym::proves_lt(0, sym::product(spatial(filters)));
 }
 
 Value add_convolution(Builder& builder, Value x, Value w, const std::vector<Sliding>& slidings,

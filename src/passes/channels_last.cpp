@@ -299,6 +299,8 @@ void channels_last(Graph& graph, Journal& journal) {
     }
     if (!is_convolution(node)) return std::nullopt;
     const bool is_frozen = frozen.is_weight(source.operands[1]);
+    // Packing a dequantized weight would keep it expanded.
+    if (!is_frozen && frozen.is_derived(source.operands[1])) return std::nullopt;
     const Convolution convolution(out, node, is_frozen);
     if (!convolution.suits()) return std::nullopt;
     const Winograd* winograd = journal.allows(kWinograd) ? convolution.best_winograd() : nullptr;
