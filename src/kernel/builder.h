@@ -27,10 +27,11 @@ struct Features {
   bool rounding = false;
   bool byte_lookup = false;
   bool fused_multiply_add = false;
-  bool is_emulated = false;   // it has none of the instructions of dots.h and matrices.h
-  bool fast_library = false;  // its own math functions are inline, and take float32 too
-  bool fast_gathers = false;  // each lane has an address of its own anyway
-  bool lockstep = false;      // threads work together, so none may stop at a failed check
+  bool long_conversion = false;  // between vectors of floats and of 64-bit integers
+  bool is_emulated = false;      // it has none of the instructions of dots.h and matrices.h
+  bool fast_library = false;     // its own math functions are inline, and take float32 too
+  bool fast_gathers = false;     // each lane has an address of its own anyway
+  bool lockstep = false;         // threads work together, so none may stop at a failed check
 };
 
 // Up to this stride, a load takes whole vectors and shuffles them.

@@ -47,13 +47,25 @@ Value narrow_float16(Value x) {
   return convert(positive | ((bitcast(x, I32) >> 16) & 0x8000), U16);
 }
 
+// Between a float and an i64. Before AVX-512 that goes lane by lane, but nearly all values fit in
+// 32 bits.
+Value convert_long(Value x, DType to) {
+  kernel::Builder& kb = *x.builder;
+  if (x.lanes() == 1 || kb.features().long_conversion) return convert(x, to);
+  const Value narrow = convert(x, I32);
+  const Value is_wide = to == I64 ? ~(abs(x) < 0x1p31) : not_equal(convert(narrow, I64), x);
+  const kernel::Variable result = kb.variable(convert(narrow, to));
+  kb.rarely(any(is_wide), [&] { kb.set(result, convert(kb.pin(x), to)); });
+  return kb.get(result);
+}
+
 // As in PyTorch, a float goes through a wide signed integer, and wraps from there.
 Value float_to_integer(Value x, DType to) {
   if (to == U64) {
     const Value upper_half = convert(x - 0x1p63, I64) ^ std::numeric_limits<int64_t>::min();
     return bitcast(select(x >= 0x1p63, upper_half, convert(x, I64)), U64);
   }
-  return convert(convert(x, to == I64 || to == U32 || to == U8 ? I64 : I32), to);
+  return convert(to == I64 || to == U32 || to == U8 ? convert_long(x, I64) : convert(x, I32), to);
 }
 
 }  // namespace
@@ -82,6 +94,7 @@ Value cast(Value x, DType to) {
   if (is_float8(to)) return narrow_float8(cast(x, F32), to);
   const bool is_exact = size_of(x.dtype()) == 1 && (x.dtype() != E8M0 || to != F16);
   if (is_float8(x.dtype())) x = widen_float8(x);
+  if (x.dtype() == I64 && is_float(to)) x = convert_long(x, compute_type(to));
   if (to != compute_type(to) && is_exact) return convert(x, F32);
   if (to != compute_type(to)) return from_storage(to_storage(convert(x, F32), to), to);
   return is_float(x.dtype()) && is_integer(to) ? float_to_integer(x, to) : convert(x, to);

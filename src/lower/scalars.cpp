@@ -1,6 +1,8 @@
 #include "lower/scalars.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
@@ -11,6 +13,24 @@ namespace fw::lower {
 
 using graph::Op;
 using graph::OpKind;
+
+namespace {
+
+// The k of a constant index that counts 0, 0, 1, 1, ... in runs of k, as nearest-neighbour
+// upsampling's does. It needs no look-up.
+std::optional<int64_t> run_length(const graph::Node& index, Expr extent) {
+  if (index.op != Op::Constant) return std::nullopt;
+  std::vector<int64_t> values(index.attributes.data.size() / sizeof(int64_t));
+  std::ranges::copy(index.attributes.data, std::as_writable_bytes(std::span(values)).begin());
+  const int64_t run = std::ranges::count(values, 0);
+  if (run == 0 || !sym::proves_lt(values.back(), extent)) return std::nullopt;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (values[i] != i / run) return std::nullopt;
+  }
+  return run;
+}
+
+}  // namespace
 
 Access access_to(const fusion::Window& window, DType dtype, const fusion::Index& index) {
   return {window.buffer, dtype, window.offset + fusion::offset_of(index, window.strides)};
@@ -82,12 +102,18 @@ ScalarId Scalars::gather(graph::Value value, const fusion::Index& index) {
   const graph::Shape& shape = (*graph_)[table].type.shape;
   Scalar scalar{.kind = Scalar::Kind::Gather, .node = value};
   fusion::Index place;
+  auto next_index = node.operands.begin() + 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (const int64_t from = node.attributes.axes[axis]; from != graph::kIndexed) {
       place.push_back(index[from]);
       continue;
     }
-    const ScalarId source = element(node.operands[1 + scalar.operands.size()], index);
+    const ScalarId source = element(*next_index++, index);
+    if (const auto run = run_length(this->node(source), shape[axis]);
+        run && scalars_[source].kind == Scalar::Kind::Load) {
+      place.push_back(scalars_[source].access.offset / *run);
+      continue;
+    }
     const Expr lookup = sym::index(fmt::format(".lookup{}", lookup_sources_.size()), shape[axis]);
     lookup_sources_.emplace(lookup, source);
     scalar.operands.push_back(source);

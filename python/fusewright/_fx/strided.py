@@ -48,6 +48,13 @@ def _is_in_an_inputs_storage(node: Node) -> bool:
     return storage_source(node).op != "call_function"
 
 
+def is_read_by_strides(placeholder: Node) -> bool:
+    """Whether the graph's results depend on how this input is laid out."""
+    ops = aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default
+    readers = (x for op in ops for x in placeholder.graph.find_nodes(op="call_function", target=op))
+    return any(storage_source(first_operand(reader)) is placeholder for reader in readers)
+
+
 def _fills_its_own_storage(parent: Translator, node: Node) -> bool:
     x, sizes = traced(node), parent.emitter.sizes
     if _is_in_an_inputs_storage(node) or sizes.convert(x.storage_offset()) != 0:

@@ -10,6 +10,7 @@ from torch.fx import Node
 from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._fx.inputs import Argument
 from fusewright._fx.nodes import traced
+from fusewright._fx.strided import is_read_by_strides
 from fusewright._torch.dtypes import why_opaque
 from fusewright._torch.private import pytree
 
@@ -26,7 +27,7 @@ class Arguments:
             for path, node in pytree.tree_flatten_with_path(example)[0]
         }
         self.described = {node: described[node] for node in inputs}
-        self._admitters = [_admitter(self.described[node], traced(node)) for node in inputs]
+        self._admitters = [_admitter(self.described[node], node) for node in inputs]
 
     def names(self) -> list[str]:
         """The parameters in order. One that `examples` lacks has a default, and is no input."""
@@ -85,10 +86,12 @@ def _plain_kind(example: object, argument: Argument, device: torch.device) -> st
     return "i" if isinstance(example, torch.SymInt) else ""
 
 
-def _admitter(argument: Argument, example: object) -> Callable[[Any], Any]:
+def _admitter(argument: Argument, node: Node) -> Callable[[Any], Any]:
+    example = traced(node)
     if isinstance(example, torch.Tensor):
         is_usual = list(argument.order) == sorted(argument.order)
-        return partial(_admit_tensor, argument.name, None if is_usual else [*argument.order])
+        admit = partial(_admit_tensor, argument.name, None if is_usual else [*argument.order])
+        return partial(_admit_uncopied, argument.name, admit) if is_read_by_strides(node) else admit
     return partial(_admit_value, argument.name, example)
 
 
@@ -107,6 +110,16 @@ def _admit_tensor(name: str, order: list[int] | None, x: Any) -> torch.Tensor:
     if x.permute(order).is_contiguous():
         return x.resolve_neg()
     return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+
+
+def _admit_uncopied(name: str, admit: Callable[[Any], torch.Tensor], x: Any) -> torch.Tensor:
+    admitted = admit(x)
+    if admitted.layout == torch.strided and admitted.stride() != x.stride():
+        raise InvalidInputError(
+            f"{name} has the strides {x.stride()}, expected {admitted.stride()}: as_strided reads "
+            "its storage, so a copy in that layout would give another result"
+        )
+    return admitted
 
 
 def _admit_value(name: str, example: object, value: Any) -> Any:

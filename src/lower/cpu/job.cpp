@@ -8,9 +8,13 @@ namespace fw::lower::cpu {
 Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Target& cpu,
          Workspaces& shared)
     : lower::Job(source, work,
-                 {cpu.instructions.float16_conversion, cpu.instructions.rounding,
-                  cpu.instructions.byte_lookup, cpu.instructions.fused_multiply_add,
-                  cpu.instructions.is_emulated},
+                 {.float16_conversion = cpu.instructions.float16_conversion,
+                  .rounding = cpu.instructions.rounding,
+                  .byte_lookup = cpu.instructions.byte_lookup,
+                  .fused_multiply_add = cpu.instructions.fused_multiply_add,
+                  .long_conversion = cpu.vector_bytes == 64 ||
+                                     cpu.instructions.architecture == target::Architecture::AArch64,
+                  .is_emulated = cpu.instructions.is_emulated},
                  shared),
       target(cpu) {}
 

@@ -11,6 +11,7 @@ kernel::Features features_for(fusion::Group::Kind kind) {
   return {.float16_conversion = true,
           .rounding = true,
           .fused_multiply_add = true,
+          .long_conversion = true,
           .fast_library = true,
           .fast_gathers = true,
           .lockstep = kind != fusion::Group::Kind::Map && kind != fusion::Group::Kind::Scatter};

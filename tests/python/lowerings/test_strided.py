@@ -1,11 +1,13 @@
 """`as_strided` and its relatives, which see the storage behind a tensor."""
 
+import warnings
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import fusewright as fw
-from support.harness import EXACT, assert_matches_eager, each
+from support.harness import EXACT, Wrap, assert_matches_eager, each
 
 TWELVE = fw.Tensor((12,), torch.float32)
 
@@ -59,3 +61,12 @@ def test_a_program_reads_only_its_own_arguments():
     assert_close(fw.compile(frames, fallback=False)(x), frames(x))
     with pytest.warns(fw.FallbackWarning, match="the storage around"):
         assert_close(fw.compile(beyond)(x), beyond(x))
+
+
+def test_a_program_refuses_another_layout_of_an_input_whose_storage_it_reads():
+    module, x = Wrap(lambda x: x.as_strided((3, 2), (1, 2)) * 2), torch.randn(4, 4)
+    with warnings.catch_warnings(action="ignore", category=fw.FallbackWarning):
+        program = fw.compile(torch.export.export(module, (x,)))
+    assert torch.equal(program(x), module(x))
+    with pytest.raises(fw.InvalidInputError, match="as_strided reads its storage"):
+        program(x.t())
