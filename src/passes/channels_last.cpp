@@ -79,10 +79,11 @@ Value pad_images(Rewriter& out, Value x, const std::vector<Sliding>& slidings) {
 
 class Convolution {
  public:
-  Convolution(Rewriter& out, const Node& node, bool is_frozen)
+  Convolution(Rewriter& out, const Node& node, bool is_frozen, bool needs_planes)
       : out_(out),
         node_(node),
         is_frozen_(is_frozen),
+        needs_planes_(needs_planes),
         slidings_(slidings_of(node.attributes)),
         input_(out.type(node.operands[0]).shape),
         weight_(out.type(node.operands[1]).shape),
@@ -204,7 +205,8 @@ class Convolution {
   [[nodiscard]] Expr channels() const { return weight_[2]; }
 
   [[nodiscard]] Value padded_input() const {
-    return pad_images(out_, to_channels_last(out_, node_.operands[0]), slidings_);
+    const Value x = to_channels_last(out_, node_.operands[0]);
+    return pad_images(out_, needs_planes_ ? out_.keep(x) : x, slidings_);
   }
 
   // [taps, channels, filters]
@@ -231,6 +233,7 @@ class Convolution {
   Rewriter& out_;
   const Node& node_;
   bool is_frozen_;
+  bool needs_planes_;  // its neighbours do, so a kernel of its own transposes on either side
   std::vector<Sliding> slidings_;
   Shape input_;
   Shape weight_;
@@ -301,10 +304,10 @@ void channels_last(Graph& graph, Journal& journal) {
     const bool is_frozen = frozen.is_weight(source.operands[1]);
     // Packing a dequantized weight would keep it expanded.
     if (!is_frozen && frozen.is_derived(source.operands[1])) return std::nullopt;
-    const Convolution convolution(out, node, is_frozen);
+    const bool needs_planes = !is_frozen && has_planes && is_normalized[original];
+    const Convolution convolution(out, node, is_frozen, needs_planes);
     if (!convolution.suits()) return std::nullopt;
     const Winograd* winograd = journal.allows(kWinograd) ? convolution.best_winograd() : nullptr;
-    const bool needs_planes = !is_frozen && has_planes && is_normalized[original];
     if (needs_planes && winograd == nullptr) return std::nullopt;
     journal.note(winograd != nullptr ? kWinograd : kChannelsLast, node);
     const Value y =
