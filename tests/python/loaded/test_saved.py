@@ -397,3 +397,14 @@ def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
     for example in examples:
         exec(example, names)
     assert names["y"].shape == (3, 2)
+
+
+def test_a_loop_whose_first_result_nothing_reads(tmp_path):
+    class Doubling(torch.nn.Module):
+        def forward(self, x):
+            start = torch.zeros((), dtype=torch.int64), x
+            return torch.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * 2), start)[1]
+
+    x, path = torch.randn(5), tmp_path / "loop.fw"
+    fw.compile(torch.export.export(Doubling(), (x,)), fallback=False).save(path, targets=["host"])
+    assert torch.equal(fw.load(path)(x), 8 * x)
