@@ -170,7 +170,8 @@ class Materializer {
         if (is_member(value) || node.op != Op::Broadcast) return weigh(operands[0], indirect);
         return weigh_repeated(operands[0], use.mask && spreads_mask(node) ? Use() : indirect);
       case OpKind::Gather:
-        // A table is often larger than what is read from it, so it is never stored for this.
+        // A table is often larger than what is read from it, so its cost is no reason to store it.
+        // But a look-up could land in any piece of a concatenation.
         store_piecewise({operands.front()});
         [[fallthrough]];
       case OpKind::Concat:

@@ -38,13 +38,7 @@ std::vector<std::optional<int64_t>> column_axes(const Graph& graph, const Frozen
   return axes;
 }
 
-}  // namespace
-
-Value view_of_panels(graph::Builder& out, Value panels) {
-  const graph::Shape shape = out.type(panels).shape;
-  return out.reshape(out.permute(panels, {1, 0, 2}), {shape[1], shape[0] * kPackedWidth});
-}
-
+// The same [depth, columns] matrix, as a view of panels whose dtype is `stored`.
 Value in_panels(Rewriter& out, Value matrix, DType stored) {
   const graph::Type type = out.type(matrix);
   const Expr depth = type.shape[0];
@@ -62,6 +56,13 @@ Value in_panels(Rewriter& out, Value matrix, DType stored) {
       out, out.keep(cast(out.permute(out.reshape(matrix, {depth, panels, kPackedWidth}), {1, 0, 2}),
                          stored)));
   return cast(spare == 0 ? view : out.slice(view, {0, 0}, {1, 1}, type.shape), type.dtype);
+}
+
+}  // namespace
+
+Value view_of_panels(graph::Builder& out, Value panels) {
+  const graph::Shape shape = out.type(panels).shape;
+  return out.reshape(out.permute(panels, {1, 0, 2}), {shape[1], shape[0] * kPackedWidth});
 }
 
 void pack_weights(Graph& graph, Journal& journal) {

@@ -12,8 +12,8 @@
 
 #include <string_view>
 
+#include "graph/builder.h"
 #include "passes/journal.h"
-#include "passes/rewriter.h"
 
 namespace fw::passes {
 
@@ -27,8 +27,6 @@ inline bool is_packable(DType dtype) { return dtype == DType::F32 || dtype == DT
 
 // The matrix [depth, columns] that the panels [columns / 16, depth, 16] hold.
 graph::Value view_of_panels(graph::Builder& out, graph::Value panels);
-// The same [depth, columns] matrix, as a view of panels whose dtype is `stored`.
-graph::Value in_panels(Rewriter& out, graph::Value matrix, DType stored);
 
 void pack_weights(graph::Graph& graph, Journal& journal);
 

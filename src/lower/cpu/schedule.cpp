@@ -56,9 +56,8 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const tar
                   bool may_shrink_sums, const sym::Map<Expr>& likely) {
   return schedule_groups(plan, [&](const fusion::Group& group, Workspaces& workspaces) {
     std::vector<Launch> launches;
-    const auto add_version = [&](sym::Condition condition, const sym::Map<Expr>& known) {
-      fusion::Group version = group;
-      for (Axis& axis : version.axes) axis.extent = sym::substitute(axis.extent, known);
+    const auto add_version = [&](const fusion::Group& version, sym::Condition condition,
+                                 const sym::Map<Expr>& known) {
       Job job(graph, version, target, workspaces);
       job.may_shrink_sums = may_shrink_sums;
       job.scalars.specialize(known);
@@ -68,8 +67,12 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const tar
     const sym::Map<Expr> guesses = guesses_for(group, likely);
     sym::Condition are_right(!guesses.empty());
     for (const auto& [symbol, value] : guesses) are_right = are_right & equal(symbol, value);
-    if (!guesses.empty()) add_version(are_right, guesses);
-    add_version(!are_right, {});
+    if (!guesses.empty()) {
+      fusion::Group guessed = group;
+      for (Axis& axis : guessed.axes) axis.extent = sym::substitute(axis.extent, guesses);
+      add_version(guessed, are_right, guesses);
+    }
+    add_version(group, !are_right, {});
     return launches;
   });
 }
