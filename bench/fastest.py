@@ -18,6 +18,7 @@ PEERS = *PYTORCH, "inductor-frozen", "onnxruntime", "openvino"
 GOALS = {"fusewright": (PYTORCH, 1.2, 1.6), "frozen": (PEERS, 1.05, 1.35)}
 BYTES_BEYOND_CACHES = 2**29
 SCALING_GOAL = 0.92
+ODD_WIDTH_GOAL = 1.1
 
 
 def networks(workloads: Sequence[Network], settings: Namespace) -> None:
@@ -62,6 +63,20 @@ def _share_of_limit(rounds: Sequence[Round], engine: str, cost: Cost) -> float:
         share_of(rounds, engine, cost.flop, "flop"),
         share_of(rounds, engine, cost.weight_bytes, "byte"),
     )
+
+
+def odd_widths(workloads: Sequence[Network], settings: Namespace) -> None:
+    peers = "onnxruntime", "openvino"
+    engines = [*peers, "frozen"]
+    print_header("milliseconds for a call", *engines, "lead", "goal")
+    for workload, rounds in race(workloads, settings, engines, {}):
+        lead = lead_of(rounds, "frozen", peers)
+        print_row(
+            workload.name,
+            *(f"{seconds_of(rounds, engine) * 1e3:.2f}" for engine in engines),
+            f"{lead:.2f}x",
+            verdict(f"{ODD_WIDTH_GOAL}x", lead >= ODD_WIDTH_GOAL),
+        )
 
 
 def decoding(workloads: Sequence[Decoding], settings: Namespace) -> None:

@@ -133,6 +133,50 @@ NETWORKS = [
     Network("cpu-model-resnet-50", "ResNet-50", "ResNetModel", {}, _image),
 ]
 
+
+def _odd(name: str, architecture: str, inputs: Callable[[], Inputs], **config: Any) -> Network:
+    return Network(f"cpu-odd-{name}", name, architecture, config, inputs)
+
+
+def _ids(length: int) -> Callable[[], Inputs]:
+    return partial(_random, torch.randint, 4000, (1, length))
+
+
+def _pixels(side: int) -> Callable[[], Inputs]:
+    return partial(_random, torch.randn, 1, 3, side, side)
+
+
+def _random(draw: Callable[..., torch.Tensor], *how: Any) -> Inputs:
+    return (draw(*how),)
+
+
+def _layers(count: int, width: int, heads: int, inner: int) -> dict[str, int]:
+    return {
+        "num_hidden_layers": count,
+        "hidden_size": width,
+        "num_attention_heads": heads,
+        "intermediate_size": inner,
+    }
+
+
+# Small models, with few rows and with widths that fill no whole panel.
+ODD_WIDTHS = [
+    _odd("llama-200x37", "LlamaForCausalLM", _ids(37), vocab_size=5003, **_layers(4, 200, 5, 536)),
+    _odd("gpt2-330x21", "GPT2LMHeadModel", _ids(21), vocab_size=4099, n_embd=330, n_layer=4, n_head=6),
+    _odd("bert-312x45", "BertModel", _ids(45), **_layers(4, 312, 12, 1200)),
+    _odd("vit-180x50", "ViTModel", _pixels(112), image_size=112, **_layers(6, 180, 3, 700)),
+    _odd(
+        "resnet-24x104",
+        "ResNetModel",
+        _pixels(104),
+        embedding_size=24,
+        hidden_sizes=[24, 44, 88, 180],
+        depths=[2, 2, 2, 2],
+        layer_type="basic",
+    ),
+    _odd("mobilenet-0.75x160", "MobileNetV2Model", _pixels(160), depth_multiplier=0.75),
+]
+
 THREADS = [replace(BERT, name="cpu-threads-bert")]
 MEMORY = [replace(w, name=w.name.replace("model", "memory")) for w in (BERT, CLASSIFIER)]
 

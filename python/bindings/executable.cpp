@@ -21,26 +21,16 @@ namespace {
 
 using runtime::Tensor;
 
-bool is_row_major(const runtime::Layout& layout) {
-  int64_t stride = 1;
-  for (size_t axis = layout.shape.size(); axis-- > 0; stride *= layout.shape[axis]) {
-    if (layout.shape[axis] > 1 && layout.strides[axis] != stride) return false;
-  }
-  return true;
-}
-
-// Keeps the GIL for the allocations at the start of a run, which would each have to take it back.
-class CallHost final : public TorchHost {
- public:
-  explicit CallHost(TorchHost host) : TorchHost(std::move(host)) {}
-
-  void before_long_work() override {
-    if (!released_) released_.emplace();
-  }
-
- private:
-  std::optional<nb::gil_scoped_release> released_;
+// Where a call's arguments hold a program's inputs and size inputs.
+struct Positions {
+  std::vector<size_t> inputs;
+  std::vector<size_t> sizes;
 };
+
+nb::handle item(const nb::args& arguments, size_t position) {
+  if (position >= arguments.size()) throw nb::index_error("a call has too few arguments");
+  return arguments[position];
+}
 
 // It keeps nothing of the user's between runs, and so is never part of a reference cycle.
 class Executable {
@@ -67,19 +57,30 @@ class Executable {
     tensors.reserve(state.size() + arguments.size());
     try {
       for (const nb::handle weight : state) tensors.push_back(read(weight));
-      for (size_t i = 0; i < kinds.size(); ++i) {
-        const nb::handle argument = arguments[i];
-        const bool fits =
-            kinds[i] == 'i'
-                ? PyLong_CheckExact(argument.ptr()) && nb::try_cast(argument, sizes.emplace_back())
-                : torch_->is_plain(argument) &&
-                      is_row_major(tensors.emplace_back(read(argument)).layout);
-        if (!fits) return nb::none();
-      }
     } catch (const nb::python_error&) {  // a sparse tensor, say
       return nb::none();
     }
-    return launch({tensors, sizes}, TorchHost(*torch_, {}, {}), nullptr);
+    for (size_t i = 0; i < kinds.size(); ++i) {
+      const nb::handle argument = arguments[i];
+      if (kinds[i] == 'i') {
+        if (!PyLong_CheckExact(argument.ptr()) || !nb::try_cast(argument, sizes.emplace_back()))
+          return nb::none();
+      } else if (std::optional<Tensor> tensor = torch_->read_plain(argument)) {
+        tensors.push_back(*std::move(tensor));
+      } else {
+        return nb::none();
+      }
+    }
+    return launch({tensors, sizes}, {}, {}, nullptr);
+  }
+
+  // For a program that calls no host function, behind guards that have checked the arguments.
+  [[nodiscard]] nb::list run_guarded(const Positions& positions, const nb::args& arguments) const {
+    nb::list inputs;
+    nb::list size_inputs;
+    for (const size_t position : positions.inputs) inputs.append(item(arguments, position));
+    for (const size_t position : positions.sizes) size_inputs.append(item(arguments, position));
+    return read_and_run(inputs, size_inputs, {}, nullptr);
   }
 
   // Returns each span's kernel, thread, start and end, in seconds on the clock of time.monotonic.
@@ -107,7 +108,7 @@ class Executable {
   }
 
   nb::list read_and_run(const nb::list& inputs, const nb::list& size_inputs,
-                        const nb::list& callees, runtime::Trace* spans) const {
+                        nb::handle callees, runtime::Trace* spans) const {
     const program::Program& program = executable_.program();
     if (inputs.size() != program.inputs.size()) {
       throw InvalidInput(
@@ -127,21 +128,18 @@ class Executable {
                                        nb::repr(size_inputs[i]).c_str()));
       }
     }
-    return launch({tensors, sizes}, TorchHost(*torch_, inputs, callees), spans);
+    return launch({tensors, sizes}, inputs, callees, spans);
   }
 
-  nb::list launch(runtime::Arguments arguments, TorchHost host, runtime::Trace* spans) const {
+  nb::list launch(runtime::Arguments arguments, nb::handle inputs, nb::handle callees,
+                  runtime::Trace* spans) const {
     const int threads = torch_->threads();
     const runtime::Values results = [&] {
-      CallHost call_host(std::move(host));
-      return executable_.run({arguments.tensors, arguments.sizes, size_names_}, call_host, threads,
+      CallHost host(*torch_, inputs, callees);
+      return executable_.run({arguments.tensors, arguments.sizes, size_names_}, host, threads,
                              spans);
     }();
-
-    nb::list outputs;
-    for (const auto& tensor : results.tensors) outputs.append(object_of(tensor.memory.handle));
-    for (const int64_t size : results.sizes) outputs.append(size);
-    return outputs;
+    return to_list(results);
   }
 
   runtime::Executable executable_;
@@ -153,12 +151,14 @@ class Executable {
 
 void bind_executable(nb::module_& module) {
   nb::class_<Torch>(module, "Torch")
-      .def(nb::init<const nb::module_&, nb::handle, const nb::dict&, nb::object>());
+      .def(nb::init<const nb::module_&, nb::handle, nb::object, const nb::dict&, nb::object>());
+  nb::class_<Positions>(module, "Positions").def(nb::init<std::vector<size_t>, std::vector<size_t>>());
   nb::class_<Executable>(module, "Executable")
       .def(nb::init<const compiler::Compilation&, const Torch&, std::vector<std::string>, int>(),
            nb::keep_alive<1, 3>())
       .def("run", &Executable::run)
       .def("run_as_given", &Executable::run_as_given)
+      .def("run_guarded", &Executable::run_guarded)
       .def("trace", &Executable::trace);
 }
 

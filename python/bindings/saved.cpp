@@ -1,6 +1,7 @@
 // Describing and running .fw files.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -17,6 +18,7 @@
 #include "runtime/cores.h"
 #include "runtime/workspace.h"
 #include "saved/session.h"
+#include "torch_host.h"
 
 namespace fw::python {
 namespace {
@@ -59,9 +61,27 @@ nb::list run(saved::Session& session,
     const nb::gil_scoped_release released;
     session.run(arguments, seed, {host, *runtime::borrow_workspace(), threads}, results);
   }
-  nb::list outputs;
-  for (const auto& tensor : results.tensors) outputs.append(object_of(tensor.memory.handle));
-  return outputs;
+  return to_list(results);
+}
+
+// For a model that draws no random numbers and changes no argument. None unless the arguments are
+// tensors that can be taken as they are. With no number of `threads`, it takes PyTorch's.
+nb::object run_as_given(saved::Session& session, const nb::tuple& tensors, const Torch& torch,
+                        std::optional<int> threads) {
+  std::vector<saved::Argument> arguments;
+  arguments.reserve(tensors.size());
+  for (const nb::handle object : tensors) {
+    const std::optional<runtime::Tensor> tensor = torch.read_plain(object);
+    if (!tensor || tensor->layout.dtype == DType::Opaque) return nb::none();
+    arguments.push_back({tensor->memory.data, tensor->layout.dtype, tensor->layout.shape});
+  }
+  runtime::Values results;
+  {
+    const int team = threads ? *threads : torch.threads();
+    CallHost host(torch, {}, {});
+    session.run(arguments, 0, {host, *runtime::borrow_workspace(), team}, results);
+  }
+  return to_list(results);
 }
 
 std::pair<uint32_t, Contents> read_file(const Path& path, bool check_weights) {
@@ -142,7 +162,8 @@ void bind_saved(nb::module_& module) {
       .def(
           "copy", [](const saved::Session& session) { return session; }, Unlocked())
       .def("reset", &saved::Session::reset, Unlocked())
-      .def("run", &run);
+      .def("run", &run)
+      .def("run_as_given", &run_as_given, nb::arg(), nb::arg(), nb::arg().none());
   module
       .def(
           "load",

@@ -16,29 +16,39 @@ using runtime::Handle;
 using runtime::Layout;
 using runtime::Memory;
 
-Torch::Torch(const nb::module_& torch, nb::handle example, const nb::dict& empties,
+namespace {
+
+bool is_row_major(const Layout& layout) {
+  int64_t stride = 1;
+  for (size_t axis = layout.shape.size(); axis-- > 0; stride *= layout.shape[axis]) {
+    if (layout.shape[axis] > 1 && layout.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Torch::Torch(const nb::module_& torch, nb::handle example, nb::object empty, const nb::dict& dtypes,
              nb::object stream)
     : tensor_type_(torch.attr("Tensor")),
       parameter_type_(torch.attr("nn").attr("Parameter")),
       is_neg_(tensor_type_.attr("is_neg")),
       is_grad_enabled_(torch.attr("is_grad_enabled")),
       get_num_threads_(torch.attr("get_num_threads")),
+      empty_(std::move(empty)),
       stream_(std::move(stream)),
       requires_grad_(nb::steal<nb::str>(PyUnicode_InternFromString("requires_grad"))),
       reader_(example) {
-  // The method takes half the time of torch.empty_strided, which would need two keywords.
-  for (const auto [name, empty] : empties) {
-    const DType dtype = dtype_named(nb::cast<std::string_view>(name));
-    makers_.at(static_cast<size_t>(dtype)) = empty.attr("new_empty_strided");
-  }
-  makers_[static_cast<size_t>(DType::HiF8)] = makers_[static_cast<size_t>(DType::U8)];
+  for (const auto [name, dtype] : dtypes)
+    dtypes_.at(static_cast<size_t>(dtype_named(nb::cast<std::string_view>(name)))) = nb::borrow(dtype);
+  dtypes_[static_cast<size_t>(DType::HiF8)] = dtypes_[static_cast<size_t>(DType::U8)];
 }
 
 nb::object Torch::allocate(const Layout& layout) const {
-  const nb::object& maker = makers_.at(static_cast<size_t>(layout.dtype));
-  if (!maker) throw InternalError(fmt::format("a program allocates {}", layout.dtype));
+  const nb::object& dtype = dtypes_.at(static_cast<size_t>(layout.dtype));
+  if (!dtype) throw InternalError(fmt::format("a program allocates {}", layout.dtype));
   try {
-    return maker(to_tuple(layout.shape), to_tuple(layout.strides));
+    return empty_(to_tuple(layout.shape), to_tuple(layout.strides), dtype);
   } catch (const nb::python_error& error) {
     nb::module_::import_("fusewright._base.errors")
         .attr("raise_if_out_of_memory")(error.value(), to_tuple(layout.shape));
@@ -46,11 +56,20 @@ nb::object Torch::allocate(const Layout& layout) const {
   }
 }
 
-bool Torch::is_plain(nb::handle object) const {
-  if (!object.type().is(tensor_type_) && !object.type().is(parameter_type_)) return false;
+std::optional<runtime::Tensor> Torch::read_plain(nb::handle object) const {
+  if (!object.type().is(tensor_type_) && !object.type().is(parameter_type_)) return std::nullopt;
   const bool needs_gradient =
       nb::getattr(object, requires_grad_).is(Py_True) && is_grad_enabled_().is(Py_True);
-  return !needs_gradient && is_neg_(object).is(Py_False);
+  if (needs_gradient || is_neg_(object).is(Py_True)) return std::nullopt;
+  try {
+    runtime::Tensor tensor = read(object);
+    tensor.memory.handle = borrow(object);
+    return is_row_major(tensor.layout) ? std::optional(std::move(tensor)) : std::nullopt;
+  } catch (const nb::python_error&) {  // a sparse tensor, say
+    return std::nullopt;
+  } catch (const InvalidInput&) {  // or one on another device
+    return std::nullopt;
+  }
 }
 
 Memory TorchHost::allocate(const Layout& layout) {
@@ -97,6 +116,13 @@ void TorchHost::release_input(size_t number) {
 void* TorchHost::stream() {
   const nb::gil_scoped_acquire gil;
   return torch_->stream();
+}
+
+nb::list to_list(const runtime::Values& results) {
+  nb::list outputs;
+  for (const auto& tensor : results.tensors) outputs.append(object_of(tensor.memory.handle));
+  for (const int64_t size : results.sizes) outputs.append(size);
+  return outputs;
 }
 
 }  // namespace fw::python

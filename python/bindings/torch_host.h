@@ -3,6 +3,7 @@
 
 #include <array>
 #include <bit>
+#include <optional>
 
 #include "dlpack.h"
 #include "handles.h"
@@ -12,9 +13,11 @@ namespace fw::python {
 // What every call needs of PyTorch, looked up once. All of it needs the GIL.
 class Torch {
  public:
-  // It serves the device of `example`. `empties` has a tensor of each dtype there, by the name that
-  // the text form gives it. For a GPU, `stream` returns the address of the current one.
-  Torch(const nb::module_& torch, nb::handle example, const nb::dict& empties, nb::object stream);
+  // It serves the device of `example`. `empty` takes a shape, strides and one of `dtypes`, which has
+  // them by the names that the text form gives them. For a GPU, `stream` returns the address of the
+  // current one.
+  Torch(const nb::module_& torch, nb::handle example, nb::object empty, const nb::dict& dtypes,
+        nb::object stream);
 
   [[nodiscard]] runtime::Tensor read(nb::handle tensor) const { return reader_.read(tensor); }
   [[nodiscard]] nb::object allocate(const runtime::Layout& layout) const;
@@ -22,9 +25,9 @@ class Torch {
   [[nodiscard]] void* stream() const {
     return std::bit_cast<void*>(nb::cast<uintptr_t>(stream_()));
   }
-  // Whether it is a tensor of no subclass, whose memory holds its values, and which needs no
-  // gradient now.
-  [[nodiscard]] bool is_plain(nb::handle object) const;
+  // Only if it is a row-major tensor of no subclass, whose memory holds its values, and which needs
+  // no gradient now.
+  [[nodiscard]] std::optional<runtime::Tensor> read_plain(nb::handle object) const;
 
  private:
   nb::object tensor_type_;
@@ -32,10 +35,11 @@ class Torch {
   nb::object is_neg_;
   nb::object is_grad_enabled_;
   nb::object get_num_threads_;
+  nb::object empty_;
   nb::object stream_;
   nb::str requires_grad_;
   TensorReader reader_;
-  std::array<nb::object, kDTypes.size()> makers_;
+  std::array<nb::object, kDTypes.size()> dtypes_;
 };
 
 // The runtime may enter it with or without the GIL.
@@ -58,5 +62,22 @@ class TorchHost : public runtime::Host {
   nb::handle inputs_;
   nb::handle callees_;
 };
+
+// For a caller that holds the GIL. It is kept for the allocations at the start of a run, which
+// would each have to take it back.
+class CallHost final : public TorchHost {
+ public:
+  using TorchHost::TorchHost;
+
+  void before_long_work() override {
+    if (!released_) released_.emplace();
+  }
+
+ private:
+  std::optional<nb::gil_scoped_release> released_;
+};
+
+// The tensors, and then the integers.
+nb::list to_list(const runtime::Values& results);
 
 }  // namespace fw::python

@@ -346,8 +346,17 @@ def runs_on_host(target: str, /) -> bool: ...
 @final
 class Torch:
     def __init__(
-        self, torch: ModuleType, example: Any, empties: dict[str, Any], stream: Callable[[], int], /
+        self,
+        torch: ModuleType,
+        example: Any,
+        empty: Callable[[tuple[int, ...], tuple[int, ...], Any], Any],
+        dtypes: Mapping[str, Any],
+        stream: Callable[[], int],
+        /,
     ) -> None: ...
+
+class Positions:
+    def __init__(self, inputs: Sequence[int], sizes: Sequence[int], /) -> None: ...
 
 _Callee: TypeAlias = Callable[[list[Any]], tuple[list[Any], list[int]]]
 
@@ -370,6 +379,7 @@ class Executable:
     def run_as_given(
         self, state: list[Any], kinds: str, arguments: tuple[Any, ...], /
     ) -> list[Any] | None: ...
+    def run_guarded(self, positions: Positions, /, *arguments: Any) -> list[Any]: ...
     def trace(
         self, inputs: list[Any], size_inputs: Sequence[int], callees: list[_Callee], /
     ) -> list[tuple[int, int, float, float]]:
@@ -493,6 +503,10 @@ class Session:
         /,
     ) -> list[Any]:
         """An argument is an address, a dtype and a shape. `allocator` returns the address too."""
+
+    def run_as_given(
+        self, tensors: tuple[Any, ...], torch: Torch, threads: int | None, /
+    ) -> list[Any] | None: ...
 
 def load(path: str, check_weights: bool, /) -> Model: ...
 def read_file(path: str, check_weights: bool, /) -> tuple[int, Contents]:

@@ -14,6 +14,10 @@ def torch_release() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
 
 
+def is_torch_supported() -> bool:
+    return torch_release() >= _OLDEST
+
+
 def require_torch(needer: str) -> None:
     oldest = ".".join(map(str, _OLDEST))
     need = f"{needer} needs PyTorch {oldest} or later"
@@ -23,7 +27,7 @@ def require_torch(needer: str) -> None:
         if error.name != "torch":
             raise
         raise MissingTorchError(f"{need}, which is not installed: pip install torch") from None
-    if torch_release() < _OLDEST:
+    if not is_torch_supported():
         raise MissingTorchError(
             f"{need}, but {torch.__version__} is installed: pip install -U torch"
         )

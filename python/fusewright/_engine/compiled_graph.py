@@ -109,6 +109,15 @@ class CompiledGraph:
         self._epilogue = imported.epilogue
         self._may_overlap = imported.may_overlap
 
+    def native_call(self) -> Callable[..., Sequence[Any]] | None:
+        """A call with unboxed arguments that runs no Python, if the graph needs none."""
+        inputs, executable = self._inputs, self.executable
+        needs_python = self._callees or self._epilogue or self._may_overlap or inputs.converts
+        if needs_python or isinstance(executable, FrozenProgram):
+            return None
+        positions = _native.Positions(inputs.positions, inputs.size_positions)
+        return partial(executable.run_guarded, positions)
+
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
         if self._may_overlap and find_overlap(arguments, self._may_overlap):
             raise OverlapError("it changes an input whose memory overlaps that of another")

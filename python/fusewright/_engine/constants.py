@@ -7,7 +7,7 @@ import torch
 
 from fusewright import _native
 from fusewright._base.disk_cache import disk_cache
-from fusewright._engine.executable import native_torch
+from fusewright._loaded.pytorch import native_torch
 from fusewright._torch.dtypes import DTYPES
 from fusewright._torch.private import disable_current_modes
 

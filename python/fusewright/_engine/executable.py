@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from fusewright import _native
+from fusewright._loaded.pytorch import native_torch
 from fusewright._torch import cuda
 from fusewright._torch.device import CPU
 from fusewright._torch.dtypes import DTYPES
@@ -13,17 +14,15 @@ from fusewright._torch.private import disable_current_modes
 
 
 @functools.cache
-def _torch(device: torch.device) -> _native.Torch:
+def _torch_on_gpu(device: torch.device) -> _native.Torch:
+    def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        return empties[dtype].new_empty_strided(shape, strides)
+
     with disable_current_modes(), torch.inference_mode(False):
-        empties = {
-            name: torch.empty(0, dtype=dtype, device=device) for name, dtype in DTYPES.items()
-        }
-    return _native.Torch(torch, empties["u8"], empties, lambda: cuda.current_stream(device))
-
-
-def native_torch() -> _native.Torch:
-    """What the bindings need in order to read and allocate tensors on the CPU."""
-    return _torch(CPU.torch_device)
+        empties = {dtype: torch.empty(0, dtype=dtype, device=device) for dtype in DTYPES.values()}
+    return _native.Torch(
+        torch, empties[torch.uint8], empty, DTYPES, lambda: cuda.current_stream(device)
+    )
 
 
 def load(
@@ -31,4 +30,5 @@ def load(
     size_names: Sequence[str] = (),
     device: torch.device = CPU.torch_device,
 ) -> _native.Executable:
-    return _native.Executable(compilation, _torch(device), size_names, device.index or 0)
+    host = native_torch() if device.type == "cpu" else _torch_on_gpu(device)
+    return _native.Executable(compilation, host, size_names, device.index or 0)

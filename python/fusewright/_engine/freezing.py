@@ -17,7 +17,7 @@ import torch
 from fusewright import _native
 from fusewright._base.refreeze import FROZEN
 from fusewright._engine.constants import Preparer, narrowest_dtypes
-from fusewright._engine.executable import native_torch
+from fusewright._loaded.pytorch import native_torch
 from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.private import VERSION_ATTRIBUTE
 

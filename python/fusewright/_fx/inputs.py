@@ -34,6 +34,11 @@ class Inputs:
     extras: list[Callable[[Sequence[Any]], torch.Tensor]] = field(default_factory=list)
     """Each makes one of the last inputs from the arguments."""
 
+    @property
+    def converts(self) -> bool:
+        """Whether some input is not simply one of the arguments."""
+        return bool(self.negative_bits or self.conjugate_bits or self.extras)
+
     def __call__(self, arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
         inputs = [arguments[position] for position in self.positions]
         for i, expected in self.negative_bits.items():

@@ -3,7 +3,8 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from fusewright._base.errors import (
     UnsupportedError,
     raise_if_out_of_memory,
 )
+from fusewright._base.torch_release import is_torch_supported
 
 _SEEDS = 2**62
 
@@ -71,10 +73,18 @@ class _Torch:
         return sys.modules["torch"]
 
     @functools.cached_property
-    def _is_being_recorded(self) -> Callable[[], bool]:
-        from fusewright._loaded.tracers import is_being_recorded
+    def _private(self) -> ModuleType:
+        return importlib.import_module("fusewright._loaded.pytorch")
 
-        return is_being_recorded
+    @functools.cached_property
+    def _host(self) -> _native.Torch | None:
+        return self._private.native_torch() if is_torch_supported() else None
+
+    def native_host(self, x: object) -> _native.Torch | None:
+        """What lets the bindings take tensors as they are, if `x` is one and nothing traces it."""
+        torch = sys.modules.get("torch")
+        is_usable = torch and isinstance(x, torch.Tensor) and not self._private.is_being_recorded()
+        return self._host if is_usable else None
 
     def dense(self, x: Any, name: str) -> Any:
         if not x.is_cpu or x.layout != self._torch.strided or x.is_nested:
@@ -101,7 +111,7 @@ class _Torch:
         self._torch.autograd.graph.increment_version(x)
 
     def allocate(self, dtype: str, shape: tuple[int, ...]) -> tuple[Any, int]:
-        if self._is_being_recorded():
+        if self._private.is_being_recorded():
             raise UnsupportedError("PyTorch cannot trace through a saved program")
         torch = self._torch
         try:
@@ -116,7 +126,7 @@ class _Torch:
 
 
 NUMPY: Library = _NumPy()
-TORCH: Library = _Torch()
+TORCH = _Torch()
 
 
 def library_of(x: object, name: str) -> Library:

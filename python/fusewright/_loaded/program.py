@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -54,6 +54,10 @@ class LoadedProgram:
         self._written = list(filter(model.changes, range(len(self.inputs))))
         self._is_random = any(feed.kind is _native.FeedKind.SEED for feed in feeds)
         self._model, self._threads, self._cores = model, threads, _native.usable_cores()
+        ports = [tree.get("port") for tree in self._arguments.values()]
+        is_plain = ports == list(range(len(self.inputs))) and not (self._written or self._is_random)
+        self._plain_count = len(ports) if is_plain and ports else None
+        """The number of arguments, if the bindings can take a call's tensors as they come."""
 
         self._has_state = any(stored.is_state for stored in contents.stored)
         self._lock: AbstractContextManager[Any] = (
@@ -62,6 +66,11 @@ class LoadedProgram:
         self._idle = [_native.Session(model)]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_plain = len(args) == self._plain_count and not kwargs
+        if is_plain and (host := arrays.TORCH.native_host(args[0])):
+            results = self._in_session(_native.Session.run_as_given, args, host, self._threads)
+            if results is not None:
+                return trees.build(self._result, results)
         leaves = trees.flatten_call(self._arguments, args, kwargs)
         return trees.build(self._result, self._run_flat([leaves[i] for i in range(len(leaves))]))
 
@@ -98,21 +107,24 @@ class LoadedProgram:
 
         maker = arrays.TORCH if arrays.TORCH in libraries else arrays.NUMPY
         seed = maker.draw_seed() if self._is_random else 0
-        with self._lock:
-            session = self._take_session()
-            try:
-                results = session.run(located, seed, maker.allocate, self._thread_count())
-            finally:
-                self._idle.append(session)
+        threads = self._thread_count()
+        results: list[Any] = self._in_session(
+            _native.Session.run, located, seed, maker.allocate, threads
+        )
         for i in self._written:
             libraries[i].write_back(given[i], dense[i])
         return results
 
-    def _take_session(self) -> _native.Session:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return _native.Session(self._model)
+    def _in_session(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        with self._lock:
+            try:
+                session = self._idle.pop()
+            except IndexError:
+                session = _native.Session(self._model)
+            try:
+                return method(session, *arguments)
+            finally:
+                self._idle.append(session)
 
     def _thread_count(self) -> int:
         torch = sys.modules.get("torch")

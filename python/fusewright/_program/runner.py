@@ -77,8 +77,7 @@ class _Compiled:
         """
         inputs, state = self.imported.inputs, self.functional.state
         kinds = self.arguments.plain_kinds(inputs.device)
-        converts = inputs.negative_bits or inputs.conjugate_bits
-        needs_python = self._runs_ops or self._guards or inputs.has_seed or converts
+        needs_python = self._runs_ops or self._guards or inputs.converts
         if needs_python or self.functional.mutated or kinds is None:
             return None
         used = [state[position] for position in inputs.positions if position < len(state)]

@@ -24,7 +24,7 @@ from fusewright._base.errors import (
 from fusewright._base.fallback import Warner
 from fusewright._base.options import Options
 from fusewright._engine.compiled_graph import Watch, describe_graph
-from fusewright._loaded.tracers import is_being_recorded
+from fusewright._loaded.pytorch import is_being_recorded
 from fusewright._program import saving
 from fusewright._program.runner import Runner
 from fusewright._program.snapshot import Snapshot

@@ -1,6 +1,6 @@
 """Every private name of PyTorch that fusewright uses: the list to read against a new release.
 
-The one exception is `_loaded/tracers.py`.
+The one exception is `_loaded/pytorch.py`.
 
 The imports at the top cost nothing beyond `import torch`. Dynamo, Inductor, AOTAutograd and sympy
 take seconds to load, and a saved program needs none of them, so functions import those.
@@ -11,7 +11,7 @@ import contextlib
 import copy
 import importlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import ModuleType
@@ -216,6 +216,19 @@ def dynamo_settings(**settings: object) -> AbstractContextManager[None]:
     return patch
 
 
+def omit_profiler_markers() -> None:
+    """Keep the frame that is being compiled from timing its own preamble for the profiler.
+
+    Those two calls run whether or not a profiler does, and take a quarter of a small call.
+    """
+    from torch._dynamo.symbolic_convert import tls
+
+    if frame := getattr(tls, "current_tx", None):
+        stack = contextlib.ExitStack()
+        stack.enter_context(dynamo_settings(record_runtime_overhead=False))
+        frame.output.add_cleanup_hook(stack.close)
+
+
 def is_dynamo_error(error: object) -> bool:
     from torch._dynamo.exc import TorchDynamoException
 
@@ -307,6 +320,23 @@ def forward_results() -> tuple[dict[int, int], int]:
     tokens = len(metadata.tokens)  # they lead both the inputs and the results
     copied = [tokens + position for position in metadata.mutated_inp_runtime_indices]
     return dict(enumerate(copied, tokens)), tokens + metadata.num_forward_returns
+
+
+def is_unwrapped(graph: GraphModule, examples: Sequence[Any]) -> bool:
+    """Whether AOTAutograd will do no more than pass on this graph's arguments and results."""
+    from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
+
+    metadata = _forward_metadata()
+    inputs = [node.meta.get("desc") for node in graph.graph.find_nodes(op="placeholder")]
+    outputs = graph.graph.output_node().meta.get("desc")
+    return (
+        inputs == [PlainAOTInput(i) for i in range(len(examples))]
+        and outputs == [PlainAOTOutput(i) for i in range(metadata.num_outputs)]
+        and not metadata.num_outputs_aliased
+        and not metadata.dynamic_outputs
+        and not getattr(metadata, "act_input_indices", None)  # collectives to wait for
+        and metadata.grad_enabled_mutation is None
+    )
 
 
 def stands_for_several_inputs(placeholder: Node) -> bool:

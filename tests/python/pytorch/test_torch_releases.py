@@ -44,7 +44,7 @@ def test_private_names_are_kept_to_two_modules():
         for path in PACKAGE.rglob("*.py")
         if (names := private_torch_names(path.read_text()))
     }
-    assert found.keys() == {"_torch/private.py", "_loaded/tracers.py"}
+    assert found.keys() == {"_torch/private.py", "_loaded/pytorch.py"}
 
 
 @pytest.mark.parametrize(

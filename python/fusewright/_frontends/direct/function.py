@@ -14,7 +14,7 @@ from fusewright._base.options import Options
 from fusewright._engine.compiled_graph import Watch
 from fusewright._frontends.direct.parameters import DTypes, Parameters
 from fusewright._frontends.direct.tracing import Overload
-from fusewright._loaded.tracers import is_being_recorded
+from fusewright._loaded.pytorch import is_being_recorded
 from fusewright._program.program import Program
 from fusewright._program.versions import Versions
 from fusewright._torch.compile_lock import COMPILE_LOCK
