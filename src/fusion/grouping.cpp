@@ -513,6 +513,13 @@ class Grouper {
     const bool fresh = existing && draft_.plan.buffers[*existing].kind != Buffer::Kind::Input &&
                        returned_.insert(*existing).second;
     if (fresh) return *existing;
+    // What the output reshapes may have been built in its buffer already.
+    const Window* built = placement_.chosen(output.value);
+    if (built != nullptr && graph_[output.value].op == Op::Reshape && built->strides == output.strides &&
+        returned_.insert(built->buffer).second) {
+      place(output.value, *built);
+      return built->buffer;
+    }
     const BufferId buffer = fresh_host_buffer(output.value, output.strides);
     returned_.insert(buffer);
     return buffer;

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <numeric>
 #include <set>
 #include <span>
 #include <utility>
@@ -14,7 +13,7 @@
 #include "fusion/checks.h"
 #include "fusion/cost.h"
 #include "fusion/draft.h"
-#include "fusion/placement.h"
+#include "fusion/layout.h"
 
 namespace fw::fusion {
 namespace {
@@ -39,24 +38,6 @@ struct Use {
   int cheap = kCheap;                // the highest cost that may be paid repeatedly
   bool mask = false;                 // `cheap` holds only down to the pieces of a mask
 };
-
-// Strides that make a group's innermost loop walk consecutive elements.
-graph::Strides strides_in_loop_order(const Group& group, const Element& element,
-                                     const graph::Shape& shape) {
-  std::vector<size_t> loop_of(shape.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    for (size_t loop = 0; loop < group.axes.size(); ++loop) {
-      const Axis& candidate = group.axes[loop];
-      if (candidate.extent != 1 && sym::depends_on(element.index[axis], candidate.index)) {
-        loop_of[axis] = loop;
-      }
-    }
-  }
-  std::vector<size_t> order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t axis) { return loop_of[axis]; });
-  return dense_strides(shape, order);
-}
 
 class Materializer {
  public:
@@ -294,23 +275,12 @@ class Materializer {
     for (const Value operand : graph_[value].operands) gather_inputs(group, operand, reader);
   }
 
-  // A reduction's loops follow the layout of what it reads, as channels_last images show.
-  [[nodiscard]] graph::Strides strides_from(const Group& group, const Element& element) const {
-    const graph::Shape& shape = graph_[element.value].type.shape;
-    if (group.kind == Group::Kind::Rows && element.index == group.index()) {
-      for (const auto& [source, window] : group.loads) {
-        if (graph_[source].type.shape == shape) return strides_like_source(draft_, source);
-      }
-    }
-    return strides_in_loop_order(group, element, shape);
-  }
-
   Window window_of(Value value) {
     auto& stored = draft_.stored[value];
     if (!stored || stored->ready > step_) {
       const Home& home = draft_.homes[value].value();
-      const graph::Strides strides = strides_from(draft_.group(home.step), home.element);
       stored.reset();
+      const graph::Strides strides = strides_at_home(draft_, draft_.group(home.step), home.element);
       draft_.store_at_home(value, draft_.add_buffer(Buffer::Kind::Temporary, value, strides));
     }
     return stored.value().window;

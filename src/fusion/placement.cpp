@@ -1,9 +1,10 @@
 #include "fusion/placement.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 #include <variant>
+
+#include "fusion/layout.h"
 
 namespace fw::fusion {
 namespace {
@@ -15,47 +16,8 @@ using graph::OpKind;
 using graph::Value;
 using sym::Expr;
 
-// The same elements in a shape that differs only in its axes of size 1.
-std::optional<Window> reshaped(Window window, const graph::Shape& from, const graph::Shape& to) {
-  graph::Strides strides(to.size());
-  size_t source = 0;
-  for (size_t axis = 0; axis < to.size(); ++axis) {
-    if (to[axis] == 1) continue;
-    while (source < from.size() && from[source] == 1) ++source;
-    if (source == from.size() || from[source] != to[axis]) return std::nullopt;
-    strides[axis] = window.strides[source++];
-  }
-  window.strides = std::move(strides);
-  return window;
-}
-
-// The strides of the first tensor in memory from which the value is made, axis for axis.
-std::optional<graph::Strides> strides_behind(const Draft& draft, Value value, int depth = 0) {
-  constexpr int kDeepest = 6;
-  if (draft.stored[value]) return draft.stored[value]->window.strides;
-  const Node& node = (*draft.graph)[value];
-  if (node.op == Op::Reshape && !draft.homes[value] && depth < kDeepest) {
-    const auto strides = strides_behind(draft, node.operands[0], depth + 1);
-    const graph::Shape& from = (*draft.graph)[node.operands[0]].type.shape;
-    const auto window = strides ? reshaped({{}, *strides}, from, node.type.shape) : std::nullopt;
-    return window ? std::optional(window->strides) : std::nullopt;
-  }
-  const bool keeps_axes = is_elementwise(node.op) || node.op == Op::Concat || node.op == Op::Slice;
-  if (draft.homes[value] || depth == kDeepest || (!keeps_axes && node.op != Op::Permute))
-    return std::nullopt;
-  for (const Value operand : node.operands) {
-    auto strides = strides_behind(draft, operand, depth + 1);
-    if (!strides) continue;
-    if (keeps_axes) return strides;
-    graph::Strides permuted;
-    for (const int64_t axis : node.attributes.axes) permuted.push_back((*strides)[axis]);
-    return permuted;
-  }
-  return std::nullopt;
-}
-
 Expr position(const Window& window, const Index& index) {
-  return window.offset + offset_of(index, window.strides);
+  return sym::join_digits(window.offset + offset_of(index, window.strides));
 }
 
 bool is_idle(const Graph& graph, const Group& group, const Store& store) {
@@ -104,17 +66,6 @@ bool reads_only_own_place(const Graph& graph, const Group& group, Value input) {
 
 }  // namespace
 
-graph::Strides strides_like_source(const Draft& draft, Value value) {
-  const graph::Shape& shape = (*draft.graph)[value].type.shape;
-  const graph::Strides source = strides_behind(draft, value).value_or(graph::Strides(shape.size()));
-  std::vector<size_t> order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (!source.empty() && source.back() != 1) {
-    std::ranges::stable_partition(order, [&](size_t a) { return source[a] != 1 || shape[a] == 1; });
-  }
-  return dense_strides(shape, order);
-}
-
 Placement::Placement(Draft& draft, const std::set<Value>& in_place)
     : draft_(draft),
       graph_(*draft.graph),
@@ -149,6 +100,11 @@ const Window& Placement::of(Value value) {
   return chosen_.at(value);
 }
 
+const Window* Placement::chosen(Value value) const {
+  const auto found = chosen_.find(value);
+  return found == chosen_.end() ? nullptr : &found->second;
+}
+
 Window Placement::of_piece(Value concat, size_t number) {
   const Node& node = graph_[concat];
   const auto axis = static_cast<size_t>(node.attributes.axes.front());
@@ -166,8 +122,7 @@ std::optional<Window> Placement::wanted(Value value) {
   }
   const auto output = std::ranges::find(graph_.outputs, value, &graph::Output::value);
   if (output == graph_.outputs.end()) return wanted_by_user(value);
-  if (graph_[value].op == Op::Reshape) return std::nullopt;  // its buffer is not made here
-  return draft_.add_buffer(Buffer::Kind::Shared, value, output->strides);
+  return chosen_.emplace(value, draft_.add_buffer(Buffer::Kind::Shared, value, output->strides)).first->second;
 }
 
 std::optional<Window> Placement::wanted_by_user(Value value) {
@@ -188,7 +143,10 @@ std::optional<Window> Placement::wanted_by_user(Value value) {
   if (node.op == Op::Concat) {
     return of_piece(user, std::ranges::find(node.operands, value) - node.operands.begin());
   }
-  if (node.op != Op::Reshape || !reshaped({{}, node.type.shape}, node.type.shape, shape))
+  if (node.op != Op::Reshape) return std::nullopt;
+  // An output gets no buffer yet unless the value can be built in it.
+  const auto output = std::ranges::find(graph_.outputs, user, &graph::Output::value);
+  if (output != graph_.outputs.end() && !reshaped({{}, output->strides}, node.type.shape, shape))
     return std::nullopt;
   const std::optional<Window> window = wanted(user);
   return window ? reshaped(*window, node.type.shape, shape) : std::nullopt;

@@ -14,9 +14,6 @@
 
 namespace fw::fusion {
 
-// Row-major, unless the value's source has another axis innermost, as channels_last images do.
-graph::Strides strides_like_source(const Draft& draft, graph::Value value);
-
 class Placement {
  public:
   // `in_place` holds the inputs that may change before all else has been computed.
@@ -25,6 +22,8 @@ class Placement {
   Window temporary(graph::Value value);
   // The value's window, which is chosen on the first call.
   const Window& of(graph::Value value);
+  // That window, if it has been chosen.
+  [[nodiscard]] const Window* chosen(graph::Value value) const;
   // The window of operand `number` of a concatenation.
   Window of_piece(graph::Value concat, size_t number);
   // Whether a scatter will update this window's contents in place.

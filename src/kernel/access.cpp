@@ -97,6 +97,21 @@ void Builder::store(const Pointer& destination, Value value, const Lanes& lanes)
   emit(Op::Store, {}, operands);
 }
 
+void Builder::stream(const Pointer& destination, Value value, const Lanes& lanes, Value wanted) {
+  constexpr int64_t kShortest = 32;
+  constexpr int64_t kCacheLine = 64;
+  const int64_t bytes = lanes.width * size_of(destination.dtype);
+  const Pointer first = destination + -lanes.index();
+  if (bytes < kShortest || mask(lanes) || varies_by_lane(first.offset)) {
+    store(destination, value, lanes);
+    return;
+  }
+  const Value place = address(first);
+  const Value streams = wanted & emit(Op::IsAligned, {DType::Bool}, {place}, std::min(bytes, kCacheLine));
+  when(streams, [&] { emit(Op::Stream, {}, {splat(value, lanes.width), place}); });
+  when(~streams, [&] { store(destination, value, lanes); });
+}
+
 Value Builder::load_vector(const Pointer& source, int width) {
   const Lanes lanes{width};
   return load(source + lanes.index(), lanes);
@@ -111,7 +126,7 @@ void Builder::prefetch(const Pointer& place) { emit(Op::Prefetch, {}, {address(p
 
 std::optional<Value> Builder::mask(const Lanes& lanes) {
   if (lanes.width == 1 || sym::proves_le(lanes.width, lanes.active)) return std::nullopt;
-  return emit(Op::Ramp, {DType::I32, lanes.width}, {}) < convert(index(lanes.active), DType::I32);
+  return lane_numbers(lanes.width) < convert(index(lanes.active), DType::I32);
 }
 
 // Each lane's offset, if they are all active, not consecutive, and independent of data.

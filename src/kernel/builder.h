@@ -104,10 +104,15 @@ class Builder {
   // A load gives a scalar if every lane has the same address.
   Value load(const Pointer& source, const Lanes& lanes = {});
   void store(const Pointer& destination, Value value, const Lanes& lanes = {});
+  // Likewise, but while `wanted` holds, whole aligned vectors go past the caches. The runtime's
+  // atomic count of finished tasks orders such stores too.
+  void stream(const Pointer& destination, Value value, const Lanes& lanes, Value wanted);
   void prefetch(const Pointer& place);
   // Consecutive elements.
   Value load_vector(const Pointer& source, int width);
   void store_vector(const Pointer& destination, Value value);
+  // 0, 1, 2, ... as an i32 vector.
+  Value lane_numbers(int width) { return emit(Op::Ramp, {DType::I32, width}, {}); }
   // Null if every lane is active.
   std::optional<Value> mask(const Lanes& lanes);
 

@@ -52,6 +52,8 @@ FW_KERNEL_OP(Advance,   "advance",    true)   // address + operand * `immediate`
 
 FW_KERNEL_OP(Load,      "load",       false)  // address [, ramp < active]; a vector of addresses gathers
 FW_KERNEL_OP(Store,     "store",      false)  // value, address [, mask]; or scatters
+FW_KERNEL_OP(Stream,    "stream",     false)  // a non-temporal store: a vector, an address aligned to it or to a cache line
+FW_KERNEL_OP(IsAligned, "is_aligned", true)   // whether the address is a multiple of `immediate`
 FW_KERNEL_OP(Prefetch,  "prefetch",   false)  // any address will do
 
 // See matrices.h. `picks` are the registers.

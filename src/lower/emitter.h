@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "kernel/builder.h"
@@ -54,6 +55,8 @@ class Emitter : public kernel::Builder {
   // included, so that loops over those find it in the point. The roots must have no anchor.
   void hoist(std::vector<ScalarId> roots, Point& point, const std::vector<Expr>& axes);
   void write(const Store& store, Point& point);
+  // From here on, writes go past the caches if the condition holds.
+  void stream_writes_if(kernel::Value condition) { streams_ = condition; }
   kernel::Pointer locate(const Access& access, const Point& point);
 
   // Checks an index of the gather or scatter `node`, and returns a symbol for it.
@@ -74,6 +77,7 @@ class Emitter : public kernel::Builder {
 
   const Scalars* scalars_;
   std::vector<Check> checks_;
+  std::optional<kernel::Value> streams_;
 };
 
 }  // namespace fw::lower

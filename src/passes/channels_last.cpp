@@ -27,8 +27,7 @@ using sym::Expr;
 // A cost model in multiply-adds. A saved file's targets share its weights, so it is the same for
 // all CPUs.
 constexpr double kCostOfFetchingWeight = 24;
-constexpr double kCostOfTransformingElement = 12;
-constexpr double kCostOfTransposingElement = 8;
+constexpr double kCostOfTransformingElement = 20;
 constexpr double kCostOfPackingPixel = 16;
 constexpr double kCostOfPackingWeight = 64;
 // The transformed filters are larger and the results less exact, so a small gain is not worth it.
@@ -62,19 +61,19 @@ Value pad(Rewriter& out, Value x, int64_t axis, Expr before, Expr after) {
 }
 
 // Each line is padded as a whole, which puts the channels innermost wherever they were.
-Value pad_images(Rewriter& out, Value x, const std::vector<Sliding>& slidings) {
-  if (std::ranges::all_of(slidings, [](const Sliding& s) { return s.padding == 0; })) return x;
+Value pad_images(Rewriter& out, Value x, const std::vector<Sliding>& slidings, const Shape& after) {
   Shape shape = out.type(x).shape;
   Shape lines(shape.begin(), shape.end() - 1);
   lines.back() = lines.back() * shape.back();
-  x = out.reshape(x, lines);
+  const Value flat = out.reshape(x, lines);
+  Value padded = flat;
   for (size_t axis = slidings.size(); axis > 0; --axis) {
-    const Expr padding = slidings[axis - 1].padding;
-    const Expr length = axis == slidings.size() ? padding * shape.back() : padding;
-    x = pad(out, x, static_cast<int64_t>(axis), length, length);
-    shape[axis] = shape[axis] + 2 * padding;
+    const Expr before = slidings[axis - 1].padding;
+    const Expr unit = axis == slidings.size() ? shape.back() : 1;
+    padded = pad(out, padded, static_cast<int64_t>(axis), before * unit, after[axis - 1] * unit);
+    shape[axis] = shape[axis] + before + after[axis - 1];
   }
-  return out.reshape(x, shape);
+  return padded == flat ? x : out.reshape(padded, shape);
 }
 
 class Convolution {
@@ -90,19 +89,10 @@ class Convolution {
         taps_(weight_.begin() + kFirstSpatialAxis, weight_.end()),
         extents_(node.type.shape.begin() + kFirstSpatialAxis, node.type.shape.end()) {}
 
-  // With few channels, a window's runs would be too short for vectors.
   [[nodiscard]] bool suits() const {
-    for (size_t i = 0; i < slidings_.size(); ++i) {
-      const auto [step, dilation, padding] = slidings_[i];
-      if (!step.constant() || !dilation.constant() || padding.constant().value_or(-1) < 0)
-        return false;
-      const Expr room = input_[kFirstSpatialAxis + i] + 2 * padding - (taps_[i] - 1) * dilation;
-      if (extents_[i] != (room - 1) / step + 1) return false;
-    }
-    const bool repays_packing = filters() % kPackedWidth == 0 && filters().constant() &&
-                                channels().constant() && tiles(1) >= 4 * kCostOfPackingWeight;
-    return weight_[0] == 1 && sym::proves_le(kPackedWidth, filters()) &&
-           channels() % kPackedWidth == 0 && (is_frozen_ || repays_packing);
+    const bool repays_packing = sym::proves_le(kPackedWidth, channels()) && tiles(1) >= 4 * kCostOfPackingWeight;
+    return weight_[0] == 1 && sym::proves_le(kPackedWidth, filters()) && filters().constant() &&
+           channels().constant() && (is_frozen_ || repays_packing) && padding_after();
   }
 
   // The Winograd form of least cost, or null if an im2col GEMM is about as fast.
@@ -113,14 +103,12 @@ class Convolution {
       return nullptr;
     }
     const auto c = static_cast<double>(channels().constant().value());
-    const auto f = static_cast<double>(filters().constant().value());
+    const auto f = static_cast<double>(sym::round_up(filters(), kPackedWidth).constant().value());
     const auto multiplying = [&](double rows) {
       return c * f *
              (std::max(rows, kCostOfFetchingWeight) + (is_frozen_ ? 0 : kCostOfPackingWeight));
     };
 
-    const double per_element =
-        kCostOfTransformingElement + (is_frozen_ ? 0 : kCostOfTransposingElement);
     const Winograd* best = nullptr;
     const double im2col = is_frozen_ ? 0 : tiles(1) * c * kCostOfPackingPixel;
     double least =
@@ -129,7 +117,7 @@ class Convolution {
       // Only the smallest tile is as exact as a direct sum, so the others need the user's `freeze`.
       if (!is_frozen_ && &each != &graph::winograds().front()) break;
       const double rows = tiles(each.side);
-      const double cost = each.places() * (multiplying(rows) + (rows * (c + f) * per_element));
+      const double cost = each.places() * (multiplying(rows) + (rows * (c + f) * kCostOfTransformingElement));
       if (cost < least) best = &each;
       least = std::min(least, cost);
     }
@@ -145,7 +133,7 @@ class Convolution {
     const Value pixels = out_.reshape(x, {input_[0] * sym::product(extents_), depth});
     const Value y =
         out_.matmul(pixels, is_frozen_ ? out_.reshape(filters_last(), {depth, filters()})
-                                       : view_of_panels(out_, packed_filters()));
+                                       : unpadded(packed_filters()));
     return from_channels_last(out_, y, node_.type.shape);
   }
 
@@ -173,7 +161,7 @@ class Convolution {
 
   // Panel by panel, so that the result is packed as well.
   [[nodiscard]] Filters transform_each_call(const Winograd& winograd) const {
-    const Expr panels = filters() / kPackedWidth;
+    const Expr panels = sym::ceil_div(filters(), kPackedWidth);
     const Expr taps = sym::product(taps_);
     const Value packed = packed_filters();
     const Value factors = out_.reshape(out_.cast(filter_transform(winograd), node_.type.dtype),
@@ -181,17 +169,42 @@ class Convolution {
     const Value transformed =
         out_.matmul(out_.broadcast(factors, {panels, winograd.places(), taps}),
                     out_.reshape(packed, {panels, taps, channels() * kPackedWidth}));
-    return {view_of_panels(out_, out_.reshape(transformed, {panels, winograd.places() * channels(),
-                                                            kPackedWidth})),
-            view_of_panels(out_, packed)};
+    return {unpadded(out_.reshape(transformed, {panels, winograd.places() * channels(), kPackedWidth})),
+            unpadded(packed)};
   }
 
   [[nodiscard]] Value packed_filters() const {
-    const Expr panels = filters() / kPackedWidth;
+    const Expr panels = sym::ceil_div(filters(), kPackedWidth);
     const Expr taps = sym::product(taps_);
-    const Value w = out_.reshape(node_.operands[1], {panels, kPackedWidth, channels(), taps});
+    const Value whole = pad(out_, node_.operands[1], 1, 0, panels * kPackedWidth - filters());
+    const Value w = out_.reshape(whole, {panels, kPackedWidth, channels(), taps});
     return out_.reshape(out_.keep(out_.permute(w, {0, 3, 2, 1})),
                         {panels, taps * channels(), kPackedWidth});
+  }
+
+  // The matrix [depth, filters] that the panels hold.
+  [[nodiscard]] Value unpadded(Value panels) const {
+    const Value matrix = view_of_panels(out_, panels);
+    return out_.slice(matrix, {0, 0}, {1, 1}, {out_.type(matrix).shape[0], filters()});
+  }
+
+  // The zeros after each axis with which exactly the result's windows fit. Null if there are none
+  // that do for all sizes.
+  [[nodiscard]] std::optional<Shape> padding_after() const {
+    Shape all;
+    for (size_t i = 0; i < slidings_.size(); ++i) {
+      const auto [step, dilation, padding] = slidings_[i];
+      if (!step.constant() || !dilation.constant() || padding.constant().value_or(-1) < 0)
+        return std::nullopt;
+      const Expr span = (taps_[i] - 1) * dilation;
+      const Expr room = input_[kFirstSpatialAxis + i] + padding - span;
+      const auto fits = [&](Expr after) { return extents_[i] == (room + after - 1) / step + 1; };
+      Expr after = fits(padding) ? padding : 0;
+      while (!fits(after) && sym::proves_lt(after, span)) after = after + 1;
+      if (!fits(after)) return std::nullopt;
+      all.push_back(after);
+    }
+    return all;
   }
 
   [[nodiscard]] double tiles(int side) const {
@@ -206,7 +219,7 @@ class Convolution {
 
   [[nodiscard]] Value padded_input() const {
     const Value x = to_channels_last(out_, node_.operands[0]);
-    return pad_images(out_, needs_planes_ ? out_.keep(x) : x, slidings_);
+    return pad_images(out_, needs_planes_ ? out_.keep(x) : x, slidings_, padding_after().value());
   }
 
   // [taps, channels, filters]

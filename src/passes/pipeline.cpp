@@ -11,6 +11,7 @@
 #include "passes/add_checks.h"
 #include "passes/apply_facts.h"
 #include "passes/channels_last.h"
+#include "passes/fold_padding.h"
 #include "passes/fold_scales.h"
 #include "passes/fuse_attention.h"
 #include "passes/gather_siblings.h"
@@ -59,6 +60,7 @@ std::vector<Pass> pipeline(const std::vector<UserRule>& rules, bool ignores_padd
       {kNarrowRows, narrow_rows},
       {kSkipPadding, padding},  // after that: a last layer with one query needs no ragged form
       {kFoldScales, fold_scales},
+      {kFoldPadding, fold_padding},
       {kChannelsLast, channels_last, Optional, {kWinograd}},
       {kSplitDepth, split_depth},
       {kUnrollMatmuls, unroll_matmuls},

@@ -101,6 +101,8 @@ int Target::lanes(DType dtype) const {
   return vector_bytes / static_cast<int>(std::max<int64_t>(size_of(dtype), 4));
 }
 
+bool Target::gains_from_streaming() const { return vector_bytes == 32 || instructions.bfloat16_dot; }
+
 // At least 16 float32 lanes a row.
 Tile Target::tile() const {
   return tile_of(*this, vector_registers == 32 && vector_bytes == 16 ? 4 : 2);

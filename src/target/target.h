@@ -64,6 +64,9 @@ struct Target {
   std::optional<Gpu> gpu;        // if set, only `name` and `has_matrix_unit` count beside it
 
   [[nodiscard]] int lanes(DType dtype) const;
+  // Whether non-temporal stores are faster than others beyond the caches. On Intel's servers a core
+  // has too few buffers for them.
+  [[nodiscard]] bool gains_from_streaming() const;
   // For panels that may be narrow, such as a short input's tokens.
   [[nodiscard]] Tile tile() const;
   // For panels of a power of two, where they can be filled: twice as wide, given the registers.

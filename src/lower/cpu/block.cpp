@@ -8,6 +8,8 @@ namespace fw::lower::cpu {
 namespace {
 
 constexpr int kRowsTogether = 8;
+constexpr int kLineLanes = 16;  // of float32 in a cache line
+constexpr int64_t kMostLines = 4;
 
 bool prefers(const Traffic& traffic, const Span& span, const Span& over, int width) {
   if (span.axis.constant()) return false;
@@ -47,6 +49,22 @@ void epilogue_by_rows(Emitter& kb, ScalarId anchor, const Point& point, const Sp
     for_vectors(kb, columns.count, width, [&](Expr j, const Lanes& lanes) {
       Point place = row.along(columns.axis, columns.first + j, lanes);
       place.values.emplace(anchor, kb.load_vector(block.at(i, j), width));
+      for (const Store& store : kb.scalars().stores()) kb.write(store, place);
+    });
+  });
+}
+
+// For a few whole cache lines of each row. What is the same for all rows, such as a bias, then stays
+// in registers.
+void epilogue_by_lines(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
+                       const Span& columns, const Block& block) {
+  const std::vector<ScalarId> invariant = invariant_along(kb.scalars(), rows.axis);
+  kb.loop(columns.count / kLineLanes, [&](Expr line) {
+    Point column = point.along(columns.axis, columns.first + line * kLineLanes, {kLineLanes});
+    for (const ScalarId id : invariant) kb.value(id, column);
+    kb.loop(rows.count, [&](Expr i) {
+      Point place = column.with(rows.axis, rows.first + i);
+      place.values.emplace(anchor, kb.load_vector(block.at(i, line * kLineLanes), kLineLanes));
       for (const Store& store : kb.scalars().stores()) kb.write(store, place);
     });
   });
@@ -101,8 +119,13 @@ void pack(Emitter& kb, const Operand& source, const Point& point, const Span& ro
 
 void run_epilogue(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
                   const Span& columns, const Block& block, int width) {
-  if (!prefers(Traffic(kb.scalars(), {}, kb.scalars().stores()), rows, columns, width)) {
-    epilogue_by_rows(kb, anchor, point, rows, columns, block, width);
+  const Traffic traffic(kb.scalars(), {}, kb.scalars().stores());
+  if (!prefers(traffic, rows, columns, width)) {
+    const bool has_lines = columns.count.constant() && columns.count % kLineLanes == 0 &&
+                           sym::proves_le(columns.count, kMostLines * kLineLanes) &&
+                           traffic.is_consecutive(columns.axis, kLineLanes);
+    has_lines ? epilogue_by_lines(kb, anchor, point, rows, columns, block)
+              : epilogue_by_rows(kb, anchor, point, rows, columns, block, width);
     return;
   }
   const Block turned = scratch_block(kb, block.data.dtype, width, rows.capacity, width);

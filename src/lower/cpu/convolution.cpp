@@ -87,8 +87,8 @@ class Convolution {
       Product product{broadcaster_for(kb, {weight_}, task.point, filters, steps,
                                       is_plain_load(job_.scalars, weight_, depth_.index), width_),
                       filters.count, panel, steps.count};
-      product.before_chunk = [&](Expr tile, Expr chunk) {
-        fetch_next_tile(kb, task.point, filters, steps, tile, chunk);
+      product.before_chunk = [&](Expr tile, Expr step) {
+        fetch_next_tile(kb, task.point, filters, steps, tile, step);
       };
       multiply_into(kb, sums, blocks != 1, product, pixels.pieces(width_), tile_, width_);
     });
@@ -232,12 +232,12 @@ class Convolution {
 
   // After a block's last tile comes the next block's first.
   void fetch_next_tile(Emitter& kb, const Point& point, const Span& filters, const Span& steps,
-                       Expr tile, Expr chunk) const {
+                       Expr tile, Expr step) const {
     const Expr tiles = filters.pieces(tile_.rows);
     const Span rows{filters.axis, filters.first + (tile + 1) % tiles * tile_.rows, tile_.rows,
                     tile_.rows};
     const Span ahead{steps.axis,
-                     steps.first + (tile + 1) / tiles * steps.count + chunk * kStepsPerChunk,
+                     steps.first + (tile + 1) / tiles * steps.count + step,
                      kStepsPerChunk, kStepsPerChunk};
     prefetch(kb, Traffic(job_.scalars, {weight_}), point, ahead, rows, {0, 1},
              job_.target.cache_line_bytes);

@@ -4,6 +4,10 @@
 //   pack the patch that the band sees, padding included; planes are transposed in registers
 //   for each few pixels of a line:    each vector of the patch is loaded once, for all its taps
 //   the epilogue
+//
+// A channels_last image needs no patch. It is read in place, a line of many channels at a time, and
+// only the pixels at a line's ends ask whether they are in the padding.
+#include <functional>
 #include <map>
 #include <utility>
 
@@ -17,6 +21,8 @@ namespace {
 using graph::kFirstSpatialAxis;
 
 constexpr int kChannelsPerTask = 16;  // a cache line of float32
+constexpr int64_t kChannelsInPlace = 128;
+constexpr int64_t kElementsInPlace = 16384;  // of a task's results
 constexpr int64_t kPixelsPerPatch = 1024;
 constexpr int64_t kLongestLine = 128;
 // With a vector of the patch, the sums and the taps fill 16 registers.
@@ -64,6 +70,16 @@ class Depthwise {
     const Expr length = across_.result.extent;
     sums_ = length % kMostSums != 0 && length % (kMostSums - 1) == 0 ? kMostSums - 1 : kMostSums;
     pixels_per_task_ = balanced_length(length, kLongestLine, sums_);
+    in_place_ = job.scalars[input_].kind == Scalar::Kind::Load && !channels_.index.constant() &&
+                sym::proves_lt(0, across_.source.extent) &&
+                sym::coefficient(job.scalars[input_].access.offset, channels_.index) == Expr(1);
+    if (in_place_) {
+      channels_per_task_ = balanced_length(channels_.extent, kChannelsInPlace, kChannelsPerTask);
+      const Expr most = sym::max(kElementsInPlace / (channels_per_task_ * pixels_per_task_), 1);
+      const Expr bands = sym::max(sym::ceil_div(down_.result.extent, most), 1);
+      lines_per_task_ = sym::max(sym::ceil_div(down_.result.extent, bands), 1);
+      return;
+    }
     const Expr fitting = kPixelsPerPatch / across_.reach(pixels_per_task_) / down_.sliding.step;
     const Expr bands = sym::max(down_.result.extent / sym::max(fitting, down_.taps), 1);
     lines_per_task_ = sym::max(sym::ceil_div(down_.result.extent, bands), 1);
@@ -79,16 +95,78 @@ class Depthwise {
     const Task task =
         batched_task(kb, {{images_}},
                      {all_lines.pieces(lines_per_task_), all_pixels.pieces(pixels_per_task_),
-                      all_channels.pieces(kChannelsPerTask)});
+                      all_channels.pieces(channels_per_task_)});
     const Span lines = all_lines.piece(task.place[0], lines_per_task_);
     const Span pixels = all_pixels.piece(task.place[1], pixels_per_task_);
-    const Span channels = all_channels.piece(task.place[2], kChannelsPerTask);
+    const Span channels = all_channels.piece(task.place[2], channels_per_task_);
 
     const Block weights = block(kb, taps_.extent);
     pack(kb, {weight_}, task.point, Span::whole(taps_), channels, weights, width_);
+    const Part part{task.point, lines, pixels, channels, weights};
+    in_place_ ? emit_in_place(kb, part) : emit_from_patch(kb, part);
+  }
+
+ private:
+  // What one task covers.
+  struct Part {
+    Point image;
+    Span lines;
+    Span pixels;
+    Span channels;
+    Block weights;  // a row for each tap
+  };
+  // A vector of the source, by the filter's line and by the pixel from the first window's start.
+  using Reader = std::function<Value(Expr line, Expr pixel)>;
+
+  void emit_in_place(Emitter& kb, const Part& part) const {
+    const Block results = block(kb, pixels_per_task_);
+    kb.loop(part.lines.count, [&](Expr i) {
+      const Expr line = part.lines.first + i;
+      kb.loop(part.pixels.pieces(sums_), [&](Expr tile) {
+        const Expr start = across_.sliding.position(part.pixels.first + tile * sums_, 0);
+        const Value is_inside = (kb.index(start) >= 0) &
+                                (kb.index(start + across_.reach(sums_)) <= kb.index(across_.source.extent));
+        const Block own{results.at(tile * sums_, 0), results.pitch};
+        kb.when(is_inside, [&] { convolve_in_place(kb, part, line, start, false, own); });
+        kb.when(~is_inside, [&] { convolve_in_place(kb, part, line, start, true, own); });
+      });
+      run_epilogue(kb, anchor_, part.image.with(part.lines.axis, line), part.pixels, part.channels,
+                   results, width_);
+    });
+  }
+
+  // The sums for a few pixels of a line, whose first window begins at the source's pixel `start`.
+  void convolve_in_place(Emitter& kb, const Part& part, Expr line, Expr start, bool has_padding,
+                         const Block& results) const {
+    const Expr top = down_.sliding.position(line, 0);
+    const Expr first = sym::max(sym::ceil_div(-top, down_.sliding.dilation), 0);
+    const Expr end = sym::min(sym::ceil_div(down_.source.extent - top, down_.sliding.dilation), down_.taps);
+    const auto convolve_vector = [&](Expr channel, const Lanes& lanes) {
+      const Point column = part.image.along(channels_.index, part.channels.first + channel, lanes);
+      const auto read = [&](Expr tap_line, Expr pixel) {
+        const Expr wanted = start + pixel;
+        const Expr nearest = has_padding ? sym::min(sym::max(wanted, 0), across_.source.extent - 1) : wanted;
+        Point place = column.with(down_.source.index, top + tap_line * down_.sliding.dilation)
+                          .with(across_.source.index, nearest);
+        const Value x = splat(kb.value(input_, place), width_);
+        return has_padding ? select(not_equal(kb.index(wanted), kb.index(nearest)), 0, x) : x;
+      };
+      const Values sums = convolve(kb, read, {0, first, end - first, down_.taps},
+                                   {part.weights.at(0, channel), part.weights.pitch});
+      for (int j = 0; j < sums_; ++j) kb.store_vector(results.at(j, channel), sums[j]);
+    };
+    if (channels_.extent % width_ == 0) {
+      kb.loop(part.channels.pieces(width_), [&](Expr i) { convolve_vector(i * width_, {width_}); });
+    } else {
+      for_vectors(kb, part.channels.count, width_, convolve_vector);
+    }
+  }
+
+  void emit_from_patch(Emitter& kb, const Part& part) const {
+    const auto& [image, lines, pixels, channels, weights] = part;
     const Block patch = block(kb, down_.reach(lines_per_task_) * line_pitch());
     kb.loop(down_.reach(lines.count), [&](Expr i) {
-      pack_line(kb, task.point, down_.sliding.position(lines.first, 0) + i, pixels, channels,
+      pack_line(kb, image, down_.sliding.position(lines.first, 0) + i, pixels, channels,
                 {patch.at(i * line_pitch(), 0), patch.pitch});
     });
 
@@ -99,7 +177,11 @@ class Depthwise {
         kb.loop(channels.pieces(width_), [&](Expr vector) {
           const Expr corner =
               i * down_.sliding.step * line_pitch() + tile * sums_ * across_.sliding.step;
-          const Values sums = convolve(kb, {patch.at(corner, vector * width_), patch.pitch},
+          const auto read = [&](Expr line, Expr pixel) {
+            const Expr place = corner + line * down_.sliding.dilation * line_pitch() + pixel;
+            return kb.load_vector(patch.at(place, vector * width_), width_);
+          };
+          const Values sums = convolve(kb, read, Span::whole({0, down_.taps}),
                                        {weights.at(0, vector * width_), weights.pitch});
           for (int j = 0; j < sums_; ++j)
             kb.store_vector(results.at(i * pixels.count + tile * sums_ + j, vector * width_),
@@ -112,17 +194,16 @@ class Depthwise {
     if (lines_are_joined_)
       run = {run.axis, 0, lines.count * run.count, lines.capacity * run.capacity};
     kb.loop(lines_are_joined_ ? 1 : lines.count, [&](Expr i) {
-      run_epilogue(kb, anchor_, task.point.with(lines.axis, lines.first + i), run, channels,
+      run_epilogue(kb, anchor_, image.with(lines.axis, lines.first + i), run, channels,
                    {results.at(i * pixels.count, 0), results.pitch}, width_);
     });
   }
 
- private:
   [[nodiscard]] Expr line_pitch() const { return across_.reach(pixels_per_task_); }
 
   // A row for each pixel. Transposing goes up to a vector's worth of rows past the last.
   Block block(Emitter& kb, Expr pixels) const {
-    return scratch_block(kb, dtype_, pixels + width_, kChannelsPerTask, width_);
+    return scratch_block(kb, dtype_, pixels + width_, channels_per_task_, width_);
   }
 
   void pack_line(Emitter& kb, const Point& point, Expr line, const Span& pixels,
@@ -141,13 +222,14 @@ class Depthwise {
     clear(kb, {row.at(before + count, 0), row.pitch}, line_pitch() - before - count, width_);
   }
 
-  // The sums for a few pixels of a line, whose first window starts at the patch's corner.
-  Values convolve(Emitter& kb, const Block& patch, const Block& weights) const {
+  // The sums for a few pixels of a line, over these lines of the filter.
+  Values convolve(Emitter& kb, const Reader& read, const Span& lines, const Block& weights) const {
     const int64_t step = across_.sliding.step.constant().value();
     const int64_t dilation = across_.sliding.dilation.constant().value();
     const int64_t taps = across_.taps.constant().value();
     const auto sums = kb.variables(sums_, splat(kb.constant(dtype_, 0), width_));
-    kb.loop(down_.taps, [&](Expr row) {
+    kb.loop(lines.count, [&](Expr number) {
+      const Expr row = lines.first + number;
       const auto add_taps = [&](Expr first, int64_t count) {
         Values w;
         while (std::ssize(w) < count)
@@ -156,9 +238,8 @@ class Depthwise {
         for (int i = 0; i < sums_; ++i) {
           for (int j = 0; j < count; ++j) readers[(i * step) + (j * dilation)].emplace_back(i, j);
         }
-        const Expr origin = row * down_.sliding.dilation * line_pitch() + first * dilation;
         for (const auto& [pixel, products] : readers) {
-          const Value x = kb.load_vector(patch.at(origin + pixel, 0), width_);
+          const Value x = read(row, first * dilation + pixel);
           for (const auto& [i, j] : products) kb.set(sums[i], mul_add(x, w[j], kb.get(sums[i])));
         }
       };
@@ -180,6 +261,8 @@ class Depthwise {
   DType dtype_ = DType::F32;
   int width_ = 1;
   int sums_ = kMostSums;
+  bool in_place_ = false;
+  Expr channels_per_task_ = kChannelsPerTask;
   Expr pixels_per_task_;
   Expr lines_per_task_;
   bool lines_are_joined_ = false;  // the epilogue takes a band as one long line

@@ -162,6 +162,7 @@ class Gemm {
         Product product{rows, part.rows.count, panel_block(kb, part.task, columns, steps),
                         steps.count};
         product.vnni = b_.vnni;
+        product.run = b_.run;
         product.packed_weight = b_.packed_weight;
         product.trims_last_tiles = b_.packed_weight.has_value();
         if (packed_ || b_.large_makes_panels) add_prefetches(kb, product, part, block, panel);
@@ -175,8 +176,24 @@ class Gemm {
         unscale(kb, matmul_, kSubnormalLift * kSubnormalLift, point, part.rows, columns,
                 sums(panel));
       }
-      run_epilogue(kb, matmul_.anchor, point, part.rows, columns, sums(panel), width_);
+      finish_panel(kb, point, part.rows, columns, sums(panel));
     });
+  }
+
+  // With a short depth the epilogue takes as long as the product, so it is told of a whole panel.
+  void finish_panel(Emitter& kb, const Point& point, const Span& rows, const Span& columns,
+                    const Block& sums) const {
+    const auto finish = [&](Expr count) {
+      run_epilogue(kb, matmul_.anchor, point, rows, {columns.axis, columns.first, count, columns.capacity}, sums, width_);
+    };
+    if (columns_.count % b_.panel_width == 0) {
+      finish(b_.panel_width);
+    } else if (b_.packed_weight && b_.tile.rows > 1) {
+      kb.when_less(b_.panel_width - 1, columns.count, [&] { finish(b_.panel_width); });
+      kb.when_less(columns.count, b_.panel_width, [&] { finish(columns.count); });
+    } else {
+      finish(columns.count);
+    }
   }
 
   // While a panel's tiles run, they fetch the strip's next block, the next packed panel and, in the
@@ -187,19 +204,19 @@ class Gemm {
                       Expr panel) const {
     const int64_t line = job_.target.cache_line_bytes;
     const Expr tiles = sym::ceil_div(part.rows.capacity, b_.tile.rows);
-    const auto first_step = [this](Expr of_block, Expr chunk) {
-      return of_block % blocks() * b_.steps_per_block + chunk * kStepsPerChunk;
+    const auto first_step = [this](Expr of_block, Expr step) {
+      return of_block % blocks() * b_.steps_per_block + step;
     };
     const Expr next_panel = (panel + 1) % part.panels;
     const Expr its_block = block + (panel + 1) / part.panels;
 
-    product.before_chunk = [=, this, &kb, &part](Expr tile, Expr chunk) {
+    product.before_chunk = [=, this, &kb, &part](Expr tile, Expr step) {
       const Point& point = part.task.point;
       if (b_.packed_weight) {
         const Expr strip = part.columns.first + its_block / blocks() * part.columns.capacity;
         for (int j = 0; j < b_.panel_width; j += kPackedWidth) {
           const Expr column = strip + next_panel * b_.panel_width + j;
-          prefetch(kb, in_packed_weight(kb, point, first_step(its_block, chunk), column).data,
+          prefetch(kb, in_packed_weight(kb, point, first_step(its_block, step), column).data,
                    kStepsPerChunk * kPackedWidth, {tile, tiles}, line);
         }
         return;
@@ -207,13 +224,12 @@ class Gemm {
       Span strip = b_.large_makes_panels ? part.columns : part.rows;
       strip.first = strip.first + (block + 1) / blocks() * strip.capacity;
       const Expr length = kStepsPerChunk * steps_per_word();
-      const Span steps{depth_.axis, first_step(block + 1, chunk) * steps_per_word(), length,
+      const Span steps{depth_.axis, first_step(block + 1, step) * steps_per_word(), length,
                        length};
       prefetch(kb, large_, point, steps, strip, {panel * tiles + tile, part.panels * tiles}, line);
       if (!packed_) return;
       const Expr next = part.columns.first / b_.panel_width + next_panel;
-      const Expr step = first_step(its_block, chunk);
-      prefetch(kb, packed_block(kb, part.task.batch, next, step).data,
+      prefetch(kb, packed_block(kb, part.task.batch, next, first_step(its_block, step)).data,
                kStepsPerChunk * b_.panel_width, {tile, tiles}, line);
     };
     product.before_tile = [=, this, &kb, &part](Expr tile) {

@@ -17,6 +17,8 @@ constexpr int64_t kStripWidth = 48;
 constexpr int64_t kFewestLinesPerTask = 64;
 constexpr int64_t kMostLinesPerTask = 256;
 constexpr int64_t kPlentyOfTasks = 16;
+constexpr int64_t kEnoughTasks = 8;
+constexpr int64_t kFewestRowsPerTask = 24;
 constexpr int64_t kPageBytes = 4096;
 
 // Whether the microkernel can broadcast the operand from its own memory. That must be contiguous
@@ -25,6 +27,43 @@ bool can_broadcast_in_place(const Job& job, const Contraction& matmul, const Sid
   const Scalar& scalar = job.scalars[side.element];
   return scalar.kind == Scalar::Kind::Load && scalar.access.dtype == matmul.dtype &&
          Traffic(job.scalars, {side.element}).gather_cost(matmul.depth.index, matmul.width) == 0;
+}
+
+// The greatest common divisor of what the index is divided by, anywhere in `e`.
+int64_t common_divisor(Expr e, Expr index) {
+  if (!sym::depends_on(e, index)) return 0;
+  const bool divides = e.kind() == sym::Kind::FloorDiv || e.kind() == sym::Kind::Mod;
+  int64_t common = divides ? e.operands()[1].constant().value_or(1) : 0;
+  const bool is_nested = divides && common_divisor(e.operands()[0], index) != 0;
+  if (is_nested) common = 0;  // it divides a quotient
+  for (const Expr part : e.operands()) common = std::gcd(common, common_divisor(part, index));
+  return common;
+}
+
+// The longest runs, of at most `most` steps, in which the side is a plain load of consecutive
+// elements. Null if it needs none, or has none.
+std::optional<int64_t> find_run(const Job& job, const Contraction& matmul, const Side& side,
+                                int64_t most) {
+  const Scalar& load = job.scalars[side.element];
+  if (load.kind != Scalar::Kind::Load || load.access.dtype != matmul.dtype) return std::nullopt;
+  const Expr offset = sym::join_digits(load.access.offset);
+  const int64_t whole = common_divisor(offset, matmul.depth.index);
+  if (whole < 2 || whole % kStepsPerChunk == 0 || matmul.depth.extent % whole != 0)
+    return std::nullopt;
+  const Expr step = sym::index(".step", whole);
+  const Expr start = sym::index(".run", matmul.depth.extent / whole) * whole;
+  const Expr place = sym::join_digits(sym::substitute(offset, {{matmul.depth.index, start + step}}));
+  if (sym::coefficient(place, step) != Expr(1)) return std::nullopt;
+  int64_t parts = ceil_div(whole, most);
+  while (whole % parts != 0) ++parts;
+  return whole / parts < kStepsPerChunk ? whole : whole / parts;
+}
+
+// Each task reads its strip of the weight again, so the rows are cut only to make enough tasks.
+Expr rows_for_enough_tasks(Expr rows, Expr strips, int64_t unit) {
+  const Expr wanted = sym::min(sym::ceil_div(kEnoughTasks, sym::max(strips, 1)), rows / kFewestRowsPerTask);
+  const Expr pieces = sym::max(sym::ceil_div(rows, kMostLinesPerTask), sym::max(wanted, 1));
+  return sym::max(sym::ceil_div(rows, pieces * unit), 1) * unit;
 }
 
 // The operands' roles, which each strategy then completes with its sizes.
@@ -141,17 +180,21 @@ Blocking packed_weight_blocking(const Job& job, const Contraction& matmul,
   const int panel_width = tile.vectors * matmul.width;
   // A block of one packed panel fills half of L1. On Zen 3, longer ones cost 5% at 8 to 32 rows.
   const int64_t steps = job.target.l1_bytes / 2 / (kPackedWidth * size_of(matmul.dtype));
+  const auto run = find_run(job, matmul, matmul.small, steps);
+  const int64_t strip = round_up(kStripWidth, panel_width);
+  const Expr strips = sym::product(extents_of(matmul.batch)) * sym::ceil_div(matmul.large.axis.extent, strip);
   return {.depth = matmul.depth,
           .large_makes_panels = true,
-          .broadcasts_in_place = can_broadcast_in_place(job, matmul, matmul.small),
+          .broadcasts_in_place = run || can_broadcast_in_place(job, matmul, matmul.small),
+          .run = run,
           .packed_weight = weight,
           .rows = matmul.small,
           .columns = matmul.large,
           .tile = tile,
           .panel_width = panel_width,
-          .rows_per_task = balanced_length(matmul.small.axis.extent, kMostLinesPerTask, tile.rows),
-          .columns_per_task = round_up(kStripWidth, panel_width),
-          .steps_per_block = balanced_length(matmul.depth.extent, steps, kStepsPerChunk)};
+          .rows_per_task = rows_for_enough_tasks(matmul.small.axis.extent, strips, tile.rows),
+          .columns_per_task = strip,
+          .steps_per_block = balanced_length(matmul.depth.extent, steps, run.value_or(kStepsPerChunk))};
 }
 
 }  // namespace fw::lower::cpu

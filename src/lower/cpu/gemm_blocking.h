@@ -19,6 +19,9 @@ struct Blocking {
   Axis depth;  // in 32-bit words, if there is a VNNI layout
   bool large_makes_panels = false;
   bool broadcasts_in_place = false;
+  // A convolution's windows are consecutive in memory only for a *run* of the depth, such as one
+  // line of a filter. Set if that is so, and chunks of the depth would straddle the runs.
+  std::optional<int64_t> run;
   bool transposes_ahead = false;  // the small operand, so that it can be broadcast from there
   std::optional<PackedWeight> packed_weight;  // if the large operand is panels already
   Side rows;

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "lower/loops.h"
+#include "lower/traffic.h"
+
 namespace fw::lower::cpu {
 
 Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Target& cpu,
@@ -17,6 +20,21 @@ Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Ta
                   .is_emulated = cpu.instructions.is_emulated},
                  shared),
       target(cpu) {}
+
+void Job::stream_large_writes(Emitter& kb) {
+  // On Zen 3, with 32 MB of L3, a copy of 16 MB loses 20% by it and one of 32 MB gains 95%.
+  constexpr int64_t kLeastBytes = 24 << 20;
+  const Expr points = sym::product(extents_of(group.axes));
+  Expr bytes = 0;
+  for (const Store& store : scalars.stores()) {
+    if (!store.per_row) bytes = bytes + points * size_of(store.destination.dtype);
+  }
+  if (!target.gains_from_streaming() || sym::proves_lt(bytes, kLeastBytes) ||
+      Traffic(scalars, {}, scalars.stores()).updates_in_place()) {
+    return;
+  }
+  kb.stream_writes_if(kb.index(argument(bytes)) >= kLeastBytes);
+}
 
 int64_t elements_per_task(int cost) {
   return std::clamp<int64_t>(std::bit_floor(65536U / std::max(cost, 1)), 1024, 16384);

@@ -64,7 +64,11 @@ class Map {
     job.hide_outermost(outer_);
   }
 
-  void emit(Emitter& kb) const { transposed_.empty() ? emit_rows(kb) : emit_tiles(kb); }
+  void emit(Emitter& kb) const {
+    // A line that is half streamed and half stored is slower than either.
+    if (pieces_.empty()) job_.stream_large_writes(kb);
+    transposed_.empty() ? emit_rows(kb) : emit_tiles(kb);
+  }
 
  private:
   using Blocks = std::map<ScalarId, Pointer>;  // where each transposed load has column 0 of a row

@@ -59,14 +59,23 @@ void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, const
       }
     }
   };
-  const Expr chunks = product.depth / kStepsPerChunk;
-  kb.loop(chunks, [&](Expr chunk) {
-    if (product.before_chunk) product.before_chunk(number, chunk);
-    kb.loop(kStepsPerChunk / kUnroll, [&](Expr group) {
-      for (int u = 0; u < kUnroll; ++u) step(chunk * kStepsPerChunk + group * kUnroll + u);
+  const auto announce = [&](Expr first) {
+    if (product.before_chunk) product.before_chunk(number, first);
+  };
+  const Expr length = product.run ? *product.run : product.depth;
+  const Expr chunks = length / kStepsPerChunk;
+  kb.loop(product.run ? product.depth / length : 1, [&](Expr run) {
+    kb.loop(chunks, [&](Expr chunk) {
+      const Expr first = run * length + chunk * kStepsPerChunk;
+      announce(first);
+      kb.loop(kStepsPerChunk / kUnroll, [&](Expr group) {
+        for (int u = 0; u < kUnroll; ++u) step(first + group * kUnroll + u);
+      });
     });
+    const Expr rest = run * length + chunks * kStepsPerChunk;
+    if (product.run) announce(rest);
+    kb.loop(length % kStepsPerChunk, [&](Expr k) { step(rest + k); });
   });
-  kb.loop(product.depth % kStepsPerChunk, [&](Expr k) { step(chunks * kStepsPerChunk + k); });
 
   for (int i = 0; i < tile.rows; ++i) {
     for (int j = 0; j < tile.vectors; ++j) {

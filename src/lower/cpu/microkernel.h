@@ -32,14 +32,16 @@ struct Product {
 
   // Receives each finished vector of sums, also for the rows that round `rows` up to whole tiles.
   std::function<void(Expr row, int column, Value sums)> deliver;
-  // Hooks for prefetches, if set. A chunk is kStepsPerChunk steps of one tile.
+  // Hooks for prefetches, if set. A chunk is kStepsPerChunk steps of one tile, from `step` on.
   std::function<void(Expr tile)> before_tile;
-  std::function<void(Expr tile, Expr chunk)> before_chunk;
+  std::function<void(Expr tile, Expr step)> before_chunk;
 
   std::optional<VnniLayout> vnni;
   std::optional<PackedWeight> packed_weight;  // if `panel` points into one
   // Whether the last tiles have fewer rows, where that avoids padding. It takes longer to compile.
   bool trims_last_tiles = false;
+  // If set, the depth is whole runs of this length, and no chunk straddles two. See gemm_blocking.h.
+  std::optional<int64_t> run;
 
   [[nodiscard]] Pointer panel_at(Expr step, Expr column) const;
   [[nodiscard]] Value load_panel(Emitter& kb, Expr step, int column, int width) const;

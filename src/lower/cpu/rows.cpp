@@ -163,6 +163,7 @@ class Rows {
                                                              : reduced_[0].extent * width_));
       }
     }
+    if (along_row_) job_.stream_large_writes(kb);
     const bool only_row_stores =
         begin + 1 == sweeps_.all.size() && sweeps_.all.back().stores.empty();
     const Span units = Span::whole({0, units_});

@@ -36,7 +36,7 @@ Value adjust_scores(Emitter& kb, const Scores& scores, const Point& point, const
     if (gate) score = select(equal(gate(key), 0), 0, score);
     if (bias) score = score + bias(key);
     if (scores.causal) {
-      const Value lane = kb.emit(kernel::Op::Ramp, {DType::I32, panel_width}, {});
+      const Value lane = kb.lane_numbers(panel_width);
       const Value ahead = convert(kb.index(keys.first + key - queries.first), DType::I32);
       score = select(lane < ahead, -math::kInfinity, score);
     }

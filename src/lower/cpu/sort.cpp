@@ -168,7 +168,7 @@ class Sort {
       const Value leading = key(kb, point, i + lanes.index(), lanes, 0);
       const Value active = kb.mask(lanes).value_or(kb.bits(Bool, 1));
       const Value chosen = active & ~((leading < low) | (high < leading));
-      const Value rows = kb.emit(kernel::Op::Ramp, {I32, kLanes}, {}) + convert(kb.index(i), I32);
+      const Value rows = kb.lane_numbers(kLanes) + convert(kb.index(i), I32);
       const Value words = dtype_ == I32 && columns_.extent == 1
                               ? leading ^ INT32_MIN
                               : word(kb, point, i + lanes.index(), lanes, 0);

@@ -220,9 +220,9 @@ class Winograd {
                                   Point().with(depth_.index, step).with(filters_.index, column));
     };
     product.panel = panel(place * channels, filters.first);
-    product.before_chunk = [=, this, &kb](Expr tile, Expr chunk) {
+    product.before_chunk = [=, this, &kb](Expr tile, Expr step) {
       for (int j = 0; j < panel_width(); j += kPackedWidth) {
-        prefetch(kb, panel((place + 1) * channels + chunk * kStepsPerChunk, filters.first + j).data,
+        prefetch(kb, panel((place + 1) * channels + step, filters.first + j).data,
                  kStepsPerChunk * kPackedWidth, {tile, sym::ceil_div(tiles.capacity, tile_.rows)},
                  job_.target.cache_line_bytes);
       }

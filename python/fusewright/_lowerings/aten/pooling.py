@@ -96,12 +96,11 @@ def _max_pool_at(x: Tensor, positions: Sequence[Tensor]) -> list[Item]:
 def _put_back(
     rank: int, out: Result, values: Tensor, positions: Tensor, combine: str | None
 ) -> Tensor:
-    planes = product(values.shape[:-rank])
-    rows = [planes, product(values.shape[-rank:])]
-    zeros = out.emitter.full([planes, product(out.shape[-rank:])], 0, values.dtype)
-    return zeros.scatter(
-        values.reshape(rows), [positions.reshape(rows)], [0, INDEXED], combine=combine
-    )
+    planes = values.shape[:-rank]
+    rows = [*planes, product(values.shape[-rank:])]
+    zeros = out.emitter.full([*planes, product(out.shape[-rank:])], 0, values.dtype)
+    axes = [*range(len(planes)), INDEXED]
+    return zeros.scatter(values.reshape(rows), [positions.reshape(rows)], axes, combine=combine)
 
 
 def _max_pool_backward(rank: int, out: Result, gradient: Tensor, *others: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 from fusewright._lowerings.aten.views import from_start
 from fusewright._lowerings.registry import LOWERINGS, Item, Result, aten, lowers
 from fusewright._lowerings.shapes import Size
-from fusewright._lowerings.tensor import Operand, Tensor, minimum, where
+from fusewright._lowerings.tensor import Operand, Tensor, maximum, minimum, where
 from fusewright._native import INDEXED, size_min
 
 
@@ -43,7 +43,9 @@ def diagonal_scatter(
         return base
     axes = base.axis(dim1), base.axis(dim2)
     row, column = (out.emitter.positions(base.shape, axis) for axis in axes)
-    step = minimum(minimum(row, column), length - 1)
+    # By the outer axis, so that a vector along the inner one needs a single element.
+    step = row - max(-offset, 0) if axes[0] < axes[1] else column - max(offset, 0)
+    step = minimum(maximum(step, 0), length - 1)
     others = [axis for axis in range(base.rank) if axis not in axes]
     spread = values.cast(out.dtype).gather([step], [*others, INDEXED])
     return where((column - row).eq(offset), spread, base)

@@ -8,13 +8,14 @@ from fusewright._lowerings.aten.logic import common_dtype
 from fusewright._lowerings.aten.ordering import first_in_order
 from fusewright._lowerings.aten.taps import add_at
 from fusewright._lowerings.expectations import expect
+from fusewright._lowerings.regions import repeat
 from fusewright._lowerings.registry import Result, aten, lowers
 from fusewright._lowerings.shapes import product
 from fusewright._lowerings.tensor import Operand, Tensor, apply, minimum, where
-from fusewright._native import INDEXED, less_equal
+from fusewright._native import INDEXED, indicator, less_equal
 
-# The binary search is unrolled, so for a table of unknown length it takes this many steps.
-_MOST_STEPS = 32
+# The binary search is unrolled. For a table of unknown length, a loop repeats so many steps.
+_STEPS_PER_ROUND = 4
 
 # Up to this length, a linear comparison takes fewer instructions than a binary search's gathers.
 _FEW = 128
@@ -27,19 +28,22 @@ def _at(table: Tensor, positions: Tensor) -> Tensor:
 
 def _bisect(table: Tensor, values: Tensor, *, right: bool) -> Tensor:
     emitter, length = table.emitter, table.shape[-1]
-    if isinstance(length, int):
-        steps = length.bit_length()
-    else:
-        emitter.require(less_equal(length, 2**_MOST_STEPS - 1), "it is too long to search")
-        steps = _MOST_STEPS
+
+    def search(steps: int, low: Tensor, high: Tensor, table: Tensor, values: Tensor) -> list[Tensor]:
+        for _ in range(steps):
+            middle = apply("shr", low + high, 1)
+            found = _at(table, middle)
+            is_before = (found > values if right else found >= values) | low.eq(high)
+            low, high = where(is_before, low, middle + 1), where(is_before, middle, high)
+        return [low, high]
+
     table = table.pad(table.rank - 1, 0, 1)  # a search that has ended may read one further
-    low, high = (emitter.full(values.shape, end, torch.int64) for end in (0, length))
-    for _ in range(steps):
-        middle = apply("shr", low + high, 1)
-        found = _at(table, middle)
-        is_before = (found > values if right else found >= values) | low.eq(high)
-        low, high = where(is_before, low, middle + 1), where(is_before, middle, high)
-    return low
+    ends = [emitter.full(values.shape, end, torch.int64) for end in (0, length)]
+    if isinstance(length, int):
+        return search(length.bit_length(), *ends, table, values)[0]
+    starts = range(0, 63, _STEPS_PER_ROUND)
+    rounds = sum(indicator(less_equal(2**bits, length)) for bits in starts)
+    return repeat(rounds, lambda _, *state: search(_STEPS_PER_ROUND, *state), ends, [table, values])[0]
 
 
 def _in_one_dtype(out: Result, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
