@@ -162,7 +162,9 @@ def _layers(count: int, width: int, heads: int, inner: int) -> dict[str, int]:
 # Small models, with few rows and with widths that fill no whole panel.
 ODD_WIDTHS = [
     _odd("llama-200x37", "LlamaForCausalLM", _ids(37), vocab_size=5003, **_layers(4, 200, 5, 536)),
-    _odd("gpt2-330x21", "GPT2LMHeadModel", _ids(21), vocab_size=4099, n_embd=330, n_layer=4, n_head=6),
+    _odd(
+        "gpt2-330x21", "GPT2LMHeadModel", _ids(21), vocab_size=4099, n_embd=330, n_layer=4, n_head=6
+    ),
     _odd("bert-312x45", "BertModel", _ids(45), **_layers(4, 312, 12, 1200)),
     _odd("vit-180x50", "ViTModel", _pixels(112), image_size=112, **_layers(6, 180, 3, 700)),
     _odd(

@@ -56,12 +56,14 @@ Compilation compile(Graph graph, const Target& target, std::vector<std::string> 
                     std::optional<compiler::Example> describe,
                     std::optional<compiler::DiskCache> cache,
                     const std::map<size_t, std::string_view>& frozen, bool ignores_padding,
-                    bool hides_source, const compiler::Example& example) {
+                    bool hides_source, const compiler::Example& example,
+                    std::string_view precision) {
   for (const auto& [number, dtype] : frozen)
     graph.nodes[graph.inputs.at(number)].attributes.frozen = dtype_named(dtype);
   compiler::Options options{.target = target,
                             .disable = std::move(disable),
-                            .passes = {.ignores_padding = ignores_padding},
+                            .passes = {.ignores_padding = ignores_padding,
+                                       .arithmetic = {passes::precision_named(precision)}},
                             .streams = streams,
                             .describe = std::move(describe),
                             .cache = std::move(cache),
@@ -81,6 +83,7 @@ void bind_report(nb::module_& module) {
       .def_ro("kind", &KernelReport::kind)
       .def_ro("ops", &KernelReport::ops)
       .def_ro("source", &KernelReport::source)
+      .def_ro("arithmetic", &KernelReport::arithmetic)
       .def_ro("code", &KernelReport::code)
       .def_ro("operations", &KernelReport::operations);
   nb::class_<Boundary>(module, "Boundary")
@@ -137,7 +140,8 @@ void bind_compiler(nb::module_& module) {
   module
       .def("compile", &compile, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg("ignores_padding") = false,
-           nb::arg("hides_source") = false, nb::arg("example") = compiler::Example())
+           nb::arg("hides_source") = false, nb::arg("example") = compiler::Example(),
+           nb::arg("precision") = "highest")
       .def("compile_peak",
            [](std::string_view name) { return compiler::compile_peak(target::find(name)); })
       .def(

@@ -107,8 +107,8 @@ class Executable {
     return tensor;
   }
 
-  nb::list read_and_run(const nb::list& inputs, const nb::list& size_inputs,
-                        nb::handle callees, runtime::Trace* spans) const {
+  nb::list read_and_run(const nb::list& inputs, const nb::list& size_inputs, nb::handle callees,
+                        runtime::Trace* spans) const {
     const program::Program& program = executable_.program();
     if (inputs.size() != program.inputs.size()) {
       throw InvalidInput(
@@ -152,7 +152,8 @@ class Executable {
 void bind_executable(nb::module_& module) {
   nb::class_<Torch>(module, "Torch")
       .def(nb::init<const nb::module_&, nb::handle, nb::object, const nb::dict&, nb::object>());
-  nb::class_<Positions>(module, "Positions").def(nb::init<std::vector<size_t>, std::vector<size_t>>());
+  nb::class_<Positions>(module, "Positions")
+      .def(nb::init<std::vector<size_t>, std::vector<size_t>>());
   nb::class_<Executable>(module, "Executable")
       .def(nb::init<const compiler::Compilation&, const Torch&, std::vector<std::string>, int>(),
            nb::keep_alive<1, 3>())

@@ -40,7 +40,8 @@ Torch::Torch(const nb::module_& torch, nb::handle example, nb::object empty, con
       requires_grad_(nb::steal<nb::str>(PyUnicode_InternFromString("requires_grad"))),
       reader_(example) {
   for (const auto [name, dtype] : dtypes)
-    dtypes_.at(static_cast<size_t>(dtype_named(nb::cast<std::string_view>(name)))) = nb::borrow(dtype);
+    dtypes_.at(static_cast<size_t>(dtype_named(nb::cast<std::string_view>(name)))) =
+        nb::borrow(dtype);
   dtypes_[static_cast<size_t>(DType::HiF8)] = dtypes_[static_cast<size_t>(DType::U8)];
 }
 

@@ -13,9 +13,9 @@ namespace fw::python {
 // What every call needs of PyTorch, looked up once. All of it needs the GIL.
 class Torch {
  public:
-  // It serves the device of `example`. `empty` takes a shape, strides and one of `dtypes`, which has
-  // them by the names that the text form gives them. For a GPU, `stream` returns the address of the
-  // current one.
+  // It serves the device of `example`. `empty` takes a shape, strides and one of `dtypes`, which
+  // has them by the names that the text form gives them. For a GPU, `stream` returns the address of
+  // the current one.
   Torch(const nb::module_& torch, nb::handle example, nb::object empty, const nb::dict& dtypes,
         nb::object stream);
 

@@ -249,6 +249,7 @@ class CudaBuilder(Builder):
 @final
 class KernelReport:
     kind: str
+    arithmetic: list[str]
     ops: list[str]
     source: list[SourceLine]
     code: str
@@ -334,6 +335,7 @@ def compile(
     ignores_padding: bool = False,
     hides_source: bool = False,
     example: Mapping[str, int] = ...,
+    precision: str = ...,
 ) -> Compilation:
     """See src/compiler/compiler.h, and src/passes/user_rules.h for the parts of a rule."""
 

@@ -84,6 +84,16 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
   return std::move(program);
 }
 
+passes::Settings settings_for_target(const Options& options, const passes::Journal& journal) {
+  const target::Target& target = options.target;
+  passes::Settings settings = options.passes;
+  if (target.gpu) settings.arithmetic.precision = passes::Precision::Highest;
+  settings.arithmetic.has_int16_dot = target.instructions.has_int16_dot();
+  settings.arithmetic.has_matrix_unit =
+      target.has_matrix_unit && journal.allows(passes::kMatrixUnit);
+  return settings;
+}
+
 void hide_source(graph::Graph& graph) {
   for (graph::Node& node : graph.nodes) {
     node.location = without_source(node.location);
@@ -127,7 +137,7 @@ Compilation compile(graph::Graph graph, const Options& options) {
     // It would wait for the GPU to count the live rows.
     if (options.target.gpu) disabled.emplace_back(passes::kSkipPadding);
     passes::Journal fresh(std::move(disabled));
-    passes::run_pipeline(graph, fresh, options.passes);
+    passes::run_pipeline(graph, fresh, settings_for_target(options, fresh));
     return fresh;
   });
   if (options.describe) report.graph_after = graph::print(graph);

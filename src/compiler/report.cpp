@@ -87,6 +87,21 @@ class BoundaryFinder {
   std::set<std::pair<size_t, size_t>> seen_;
 };
 
+void add_arithmetic(const graph::Graph& graph, const fusion::Group& group,
+                    const std::vector<lower::Launch>& launches, KernelReport& kernel) {
+  using enum fusion::Group::Kind;
+  if (group.kind != Matmul && group.kind != Convolution && group.kind != Attention &&
+      group.kind != AttentionGradient)
+    return;
+  const auto add = [&](std::string_view name) {
+    if (!name.empty() && std::ranges::count(kernel.arithmetic, name) == 0)
+      kernel.arithmetic.emplace_back(name);
+  };
+  for (const lower::Launch& launch : launches) add(launch.arithmetic);
+  if (kernel.arithmetic.empty())
+    add(to_string(compute_type(graph[group.anchor.value()].type.dtype)));
+}
+
 }  // namespace
 
 std::vector<std::string> op_names(const graph::Graph& graph) {
@@ -118,6 +133,7 @@ void describe_kernels(const graph::Graph& graph, const fusion::Plan& plan,
     for (const lower::Launch& launch : schedule.launches[step]) {
       report.kernels.back().code += text_of(launch.kernel.function, assembly);
     }
+    add_arithmetic(graph, group, schedule.launches[step], report.kernels.back());
     boundaries.pass(group, labels[step], report.boundaries);
   }
   for (program::Step& step : assembly.program.steps) {

@@ -22,7 +22,9 @@ struct KernelReport {
   std::string kind;  // see fusion::Group::Kind
   std::vector<std::string> ops;
   std::vector<SourceLine> source;
-  std::string code;                       // kernel IR, or CUDA source
+  std::vector<std::string>
+      arithmetic;    // a contraction's products: several if sizes choose among them
+  std::string code;  // kernel IR, or CUDA source
   std::optional<int64_t> operations = 0;  // at the example's sizes, unless they depend on data
 };
 

@@ -13,6 +13,7 @@
 #include "fusion/draft.h"
 #include "fusion/piecewise.h"
 #include "fusion/placement.h"
+#include "fusion/prologues.h"
 
 namespace fw::fusion {
 namespace {
@@ -48,50 +49,6 @@ struct Chain {
     return nodes >= kLongestChain || regroupings >= kMostRegroupings;
   }
 };
-
-// The casts under each matmul of two 8-bit operands. They belong in its prologue, not in their
-// producers' epilogues.
-std::vector<bool> find_widenings(const graph::Graph& graph) {
-  std::vector<bool> found(graph.nodes.size());
-  for (const Node& node : graph.nodes) {
-    if (node.op != Op::Matmul) continue;
-    std::vector<Value> casts;
-    for (Value value : node.operands) {
-      while (kind(graph[value].op) == OpKind::View) value = graph[value].operands[0];
-      if (graph[value].op == Op::Cast && size_of(graph[graph[value].operands[0]].type.dtype) == 1)
-        casts.push_back(value);
-    }
-    if (casts.size() == 2) found[casts[0]] = found[casts[1]] = true;
-  }
-  return found;
-}
-
-// The products that only a reduction reads, of values that have other readers. Their producer's
-// epilogue would store them beside those values, so they belong in the reduction's prologue.
-std::vector<bool> find_terms(const graph::Graph& graph) {
-  const std::vector<int> uses = count_uses(graph);
-  std::vector<bool> found(graph.nodes.size());
-  for (const Node& node : graph.nodes) {
-    if (kind(node.op) != OpKind::Reduction) continue;
-    Value term = node.operands.front();
-    if (graph[term].op == Op::Reshape && uses[term] == 1) term = graph[term].operands.front();
-    const auto is_needed_anyway = [&](Value x) {
-      return uses[x] > 1 || graph[x].op == Op::Broadcast;
-    };
-    found[term] = uses[term] == 1 && graph[term].op == Op::Mul &&
-                  std::ranges::all_of(graph[term].operands, is_needed_anyway);
-  }
-  return found;
-}
-
-// The values of the same shape that it is computed from elementwise, a few steps back.
-void collect_sources(const graph::Graph& graph, Value value, std::set<Value>& found,
-                     int depth = 3) {
-  if (graph[value].op == Op::Broadcast || !found.insert(value).second) return;
-  if (depth == 0 || !is_elementwise(graph[value].op)) return;
-  for (const Value operand : graph[value].operands)
-    collect_sources(graph, operand, found, depth - 1);
-}
 
 class Grouper {
  public:
@@ -515,8 +472,8 @@ class Grouper {
     if (fresh) return *existing;
     // What the output reshapes may have been built in its buffer already.
     const Window* built = placement_.chosen(output.value);
-    if (built != nullptr && graph_[output.value].op == Op::Reshape && built->strides == output.strides &&
-        returned_.insert(built->buffer).second) {
+    if (built != nullptr && graph_[output.value].op == Op::Reshape &&
+        built->strides == output.strides && returned_.insert(built->buffer).second) {
       place(output.value, *built);
       return built->buffer;
     }

@@ -142,10 +142,11 @@ graph::Strides strides_at_home(const Draft& draft, const Group& group, const Ele
   const graph::Graph& graph = *draft.graph;
   const Shape& shape = graph[element.value].type.shape;
   // The loops of these two follow the layout of what they read.
-  const bool follows_source =
-      group.kind == Group::Kind::Rows || (group.anchor && is_depthwise(graph, graph[*group.anchor]));
+  const bool follows_source = group.kind == Group::Kind::Rows ||
+                              (group.anchor && is_depthwise(graph, graph[*group.anchor]));
   const MaybeAxis innermost = follows_source ? Innermost(draft).of(element.value) : std::nullopt;
-  return innermost ? with_innermost(shape, innermost) : strides_in_loop_order(group, element, shape);
+  return innermost ? with_innermost(shape, innermost)
+                   : strides_in_loop_order(group, element, shape);
 }
 
 std::optional<Window> reshaped(Window window, const Shape& from, const Shape& to) {

@@ -122,7 +122,8 @@ std::optional<Window> Placement::wanted(Value value) {
   }
   const auto output = std::ranges::find(graph_.outputs, value, &graph::Output::value);
   if (output == graph_.outputs.end()) return wanted_by_user(value);
-  return chosen_.emplace(value, draft_.add_buffer(Buffer::Kind::Shared, value, output->strides)).first->second;
+  return chosen_.emplace(value, draft_.add_buffer(Buffer::Kind::Shared, value, output->strides))
+      .first->second;
 }
 
 std::optional<Window> Placement::wanted_by_user(Value value) {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "graph/fixed_point.h"
 #include "graph/site.h"
 #include "graph/winograd.h"
 
@@ -285,11 +286,30 @@ const Type& matrix(const Site& site, size_t i) {
   return type;
 }
 
+// Operand `codes` and the next, which stand for the `exact` one.
+void check_fixed_point(const Site& site, size_t codes, const Type& exact) {
+  const Type& given = site.type(codes);
+  const Type& steps = site.type(codes + 1);
+  if (given.dtype != DType::I16 || given.rank() != exact.rank()) site.expected(codes, "i16 codes");
+  if (steps.dtype != DType::F32 || steps.rank() != exact.rank() || rows(steps) != rows(given))
+    site.expected(codes + 1, "an f32 step for each group of {}", site.describe(codes));
+  if (columns(steps) == 0 || !(columns(given) / columns(steps)).constant() ||
+      columns(given) != columns(site.type(kLeftCodes))) {
+    site.expected(codes, "whole groups, and as many as the other operand has");
+  }
+}
+
 Type matmul_type(const Site& site) {
+  const bool has_fixed_point = site.count() == kFixedPointOperands;
+  if (!has_fixed_point) site.expect_count(2, 2);
   const Type& a = matrix(site, 0);
   const Type& b = matrix(site, 1);
   if (rows(b) != columns(a)) {
     site.expected(1, "{} rows to match the columns of {}", columns(a), site.describe(0));
+  }
+  if (has_fixed_point) {
+    check_fixed_point(site, kLeftCodes, a);
+    check_fixed_point(site, kRightCodes, b);
   }
   return like(a, rows(a), columns(b));
 }

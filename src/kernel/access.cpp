@@ -107,7 +107,8 @@ void Builder::stream(const Pointer& destination, Value value, const Lanes& lanes
     return;
   }
   const Value place = address(first);
-  const Value streams = wanted & emit(Op::IsAligned, {DType::Bool}, {place}, std::min(bytes, kCacheLine));
+  const Value streams =
+      wanted & emit(Op::IsAligned, {DType::Bool}, {place}, std::min(bytes, kCacheLine));
   when(streams, [&] { emit(Op::Stream, {}, {splat(value, lanes.width), place}); });
   when(~streams, [&] { store(destination, value, lanes); });
 }

@@ -65,7 +65,8 @@ kernel::Pointer Emitter::locate(const Access& access, const Point& point) {
 void Emitter::write(const Store& store, Point& point) {
   const Value stored = to_storage(value(store.value, point), store.destination.dtype);
   const kernel::Pointer place = locate(store.destination, point);
-  streams_ ? stream(place, stored, point.lanes, *streams_) : Builder::store(place, stored, point.lanes);
+  streams_ ? stream(place, stored, point.lanes, *streams_)
+           : Builder::store(place, stored, point.lanes);
 }
 
 Value Emitter::compute(ScalarId id, Point& point) {

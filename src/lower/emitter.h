@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "kernel/builder.h"
@@ -26,6 +27,7 @@ struct Check {
 struct Launch {
   kernel::Kernel kernel;
   std::vector<Check> checks;  // by the number that the kernel reports
+  std::string arithmetic;     // for the report, if it does not simply compute in its dtype
 };
 
 // A point in a group's iteration space, and the scalars that are already computed there. If a

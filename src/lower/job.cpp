@@ -42,10 +42,11 @@ fusion::BufferId Job::add_workspace(DType dtype, Expr elements) {
   return workspaces.first + workspaces.all.size() - 1;
 }
 
-void Job::add_launch(const std::function<void(Emitter&)>& emit) {
+void Job::add_launch(const std::function<void(Emitter&)>& emit, std::string arithmetic) {
   Emitter kb(scalars, features_);
   emit(kb);
   Launch launch = kb.finish_launch();
+  launch.arithmetic = std::move(arithmetic);
   kernel::Kernel& kernel = launch.kernel;
   for (Expr& size : kernel.sizes) size = substitute(size, arguments_);
   kernel.tasks = substitute(kernel.tasks, arguments_);

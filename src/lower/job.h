@@ -40,7 +40,7 @@ class Job {
   ScalarId matrix_operand(size_t position, const fusion::Axis& row, const fusion::Axis& column);
 
   fusion::BufferId add_workspace(DType dtype, Expr elements);
-  void add_launch(const std::function<void(Emitter&)>& emit);
+  void add_launch(const std::function<void(Emitter&)>& emit, std::string arithmetic = {});
   // A workspace that a launch fills with an operand of the anchor. Siblings that name the same
   // layout, under the same condition, share both.
   fusion::BufferId pack_operand(size_t position, const std::string& layout, DType dtype,

@@ -51,13 +51,18 @@ bool Traffic::is_affine(Expr axis) const {
          });
 }
 
-bool Traffic::has_step(const Access& access, Expr axis, int width, int step) const {
-  if (axis.constant()) return false;
+std::optional<int64_t> Traffic::step_of(const Access& access, Expr axis, int width) const {
+  if (axis.constant()) return std::nullopt;
   // Vectors start at multiples of their width, so one never straddles an axis that it divides.
   const Expr lane = kernel::Lanes{std::max(width, 2)}.index();
   const Expr place = sym::size(".vector") * std::max(width, 2) + lane;
-  const Expr first = sym::substitute(access.offset, {{axis, place}}) - lane * step;
-  return !sym::depends_on(first, lane) && !scalars_->varies(first, axis);
+  const Expr offset = sym::substitute(access.offset, {{axis, place}});
+  const auto step = sym::depends_on(offset, lane) ? sym::coefficient(offset, lane) : 0;
+  return step && !scalars_->varies(offset, axis) ? step->constant() : std::nullopt;
+}
+
+bool Traffic::has_step(const Access& access, Expr axis, int width, int step) const {
+  return step_of(access, axis, width) == step;
 }
 
 bool Traffic::is_shared(Expr axis, int length) const {
@@ -93,10 +98,9 @@ int Traffic::cost_of_vectors(const Axis& axis, int width) const {
   constexpr int kGather = 8;
   const auto cost_of_access = [&](const Access& access) {
     if (!scalars_->varies(access.offset, axis.index)) return 0;
-    for (int step = -kernel::kDensestStride; step <= kernel::kDensestStride; ++step) {
-      if (has_step(access, axis.index, width, step)) return step == 0 || step == 1 ? 0 : 1;
-    }
-    return kGather;
+    const auto step = step_of(access, axis.index, width);
+    if (!step || std::abs(*step) > kernel::kDensestStride) return kGather;
+    return step == 0 || step == 1 ? 0 : 1;
   };
   int cost = 0;
   for (const Access& load : loads_) cost += cost_of_access(load);
@@ -148,9 +152,12 @@ Traffic::Loops Traffic::arrange(std::vector<Axis> axes, int width) const {
   }
   if (loops.axes.empty()) loops.axes.push_back({0, 1});
 
-  const auto best = std::ranges::min_element(
-      loops.axes, {}, [&](const Axis& axis) { return cost_of_vectors(axis, width); });
-  loops.vector = static_cast<size_t>(loops.axes.end() - best) - 1;
+  std::vector<int> costs;
+  for (const Axis& axis : loops.axes) {
+    costs.push_back(loops.axes.size() == 1 ? 0 : cost_of_vectors(axis, width));
+    if (costs.back() == 0) break;
+  }
+  loops.vector = loops.axes.size() - 1 - (std::ranges::min_element(costs) - costs.begin());
   std::ranges::reverse(loops.axes);
   return loops;
 }

@@ -1,6 +1,7 @@
 // The memory access pattern of some scalar expressions, and the loop order that follows from it.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "lower/emitter.h"
@@ -50,6 +51,7 @@ class Traffic {
   [[nodiscard]] Loops arrange(std::vector<Axis> axes, int width) const;
 
  private:
+  [[nodiscard]] std::optional<int64_t> step_of(const Access& access, Expr axis, int width) const;
   [[nodiscard]] int cost_of_vectors(const Axis& axis, int width) const;
   [[nodiscard]] int64_t typical_stride(Expr axis) const;
 

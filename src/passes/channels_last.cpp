@@ -90,7 +90,8 @@ class Convolution {
         extents_(node.type.shape.begin() + kFirstSpatialAxis, node.type.shape.end()) {}
 
   [[nodiscard]] bool suits() const {
-    const bool repays_packing = sym::proves_le(kPackedWidth, channels()) && tiles(1) >= 4 * kCostOfPackingWeight;
+    const bool repays_packing =
+        sym::proves_le(kPackedWidth, channels()) && tiles(1) >= 4 * kCostOfPackingWeight;
     return weight_[0] == 1 && sym::proves_le(kPackedWidth, filters()) && filters().constant() &&
            channels().constant() && (is_frozen_ || repays_packing) && padding_after();
   }
@@ -117,7 +118,8 @@ class Convolution {
       // Only the smallest tile is as exact as a direct sum, so the others need the user's `freeze`.
       if (!is_frozen_ && &each != &graph::winograds().front()) break;
       const double rows = tiles(each.side);
-      const double cost = each.places() * (multiplying(rows) + (rows * (c + f) * kCostOfTransformingElement));
+      const double cost =
+          each.places() * (multiplying(rows) + (rows * (c + f) * kCostOfTransformingElement));
       if (cost < least) best = &each;
       least = std::min(least, cost);
     }
@@ -169,8 +171,9 @@ class Convolution {
     const Value transformed =
         out_.matmul(out_.broadcast(factors, {panels, winograd.places(), taps}),
                     out_.reshape(packed, {panels, taps, channels() * kPackedWidth}));
-    return {unpadded(out_.reshape(transformed, {panels, winograd.places() * channels(), kPackedWidth})),
-            unpadded(packed)};
+    return {
+        unpadded(out_.reshape(transformed, {panels, winograd.places() * channels(), kPackedWidth})),
+        unpadded(packed)};
   }
 
   [[nodiscard]] Value packed_filters() const {

@@ -27,7 +27,8 @@ std::optional<Padded> as_padded(const Graph& graph, Value image, size_t spatial)
   if (concat.op != Op::Concat || concat.type.rank() < spatial) return std::nullopt;
   const auto pixels = [&](const Node& x) { return std::span(x.type.shape).last(spatial); };
   const auto axis = static_cast<size_t>(concat.attributes.axes.front());
-  if (axis + spatial < concat.type.rank() || !std::ranges::equal(pixels(concat), pixels(graph[image])))
+  if (axis + spatial < concat.type.rank() ||
+      !std::ranges::equal(pixels(concat), pixels(graph[image])))
     return std::nullopt;
 
   const auto is_content = [&](Value piece) {
@@ -62,8 +63,9 @@ void fold_padding(Graph& graph, Journal& journal) {
     }
     if (x == node.operands[0]) return std::nullopt;
     journal.note(kFoldPadding, node);
-    return out.convolve(x, node.operands[1], slidings,
-                        {node.type.shape.begin() + graph::kFirstSpatialAxis, node.type.shape.end()});
+    return out.convolve(
+        x, node.operands[1], slidings,
+        {node.type.shape.begin() + graph::kFirstSpatialAxis, node.type.shape.end()});
   });
 }
 

@@ -8,6 +8,9 @@
 //
 // A look-up reads that view too, so an embedding that is also the output layer is stored once. A
 // weight with any other use stays as it is. One whose values all fit in 16 bits is kept so.
+//
+// An int8 weight is packed if it multiplies 8-bit rows. Each lane of its panels then holds four
+// steps.
 #pragma once
 
 #include <string_view>
@@ -22,11 +25,14 @@ inline constexpr std::string_view kNarrowWeights = "narrow_weights";
 
 using graph::kPackedWidth;
 
-// Other dtypes may take the VNNI layout, which wants the depth innermost.
 inline bool is_packable(DType dtype) { return dtype == DType::F32 || dtype == DType::F16; }
 
 // The matrix [depth, columns] that the panels [columns / 16, depth, 16] hold.
 graph::Value view_of_panels(graph::Builder& out, graph::Value panels);
+
+// The same [depth, columns] matrix, as a view of panels whose dtype is `stored`. Those of integers
+// are in the VNNI layout, so the depth must fill whole words.
+graph::Value in_panels(graph::Builder& out, graph::Value matrix, DType stored);
 
 void pack_weights(graph::Graph& graph, Journal& journal);
 

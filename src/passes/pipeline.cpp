@@ -37,12 +37,16 @@ struct Pass {
   bool blames_user = false;             // for its errors
 };
 
-std::vector<Pass> pipeline(const std::vector<UserRule>& rules, bool ignores_padding) {
+std::vector<Pass> pipeline(const std::vector<UserRule>& rules, bool ignores_padding,
+                           Arithmetic wanted = {}) {
   const auto padding = [=](graph::Graph& graph, Journal& journal) {
     skip_padding(graph, journal, ignores_padding);
   };
   const auto user_rules = [&rules](graph::Graph& graph, Journal& journal) {
     apply_user_rules(graph, rules, journal);
+  };
+  const auto arithmetic = [=](graph::Graph& graph, Journal& journal) {
+    choose_arithmetic(graph, journal, wanted);
   };
   using enum Need;
   const Pass simplification{"simplify", simplify, Required, simplifier_parts()};
@@ -70,7 +74,11 @@ std::vector<Pass> pipeline(const std::vector<UserRule>& rules, bool ignores_padd
       {kPackWeights,
        pack_weights,
        Optional,
-       {kNarrowWeights}},  // last: nothing may look through its views
+       {kNarrowWeights}},  // no rule may look through its views
+      {"choose_arithmetic",
+       arithmetic,
+       Required,
+       {kFixedPoint}},  // last: no other knows its operands
   };
 }
 
@@ -82,7 +90,8 @@ void run_passes(graph::Graph& graph, Journal& journal, const Settings& settings,
       region = std::make_shared<const graph::Graph>(std::move(inner));
     }
   }
-  for (const Pass& pass : pipeline(settings.rules, settings.ignores_padding && !is_region)) {
+  for (const Pass& pass :
+       pipeline(settings.rules, settings.ignores_padding && !is_region, settings.arithmetic)) {
     if (!journal.allows(pass.name)) continue;
     try {
       pass.run(graph, journal);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "passes/choose_arithmetic.h"
 #include "passes/journal.h"
 #include "passes/user_rules.h"
 
@@ -32,6 +33,7 @@ using Observer = std::function<void(graph::Graph&, std::string_view pass)>;
 struct Settings {
   std::vector<UserRule> rules;
   bool ignores_padding = false;  // see skip_padding.h
+  Arithmetic arithmetic;
   Observer observer;
 };
 

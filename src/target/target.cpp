@@ -101,7 +101,9 @@ int Target::lanes(DType dtype) const {
   return vector_bytes / static_cast<int>(std::max<int64_t>(size_of(dtype), 4));
 }
 
-bool Target::gains_from_streaming() const { return vector_bytes == 32 || instructions.bfloat16_dot; }
+bool Target::gains_from_streaming() const {
+  return vector_bytes == 32 || instructions.bfloat16_dot;
+}
 
 // At least 16 float32 lanes a row.
 Tile Target::tile() const {

@@ -36,6 +36,9 @@ struct InstructionSet {
   // Dot products, look-ups and the matrix unit are spelled out in plain vector instructions.
   bool is_emulated = false;
 
+  [[nodiscard]] bool has_int16_dot() const {
+    return integer_dot == IntegerDot::Pairs || integer_dot == IntegerDot::MixedBytes;
+  }
   // What a CPU needs to run it, as base/cpu.h names that.
   [[nodiscard]] std::vector<std::string> features() const;
 };

@@ -10,6 +10,7 @@ from fusewright._base.targets import is_cuda, require_cpu
 
 # The modes tune Inductor. They are accepted and ignored.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+PRECISIONS = ("highest", "high", "medium")
 _GPUS = ("cuda", "cuda:sm_80", "cuda:sm_90")
 
 
@@ -20,6 +21,7 @@ class Options:
     eager_random: bool = False
     freeze: bool = False
     padding: str = "keep"
+    precision: str = "highest"
     rules: Sequence[Any] = ()
     """Each is a `Rule`, once they are loaded."""
     streams: bool = True
@@ -49,6 +51,7 @@ def checked_options(
     for name in options.disable:
         _require_known("pass", name, names)
     _require_known("padding", options.padding, ["keep", "ignore"])
+    _require_known("precision", options.precision, PRECISIONS)
     if not is_cuda(options.target):
         if options.target not in (f"emulated:{name}" for name in _native.target_names()):
             _require_known("target", options.target, ["host", *_native.target_names(), *_GPUS])
@@ -61,10 +64,6 @@ def checked_options(
 def as_run(options: Options) -> Options:
     """The effective options: to match eager, `verify` needs its random numbers and padding."""
     return replace(options, eager_random=True, padding="keep") if options.verify else options
-
-
-def may_use_winograd(options: Options) -> bool:
-    return options.freeze and "winograd" not in options.disable
 
 
 def check_mode(mode: str) -> None:

@@ -18,6 +18,7 @@ from fusewright import _native
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import Error, InvalidInputError
 from fusewright._base.mistaken_files import refuse_mistaken
+from fusewright._base.options import PRECISIONS
 from fusewright._base.torch_release import require_torch
 from fusewright._command import flags, progress
 from fusewright._command.destinations import check_destination, check_not_read
@@ -55,6 +56,15 @@ def declare(parser: ArgumentParser) -> None:
         "--quantize", choices=["fp8", "mxfp8", "int8"], help="give the linear layers 8-bit weights"
     )
     parser.add_argument(
+        "--activations", action="store_true", help="with --quantize, give them 8-bit inputs too"
+    )
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        default="highest",
+        help="how exact float32 products must be: high is as TF32, and medium as bfloat16",
+    )
+    parser.add_argument(
         "--max-length",
         type=flags.at_least(3),  # tracing assumes sizes >= 2, and the size must vary
         metavar="N",
@@ -77,6 +87,8 @@ def execute(settings: Namespace) -> Report:
     check_not_read(output, [source], "the source")
     if output.exists() and not output.is_file():  # the final rename would replace a device
         raise InvalidInputError(f"{output} is not a regular file")
+    if settings.activations and not settings.quantize:
+        raise InvalidInputError("--activations needs --quantize")
     require_torch("export")
     is_archive = source.is_file() or (source.suffix == ".pt2" and not source.is_dir())
     details = _export_archive(settings) if is_archive else _export_pretrained(settings)
@@ -117,7 +129,7 @@ def _export_archive(settings: Namespace) -> dict[str, Any]:
         programs = exported_programs_in(settings.source)
         exported = programs.get("model") or torch.export.load(settings.source)
     with _step("compiling", settings):
-        _compile(exported, settings.output, settings.targets, {})
+        _compile(exported, settings.output, settings.targets, settings.precision, {})
     return {}
 
 
@@ -139,8 +151,10 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     reference = recipe.reference.name
     if settings.quantize:
         with _step("quantizing", settings):
-            fusewright.quantize(recipe.module, settings.quantize)
+            fusewright.quantize(recipe.module, settings.quantize, activations=settings.activations)
         metadata["quantization"] = settings.quantize
+    if settings.precision != "highest":
+        metadata["precision"] = settings.precision
     if settings.quantize or repository.is_quantized:
         reference += " with the same 8-bit weights"
     if not Path(settings.source).is_dir():  # a local path is useless to the file's users
@@ -152,12 +166,12 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
         runnable = draft = Path(folder, "draft")
         with _step("compiling", settings):
-            _compile(exported, draft, settings.targets, metadata)
+            _compile(exported, draft, settings.targets, settings.precision, metadata)
         with _step("checking", settings):
             if not any(map(_native.runs_on_host, settings.targets or ["host"])):
                 runnable = Path(folder, "for-this-cpu")
-                _compile(exported, runnable, ["host"], metadata)
-            error = check.compare(fusewright.load(runnable), recipe)
+                _compile(exported, runnable, ["host"], settings.precision, metadata)
+            error = check.compare(fusewright.load(runnable), recipe, settings.precision)
         if recipe.tokenizer:
             tokenizer_draft = Path(folder, "tokenizer")
             tokenizer_draft.write_text(recipe.tokenizer, encoding="utf-8")
@@ -209,10 +223,16 @@ def _check_replaceable(tokenizer: Path, text: str, output: Path) -> None:
 
 
 def _compile(
-    exported: ExportedProgram, path: Path, targets: list[str] | None, metadata: dict[str, str]
+    exported: ExportedProgram,
+    path: Path,
+    targets: list[str] | None,
+    precision: str,
+    metadata: dict[str, str],
 ) -> None:
     targets = targets and list(dict.fromkeys(targets))
-    program = fusewright.compile(exported, target=targets[0] if targets else "host")
+    program = fusewright.compile(
+        exported, target=targets[0] if targets else "host", precision=precision
+    )
     program.save(path, targets=targets, metadata=metadata)
 
 

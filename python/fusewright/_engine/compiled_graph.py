@@ -55,6 +55,7 @@ def compile_graph(
         ignores_padding=options.padding == "ignore" and imported.role is Role.INFERENCE,
         hides_source=for_file is not None,
         example=imported.sizes.example(),
+        precision=options.precision,
     )
     calls = [call for rule in rules for call in rule.calls]
     from_rules = [call for call in calls if for_file or call.source.op.startswith("aten.")]

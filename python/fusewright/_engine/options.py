@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from fusewright import _native
 from fusewright._base.errors import InvalidInputError
 from fusewright._base.options import Options, checked_options
@@ -12,7 +14,20 @@ from fusewright._torch import cuda
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
+    if follows_torch(given):
+        given = {**given, "precision": matmul_precision()}
     return checked_options(given, load_rules)
+
+
+def follows_torch(given: Mapping[str, Any]) -> bool:
+    return given.get("precision") is None
+
+
+def matmul_precision() -> str:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # the back ends have been set one by one, and disagree
+        return "highest"
 
 
 def check_runs_here(target: str) -> None:

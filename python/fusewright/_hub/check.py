@@ -13,15 +13,16 @@ from fusewright._quantize.tensors import Activations
 
 # Tolerances, relative to the largest output value. The check looks for a wrong graph, not for
 # rounding. With quantized activations, a last-bit difference can move a value to the next code.
-_TOLERANCE, _TOLERANCE_OF_CODES = 1e-3, 1e-1
+_TOLERANCES = {"highest": 1e-3, "high": 1e-2, "medium": 1e-1}
+_TOLERANCE_OF_CODES = 1e-1
 
 
 @torch.no_grad()
-def compare(program: LoadedProgram, recipe: Recipe) -> float:
+def compare(program: LoadedProgram, recipe: Recipe, precision: str) -> float:
     """The largest error, relative to the largest output value. Raises if it is too large."""
     reference = recipe.reference
     has_codes = any(isinstance(part, Activations) for part in recipe.module.modules())
-    tolerance = _TOLERANCE_OF_CODES if has_codes else _TOLERANCE
+    tolerance = _TOLERANCE_OF_CODES if has_codes else _TOLERANCES[precision]
 
     # The scale is taken over all trials, because a lone logit may be near zero by chance.
     scales: dict[str, float] = defaultdict(lambda: torch.finfo(torch.float32).tiny)

@@ -12,8 +12,8 @@ from fusewright._base.errors import InvalidInputError
 from fusewright._base.options import Options
 from fusewright._base.targets import require_cpu
 from fusewright._engine.compiled_graph import compile_graph
-from fusewright._loaded.pytorch import native_torch
 from fusewright._loaded.program import as_path
+from fusewright._loaded.pytorch import native_torch
 from fusewright._program.signature import signature_of
 from fusewright._program.source import Source
 from fusewright._program.standalone import Standalone, import_standalone, refuse

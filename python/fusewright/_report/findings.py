@@ -45,8 +45,9 @@ class Findings:
         first = len(self.kernels)
         for kernel in report.kernels:
             lines = "\n".join(dict.fromkeys(filter(None, map(_line, kernel.source))))
+            arithmetic = tuple(kernel.arithmetic)
             self.kernels.append(
-                Kernel(kernel.kind, kernel.ops, lines, kernel.code, kernel.operations)
+                Kernel(kernel.kind, kernel.ops, lines, kernel.code, arithmetic, kernel.operations)
             )
         self.boundaries += [
             Boundary(first + b.producer, first + b.consumer, b.type, b.reason)

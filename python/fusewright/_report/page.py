@@ -8,7 +8,7 @@ from string import Template
 
 from fusewright._report.drawing import draw
 from fusewright._report.findings import Findings
-from fusewright._report.text import describe_change, summary, tally, timing
+from fusewright._report.text import describe_change, heading, summary, tally, timing
 
 
 def render_page(report: Findings) -> str:
@@ -49,7 +49,7 @@ def _kernel(report: Findings, number: int) -> str:
         ),
     }
     return (
-        f'<article id="about-{number}" hidden><h2>Kernel {number}, {escape(kernel.kind)}</h2>'
+        f'<article id="about-{number}" hidden><h2>Kernel {number}, {escape(heading(kernel))}</h2>'
         f"<p>{escape(tally(Counter(kernel.ops)))}</p><p>{escape(timing(kernel))}</p>"
         + "".join(f"<h3>{title}</h3>{body}" for title, body in sections.items() if body)
         + "</article>"

@@ -14,6 +14,8 @@ class Kernel:
     """The user's lines that they come from."""
     code: str = field(repr=False)
     """Its loops, as kernel IR."""
+    arithmetic: tuple[str, ...] = ()
+    """What a contraction multiplies, such as "f32" or "i16 pairs": several if sizes choose."""
     operations: int | None = None
     """Its operation count at the example's sizes, unless that depends on data."""
     seconds: float | None = None

@@ -44,6 +44,13 @@ def summary(report: Findings) -> dict[str, str]:
     return lines
 
 
+def heading(kernel: Kernel) -> str:
+    """Its kind, and a contraction's arithmetic."""
+    return (
+        f"{kernel.kind} in {' or '.join(kernel.arithmetic)}" if kernel.arithmetic else kernel.kind
+    )
+
+
 def describe_change(change: Change, count: int) -> str:
     place = f", at {change.source}" if change.source else ""
     return f"{change.op} {change.type}{'' if count == 1 else f' x{count}'}{place}"
@@ -86,5 +93,5 @@ def _kernel(report: Findings, number: int) -> str:
             if b.consumer == number
         ),
     ]
-    title = f"kernel {number}, {kernel.kind}: {tally(Counter(kernel.ops))}"
+    title = f"kernel {number}, {heading(kernel)}: {tally(Counter(kernel.ops))}"
     return "\n  ".join([title, *filter(None, lines)])

@@ -216,14 +216,29 @@ def dynamo_settings(**settings: object) -> AbstractContextManager[None]:
     return patch
 
 
+def _current_frame() -> Any:
+    """None if a back end is called by something other than Dynamo."""
+    from torch._dynamo.symbolic_convert import tls
+
+    return getattr(tls, "current_tx", None)
+
+
+def guard_on_matmul_precision() -> None:
+    """Dynamo's own guard tells "highest" from the others, but not "high" from "medium"."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource
+
+    if frame := _current_frame():
+        getter = AttrSource(frame.import_source("torch"), "get_float32_matmul_precision")
+        install_guard(CallFunctionNoArgsSource(getter).make_guard(GuardBuilder.EQUALS_MATCH))
+
+
 def omit_profiler_markers() -> None:
     """Keep the frame that is being compiled from timing its own preamble for the profiler.
 
     Those two calls run whether or not a profiler does, and take a quarter of a small call.
     """
-    from torch._dynamo.symbolic_convert import tls
-
-    if frame := getattr(tls, "current_tx", None):
+    if frame := _current_frame():
         stack = contextlib.ExitStack()
         stack.enter_context(dynamo_settings(record_runtime_overhead=False))
         frame.output.add_cleanup_hook(stack.close)

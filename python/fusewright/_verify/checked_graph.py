@@ -8,11 +8,12 @@ import torch
 from torch.fx import GraphModule
 
 from fusewright._base.errors import MismatchError
-from fusewright._base.options import Options, may_use_winograd
+from fusewright._base.options import Options
 from fusewright._fx.collectives import communicates
 from fusewright._fx.importer import Role
 from fusewright._verify.comparison import Tolerance
 from fusewright._verify.diagnosis import diagnose
+from fusewright._verify.float64 import Methods
 from fusewright._verify.graph_call import GraphCall, Run, preserved
 from fusewright._verify.result import mismatch
 
@@ -41,7 +42,7 @@ def check_each_call(compiled: Run, module: GraphModule, role: Role, options: Opt
         message = "verify=True skips a graph whose collectives or side effects would happen twice"
         warnings.warn(message, stacklevel=1)
         return compiled
-    record = recorder(module, role, options, Tolerance(winograd=may_use_winograd(options)))
+    record = recorder(module, role, options, Tolerance(methods=Methods.of(options)))
 
     def run(arguments: list[Any]) -> Sequence[Any]:
         call, given = record(arguments), list(arguments)

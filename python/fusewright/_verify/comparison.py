@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fusewright._torch.private import default_tolerances
-from fusewright._verify.float64 import Float64Mode, widened
+from fusewright._verify.float64 import Float64Mode, Methods, widened
 from fusewright._verify.values import Outcome, Values, is_plain
 
 # Our error may be this many times eager's.
@@ -39,8 +39,7 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     equal_nan: bool = True
-    winograd: bool = False
-    """Whether a 3 x 3 convolution may round as Winograd's method does."""
+    methods: Methods = field(default_factory=Methods)
 
 
 @dataclass(frozen=True)
@@ -164,7 +163,7 @@ class Comparator:
         self._trials += 1
 
     def _run_in_float64(self, trial: int | None) -> Values:
-        outcome = self._rerun(Float64Mode(trial, self._tolerance.winograd))
+        outcome = self._rerun(Float64Mode(trial, self._tolerance.methods))
         return {} if isinstance(outcome, Exception) else outcome
 
 

@@ -6,12 +6,14 @@ needs no float64 version. The copy is kept per storage, so views and mutation ju
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
 
+from fusewright._base.options import Options
 from fusewright._torch.private import pytree, schema
 from fusewright._verify.modes import OpMode
 from fusewright._verify.values import elements, is_plain, viewed_like
@@ -45,6 +47,36 @@ _WINOGRAD_TILE = 4
 # channels, and grows with the square root of their number.
 _ULPS_FOR_WINOGRAD = 512
 
+# Half of the last place of TF32 and of bfloat16, and a step of fixed point, in float32's last places.
+_ULPS_FOR_PRECISION = {"high": 2**12, "medium": 2**15}
+_ULPS_FOR_FIXED_POINT = 2**11
+_NARROWED = (torch.float32, torch.float16)
+_PRODUCTS = {
+    aten.mm,
+    aten.bmm,
+    aten.addmm,
+    aten.baddbmm,
+    aten.addbmm,
+    aten.convolution,
+    aten.convolution_backward,
+}
+
+
+@dataclass(frozen=True)
+class Methods:
+    """The less exact methods that the options allow."""
+
+    winograd: bool = False
+    """Whether a 3 x 3 convolution may round as Winograd's method does."""
+    precision: str = "highest"
+
+    @classmethod
+    def of(cls, options: Options) -> "Methods":
+        return cls("winograd" not in options.disable and options.freeze, options.precision)
+
+
+_EXACT = Methods()
+
 
 def widened(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_complex:
@@ -59,9 +91,9 @@ class Float64Mode(OpMode):
     across a discontinuity, as of `floor` or `argmax`, one of the two is likely to.
     """
 
-    def __init__(self, trial: int | None = None, winograd: bool = False) -> None:
+    def __init__(self, trial: int | None = None, methods: Methods = _EXACT) -> None:
         super().__init__()
-        self._winograd = winograd
+        self._methods = methods
         self._flat: WeakKeyDictionary[UntypedStorage, tuple[torch.dtype, Tensor]]
         self._flat = WeakKeyDictionary()
         self._numbers: dict[float, float] = {}
@@ -118,14 +150,23 @@ class Float64Mode(OpMode):
             return plain if _fits(plain, dtypes[0]).all() else moved.where(moved.isfinite(), plain)
 
         def move(x: Tensor) -> Tensor:
+            if self._methods.precision != "highest" and _multiplies(op) and x.dtype in _NARROWED:
+                return self._narrowed(self._float64(x))
             return self._perturbed(
                 self._float64(x), x.dtype, _ULPS_FOR_SUMS if x.itemsize > 2 else 1
             )
 
         moved = apply(move)
-        if self._winograd and _is_3_by_3(op, args):
+        if self._methods.winograd and _is_3_by_3(op, args):
             moved = moved + self._winograds_error(args)
         return pytree.tree_map(choose, exact, moved)
+
+    def _narrowed(self, x: Tensor) -> Tensor:
+        """A sample of an operand at a lower precision. Fixed point errs relative to the norm."""
+        ulps = _ULPS_FOR_PRECISION[self._methods.precision]
+        typical = x.nan_to_num(0, 0, 0).square().mean().sqrt().expand_as(x)
+        noise = self._perturbed(typical, torch.float32, _ULPS_FOR_FIXED_POINT) - typical
+        return self._perturbed(x, torch.float32, ulps) + noise.where(x != 0, 0)
 
     def _winograds_error(self, args: Any) -> Tensor:
         """A sample of Winograd's error, which scales with the largest terms in a result's tile."""
@@ -179,6 +220,10 @@ def _has_float64_run(op: Any, operands: list[Any]) -> bool:
         and bool(tensors)
         and all(map(is_plain, tensors))
     )
+
+
+def _multiplies(op: Any) -> bool:
+    return op.overloadpacket in _PRODUCTS or "attention" in op.name() or "rnn" in op.name()
 
 
 def _is_3_by_3(op: Any, args: Any) -> bool:

@@ -89,7 +89,7 @@ def _keywords(call: GraphCall, statements: list[str]) -> Iterator[tuple[str, str
     if any(isinstance(n, torch.SymInt) for n in sizes):
         yield "dynamic", "True"
     options, rules = call.options, {rule.name: rule for rule in call.options.rules}
-    for name in ("streams", "target"):
+    for name in ("precision", "streams", "target"):
         if getattr(options, name) != getattr(Options, name):
             yield name, repr(getattr(options, name))
     if disabled := [name for name in options.disable if name not in rules]:

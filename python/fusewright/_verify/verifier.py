@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 
 from fusewright._base.errors import InvalidInputError, OverlapError
 from fusewright._base.fallback import Warner
-from fusewright._base.options import as_run, may_use_winograd
+from fusewright._base.options import as_run
 from fusewright._base.targets import require_cpu
 from fusewright._engine.options import check_runs_here, parse_options
 from fusewright._frontends.direct.function import TypedFunction
@@ -23,6 +23,7 @@ from fusewright._torch.private import dynamo_settings, is_dynamo_error
 from fusewright._verify.checked_graph import is_repeatable, recorder
 from fusewright._verify.comparison import Comparator, Tolerance
 from fusewright._verify.diagnosis import diagnose
+from fusewright._verify.float64 import Methods
 from fusewright._verify.function_call import GRADIENT, Function, FunctionCall
 from fusewright._verify.graph_call import GraphCall, Run
 from fusewright._verify.result import Diagnosis, Verification, agreement, mismatch
@@ -45,7 +46,7 @@ class Verifier:
         self._options = replace(as_run(replace(parse_options(options), verify=True)), verify=False)
         require_cpu(self._options.target, "fusewright.verify")
         check_runs_here(self._options.target)
-        tolerance = replace(tolerance, winograd=may_use_winograd(self._options))
+        tolerance = replace(tolerance, methods=Methods.of(self._options))
         self._tolerance, self._folder = tolerance, folder
         self._graph_calls = 0
         self._with_nan = replace(tolerance, equal_nan=True)

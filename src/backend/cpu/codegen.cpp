@@ -7,9 +7,11 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include <array>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -30,6 +32,10 @@ void register_architectures() {
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
+  // To shorten chains, this pass would split vpdpwssd and regroup a register tile's integer sums,
+  // which then spill. LLVM is linked in privately, so no other user of it sees the option.
+  const std::array options = {"fusewright", "-x86-machine-combiner=false"};
+  llvm::cl::ParseCommandLineOptions(options.size(), options.data());
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const target::InstructionSet& instructions) {

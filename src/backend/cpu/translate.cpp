@@ -176,7 +176,8 @@ class Translator {
       case Op::Store: return emit_store(x[0], x[1], x.size() > 2 ? x[2] : nullptr);
       case Op::Stream: return emit_stream(x[0], x[1]);
       case Op::IsAligned:
-        return ir_.CreateIsNull(ir_.CreateAnd(ir_.CreatePtrToInt(x[0], ir_.getInt64Ty()), immediate - 1));
+        return ir_.CreateIsNull(
+            ir_.CreateAnd(ir_.CreatePtrToInt(x[0], ir_.getInt64Ty()), immediate - 1));
       case Op::Prefetch: return emit_prefetch(x[0]);
       case Op::MatrixClaim: return emit_matrix_claim();
       case Op::MatrixRelease: return on_matrices(llvm::Intrinsic::x86_tilerelease);
@@ -339,10 +340,12 @@ class Translator {
   }
 
   llvm::Value* emit_stream(llvm::Value* value, llvm::Value* address) {
-    const llvm::Align alignment(std::min<uint64_t>(value->getType()->getPrimitiveSizeInBits() / 8, 64));
+    const llvm::Align alignment(
+        std::min<uint64_t>(value->getType()->getPrimitiveSizeInBits() / 8, 64));
     llvm::StoreInst* store = ir_.CreateAlignedStore(value, address, alignment);
-    store->setMetadata(llvm::LLVMContext::MD_nontemporal,
-                       llvm::MDNode::get(ir_.getContext(), llvm::ConstantAsMetadata::get(ir_.getInt32(1))));
+    store->setMetadata(
+        llvm::LLVMContext::MD_nontemporal,
+        llvm::MDNode::get(ir_.getContext(), llvm::ConstantAsMetadata::get(ir_.getInt32(1))));
     return store;
   }
 

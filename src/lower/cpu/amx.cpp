@@ -1,8 +1,10 @@
 #include "lower/cpu/amx.h"
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
+#include "graph/fixed_point.h"
 #include "lower/convert.h"
 #include "lower/cpu/subnormals.h"
 
@@ -55,16 +57,18 @@ void for_halves(Emitter& kb, const AmxPanel& run, const std::function<void(int)>
 }  // namespace
 
 std::optional<AmxOperand> AmxOperand::of(const Scalars& scalars, ScalarId element,
-                                         const Axis& depth, bool is_left) {
+                                         const Axis& depth, bool is_left, int bits) {
   const DType dtype = scalars.node(element).type.dtype;
   AmxOperand operand;
   operand.source_ = {element};
   operand.is_left_ = is_left;
   operand.exact_type_ = exact_type(scalars, element);
   if (compute_type(dtype) == F32) {
-    operand.rounds_ = limbs_in(dtype) < limbs_in(operand.exact_type_);
-    if (operand.rounds_) operand.exact_type_ = dtype;
-    operand.limbs_ = limbs_in(operand.exact_type_);
+    if (bits != 0) operand.most_limbs_ = bits <= graph::kBfloat16Bits ? 1 : 2;
+    const DType narrowest = operand.most_limbs_ == 1 ? BF16 : dtype;
+    operand.rounds_ = limbs_in(narrowest) < limbs_in(operand.exact_type_);
+    if (operand.rounds_) operand.exact_type_ = narrowest;
+    operand.limbs_ = std::min(limbs_in(operand.exact_type_), operand.most_limbs_);
     return operand;
   }
   if (dtype != I32 || !is_cast(scalars, element)) return std::nullopt;
@@ -158,7 +162,8 @@ void multiply_on_amx(Emitter& kb, const kernel::Matrices& unit, const AmxProduct
   std::vector<Term> terms;
   for (const Term& term : kTerms) {
     if (term.resident < product.resident.of->limbs() &&
-        term.streamed < product.streamed.of->limbs())
+        term.streamed < product.streamed.of->limbs() &&
+        term.resident + term.streamed < product.resident.of->most_limbs())
       terms.push_back(term);
   }
 

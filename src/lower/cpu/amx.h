@@ -4,7 +4,7 @@
 // Float32 goes by the bf16x3 method. A float32 is exactly the sum of three bfloat16 *limbs*, each
 // with 8 bits of its significand. Six of the nine products of two numbers' limbs reach the result's
 // 24 bits, and AMX forms those in well under the time of one float32 product. Narrower dtypes have
-// fewer limbs.
+// fewer limbs, and a lower precision takes fewer: two limbs and three products, or one of each.
 //
 // The unit takes subnormal numbers for zeros, so operands are scaled until no limb is one: see
 // subnormals.h.
@@ -25,13 +25,16 @@ inline constexpr int kMicropanelVectors = 2 * kernel::kMatrixSide;  // for each 
 // of the depth. The left operand's lines are rows of the product, and the right one's its columns.
 class AmxOperand {
  public:
-  // Null if AMX cannot multiply the element's dtype. `depth` is in steps.
+  // Null if AMX cannot multiply the element's dtype. `depth` is in steps. Products keep at least
+  // `bits` of each significand, or all for 0.
   static std::optional<AmxOperand> of(const Scalars& scalars, ScalarId element, const Axis& depth,
-                                      bool is_left);
+                                      bool is_left, int bits);
 
   [[nodiscard]] const Operand& source() const { return source_; }
   [[nodiscard]] bool is_left() const { return is_left_; }
   [[nodiscard]] int limbs() const { return limbs_; }
+  // Two limbs are multiplied if their numbers add up to less than this.
+  [[nodiscard]] int most_limbs() const { return most_limbs_; }
   [[nodiscard]] DType limb_type() const { return limb_type_; }
   [[nodiscard]] double scale() const;
   // The depth of a micropanel, as the source counts it: in steps for floats, and in words for
@@ -59,6 +62,7 @@ class AmxOperand {
   bool rounds_ = false;            // values need rounding to it, as fusion kept more bits
   DType limb_type_ = DType::BF16;
   int limbs_ = 1;
+  int most_limbs_ = 3;
 };
 
 // Consecutive micropanels along the depth, with up to 32 lines.

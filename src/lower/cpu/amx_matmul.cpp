@@ -71,9 +71,13 @@ class AmxMatmul {
     const Expr words =
         batches() * small_lines_.pieces(kMicropanelLines) * micropanels() * small_.words();
     packed_ = job_.pack_operand(
-        matmul_.small_is_left ? 0 : 1, fmt::format("micropanels {}", small_.is_left()), DType::I32,
-        words, [&](Emitter& kb, fusion::BufferId packed) { emit_packing(kb, packed); });
-    job_.add_launch([&](Emitter& kb) { emit_product(kb); });
+        matmul_.small_is_left ? 0 : 1,
+        fmt::format("micropanels {} {}", small_.is_left(), small_.limbs()), DType::I32, words,
+        [&](Emitter& kb, fusion::BufferId packed) { emit_packing(kb, packed); });
+    job_.add_launch([&](Emitter& kb) { emit_product(kb); },
+                    large_.source().vnni
+                        ? "AMX bytes"
+                        : fmt::format("AMX bf16 x {}", std::max(large_.limbs(), small_.limbs())));
   }
 
  private:
@@ -308,10 +312,14 @@ class AmxMatmul {
 // The large operand takes the side on which it is read in the order of its memory.
 std::optional<AmxOperand> amx_operand(const Job& job, const Contraction& matmul, const Side& side) {
   const Traffic traffic(job.scalars, {matmul.large.element});
-  const bool large_is_left = traffic.gather_cost(matmul.depth.index, kMatrixSide) <=
-                             traffic.gather_cost(matmul.large.axis.index, kMatrixSide);
+  const bool is_packed =
+      find_packed_weight(job.scalars, matmul.large.element, matmul.depth, matmul.large.axis)
+          .has_value();
+  const bool large_is_left =
+      !is_packed && traffic.gather_cost(matmul.depth.index, kMatrixSide) <=
+                        traffic.gather_cost(matmul.large.axis.index, kMatrixSide);
   return AmxOperand::of(job.scalars, side.element, matmul.depth,
-                        large_is_left == (&side == &matmul.large));
+                        large_is_left == (&side == &matmul.large), matmul.bits);
 }
 
 }  // namespace

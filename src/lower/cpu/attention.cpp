@@ -50,8 +50,9 @@ void schedule_attention(Job& job) {
   // Self-attention with few queries has as few keys, and causal attention sees no more.
   const bool may_decode = !attention.node.attributes.ragged && !attention.node.attributes.causal &&
                           attention.queries.extent != attention.keys.extent;
-  const sym::Condition decodes =
-      may_decode ? less_equal(attention.queries.extent, kMostDecodedQueries) : sym::Condition(false);
+  const sym::Condition decodes = may_decode
+                                     ? less_equal(attention.queries.extent, kMostDecodedQueries)
+                                     : sym::Condition(false);
   job.only_if(decodes, [&] { schedule_flash_decoding(job, attention); });
   job.only_if(!decodes, [&] { schedule_flash_attention(job, attention); });
 }

@@ -54,8 +54,8 @@ void epilogue_by_rows(Emitter& kb, ScalarId anchor, const Point& point, const Sp
   });
 }
 
-// For a few whole cache lines of each row. What is the same for all rows, such as a bias, then stays
-// in registers.
+// For a few whole cache lines of each row. What is the same for all rows, such as a bias, then
+// stays in registers.
 void epilogue_by_lines(Emitter& kb, ScalarId anchor, const Point& point, const Span& rows,
                        const Span& columns, const Block& block) {
   const std::vector<ScalarId> invariant = invariant_along(kb.scalars(), rows.axis);

@@ -25,6 +25,7 @@ struct Contraction {
   bool small_is_left = true;
   ScalarId anchor = 0;
   DType dtype = DType::F32;  // of the sums
+  int bits = 0;              // that products must keep, if not all
   int width = 1;             // lanes of that dtype
 };
 
@@ -37,6 +38,9 @@ void schedule_gemv(Job& job, Contraction matmul, int most_rows);
 void schedule_gemm(Job& job, const Contraction& matmul, Expr lines);
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
                           bool has_one_row);
+
+class FixedPoint;
+void schedule_fixed_point_gemm(Job& job, const FixedPoint& form, Expr rows);
 
 // Whether the target has a matrix unit, and the dtypes and sizes repay it.
 bool suits_amx(const Job& job, const Contraction& matmul, Expr rows);

@@ -236,8 +236,7 @@ class Convolution {
     const Expr tiles = filters.pieces(tile_.rows);
     const Span rows{filters.axis, filters.first + (tile + 1) % tiles * tile_.rows, tile_.rows,
                     tile_.rows};
-    const Span ahead{steps.axis,
-                     steps.first + (tile + 1) / tiles * steps.count + step,
+    const Span ahead{steps.axis, steps.first + (tile + 1) / tiles * steps.count + step,
                      kStepsPerChunk, kStepsPerChunk};
     prefetch(kb, Traffic(job_.scalars, {weight_}), point, ahead, rows, {0, 1},
              job_.target.cache_line_bytes);

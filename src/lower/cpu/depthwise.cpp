@@ -124,8 +124,8 @@ class Depthwise {
       const Expr line = part.lines.first + i;
       kb.loop(part.pixels.pieces(sums_), [&](Expr tile) {
         const Expr start = across_.sliding.position(part.pixels.first + tile * sums_, 0);
-        const Value is_inside = (kb.index(start) >= 0) &
-                                (kb.index(start + across_.reach(sums_)) <= kb.index(across_.source.extent));
+        const Value is_inside = (kb.index(start) >= 0) & (kb.index(start + across_.reach(sums_)) <=
+                                                          kb.index(across_.source.extent));
         const Block own{results.at(tile * sums_, 0), results.pitch};
         kb.when(is_inside, [&] { convolve_in_place(kb, part, line, start, false, own); });
         kb.when(~is_inside, [&] { convolve_in_place(kb, part, line, start, true, own); });
@@ -140,12 +140,14 @@ class Depthwise {
                          const Block& results) const {
     const Expr top = down_.sliding.position(line, 0);
     const Expr first = sym::max(sym::ceil_div(-top, down_.sliding.dilation), 0);
-    const Expr end = sym::min(sym::ceil_div(down_.source.extent - top, down_.sliding.dilation), down_.taps);
+    const Expr end =
+        sym::min(sym::ceil_div(down_.source.extent - top, down_.sliding.dilation), down_.taps);
     const auto convolve_vector = [&](Expr channel, const Lanes& lanes) {
       const Point column = part.image.along(channels_.index, part.channels.first + channel, lanes);
       const auto read = [&](Expr tap_line, Expr pixel) {
         const Expr wanted = start + pixel;
-        const Expr nearest = has_padding ? sym::min(sym::max(wanted, 0), across_.source.extent - 1) : wanted;
+        const Expr nearest =
+            has_padding ? sym::min(sym::max(wanted, 0), across_.source.extent - 1) : wanted;
         Point place = column.with(down_.source.index, top + tap_line * down_.sliding.dilation)
                           .with(across_.source.index, nearest);
         const Value x = splat(kb.value(input_, place), width_);

@@ -90,9 +90,10 @@ class FlashAttention {
         const Pointer place = sums.at(output, query);
         kb.store_vector(place, mul_add(kb.load_vector(place, width_), own_decay, sum));
       };
-      multiply(kb,
-               {read(kb, a_.v, point, outputs, keys), outputs.count, scores, keys.count, add_to_sums},
-               tile_, width_);
+      multiply(
+          kb,
+          {read(kb, a_.v, point, outputs, keys), outputs.count, scores, keys.count, add_to_sums},
+          tile_, width_);
     });
 
     const Value factor = a_.normalizer(kb, kb.get(softmax.total));

@@ -213,7 +213,8 @@ class FlashDecoding {
         return kb.load(partials(kb, task, part).at(row, statistics_ + which));
       };
       const auto highest = kb.variable(kb.constant(a_.dtype, -math::kInfinity));
-      kb.loop(parts_, [&](Expr part) { kb.set(highest, higher(kb.get(highest), statistic(part, 0))); });
+      kb.loop(parts_,
+              [&](Expr part) { kb.set(highest, higher(kb.get(highest), statistic(part, 0))); });
       const Value shift = shift_for(kb.get(highest));
       const auto total = kb.variable(kb.constant(a_.dtype, 0));
       kb.loop(parts_, [&](Expr part) {

@@ -13,6 +13,8 @@
 #include <utility>
 
 #include "base/format.h"
+#include "graph/fixed_point.h"
+#include "lower/cpu/fixed_point.h"
 #include "lower/cpu/gemm_blocking.h"
 #include "lower/cpu/microkernel.h"
 #include "lower/cpu/prefetch.h"
@@ -23,14 +25,16 @@ namespace fw::lower::cpu {
 namespace {
 
 constexpr int64_t kStepsPerPackingTask = 256;
-constexpr int64_t kTransposedTile = 64;
+constexpr int64_t kPackedTile = 64;
 // A single row is multiplied by this many packed panels at a time, each a stream from memory.
 constexpr int kStreams = 4;
 
 class Gemm {
  public:
-  Gemm(Job& job, Contraction matmul, const Blocking& blocking)
+  Gemm(Job& job, Contraction matmul, const Blocking& blocking,
+       const FixedPoint* fixed_point = nullptr)
       : job_(job),
+        fixed_point_(fixed_point),
         matmul_(std::move(matmul)),
         b_(blocking),
         large_(job.scalars, {matmul_.large.element}),
@@ -43,8 +47,9 @@ class Gemm {
   void schedule() {
     // Panels that only one task would read are packed by that task.
     if (!b_.large_makes_panels && !sym::proves_le(rows_.count, b_.rows_per_task)) pack_ahead();
-    if (b_.transposes_ahead) transpose_ahead();
-    job_.add_launch([&](Emitter& kb) { emit_product(kb); });
+    if (b_.packs_rows_ahead) pack_rows_ahead();
+    job_.add_launch([&](Emitter& kb) { emit_product(kb); },
+                    arithmetic_name(b_.vnni, matmul_.dtype));
   }
 
  private:
@@ -56,7 +61,14 @@ class Gemm {
     Expr panels;
   };
 
+  [[nodiscard]] size_t small_position() const {
+    if (fixed_point_ != nullptr) return graph::kLeftCodes;
+    return matmul_.small_is_left ? 0 : 1;
+  }
   [[nodiscard]] int steps_per_word() const { return b_.vnni ? b_.vnni->steps() : 1; }
+  [[nodiscard]] Operand rows_operand() const {
+    return {b_.rows.element, b_.vnni, /*is_broadcast=*/true};
+  }
   [[nodiscard]] Expr panels() const { return columns_.pieces(b_.panel_width); }
   [[nodiscard]] Expr panel_elements() const {
     return sym::round_up(depth_.count, width_) * b_.panel_width;
@@ -70,7 +82,7 @@ class Gemm {
 
   void pack_ahead() {
     const Expr batches = sym::product(extents_of(matmul_.batch));
-    packed_ = job_.pack_operand(matmul_.small_is_left ? 0 : 1,
+    packed_ = job_.pack_operand(small_position(),
                                 fmt::format("panels {} {}", b_.panel_width, steps_per_word()),
                                 matmul_.dtype, batches * panels() * panel_elements(),
                                 [&](Emitter& kb, fusion::BufferId packed) {
@@ -89,39 +101,39 @@ class Gemm {
   }
 
   // An odd number of cache lines from row to row keeps a tile's rows in different sets.
-  Block transposed_block(Emitter& kb, fusion::BufferId buffer, Expr batch, Expr row,
-                         Expr step) const {
-    const Expr start =
-        (batch * sym::round_up(rows_.count, width_) + row) * transposed_pitch() + step;
-    return {kb.buffer(buffer, matmul_.dtype) + start, transposed_pitch()};
+  Block packed_rows(Emitter& kb, fusion::BufferId buffer, Expr batch, Expr row, Expr step) const {
+    const Expr start = (batch * sym::round_up(rows_.count, width_) + row) * rows_pitch() + step;
+    return {kb.buffer(buffer, matmul_.dtype) + start, rows_pitch()};
   }
-  [[nodiscard]] Expr transposed_pitch() const { return sym::round_up(depth_.count, 32) + 16; }
+  [[nodiscard]] Expr rows_pitch() const { return sym::round_up(depth_.count, 32) + 16; }
 
-  void transpose_ahead() {
+  void pack_rows_ahead() {
     const Expr rows = sym::product(extents_of(matmul_.batch)) * sym::round_up(rows_.count, width_);
     const auto emit = [&](Emitter& kb, fusion::BufferId buffer) {
-      const Task task = batched_task(
-          kb, matmul_.batch, {depth_.pieces(kTransposedTile), rows_.pieces(kTransposedTile)});
-      const Span steps = depth_.piece(task.place[0], kTransposedTile);
-      const Span own = rows_.piece(task.place[1], kTransposedTile);
-      pack(kb, {b_.rows.element}, task.point, own, steps,
-           transposed_block(kb, buffer, task.batch, own.first, steps.first), width_);
+      const Task task =
+          batched_task(kb, matmul_.batch, {depth_.pieces(kPackedTile), rows_.pieces(kPackedTile)});
+      const Span steps = depth_.piece(task.place[0], kPackedTile);
+      const Span own = rows_.piece(task.place[1], kPackedTile);
+      pack(kb, rows_operand(), task.point, own, steps,
+           packed_rows(kb, buffer, task.batch, own.first, steps.first), width_);
     };
-    transposed_ = job_.pack_operand(matmul_.small_is_left ? 0 : 1, "transposed", matmul_.dtype,
-                                    rows * transposed_pitch(), emit);
+    packed_rows_ = job_.pack_operand(
+        small_position(), fmt::format("rows {}", b_.vnni ? static_cast<int>(b_.vnni->dot) : -1),
+        matmul_.dtype, rows * rows_pitch(), emit);
   }
 
   Broadcaster rows_block(Emitter& kb, const Task& task, const Span& rows, const Span& steps) const {
-    if (!transposed_) {
-      return broadcaster_for(kb, {b_.rows.element, b_.vnni, /*is_broadcast=*/true}, task.point,
-                             rows, steps, b_.broadcasts_in_place, width_);
+    if (!packed_rows_) {
+      return broadcaster_for(kb, rows_operand(), task.point, rows, steps, b_.broadcasts_in_place,
+                             width_);
     }
-    const Block block = transposed_block(kb, *transposed_, task.batch, rows.first, steps.first);
+    const Block block = packed_rows(kb, *packed_rows_, task.batch, rows.first, steps.first);
     return [&kb, block](Expr row, Expr k) { return kb.load(block.at(row, k)); };
   }
 
   Block in_packed_weight(Emitter& kb, const Point& point, Expr step, Expr column) const {
-    return b_.packed_weight->from(kb, point.with(depth_.axis, step).with(columns_.axis, column));
+    return b_.packed_weight->from(
+        kb, point.with(depth_.axis, step * steps_per_word()).with(columns_.axis, column));
   }
 
   Block panel_block(Emitter& kb, const Task& task, const Span& columns, const Span& steps) const {
@@ -146,16 +158,17 @@ class Gemm {
   void emit_product(Emitter& kb) const {
     const Part part = own_part(kb);
     const Point& point = part.task.point;
-    const Block all_sums =
-        scratch_block(kb, matmul_.dtype, b_.columns_per_task / b_.panel_width * b_.rows_per_task,
-                      b_.panel_width, width_);
+    const Block all_sums = scratch_block(kb, fixed_point_ != nullptr ? DType::F32 : matmul_.dtype,
+                                         b_.columns_per_task / b_.panel_width * b_.rows_per_task,
+                                         b_.panel_width, width_);
     const auto sums = [&](Expr panel) {
       return Block{all_sums.at(panel * b_.rows_per_task, 0), b_.panel_width};
     };
     if (blocks() != 1) clear(kb, all_sums, part.panels * b_.rows_per_task, width_);
 
     kb.loop(blocks(), [&](Expr block) {
-      const Span steps = depth_.piece(block, b_.steps_per_block);
+      Span steps = depth_.piece(block, b_.steps_per_block);
+      if (fixed_point_ != nullptr) steps.count = b_.steps_per_block;
       const Broadcaster rows = rows_block(kb, part.task, part.rows, steps);
       kb.loop(part.panels, [&](Expr panel) {
         const Span columns = part.columns.piece(panel, b_.panel_width);
@@ -163,15 +176,22 @@ class Gemm {
                         steps.count};
         product.vnni = b_.vnni;
         product.run = b_.run;
+        if (fixed_point_ != nullptr)
+          product.scale = fixed_point_->scaler(kb, point, part.rows, columns, block);
         product.packed_weight = b_.packed_weight;
         product.trims_last_tiles = b_.packed_weight.has_value();
+        widen_panel(kb, product, steps.capacity, columns.pieces(width_), b_.tile, width_);
         if (packed_ || b_.large_makes_panels) add_prefetches(kb, product, part, block, panel);
         multiply_into(kb, sums(panel), blocks() != 1, product, columns.pieces(width_), b_.tile,
                       width_);
       });
     });
+    const Pointer bars =
+        fixed_point_ != nullptr ? fixed_point_->row_bars(kb, point, part.rows) : Pointer();
     kb.loop(part.panels, [&](Expr panel) {
       const Span columns = part.columns.piece(panel, b_.panel_width);
+      if (fixed_point_ != nullptr)
+        fixed_point_->repair(kb, point, part.rows, columns, bars, sums(panel));
       if (b_.vnni && b_.vnni->is_lifted) {
         unscale(kb, matmul_, kSubnormalLift * kSubnormalLift, point, part.rows, columns,
                 sums(panel));
@@ -184,7 +204,8 @@ class Gemm {
   void finish_panel(Emitter& kb, const Point& point, const Span& rows, const Span& columns,
                     const Block& sums) const {
     const auto finish = [&](Expr count) {
-      run_epilogue(kb, matmul_.anchor, point, rows, {columns.axis, columns.first, count, columns.capacity}, sums, width_);
+      run_epilogue(kb, matmul_.anchor, point, rows,
+                   {columns.axis, columns.first, count, columns.capacity}, sums, width_);
     };
     if (columns_.count % b_.panel_width == 0) {
       finish(b_.panel_width);
@@ -224,8 +245,7 @@ class Gemm {
       Span strip = b_.large_makes_panels ? part.columns : part.rows;
       strip.first = strip.first + (block + 1) / blocks() * strip.capacity;
       const Expr length = kStepsPerChunk * steps_per_word();
-      const Span steps{depth_.axis, first_step(block + 1, step) * steps_per_word(), length,
-                       length};
+      const Span steps{depth_.axis, first_step(block + 1, step) * steps_per_word(), length, length};
       prefetch(kb, large_, point, steps, strip, {panel * tiles + tile, part.panels * tiles}, line);
       if (!packed_) return;
       const Expr next = part.columns.first / b_.panel_width + next_panel;
@@ -241,6 +261,7 @@ class Gemm {
   }
 
   Job& job_;
+  const FixedPoint* fixed_point_;  // if the operands are its codes
   Contraction matmul_;
   Blocking b_;
   Traffic large_;
@@ -250,8 +271,16 @@ class Gemm {
   Span columns_;
   Span depth_;
   std::optional<fusion::BufferId> packed_;
-  std::optional<fusion::BufferId> transposed_;
+  std::optional<fusion::BufferId> packed_rows_;
 };
+
+// For panels of a packed weight.
+target::Tile tile_for_panels(const Job& job, int width, bool has_one_row) {
+  if (has_one_row)
+    return {1, std::min(kStreams * kPackedWidth / width, job.target.vector_registers / 2)};
+  const target::Tile wide = job.target.wide_tile();
+  return wide.vectors * width % kPackedWidth == 0 ? wide : job.target.tile();
+}
 
 }  // namespace
 
@@ -269,13 +298,22 @@ void schedule_gemm(Job& job, const Contraction& matmul, Expr lines) {
 
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
                           bool has_one_row) {
-  const target::Tile wide = job.target.wide_tile();
-  const bool fits_panels = wide.vectors * matmul.width % kPackedWidth == 0;
-  const target::Tile usual = fits_panels ? wide : job.target.tile();
-  const target::Tile one_row{
-      1, std::min(kStreams * kPackedWidth / matmul.width, job.target.vector_registers / 2)};
-  Gemm(job, matmul, packed_weight_blocking(job, matmul, weight, has_one_row ? one_row : usual))
-      .schedule();
+  const target::Tile tile = tile_for_panels(job, matmul.width, has_one_row);
+  Gemm(job, matmul, packed_weight_blocking(job, matmul, weight, tile)).schedule();
+}
+
+void schedule_fixed_point_gemm(Job& job, const FixedPoint& form, Expr rows) {
+  const Contraction& codes = form.codes();
+  const auto weight =
+      find_packed_weight(job.scalars, codes.large.element, codes.depth, codes.large.axis);
+  const sym::Condition has_one_row = weight ? equal(rows, 1) : sym::Condition(false);
+  for (const bool is_one : {true, false}) {
+    job.only_if(is_one ? has_one_row : !has_one_row, [&] {
+      const target::Tile tile = tile_for_panels(job, codes.width, is_one);
+      Gemm(job, codes, fixed_point_blocking(job, codes, form.group_length(), weight, tile), &form)
+          .schedule();
+    });
+  }
 }
 
 }  // namespace fw::lower::cpu

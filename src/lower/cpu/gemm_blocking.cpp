@@ -52,7 +52,8 @@ std::optional<int64_t> find_run(const Job& job, const Contraction& matmul, const
     return std::nullopt;
   const Expr step = sym::index(".step", whole);
   const Expr start = sym::index(".run", matmul.depth.extent / whole) * whole;
-  const Expr place = sym::join_digits(sym::substitute(offset, {{matmul.depth.index, start + step}}));
+  const Expr place =
+      sym::join_digits(sym::substitute(offset, {{matmul.depth.index, start + step}}));
   if (sym::coefficient(place, step) != Expr(1)) return std::nullopt;
   int64_t parts = ceil_div(whole, most);
   while (whole % parts != 0) ++parts;
@@ -61,7 +62,8 @@ std::optional<int64_t> find_run(const Job& job, const Contraction& matmul, const
 
 // Each task reads its strip of the weight again, so the rows are cut only to make enough tasks.
 Expr rows_for_enough_tasks(Expr rows, Expr strips, int64_t unit) {
-  const Expr wanted = sym::min(sym::ceil_div(kEnoughTasks, sym::max(strips, 1)), rows / kFewestRowsPerTask);
+  const Expr wanted =
+      sym::min(sym::ceil_div(kEnoughTasks, sym::max(strips, 1)), rows / kFewestRowsPerTask);
   const Expr pieces = sym::max(sym::ceil_div(rows, kMostLinesPerTask), sym::max(wanted, 1));
   return sym::max(sym::ceil_div(rows, pieces * unit), 1) * unit;
 }
@@ -70,7 +72,7 @@ Expr rows_for_enough_tasks(Expr rows, Expr strips, int64_t unit) {
 Blocking with_roles(const Job& job, const Contraction& matmul, bool large_makes_panels,
                     target::Tile tile) {
   const auto vnni = vnni_layout_for(job.scalars, matmul.small.element, matmul.large.element,
-                                    matmul.depth, job.target.instructions);
+                                    matmul.depth, matmul.dtype, job.target.instructions);
   const Side& rows = large_makes_panels ? matmul.small : matmul.large;
   return {
       .vnni = vnni,
@@ -152,6 +154,28 @@ Blocking matrix_per_task(const Job& job, const Contraction& matmul, bool large_m
   return b;
 }
 
+// The right operand makes the panels at any number of rows, or is panels already. Words of the left
+// one are formed once, and not by each strip.
+Blocking stream_panels(const Job& job, const Contraction& matmul,
+                       const std::optional<PackedWeight>& weight, target::Tile tile) {
+  Blocking b = with_roles(job, matmul, /*large_makes_panels=*/true, tile);
+  b.packed_weight = weight;
+  if (weight && weight->steps == 1) {
+    b.vnni.reset();
+    b.depth = matmul.depth;
+  }
+  if (b.vnni) {
+    b.broadcasts_in_place =
+        b.vnni->dot != kernel::Op::DotMixed && has_words(job.scalars, b.rows.element, *b.vnni);
+    b.packs_rows_ahead = !b.broadcasts_in_place;
+  }
+  b.columns_per_task = round_up(kStripWidth, b.panel_width);
+  const Expr strips = sym::product(extents_of(matmul.batch)) *
+                      sym::ceil_div(b.columns.axis.extent, b.columns_per_task);
+  b.rows_per_task = rows_for_enough_tasks(b.rows.axis.extent, strips, tile.rows);
+  return b;
+}
+
 }  // namespace
 
 Blocking choose_blocking(const Job& job, const Contraction& matmul, target::Tile tile) {
@@ -165,36 +189,32 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul, target::Tile
   if (large_is_k_by_n) {
     // In a weight's gradient, both operands are like that.
     Blocking b = copy_large_operand(job, matmul);
-    b.transposes_ahead =
+    b.packs_rows_ahead =
         !b.broadcasts_in_place && !b.vnni &&
         job.scalars[matmul.small.element].kind == Scalar::Kind::Load &&
         Traffic(job.scalars, {matmul.small.element}).gather_cost(matmul.depth.index, matmul.width) >
             0;
-    if (b.broadcasts_in_place || b.transposes_ahead) return b;
+    if (b.broadcasts_in_place || b.packs_rows_ahead) return b;
   }
   return pack_small_operand(job, matmul, tile);
 }
 
 Blocking packed_weight_blocking(const Job& job, const Contraction& matmul,
                                 const PackedWeight& weight, target::Tile tile) {
-  const int panel_width = tile.vectors * matmul.width;
+  Blocking b = stream_panels(job, matmul, weight, tile);
   // A block of one packed panel fills half of L1. On Zen 3, longer ones cost 5% at 8 to 32 rows.
   const int64_t steps = job.target.l1_bytes / 2 / (kPackedWidth * size_of(matmul.dtype));
-  const auto run = find_run(job, matmul, matmul.small, steps);
-  const int64_t strip = round_up(kStripWidth, panel_width);
-  const Expr strips = sym::product(extents_of(matmul.batch)) * sym::ceil_div(matmul.large.axis.extent, strip);
-  return {.depth = matmul.depth,
-          .large_makes_panels = true,
-          .broadcasts_in_place = run || can_broadcast_in_place(job, matmul, matmul.small),
-          .run = run,
-          .packed_weight = weight,
-          .rows = matmul.small,
-          .columns = matmul.large,
-          .tile = tile,
-          .panel_width = panel_width,
-          .rows_per_task = rows_for_enough_tasks(matmul.small.axis.extent, strips, tile.rows),
-          .columns_per_task = strip,
-          .steps_per_block = balanced_length(matmul.depth.extent, steps, run.value_or(kStepsPerChunk))};
+  if (!b.vnni) b.run = find_run(job, matmul, matmul.small, steps);
+  b.broadcasts_in_place = b.broadcasts_in_place || b.run;
+  b.steps_per_block = balanced_length(b.depth.extent, steps, b.run.value_or(kStepsPerChunk));
+  return b;
+}
+
+Blocking fixed_point_blocking(const Job& job, const Contraction& codes, int64_t length,
+                              const std::optional<PackedWeight>& weight, target::Tile tile) {
+  Blocking b = stream_panels(job, codes, weight, tile);
+  b.steps_per_block = length / b.vnni.value().steps();
+  return b;
 }
 
 }  // namespace fw::lower::cpu

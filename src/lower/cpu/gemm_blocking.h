@@ -22,7 +22,8 @@ struct Blocking {
   // A convolution's windows are consecutive in memory only for a *run* of the depth, such as one
   // line of a filter. Set if that is so, and chunks of the depth would straddle the runs.
   std::optional<int64_t> run;
-  bool transposes_ahead = false;  // the small operand, so that it can be broadcast from there
+  bool packs_rows_ahead =
+      false;  // in a launch of its own, so that they can be broadcast from there
   std::optional<PackedWeight> packed_weight;  // if the large operand is panels already
   Side rows;
   Side columns;
@@ -39,5 +40,9 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul, target::Tile
 // For a weight that passes/pack_weights.h has packed. Nothing is copied, at any number of rows.
 Blocking packed_weight_blocking(const Job& job, const Contraction& matmul,
                                 const PackedWeight& weight, target::Tile tile);
+
+// For codes whose groups of `length` steps each make one block of the depth.
+Blocking fixed_point_blocking(const Job& job, const Contraction& codes, int64_t length,
+                              const std::optional<PackedWeight>& weight, target::Tile tile);
 
 }  // namespace fw::lower::cpu

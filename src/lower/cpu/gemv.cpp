@@ -263,15 +263,17 @@ void schedule_gemv(Job& job, Contraction matmul, int most_rows) {
   Span rows = Span::whole(matmul.small.axis);
   rows.capacity = most_rows;
 
-  job.add_launch([&](Emitter& kb) {
-    const Task task = batched_task(kb, matmul.batch, {all_columns.pieces(length)});
-    const Span columns = all_columns.piece(task.place[0], length);
-    const Point point = task.point.with(row_index, 0);
-    const Block block = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
-    Sums sums(kb, matmul, point, most_rows, columns, block, job);
-    dots ? sums.dot_products() : sums.axpys();
-    run_epilogue(kb, matmul.anchor, point, rows, columns, block, matmul.width);
-  });
+  job.add_launch(
+      [&](Emitter& kb) {
+        const Task task = batched_task(kb, matmul.batch, {all_columns.pieces(length)});
+        const Span columns = all_columns.piece(task.place[0], length);
+        const Point point = task.point.with(row_index, 0);
+        const Block block = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
+        Sums sums(kb, matmul, point, most_rows, columns, block, job);
+        dots ? sums.dot_products() : sums.axpys();
+        run_epilogue(kb, matmul.anchor, point, rows, columns, block, matmul.width);
+      },
+      arithmetic_name({}, matmul.dtype));
 }
 
 }  // namespace fw::lower::cpu

@@ -11,8 +11,8 @@ class Job : public lower::Job {
   Job(const graph::Graph& source, const fusion::Group& work, const target::Target& cpu,
       Workspaces& shared);
 
-  // Has the kernel's writes go past the caches if they are too many to stay there. Such a store does
-  // not read the line first, which saves a third of a copy's traffic.
+  // Has the kernel's writes go past the caches if they are too many to stay there. Such a store
+  // does not read the line first, which saves a third of a copy's traffic.
   void stream_large_writes(Emitter& kb);
 
   const target::Target& target;

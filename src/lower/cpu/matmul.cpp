@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lower/cpu/contraction.h"
+#include "lower/cpu/fixed_point.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -24,27 +25,32 @@ Contraction describe(Job& job) {
   matmul.large = {job.matrix_operand(1, matmul.depth, axes.back()), axes.back()};
   matmul.anchor = job.scalars.element(anchor, {});
   matmul.dtype = compute_type(node.type.dtype);
+  matmul.bits = static_cast<int>(node.attributes.number);
   matmul.width = job.target.lanes(matmul.dtype);
   return matmul;
 }
 
-}  // namespace
+// A weight in the VNNI layout is no use to a CPU without a dot product for it.
+std::optional<PackedWeight> usable_panels(const Job& job, const Contraction& matmul) {
+  const auto packed =
+      find_packed_weight(job.scalars, matmul.large.element, matmul.depth, matmul.large.axis);
+  const bool is_usable =
+      packed && (packed->steps == 1 ||
+                 vnni_layout_for(job.scalars, matmul.small.element, matmul.large.element,
+                                 matmul.depth, matmul.dtype, job.target.instructions));
+  return is_usable ? packed : std::nullopt;
+}
 
-// The left operand's rows are usually tokens or samples. Their number is a kernel argument, and if
-// it is dynamic, it picks the schedule at run time.
-void schedule_matmul(Job& job) {
-  Contraction matmul = describe(job);
-  const Expr rows = matmul.small.axis.extent;
+// From the operands as they are.
+void schedule_plain(Job& job, const Contraction& matmul, Expr rows) {
   const int64_t typical_rows = rows.constant().value_or(kTypicalExtent);
   const int64_t typical_columns = matmul.large.axis.extent.constant().value_or(kTypicalExtent);
   const bool left_is_larger = typical_rows > typical_columns;
-  matmul.small.axis.extent = job.argument(rows);
   Contraction by_size = matmul;  // its `small` really is the smaller operand
   if (left_is_larger) std::swap(by_size.small, by_size.large);
   by_size.small_is_left = !left_is_larger;
 
-  const auto packed =
-      find_packed_weight(job.scalars, matmul.large.element, matmul.depth, matmul.large.axis);
+  const auto packed = usable_panels(job, matmul);
   if (!packed && left_is_larger && typical_columns <= kMostGemvRows) {
     schedule_gemv(job, by_size, static_cast<int>(typical_columns));
     return;
@@ -68,6 +74,20 @@ void schedule_matmul(Job& job) {
   job.only_if(equal(rows, 1), [&] { few_rows(1); });
   job.only_if(within(rows, {2, few}), [&] { few_rows(kMostGemvRows); });
   job.only_if(less(few, rows), many_rows);
+}
+
+}  // namespace
+
+// The left operand's rows are usually tokens or samples. Their number is a kernel argument, and if
+// it is dynamic, it picks the schedule at run time.
+void schedule_matmul(Job& job) {
+  Contraction matmul = describe(job);
+  const Expr rows = matmul.small.axis.extent;
+  matmul.small.axis.extent = job.argument(rows);
+  const auto form = FixedPoint::of(job, matmul);
+  const sym::Condition is_plain = form ? !form->is_used() : sym::Condition(true);
+  if (form) job.only_if(!is_plain, [&] { schedule_fixed_point_gemm(job, *form, rows); });
+  job.only_if(is_plain, [&] { schedule_plain(job, matmul, rows); });
 }
 
 }  // namespace fw::lower::cpu

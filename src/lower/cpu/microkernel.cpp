@@ -18,10 +18,25 @@ Value accumulate(const Product& product, Value x, Value panel_vector, Value sum)
                       : mul_add(x, panel_vector, sum);
 }
 
+// The low or the high two of each word's signed bytes, as a pair of int16.
+Value widened_pair(Value words, int64_t half) {
+  kernel::Builder& kb = *words.builder;
+  const int lanes = words.lanes();
+  std::vector<int> picks(4 * static_cast<size_t>(lanes));
+  for (int i = 0; i < 4 * lanes; ++i)
+    picks[i] = (i / 4 * 4) + (2 * static_cast<int>(half)) + (i % 4 / 2);
+  const Value bytes = kb.emit(kernel::Op::Bitcast, {DType::I8, 4 * lanes}, {words});
+  const Value doubled = shuffle(bytes, bytes, std::move(picks));
+  const Value pairs = kb.emit(kernel::Op::Bitcast, {DType::I16, 2 * lanes}, {doubled}) >> 8;
+  return kb.emit(kernel::Op::Bitcast, {DType::I32, lanes}, {pairs});
+}
+
 // The initial value of each vector of a row's sums: zero, less VNNI's offset (see kByteOffsets).
 Values starts(Emitter& kb, const Product& product, int vectors, int width) {
   const Value zero =
-      splat(kb.constant(product.packed_weight ? DType::F32 : product.panel.data.dtype, 0), width);
+      splat(kb.constant(
+                product.packed_weight && !product.vnni ? DType::F32 : product.panel.data.dtype, 0),
+            width);
   Values all(vectors, zero);
   if (!product.vnni || product.vnni->dot != kernel::Op::DotMixed) return all;
   const std::vector<kernel::Variable> excess = kb.variables(vectors, zero);
@@ -74,7 +89,10 @@ void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, const
     });
     const Expr rest = run * length + chunks * kStepsPerChunk;
     if (product.run) announce(rest);
-    kb.loop(length % kStepsPerChunk, [&](Expr k) { step(rest + k); });
+    const int unit = product.steps_per_load();
+    kb.loop(length % kStepsPerChunk / unit, [&](Expr k) {
+      for (int u = 0; u < unit; ++u) step(rest + k * unit + u);
+    });
   });
 
   for (int i = 0; i < tile.rows; ++i) {
@@ -88,12 +106,14 @@ void multiply_tile(Emitter& kb, const Product& product, target::Tile tile, const
 
 Pointer Product::panel_at(Expr step, Expr column) const {
   if (!packed_weight) return panel.at(step, column);
-  return panel.at(step, column % kPackedWidth) + column / kPackedWidth * packed_weight->pitch;
+  return panel.at(step / steps_per_load(), column % kPackedWidth) +
+         column / kPackedWidth * packed_weight->pitch;
 }
 
 Value Product::load_panel(Emitter& kb, Expr step, int column, int width) const {
   const Value stored = kb.load_vector(panel_at(step, column), width);
-  return packed_weight ? from_storage(stored, packed_weight->access.dtype) : stored;
+  if (steps_per_load() == 2) return widened_pair(stored, (step % 2).constant().value());
+  return packed_weight && !vnni ? from_storage(stored, packed_weight->access.dtype) : stored;
 }
 
 bool is_plain_load(const Scalars& scalars, ScalarId id, Expr axis) {
@@ -116,11 +136,26 @@ Broadcaster broadcaster_for(Emitter& kb, const Operand& source, const Point& poi
       traffic.gather_cost(depth.axis, width) <= traffic.gather_cost(rows.axis, width);
   const Span& outer = by_rows ? rows : depth;
   const Span& inner = by_rows ? depth : rows;
-  const DType dtype = compute_type(kb.scalars().node(source.element).type.dtype);
-  const Block block = scratch_block(kb, dtype, outer.capacity, inner.capacity, width);
+  const Block block =
+      scratch_block(kb, source.lane_type(kb.scalars()), outer.capacity, inner.capacity, width);
   pack(kb, source, point, outer, inner, block, width);
   return
       [=, &kb](Expr row, Expr k) { return kb.load(by_rows ? block.at(row, k) : block.at(k, row)); };
+}
+
+void widen_panel(Emitter& kb, Product& product, Expr capacity, Expr vectors, target::Tile tile,
+                 int width) {
+  if (product.steps_per_load() == 1 || tile.rows == 1) return;
+  const Block copy = scratch_block(kb, DType::I32, capacity, tile.vectors * width, width);
+  kb.loop(vectors, [&](Expr vector) {
+    kb.loop(product.depth / 2, [&](Expr word) {
+      const Value bytes = kb.load_vector(product.panel_at(2 * word, vector * width), width);
+      for (const int half : {0, 1})
+        kb.store_vector(copy.at(2 * word + half, vector * width), widened_pair(bytes, half));
+    });
+  });
+  product.panel = copy;
+  product.packed_weight.reset();
 }
 
 void multiply(Emitter& kb, const Product& product, target::Tile tile, int width) {
@@ -143,7 +178,9 @@ void multiply_into(Emitter& kb, const Block& sums, bool adds, Product product, E
     product.panel.data = whole.panel_at(0, start);
     product.deliver = [&](Expr row, int column, Value sum) {
       const Pointer place = sums.at(row, start + column);
-      kb.store_vector(place, adds ? sum + kb.load_vector(place, width) : sum);
+      const auto before = adds ? std::optional(kb.load_vector(place, width)) : std::nullopt;
+      kb.store_vector(place, product.scale ? product.scale(row, start + column, sum, before)
+                                           : (before ? sum + *before : sum));
     };
     multiply(kb, product, {tile.rows, count}, width);
   };

@@ -36,18 +36,32 @@ struct Product {
   std::function<void(Expr tile)> before_tile;
   std::function<void(Expr tile, Expr step)> before_chunk;
 
+  // If set, `multiply_into` has it turn integer sums into floats, and add those that are there.
+  using Scaler =
+      std::function<Value(Expr row, Expr column, Value sums, std::optional<Value> before)>;
+  Scaler scale;
+
   std::optional<VnniLayout> vnni;
   std::optional<PackedWeight> packed_weight;  // if `panel` points into one
   // Whether the last tiles have fewer rows, where that avoids padding. It takes longer to compile.
   bool trims_last_tiles = false;
-  // If set, the depth is whole runs of this length, and no chunk straddles two. See gemm_blocking.h.
+  // If set, the depth is whole runs of this length, and no chunk straddles two. See
+  // gemm_blocking.h.
   std::optional<int64_t> run;
 
+  // 2 if the panel holds bytes that the CPU multiplies in pairs: each word then serves two steps.
+  [[nodiscard]] int steps_per_load() const {
+    return packed_weight && vnni ? packed_weight->steps / vnni->steps() : 1;
+  }
   [[nodiscard]] Pointer panel_at(Expr step, Expr column) const;
   [[nodiscard]] Value load_panel(Emitter& kb, Expr step, int column, int width) const;
 };
 
 inline constexpr int kStepsPerChunk = 16;
+
+// Has a product of many rows read a copy of its panel in which each word serves one step.
+void widen_panel(Emitter& kb, Product& product, Expr capacity, Expr vectors, target::Tile tile,
+                 int width);
 
 // Multiplies by the first `tile.vectors` vectors of the panel's rows.
 void multiply(Emitter& kb, const Product& product, target::Tile tile, int width);

@@ -7,6 +7,7 @@
 
 #include "lower/convert.h"
 #include "lower/cpu/subnormals.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -18,6 +19,26 @@ DType source_type(const Scalars& scalars, ScalarId id) {
   const bool is_cast =
       scalars[id].kind == Scalar::Kind::Apply && scalars.node(id).op == graph::Op::Cast;
   return scalars.node(is_cast ? scalars[id].operands[0] : id).type.dtype;
+}
+
+// An integer operand as it is before any cast widens it.
+ScalarId narrow_integer(const Scalars& scalars, ScalarId element) {
+  return scalars.node(element).type.dtype == I16 ? element : scalars[element].operands[0];
+}
+
+// Whole words of integers that memory has in the VNNI layout already, whichever way the lanes run.
+std::optional<Value> load_words(Emitter& kb, ScalarId element, const VnniLayout& vnni,
+                                const Point& point, Expr first) {
+  if (!has_words(kb.scalars(), element, vnni)) return std::nullopt;
+  const Access& access = kb.scalars()[narrow_integer(kb.scalars(), element)].access;
+  const Pointer place = kb.locate(access, point.with(vnni.depth.index, first));
+  const Expr across =
+      point.lanes.width == 1
+          ? 0
+          : place.offset - sym::substitute(place.offset, {{point.lanes.index(), 0}});
+  if (across % vnni.steps() != 0) return std::nullopt;
+  const Value base = kb.address({place.base, place.dtype, place.offset - across});
+  return kb.load({base, I32, across / vnni.steps()}, point.lanes);
 }
 
 // The element as a float32 whose low half is zero.
@@ -41,7 +62,8 @@ Value read_step(Emitter& kb, ScalarId element, const VnniLayout& vnni, Point pla
     for (int i = 0; i < x.lanes(); ++i) high[i] = (2 * i) + 1;
     return shuffle(halves, halves, std::move(high));
   }
-  return convert(kb.value(kb.scalars()[element].operands[0], place), vnni.steps() == 2 ? U16 : U8);
+  return convert(kb.value(narrow_integer(kb.scalars(), element), place),
+                 vnni.steps() == 2 ? U16 : U8);
 }
 
 // Words for lanes that run along the depth. A longer vector of steps is in the VNNI layout already.
@@ -93,15 +115,16 @@ Value lift(Value word) {
 }  // namespace
 
 std::optional<VnniLayout> vnni_layout_for(const Scalars& scalars, ScalarId a, ScalarId b,
-                                          const Axis& depth, const target::InstructionSet& cpu) {
+                                          const Axis& depth, DType sums,
+                                          const target::InstructionSet& cpu) {
   using enum target::IntegerDot;
   using enum kernel::Op;
   const auto both_are = [&](std::initializer_list<DType> dtypes) {
     return std::ranges::count(dtypes, source_type(scalars, a)) > 0 &&
            std::ranges::count(dtypes, source_type(scalars, b)) > 0;
   };
-  const DType sums = compute_type(scalars.node(a).type.dtype);
   if (depth.index.constant()) return std::nullopt;
+  if (sums == I32 && scalars.node(a).type.dtype == I16) return VnniLayout{DotPairs, depth};
   // bfloat16 holds every 8-bit value, and no product of two of those is subnormal.
   if (sums == F32 && cpu.bfloat16_dot && both_are({I8, U8, E4M3, E5M2, HiF8}))
     return VnniLayout{DotFloats, depth};
@@ -114,13 +137,31 @@ std::optional<VnniLayout> vnni_layout_for(const Scalars& scalars, ScalarId a, Sc
   return std::nullopt;
 }
 
+std::string arithmetic_name(const std::optional<VnniLayout>& vnni, DType sums) {
+  if (!vnni) return std::string(to_string(sums));
+  if (vnni->dot == kernel::Op::DotFloats) return "bf16 pairs";
+  return vnni->steps() == 2 ? "i16 pairs" : "bytes";
+}
+
+bool has_words(const Scalars& scalars, ScalarId element, const VnniLayout& vnni) {
+  if (vnni.dot == kernel::Op::DotFloats || vnni.depth.extent % vnni.steps() != 0) return false;
+  const Scalar& load = scalars[narrow_integer(scalars, element)];
+  return load.kind == Scalar::Kind::Load && size_of(load.access.dtype) * vnni.steps() == 4 &&
+         !scalars.is_indirect(load.access.offset) &&
+         Traffic(scalars, {}).has_step(load.access, vnni.depth.index, vnni.steps(), 1);
+}
+
 Value Operand::read(Emitter& kb, Point point) const {
   if (!vnni) return kb.value(element, point);
   const Expr number = point.coordinates.at(vnni->depth.index);
   const Expr lane = point.lanes.index();
-  const Value word = point.lanes.width > 1 && sym::depends_on(number, lane)
-                         ? read_along(kb, element, *vnni, point, (number - lane) * vnni->steps())
-                         : read_across(kb, element, *vnni, point, number * vnni->steps());
+  const auto assemble = [&] {
+    return point.lanes.width > 1 && sym::depends_on(number, lane)
+               ? read_along(kb, element, *vnni, point, (number - lane) * vnni->steps())
+               : read_across(kb, element, *vnni, point, number * vnni->steps());
+  };
+  const auto loaded = load_words(kb, element, *vnni, point, number * vnni->steps());
+  const Value word = loaded ? *loaded : assemble();
   if (vnni->dot == kernel::Op::DotFloats) return bitcast(vnni->is_lifted ? lift(word) : word, F32);
   return is_broadcast && vnni->dot == kernel::Op::DotMixed ? word ^ kByteOffsets : word;
 }

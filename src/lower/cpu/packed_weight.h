@@ -11,12 +11,14 @@ namespace fw::lower::cpu {
 using graph::kPackedWidth;
 
 struct PackedWeight {
-  Access access;  // of float32, or of 16-bit floats, which the microkernel widens
-  Expr pitch;     // from one panel to the next
+  Access access;  // of float32, of 16-bit floats, which the microkernel widens, or of integers
+  Expr pitch;     // from one panel to the next, in lanes
+  int steps = 1;  // in each lane: more than one in the VNNI layout
 
   // The rest of the panel, from the point on.
   [[nodiscard]] Block from(Emitter& kb, const Point& corner) const {
-    return {kb.locate(access, corner), kPackedWidth};
+    const Pointer start = kb.locate(access, corner);
+    return {steps == 1 ? start : Pointer{kb.address(start), DType::I32}, kPackedWidth};
   }
 };
 

@@ -97,8 +97,7 @@ class Scatter {
         const Value dealt = (row >> kRowsDealtTogether) & convert(kb.index(owners - 1), DType::I32);
         const Value is_own = splat(equal(dealt, convert(kb.index(owner), DType::I32)), kLanes) &
                              kb.mask(lanes).value_or(kb.bits(DType::Bool, 1));
-        const Value step =
-            kb.lane_numbers(kLanes) + convert(kb.index(i), DType::I32);
+        const Value step = kb.lane_numbers(kLanes) + convert(kb.index(i), DType::I32);
         kb.store_vector(own + kb.bind(kb.get(found), kStepsPerBlock + 1), compress(step, is_own));
         kb.set(found, kb.get(found) + count(is_own));
       });

@@ -2,22 +2,9 @@
 
 #include <functional>
 
+#include "lower/cpu/plain_sums.h"
+
 namespace fw::lower::cpu {
-namespace {
-
-// One vector of the product, by plain multiply-adds.
-Value plain_sums(Emitter& kb, const Contraction& matmul, const Point& point) {
-  const kernel::Variable sum = kb.variable(splat(kb.constant(DType::F32, 0), matmul.width));
-  kb.loop(matmul.depth.extent, [&](Expr k) {
-    Point place = point.with(matmul.depth.index, k);
-    const Value a = kb.value(matmul.large.element, place);
-    kb.set(sum, mul_add(a, kb.value(matmul.small.element, place), kb.get(sum)));
-  });
-  return kb.get(sum);
-}
-
-}  // namespace
-
 void unscale(Emitter& kb, const Contraction& matmul, double scale, const Point& point,
              const Span& rows, const Span& columns, const Block& sums) {
   const int width = matmul.width;
@@ -41,9 +28,10 @@ void unscale(Emitter& kb, const Contraction& matmul, double scale, const Point& 
       Value is_lost = is_nan(sum - sum);
       if (const auto active = kb.mask(lanes)) is_lost = is_lost & *active;
       kb.when(any(is_lost), [&] {
-        const Point place =
-            point.with(rows.axis, rows.first + i).along(columns.axis, columns.first + j, lanes);
-        kb.store_vector(sums.at(i, j), select(is_lost, plain_sums(kb, matmul, place), sum));
+        const Pointer place = sums.at(i, j);
+        plain_sums(kb, matmul, point.with(rows.axis, rows.first + i), columns.axis,
+                   columns.first + j, lanes, place);
+        kb.store_vector(place, select(is_lost, kb.load_vector(place, width), sum));
       });
     });
   });

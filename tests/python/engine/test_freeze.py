@@ -10,11 +10,12 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.testing import assert_close
 
 import fusewright as fw
 from fusewright._base.refreeze import FROZEN
 from fusewright._engine.constants import narrowest_dtypes
-from support.harness import examples_in
+from support.harness import examples_in, runnable
 
 
 @pytest.fixture(autouse=True)
@@ -242,3 +243,24 @@ def test_the_manual():
     for example in examples_in("docs/inference.md", "Freezing weights"):
         exec(example, names)
     assert_close(names["result"], names["model"](names["x"]))
+
+
+@pytest.mark.parametrize("target", ["host", "avx512", "neon"])
+@pytest.mark.parametrize("side", [5, 23])
+@torch.no_grad()
+def test_a_network_of_odd_widths_with_explicit_padding(side, target):
+    model = nn.Sequential(
+        nn.ZeroPad2d((0, 1, 0, 1)),
+        nn.Conv2d(3, 21, 3, stride=2),
+        nn.ReLU6(),
+        nn.ZeroPad2d((2, 1, 0, 3)),
+        nn.Conv2d(21, 21, 3, groups=21),
+        nn.Conv2d(21, 150, 1),
+        nn.Conv2d(150, 150, 5, stride=2, padding=4, dilation=2, groups=150),
+        nn.Conv2d(150, 17, (2, 3), padding=(1, 2), dilation=(1, 2)),
+        nn.Conv2d(17, 40, 3, padding=1),
+    ).eval()
+    x, options = torch.randn(2, 3, side, side), {"freeze": True, "target": runnable(target)}
+    report = fw.explain(model, x, **options)
+    assert report.rewrites["fold_padding"] == 2
+    assert_close(torch.compile(model, backend="fusewright", options=options)(x), model(x))

@@ -149,3 +149,17 @@ def test_working_memory_goes_with_its_program(is_saved, tmp_path):
     del program
     gc.collect()
     assert with_program - resident_bytes() > 0.9 * hidden_bytes
+
+
+@pytest.mark.parametrize("columns", [1024, 1021])
+def test_results_too_large_for_the_caches_are_whole(columns):
+    """They are written with non-temporal stores, wherever a vector is aligned."""
+
+    def both(x, bias):
+        return x + bias, (x * 2).bfloat16(), x.softmax(1)
+
+    x, bias = torch.randn(6500, columns), torch.randn(columns)
+    compiled = torch.compile(both, backend="fusewright", dynamic=True)
+    for rows in 6500, 9:
+        torch.testing.assert_close(compiled(x[:rows], bias), both(x[:rows], bias))
+    assert "stream" in fw.explain(both, x, bias, target="avx2").kernels[0].code

@@ -29,7 +29,9 @@ def _at(table: Tensor, positions: Tensor) -> Tensor:
 def _bisect(table: Tensor, values: Tensor, *, right: bool) -> Tensor:
     emitter, length = table.emitter, table.shape[-1]
 
-    def search(steps: int, low: Tensor, high: Tensor, table: Tensor, values: Tensor) -> list[Tensor]:
+    def search(
+        steps: int, low: Tensor, high: Tensor, table: Tensor, values: Tensor
+    ) -> list[Tensor]:
         for _ in range(steps):
             middle = apply("shr", low + high, 1)
             found = _at(table, middle)
@@ -43,7 +45,9 @@ def _bisect(table: Tensor, values: Tensor, *, right: bool) -> Tensor:
         return search(length.bit_length(), *ends, table, values)[0]
     starts = range(0, 63, _STEPS_PER_ROUND)
     rounds = sum(indicator(less_equal(2**bits, length)) for bits in starts)
-    return repeat(rounds, lambda _, *state: search(_STEPS_PER_ROUND, *state), ends, [table, values])[0]
+    return repeat(
+        rounds, lambda _, *state: search(_STEPS_PER_ROUND, *state), ends, [table, values]
+    )[0]
 
 
 def _in_one_dtype(out: Result, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:

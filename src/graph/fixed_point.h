@@ -1,0 +1,29 @@
+// A matmul that may be less exact than its dtype, and its operands in block fixed point.
+//
+// Its attribute `number` gives the bits of the operands' significands that its products must keep,
+// or 0 for all. It may then have four more operands, from which a back end may take any result:
+//
+//   codes   i16[..., lines, groups * length]   the left operand's rows, and zeros after them
+//   steps   f32[..., lines, groups]            an element is about its code times its group's step
+//   codes, steps                               likewise for the right operand's columns
+//
+// No group's codes have a Euclidean norm above kLargestCodeNorm, so by Cauchy-Schwarz no sum of
+// their products overflows an int32. A step is NaN if its group has no such form. If the left codes
+// have no lines, the matmul is to do without any of these.
+#pragma once
+
+#include <cstddef>
+
+namespace fw::graph {
+
+inline constexpr size_t kLeftCodes = 2;
+inline constexpr size_t kRightCodes = 4;
+inline constexpr size_t kFixedPointOperands = 6;
+
+inline constexpr double kLargestCodeNorm = 46000;
+
+// Of TensorFloat-32 and of bfloat16, the leading one included.
+inline constexpr int kTf32Bits = 11;
+inline constexpr int kBfloat16Bits = 8;
+
+}  // namespace fw::graph

@@ -1,0 +1,140 @@
+#include "passes/fixed_point.h"
+
+#include <algorithm>
+#include <concepts>
+#include <limits>
+
+#include "base/arithmetic.h"
+#include "graph/fixed_point.h"
+#include "passes/inspect.h"
+
+namespace fw::passes {
+namespace {
+
+using graph::Op;
+using graph::Shape;
+using graph::Value;
+using sym::Expr;
+
+// On noise, the error of a product grows with the root of this, and at 256 is 0.7 of TF32's.
+constexpr int64_t kLongestGroup = 256;
+constexpr double kLargestCode = std::numeric_limits<int16_t>::max();
+// A step is a normal float32, and so is its reciprocal.
+constexpr double kLeastPeak = 0x1p-110;
+constexpr double kLargestPeak = 0x1p120;
+// A dense group has so many elements that reach this share of its peak.
+constexpr double kFewestThatCount = 8;
+constexpr double kLeastThatCounts = 0x1p-12;
+
+constexpr int64_t kExponentBits = 0x7f800000;
+constexpr int64_t kFractionBits = 0x007fffff;
+
+// An even length, and if there is a good one, one that divides the depth.
+int64_t group_length(Expr depth) {
+  const auto known = depth.constant();
+  if (!known) return kLongestGroup;
+  const int64_t fewest = ceil_div(*known, kLongestGroup);
+  for (const int64_t unit : {32, 2}) {
+    for (int64_t groups = fewest; groups <= fewest * 3 / 2; ++groups) {
+      if (*known % (unit * groups) == 0) return *known / groups;
+    }
+  }
+  return round_up(ceil_div(*known, fewest), 2);
+}
+
+class Converter {
+ public:
+  Converter(graph::Builder& out, Value x)
+      : out_(out), flat_(out.type(x).shape), grouped_(flat_), depth_(flat_.back()) {
+    const int64_t length = group_length(depth_);
+    grouped_.back() = sym::ceil_div(depth_, length);
+    grouped_.emplace_back(length);
+    x_ = out.type(x).dtype == DType::F32 ? x : out.cast(x, DType::F32);
+    flat_.back() = sym::round_up(depth_, length) - depth_;
+    if (flat_.back() != 0) {
+      const Value zeros = splat(out, graph::Scalar::from_bits(DType::F32, 0), flat_);
+      x_ = out.concat({x_, zeros}, std::ssize(flat_) - 1);
+    }
+    flat_.back() = sym::round_up(depth_, length);
+  }
+
+  // Steps are powers of two, so small integers stay exact. The norms are taken relative to the
+  // group's peak, since squares could overflow.
+  FixedPoint convert(bool must_be_dense) {
+    const Value groups = out_.reshape(x_, grouped_);
+    const Value peak = reduce(Op::ReduceMax, apply(Op::Abs, groups));
+    const Value unit = apply(Op::Max, peak, number(peak, kLeastPeak));
+    const Value shares = apply(Op::Mul, groups, to_elements(reciprocal(unit)));
+    const Value squares = reduce(Op::Sum, apply(Op::Mul, shares, shares));
+    const Value for_norm = scaled(apply(Op::Sqrt, squares), 1 / graph::kLargestCodeNorm);
+    const Value least = apply(Op::Max, for_norm, number(peak, 1 / kLargestCode));
+    const Value step = next_power_of_two(apply(Op::Mul, least, unit));
+
+    Value has_form = apply(Op::And, apply(Op::LessEqual, number(peak, kLeastPeak), peak),
+                           apply(Op::LessEqual, peak, number(peak, kLargestPeak)));
+    if (must_be_dense) has_form = apply(Op::And, has_form, is_dense(shares));
+    const Value or_none = apply(Op::Where, apply(Op::Equal, peak, number(peak, 0)), peak,
+                                number(peak, std::numeric_limits<double>::quiet_NaN()));
+    const Value steps = apply(Op::Where, has_form, step, or_none);
+    const Value factors = out_.reshape(to_elements(reciprocal(step)), flat_);
+    return {out_.cast(apply(Op::Round, apply(Op::Mul, x_, factors)), DType::I16), steps};
+  }
+
+ private:
+  // The padding counts too, or a short last group would never do.
+  Value is_dense(Value shares) {
+    Value counts = apply(Op::LessEqual, number(shares, kLeastThatCounts), apply(Op::Abs, shares));
+    if (depth_ != flat_.back()) {
+      const Value end = spread(out_, out_.size(depth_), {flat_.back()});
+      Shape shape = grouped_;
+      std::fill(shape.begin(), shape.end() - 2, 1);
+      const Value is_padding =
+          out_.reshape(apply(Op::LessEqual, end, out_.iota(flat_.back())), shape);
+      counts = apply(Op::Or, counts, out_.broadcast(is_padding, grouped_));
+    }
+    const Value total = reduce(Op::Sum, out_.cast(counts, DType::F32));
+    return apply(Op::LessEqual, number(total, kFewestThatCount), total);
+  }
+
+  Value apply(Op op, std::same_as<Value> auto... operands) {
+    return out_.elementwise(op, {operands...});
+  }
+  Value number(Value like, double value) {
+    const graph::Type type = out_.type(like);
+    return splat(out_, graph::Scalar::from_real(type.dtype, value), type.shape);
+  }
+  Value scaled(Value x, double factor) { return apply(Op::Mul, x, number(x, factor)); }
+  Value reciprocal(Value x) { return apply(Op::Div, number(x, 1), x); }
+  Value reduce(Op op, Value x) { return out_.reduce(op, x, {std::ssize(grouped_) - 1}); }
+
+  Value to_elements(Value of_groups) {
+    Shape shape = grouped_;
+    shape.back() = 1;
+    return out_.broadcast(out_.reshape(of_groups, shape), grouped_);
+  }
+
+  Value next_power_of_two(Value x) {
+    const Value bits = out_.bitcast(x, DType::I32);
+    const auto pattern = [&](int64_t value) {
+      return splat(out_, graph::Scalar::from_bits(DType::I32, value), Shape(out_.type(x).shape));
+    };
+    const Value raised = apply(Op::Add, bits, pattern(kFractionBits));
+    return out_.bitcast(apply(Op::And, raised, pattern(kExponentBits)), DType::F32);
+  }
+
+  graph::Builder& out_;
+  Value x_ = 0;
+  Shape flat_;
+  Shape grouped_;
+  Expr depth_;
+};
+
+}  // namespace
+
+bool needs_padding(Expr depth) { return depth % group_length(depth) != 0; }
+
+FixedPoint to_fixed_point(graph::Builder& out, Value x, bool must_be_dense) {
+  return Converter(out, x).convert(must_be_dense);
+}
+
+}  // namespace fw::passes
