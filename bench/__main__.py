@@ -11,6 +11,7 @@ from bench.workloads import BRANCHES, COLD, DYNAMIC, HALVES, MATMULS, MODELS
 
 SECTIONS = [
     (suite.NETWORKS, fastest.networks),
+    (suite.PRECISIONS, fastest.precisions),
     (suite.ODD_WIDTHS, fastest.odd_widths),
     (suite.DECODING, fastest.decoding),
     (suite.TYPED_LAYERS, fastest.typed_layers),

@@ -34,6 +34,8 @@ class Engine:
     saved             that, loaded from a file
     direct            an export of fixed sizes
     frozen            that, with `freeze=True`
+    high, medium      that, with this `precision`
+    int8              that, quantized with activations
     typed             `fw.compile` of an annotated function
     serial            without streams
     float32, float16, bfloat16, autocast    with only float32 arithmetic
@@ -110,6 +112,12 @@ def _compile(
     if engine in ("direct", "frozen"):
         exported = torch.export.export(module, args)
         return fw.compile(exported, fallback=False, freeze=engine == "frozen")
+    if engine in ("high", "medium"):
+        return fw.compile(torch.export.export(module, args), freeze=True, precision=engine)
+    if engine == "int8":
+        if any(isinstance(layer, torch.nn.Linear) for layer in module.modules()):
+            fw.quantize(module, "int8", activations=True)
+        return _compile("frozen", module, args, dynamic=dynamic)
     if engine == "typed":
         return fw.compile(fn, fallback=False)
     if engine in peers.ENGINES:

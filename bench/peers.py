@@ -67,13 +67,13 @@ def session_options() -> Any:
     return options
 
 
-def openvino_config(precision: str = "f32") -> dict[str, Any]:
-    """Left alone, it computes in bfloat16 wherever the CPU has that."""
+def openvino_config(precision: str | None = "f32") -> dict[str, Any]:
+    """With no `precision`, it computes in bfloat16 wherever the CPU has that."""
     return {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_HYPER_THREADING": True,
-        "INFERENCE_PRECISION_HINT": precision,
+        **({"INFERENCE_PRECISION_HINT": precision} if precision else {}),
     }
 
 
@@ -104,13 +104,18 @@ def _onnxruntime(
 
 
 def _openvino(
-    model: torch.nn.Module, args: tuple[torch.Tensor, ...], folder: Path
+    model: torch.nn.Module,
+    args: tuple[torch.Tensor, ...],
+    folder: Path,
+    precision: str | None = "f32",
 ) -> Iterator[Call]:
     """From ONNX; and straight from `torch.export`, which keeps attention as one op."""
     import openvino
 
     for source in (_to_onnx(model, args, folder), torch.export.export(model, args)):
-        compiled = openvino.compile_model(openvino.convert_model(source), "CPU", openvino_config())
+        compiled = openvino.compile_model(
+            openvino.convert_model(source), "CPU", openvino_config(precision)
+        )
         infer, feed = compiled.create_infer_request().infer, [x.numpy() for x in args]
         yield partial(_first, partial(infer, feed, share_inputs=True, share_outputs=True))
 
@@ -119,4 +124,8 @@ def _first(run: Callable[[], Any]) -> np.ndarray:
     return run()[0]
 
 
-ENGINES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
+ENGINES = {
+    "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
+    "openvino-default": partial(_openvino, precision=None),
+}

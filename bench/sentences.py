@@ -19,7 +19,8 @@ from bench.engines import Engine, answers_of, check_answer
 from bench.race import lead_of, seconds_of, take_turns
 from bench.table import print_header, print_row, verdict
 
-ENGINES = "eager", "onnxruntime", "openvino", "fusewright"
+PEERS = "onnxruntime", "openvino"
+ENGINES = "eager", *PEERS, "fusewright"
 RECIPE: Any = {"freeze": True, "padding": "ignore"}
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -37,10 +38,11 @@ class Library:
     goal: float = 1.15
     int8: bool = False
     activations: bool = False  # whether ours are int8 too, as the peers' always are
+    precision: str = "highest"
     dynamic: bool = True
 
     def start(self, engine: str) -> Callable[[], Any]:
-        is_peer = engine in peers.ENGINES
+        is_peer = engine in PEERS
         if is_peer:
             peers.use_packages(ahead_of_ours=True)
         with peers.quietly():
@@ -50,7 +52,10 @@ class Library:
             if self.int8:
                 fw.quantize(inner, "int8", activations=self.activations)
             inner.forward = torch.compile(
-                inner.forward, backend="fusewright", dynamic=True, options=RECIPE
+                inner.forward,
+                backend="fusewright",
+                dynamic=True,
+                options=RECIPE | {"precision": self.precision},
             )
         if self.kind == "SentenceTransformer":
             return partial(model.encode, texts())
@@ -100,6 +105,7 @@ class Library:
 LIBRARIES = [
     Library("text-encode", "SentenceTransformer", EMBEDDER),
     Library("text-predict", "CrossEncoder", "cross-encoder/ms-marco-MiniLM-L6-v2"),
+    Library("text-high", "SentenceTransformer", EMBEDDER, precision="high"),
     Library("text-int8-weights", "SentenceTransformer", EMBEDDER, 1, int8=True),
     Library("text-int8-all", "SentenceTransformer", EMBEDDER, 1, int8=True, activations=True),
 ]
@@ -111,17 +117,19 @@ def from_text(workloads: Sequence[Library], settings: Namespace) -> None:
         with ExitStack() as stack:
             engines = [stack.enter_context(Engine(name, settings.threads)) for name in ENGINES]
             answers = answers_of(engines, workload)
-            for name in () if workload.int8 else ENGINES:
+            is_exact = not workload.int8 and workload.precision == "highest"
+            for name in ENGINES if is_exact else ():
                 check_answer(name, answers[name], answers["eager"])
             rounds = take_turns({engine.name: engine.time for engine in engines}, settings.rounds)
-        lead = lead_of(rounds, "fusewright", peers.ENGINES)
+        lead = lead_of(rounds, "fusewright", PEERS)
         print_row(
             workload.name,
             *(f"{seconds_of(rounds, engine) * 1e3:.1f}" for engine in ENGINES),
             f"{lead:.2f}x",
             verdict(f"{workload.goal}x", lead >= workload.goal),
         )
-        if workload.int8:
+        if not is_exact:
             far = {e: np.linalg.norm(answers[e] - answers["eager"], axis=1).mean() for e in ENGINES}
-            goal = verdict("least", far["fusewright"] <= min(far[e] for e in peers.ENGINES))
-            print_row("  distance from float32's", *(f"{far[e]:.3f}" for e in ENGINES), "", goal)
+            most = min(far[e] for e in PEERS) if workload.int8 else 0.001
+            goal = verdict(f"{most:.3f}", far["fusewright"] <= most)
+            print_row("  distance from float32's", *(f"{far[e]:.4f}" for e in ENGINES), "", goal)

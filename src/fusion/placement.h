@@ -32,6 +32,7 @@ class Placement {
   }
 
  private:
+  // Where its user wants the value. If that is in an output, this makes the output's buffer.
   std::optional<Window> wanted(graph::Value value);
   std::optional<Window> wanted_by_user(graph::Value value);
 

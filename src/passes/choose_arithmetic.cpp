@@ -92,12 +92,13 @@ class Chooser {
     Condition is_fastest(arithmetic_.has_int16_dot);
     if (arithmetic_.has_matrix_unit)
       is_fastest = is_frozen ? less_equal(rows, kMostRowsBesideMatrixUnit) : Condition(false);
+    // A frozen weight is converted even for a target that will not use it, as a file's others may.
     if (repays.is(false) || (!is_frozen && is_fastest.is(false))) return;
 
     const Expr is_used = indicator(repays & is_fastest);
-    const FixedPoint left = converted(matmul.operands[0], false, is_used);
-    const FixedPoint right = is_frozen ? converted_ahead(matmul.operands[1])
-                                       : converted(matmul.operands[1], true, is_used);
+    const Encoded left = converted(matmul.operands[0], false, is_used);
+    const Encoded right = is_frozen ? converted_ahead(matmul.operands[1])
+                                    : converted(matmul.operands[1], true, is_used);
     matmul.operands.insert(matmul.operands.end(),
                            {left.codes, left.steps, right.codes, right.steps});
     if (is_used != 0) journal_.note(kFixedPoint, matmul);
@@ -109,7 +110,7 @@ class Chooser {
   }
 
   // Where the sizes make `is_used` 0, it has no lines, and so takes no work.
-  FixedPoint converted(Value operand, bool is_right, Expr is_used) {
+  Encoded converted(Value operand, bool is_right, Expr is_used) {
     const auto [entry, is_new] = known_[is_used].try_emplace({operand, is_right});
     if (!is_new) return entry->second;
     Value x = is_right ? transposed(operand) : operand;
@@ -121,7 +122,7 @@ class Chooser {
     return entry->second = to_fixed_point(out_, x, is_right);
   }
 
-  FixedPoint converted_ahead(Value weight) {
+  Encoded converted_ahead(Value weight) {
     const auto [entry, is_new] = ahead_.try_emplace(weight);
     if (!is_new) return entry->second;
     const auto [codes, steps] = to_fixed_point(out_, transposed(weight), true);
@@ -133,8 +134,8 @@ class Chooser {
   Arithmetic arithmetic_;
   Frozen frozen_;
   Rewriter out_;
-  sym::Map<std::map<std::pair<Value, bool>, FixedPoint>> known_;
-  std::map<Value, FixedPoint> ahead_;
+  sym::Map<std::map<std::pair<Value, bool>, Encoded>> known_;
+  std::map<Value, Encoded> ahead_;
 };
 
 }  // namespace

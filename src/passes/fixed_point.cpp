@@ -22,6 +22,12 @@ constexpr double kLargestCode = std::numeric_limits<int16_t>::max();
 // A step is a normal float32, and so is its reciprocal.
 constexpr double kLeastPeak = 0x1p-110;
 constexpr double kLargestPeak = 0x1p120;
+// A group's range is too wide if half of its codes are below the first, or a sixth of a row's are
+// below the second. In MiniLM, BERT, GPT-2, SmolLM2 and ResNet-50, that is so of 2% of the rows at
+// most.
+constexpr double kLeastFineCode = 64;
+constexpr double kLeastCode = 4;
+constexpr double kVotesOfVanishing = 5;
 // A dense group has so many elements that reach this share of its peak.
 constexpr double kFewestThatCount = 8;
 constexpr double kLeastThatCounts = 0x1p-12;
@@ -60,7 +66,7 @@ class Converter {
 
   // Steps are powers of two, so small integers stay exact. The norms are taken relative to the
   // group's peak, since squares could overflow.
-  FixedPoint convert(bool must_be_dense) {
+  Encoded convert(bool is_right) {
     const Value groups = out_.reshape(x_, grouped_);
     const Value peak = reduce(Op::ReduceMax, apply(Op::Abs, groups));
     const Value unit = apply(Op::Max, peak, number(peak, kLeastPeak));
@@ -72,15 +78,32 @@ class Converter {
 
     Value has_form = apply(Op::And, apply(Op::LessEqual, number(peak, kLeastPeak), peak),
                            apply(Op::LessEqual, peak, number(peak, kLargestPeak)));
-    if (must_be_dense) has_form = apply(Op::And, has_form, is_dense(shares));
+    const Value codes = apply(Op::Mul, groups, to_elements(reciprocal(step)));
+    has_form = apply(Op::And, has_form, has_narrow_range(codes, !is_right));
+    if (is_right) has_form = apply(Op::And, has_form, is_dense(shares));
     const Value or_none = apply(Op::Where, apply(Op::Equal, peak, number(peak, 0)), peak,
                                 number(peak, std::numeric_limits<double>::quiet_NaN()));
-    const Value steps = apply(Op::Where, has_form, step, or_none);
-    const Value factors = out_.reshape(to_elements(reciprocal(step)), flat_);
-    return {out_.cast(apply(Op::Round, apply(Op::Mul, x_, factors)), DType::I16), steps};
+    return {out_.cast(apply(Op::Round, out_.reshape(codes, flat_)), DType::I16),
+            apply(Op::Where, has_form, step, or_none)};
   }
 
  private:
+  // A vote of the elements that are not zero. Trained weights may have many that vanish, for inputs
+  // that are dead, so only a row's get more than one vote.
+  Value has_narrow_range(Value codes, bool guards_vanishing) {
+    const Value sizes = apply(Op::Abs, codes);
+    const auto if_below = [&](double limit, double vote, Value otherwise) {
+      const Value is_below = apply(Op::Less, sizes, number(sizes, limit));
+      return apply(Op::Where, is_below, number(sizes, vote), otherwise);
+    };
+    Value votes = if_below(kLeastFineCode, -1, number(sizes, 1));
+    if (guards_vanishing) votes = if_below(kLeastCode, -kVotesOfVanishing, votes);
+    const Value zero = number(sizes, 0);
+    const Value is_zero = apply(Op::Equal, sizes, zero);
+    const Value total = reduce(Op::Sum, apply(Op::Where, is_zero, zero, votes));
+    return apply(Op::LessEqual, number(total, 0), total);
+  }
+
   // The padding counts too, or a short last group would never do.
   Value is_dense(Value shares) {
     Value counts = apply(Op::LessEqual, number(shares, kLeastThatCounts), apply(Op::Abs, shares));
@@ -133,8 +156,8 @@ class Converter {
 
 bool needs_padding(Expr depth) { return depth % group_length(depth) != 0; }
 
-FixedPoint to_fixed_point(graph::Builder& out, Value x, bool must_be_dense) {
-  return Converter(out, x).convert(must_be_dense);
+Encoded to_fixed_point(graph::Builder& out, Value x, bool is_right) {
+  return Converter(out, x).convert(is_right);
 }
 
 }  // namespace fw::passes

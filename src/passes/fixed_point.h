@@ -5,7 +5,7 @@
 
 namespace fw::passes {
 
-struct FixedPoint {
+struct Encoded {
   graph::Value codes = 0;
   graph::Value steps = 0;
 };
@@ -13,8 +13,10 @@ struct FixedPoint {
 // Whether the depth makes no whole number of groups.
 bool needs_padding(sym::Expr depth);
 
-// Of x[..., lines, depth]. With `must_be_dense`, a group in which only a few elements count gets no
-// form: such a column picks out single inputs, and would show how coarsely small ones are rounded.
-FixedPoint to_fixed_point(graph::Builder& out, graph::Value x, bool must_be_dense);
+// Of x[..., lines, depth]. A group gets no form if its range is too wide, as beside a huge outlier,
+// since some line of the other operand may ignore the outlier. Nor does a group of the right
+// operand in which only a few elements count: it picks out single inputs, however coarsely they are
+// rounded.
+Encoded to_fixed_point(graph::Builder& out, graph::Value x, bool is_right);
 
 }  // namespace fw::passes

@@ -10,14 +10,19 @@ from torch.fx import GraphModule
 from fusewright._base.fallback import Warner
 from fusewright._base.options import Options, as_run
 from fusewright._engine.compiled_graph import Watch
-from fusewright._engine.options import check_runs_here, follows_torch, parse_options
+from fusewright._engine.options import (
+    check_runs_here,
+    follows_torch,
+    matmul_precision,
+    parse_options,
+)
 from fusewright._frontends.direct.function import TypedFunction
 from fusewright._frontends.dynamo.backend import compile_module
 from fusewright._frontends.dynamo.precompiled import Backend, precompile
 from fusewright._frontends.export.source import Export
 from fusewright._program.program import Program
 from fusewright._program.versions import Versions
-from fusewright._torch.private import guard_on_matmul_precision, is_precompiling
+from fusewright._torch.private import guard_on, is_precompiling
 from fusewright._verify.checked_graph import check_each_call
 
 
@@ -33,7 +38,7 @@ def compile_for_dynamo(
     options = as_run(parse_options(given))
     check_runs_here(options.target)
     if follows_torch(given) and options.precision != "highest":
-        guard_on_matmul_precision()
+        guard_on(matmul_precision)  # Dynamo's own guard notices only a change from "highest"
     return compile_module(module, examples, options, warner, _watch(options))
 
 

@@ -24,10 +24,9 @@ def follows_torch(given: Mapping[str, Any]) -> bool:
 
 
 def matmul_precision() -> str:
-    try:
-        return torch.get_float32_matmul_precision()
-    except RuntimeError:  # the back ends have been set one by one, and disagree
-        return "highest"
+    """What `set_float32_matmul_precision` has set for the CPU. CUDA's `allow_tf32` does not count."""
+    backends: Any = torch.backends
+    return {"tf32": "high", "bf16": "medium"}.get(backends.mkldnn.matmul.fp32_precision, "highest")
 
 
 def check_runs_here(target: str) -> None:

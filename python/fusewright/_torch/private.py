@@ -223,13 +223,13 @@ def _current_frame() -> Any:
     return getattr(tls, "current_tx", None)
 
 
-def guard_on_matmul_precision() -> None:
-    """Dynamo's own guard tells "highest" from the others, but not "high" from "medium"."""
+def guard_on(setting: Callable[[], str]) -> None:
+    """Have the frame that is being compiled ask a global function for the same answer each time."""
     from torch._dynamo.guards import GuardBuilder, install_guard
     from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource
 
     if frame := _current_frame():
-        getter = AttrSource(frame.import_source("torch"), "get_float32_matmul_precision")
+        getter = AttrSource(frame.import_source(setting.__module__), setting.__name__)
         install_guard(CallFunctionNoArgsSource(getter).make_guard(GuardBuilder.EQUALS_MATCH))
 
 

@@ -47,7 +47,7 @@ _WINOGRAD_TILE = 4
 # channels, and grows with the square root of their number.
 _ULPS_FOR_WINOGRAD = 512
 
-# Half of the last place of TF32 and of bfloat16, and a step of fixed point, in float32's last places.
+# In float32's ULPs: half of one of TF32 or of bfloat16, and a step of fixed point.
 _ULPS_FOR_PRECISION = {"high": 2**12, "medium": 2**15}
 _ULPS_FOR_FIXED_POINT = 2**11
 _NARROWED = (torch.float32, torch.float16)
@@ -162,9 +162,9 @@ class Float64Mode(OpMode):
         return pytree.tree_map(choose, exact, moved)
 
     def _narrowed(self, x: Tensor) -> Tensor:
-        """A sample of an operand at a lower precision. Fixed point errs relative to the norm."""
+        """A sample of an operand at a lower precision. Fixed point errs relative to usual values."""
         ulps = _ULPS_FOR_PRECISION[self._methods.precision]
-        typical = x.nan_to_num(0, 0, 0).square().mean().sqrt().expand_as(x)
+        typical = x.abs().where(x != 0, torch.nan).nanmedian().nan_to_num(0, 0, 0).expand_as(x)
         noise = self._perturbed(typical, torch.float32, _ULPS_FOR_FIXED_POINT) - typical
         return self._perturbed(x, torch.float32, ulps) + noise.where(x != 0, 0)
 

@@ -23,7 +23,7 @@
 namespace fw::backend {
 namespace {
 
-void register_architectures() {
+void initialize_llvm() {
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
@@ -39,8 +39,8 @@ void register_architectures() {
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const target::InstructionSet& instructions) {
-  static std::once_flag registered;
-  std::call_once(registered, register_architectures);
+  static std::once_flag initialized;
+  std::call_once(initialized, initialize_llvm);
 
   const bool x86 = instructions.architecture == target::Architecture::X86_64;
   const std::string triple = x86 ? "x86_64-unknown-linux-gnu" : "aarch64-unknown-linux-gnu";

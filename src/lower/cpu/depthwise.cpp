@@ -6,7 +6,7 @@
 //   the epilogue
 //
 // A channels_last image needs no patch. It is read in place, a line of many channels at a time, and
-// only the pixels at a line's ends ask whether they are in the padding.
+// only the pixels at the edges ask whether they are in the padding.
 #include <functional>
 #include <map>
 #include <utility>
@@ -40,6 +40,13 @@ struct Direction {
   [[nodiscard]] Expr reach(Expr count) const {
     return sliding.position(count - 1, taps - 1) + sliding.padding + 1;
   }
+  // Whether so many results, whose first window begins at `start`, see no padding.
+  Value is_inside(Emitter& kb, Expr start, Expr count) const {
+    return (kb.index(start) >= 0) & (kb.index(start + reach(count)) <= kb.index(source.extent));
+  }
+  [[nodiscard]] Expr nearest(Expr position) const {
+    return sym::min(sym::max(position, 0), source.extent - 1);
+  }
 };
 
 class Depthwise {
@@ -71,6 +78,7 @@ class Depthwise {
     sums_ = length % kMostSums != 0 && length % (kMostSums - 1) == 0 ? kMostSums - 1 : kMostSums;
     pixels_per_task_ = balanced_length(length, kLongestLine, sums_);
     in_place_ = job.scalars[input_].kind == Scalar::Kind::Load && !channels_.index.constant() &&
+                sym::proves_lt(0, down_.source.extent) &&
                 sym::proves_lt(0, across_.source.extent) &&
                 sym::coefficient(job.scalars[input_].access.offset, channels_.index) == Expr(1);
     if (in_place_) {
@@ -122,39 +130,36 @@ class Depthwise {
     const Block results = block(kb, pixels_per_task_);
     kb.loop(part.lines.count, [&](Expr i) {
       const Expr line = part.lines.first + i;
+      const Expr top = down_.sliding.position(line, 0);
       kb.loop(part.pixels.pieces(sums_), [&](Expr tile) {
         const Expr start = across_.sliding.position(part.pixels.first + tile * sums_, 0);
-        const Value is_inside = (kb.index(start) >= 0) & (kb.index(start + across_.reach(sums_)) <=
-                                                          kb.index(across_.source.extent));
+        const Value is_inside = down_.is_inside(kb, top, 1) & across_.is_inside(kb, start, sums_);
         const Block own{results.at(tile * sums_, 0), results.pitch};
-        kb.when(is_inside, [&] { convolve_in_place(kb, part, line, start, false, own); });
-        kb.when(~is_inside, [&] { convolve_in_place(kb, part, line, start, true, own); });
+        kb.when(is_inside, [&] { convolve_in_place(kb, part, top, start, false, own); });
+        kb.when(~is_inside, [&] { convolve_in_place(kb, part, top, start, true, own); });
       });
       run_epilogue(kb, anchor_, part.image.with(part.lines.axis, line), part.pixels, part.channels,
                    results, width_);
     });
   }
 
-  // The sums for a few pixels of a line, whose first window begins at the source's pixel `start`.
-  void convolve_in_place(Emitter& kb, const Part& part, Expr line, Expr start, bool has_padding,
+  // The sums for a few pixels of a line, whose first window has its corner at (top, start).
+  void convolve_in_place(Emitter& kb, const Part& part, Expr top, Expr start, bool has_padding,
                          const Block& results) const {
-    const Expr top = down_.sliding.position(line, 0);
-    const Expr first = sym::max(sym::ceil_div(-top, down_.sliding.dilation), 0);
-    const Expr end =
-        sym::min(sym::ceil_div(down_.source.extent - top, down_.sliding.dilation), down_.taps);
     const auto convolve_vector = [&](Expr channel, const Lanes& lanes) {
       const Point column = part.image.along(channels_.index, part.channels.first + channel, lanes);
       const auto read = [&](Expr tap_line, Expr pixel) {
-        const Expr wanted = start + pixel;
-        const Expr nearest =
-            has_padding ? sym::min(sym::max(wanted, 0), across_.source.extent - 1) : wanted;
-        Point place = column.with(down_.source.index, top + tap_line * down_.sliding.dilation)
-                          .with(across_.source.index, nearest);
-        const Value x = splat(kb.value(input_, place), width_);
-        return has_padding ? select(not_equal(kb.index(wanted), kb.index(nearest)), 0, x) : x;
+        const Expr y = top + tap_line * down_.sliding.dilation;
+        const Expr x = start + pixel;
+        Point place = column.with(down_.source.index, has_padding ? down_.nearest(y) : y)
+                          .with(across_.source.index, has_padding ? across_.nearest(x) : x);
+        const Value found = splat(kb.value(input_, place), width_);
+        if (!has_padding) return found;
+        return select(not_equal(kb.index(y), kb.index(down_.nearest(y))) |
+                          not_equal(kb.index(x), kb.index(across_.nearest(x))),
+                      0, found);
       };
-      const Values sums = convolve(kb, read, {0, first, end - first, down_.taps},
-                                   {part.weights.at(0, channel), part.weights.pitch});
+      const Values sums = convolve(kb, read, {part.weights.at(0, channel), part.weights.pitch});
       for (int j = 0; j < sums_; ++j) kb.store_vector(results.at(j, channel), sums[j]);
     };
     if (channels_.extent % width_ == 0) {
@@ -183,8 +188,7 @@ class Depthwise {
             const Expr place = corner + line * down_.sliding.dilation * line_pitch() + pixel;
             return kb.load_vector(patch.at(place, vector * width_), width_);
           };
-          const Values sums = convolve(kb, read, Span::whole({0, down_.taps}),
-                                       {weights.at(0, vector * width_), weights.pitch});
+          const Values sums = convolve(kb, read, {weights.at(0, vector * width_), weights.pitch});
           for (int j = 0; j < sums_; ++j)
             kb.store_vector(results.at(i * pixels.count + tile * sums_ + j, vector * width_),
                             sums[j]);
@@ -224,14 +228,13 @@ class Depthwise {
     clear(kb, {row.at(before + count, 0), row.pitch}, line_pitch() - before - count, width_);
   }
 
-  // The sums for a few pixels of a line, over these lines of the filter.
-  Values convolve(Emitter& kb, const Reader& read, const Span& lines, const Block& weights) const {
+  // The sums for a few pixels of a line.
+  Values convolve(Emitter& kb, const Reader& read, const Block& weights) const {
     const int64_t step = across_.sliding.step.constant().value();
     const int64_t dilation = across_.sliding.dilation.constant().value();
     const int64_t taps = across_.taps.constant().value();
     const auto sums = kb.variables(sums_, splat(kb.constant(dtype_, 0), width_));
-    kb.loop(lines.count, [&](Expr number) {
-      const Expr row = lines.first + number;
+    kb.loop(down_.taps, [&](Expr row) {
       const auto add_taps = [&](Expr first, int64_t count) {
         Values w;
         while (std::ssize(w) < count)

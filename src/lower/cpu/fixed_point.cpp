@@ -25,6 +25,7 @@ std::optional<FixedPoint> FixedPoint::of(Job& job, const Contraction& exact) {
   const graph::Shape& steps = job.graph[node.operands[graph::kLeftCodes + 1]].type.shape;
 
   FixedPoint form;
+  // The pass multiplies the rows by an indicator, unless the codes are for all sizes.
   const Expr lines = codes[codes.size() - 2];
   form.is_used_ =
       lines == node.type.shape[codes.size() - 2] ? sym::Condition(true) : less(0, lines);

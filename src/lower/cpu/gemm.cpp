@@ -168,6 +168,7 @@ class Gemm {
 
     kb.loop(blocks(), [&](Expr block) {
       Span steps = depth_.piece(block, b_.steps_per_block);
+      // Every group is whole, so no loop needs a remainder for a short last one.
       if (fixed_point_ != nullptr) steps.count = b_.steps_per_block;
       const Broadcaster rows = rows_block(kb, part.task, part.rows, steps);
       kb.loop(part.panels, [&](Expr panel) {

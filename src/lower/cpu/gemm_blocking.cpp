@@ -40,8 +40,9 @@ int64_t common_divisor(Expr e, Expr index) {
   return common;
 }
 
-// The longest runs, of at most `most` steps, in which the side is a plain load of consecutive
-// elements. Null if it needs none, or has none.
+// The length of the runs in which the side is a plain load of consecutive elements: 72 for the
+// offset `k / 72 * pitch + k % 72`. One longer than `most` is cut into equal parts, unless those
+// would be tiny. Null if it needs no runs, or has none.
 std::optional<int64_t> find_run(const Job& job, const Contraction& matmul, const Side& side,
                                 int64_t most) {
   const Scalar& load = job.scalars[side.element];

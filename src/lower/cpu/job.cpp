@@ -24,15 +24,17 @@ Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Ta
 void Job::stream_large_writes(Emitter& kb) {
   // On Zen 3, with 32 MB of L3, a copy of 16 MB loses 20% by it and one of 32 MB gains 95%.
   constexpr int64_t kLeastBytes = 24 << 20;
+  constexpr size_t kMostStreams = 4;  // a core has few buffers in which to combine such stores
   const Expr points = sym::product(extents_of(group.axes));
   Expr bytes = 0;
   for (const Store& store : scalars.stores()) {
     if (!store.per_row) bytes = bytes + points * size_of(store.destination.dtype);
   }
-  if (!target.gains_from_streaming() || sym::proves_lt(bytes, kLeastBytes) ||
+  if (!target.gains_from_streaming() || scalars.stores().size() > kMostStreams ||
       Traffic(scalars, {}, scalars.stores()).updates_in_place()) {
     return;
   }
+  // The kernel asks even if the size is known, so that it serves other sizes too.
   kb.stream_writes_if(kb.index(argument(bytes)) >= kLeastBytes);
 }
 

@@ -10,7 +10,6 @@ import weakref
 import pytest
 import torch
 from torch import nn
-from torch.testing import assert_close
 
 import fusewright as fw
 from fusewright._base.refreeze import FROZEN

@@ -123,6 +123,25 @@ def one_huge_feature():
     return x, w
 
 
+def an_outlier_that_a_column_ignores():
+    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x[:, 0], w[0, 5] = torch.logspace(1, 8, 30), 0
+    return x, w
+
+
+def large_features_that_some_columns_ignore():
+    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x[:, :200] *= 1e6
+    w[:200, ::3] = 0
+    return x, w
+
+
+def huge_weights_for_absent_features():
+    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x[:, :8], w[:8, ::2] = 0, 1e6
+    return x, w
+
+
 def selected_features():
     x = torch.randn(30, 256)
     x[:, ::5] *= 1e-9
@@ -134,7 +153,16 @@ def extreme_scales():
 
 
 @pytest.mark.parametrize(
-    "operands", [features_of_mixed_scales, one_huge_feature, selected_features, extreme_scales]
+    "operands",
+    [
+        features_of_mixed_scales,
+        one_huge_feature,
+        an_outlier_that_a_column_ignores,
+        large_features_that_some_columns_ignore,
+        huge_weights_for_absent_features,
+        selected_features,
+        extreme_scales,
+    ],
 )
 def test_a_range_too_wide_for_fixed_point_keeps_tf32_s_bound(operands):
     x, w = operands()
@@ -212,6 +240,12 @@ def test_the_default_follows_pytorch_s_setting(torch_precision):
     torch_precision("medium")
     assert arithmetic_of(linear(w), x, freeze=True, target="avx2") == {"i16 pairs"}
     assert arithmetic_of(linear(w), x, freeze=True, target="avx2", precision="highest") == {"f32"}
+
+
+def test_cuda_s_own_flag_leaves_the_cpu_exact(torch_precision):
+    torch.backends.cuda.matmul.allow_tf32 = True
+    model, x = linear(torch.randn(128, 128)), torch.randn(64, 128)
+    assert arithmetic_of(model, x, freeze=True, target="avx2") == {"f32"}
 
 
 def test_an_unknown_precision_is_refused():

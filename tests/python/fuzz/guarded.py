@@ -18,7 +18,7 @@ _ON_THE_CPU = torch.empty(0)  # made now, since under tracing it would be fake
 
 
 def guarded_empty(shape, strides, dtype, *, at_end: bool) -> torch.Tensor:
-    """With a forbidden page at its end or its start. Every byte is 0xff, which makes a float NaN."""
+    """With a forbidden page at one end. Every byte starts as 0xff, which makes a float NaN."""
     if 0 in shape:
         return torch.empty_strided(shape, strides, dtype=dtype)
     count = 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))

@@ -161,3 +161,27 @@ def test_training_with_many_channels(layout, dynamic):
     shapes = (3, 32, 21, 20), (32, 32, 3, 3), (16, 32, 3, 3), (32, 1, 5, 5)
     tensors = [(torch.randn(s) / 8).to(memory_format=layout).requires_grad_() for s in shapes]
     assert_matches_eager(fn, tuple(tensors), grad=True, dynamic=dynamic, tol=(1e-4, 1e-4))
+
+
+@pytest.mark.parametrize("groups", [1, 12])
+def test_one_compilation_serves_filters_of_any_size(groups):
+    compiled = torch.compile(
+        lambda x, w: F.conv2d(x, w, groups=groups), backend="fusewright", dynamic=True
+    )
+    before = fw.stats().compiles
+    for images, side, taps in (2, 9, 5), (4, 14, 5), (2, 11, 7):
+        x = torch.randn(images, 12, side, side, requires_grad=True)
+        w = torch.randn(12, 12 // groups, taps, taps, requires_grad=True)
+        actual, expected = (
+            (y, *torch.autograd.grad(y.sin().sum(), (x, w)))
+            for y in (compiled(x, w), F.conv2d(x, w, groups=groups))
+        )
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+    assert fw.stats().compiles - before == 2  # the forward graph and the backward one
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_an_infinite_tap_meets_the_zeros_on_every_side(layout):
+    x, w = torch.ones(1, 16, 6, 6).contiguous(memory_format=layout), torch.ones(16, 1, 3, 3)
+    w[0, 0, 0, 1] = w[1, 0, 2, 1] = w[2, 0, 1, 0] = w[3, 0, 1, 2] = torch.inf
+    assert_matches_eager(lambda x, w: F.conv2d(F.pad(x, (1, 1, 1, 1)), w, groups=16), (x, w))

@@ -168,3 +168,9 @@ def test_gradients():
         "bilinear": lambda x: F.bilinear(x, x[:, :4], x.expand(3, -1, -1).mT * 2, x[0, :3]),
     }
     assert_matches_eager(each(ops), *matrices((4, 6)), grad=True, tol=REORDERED_SUM)
+
+
+def test_a_search_takes_as_many_steps_as_a_dynamic_table_needs():
+    tables = [torch.randn(length).sort().values for length in (20, 2, 15, 16, 255, 256, 70_000)]
+    calls = [(torch.cat([torch.randn(50), table[:2]]), table) for table in tables]
+    assert_matches_eager(lambda x, table: torch.bucketize(x, table), *calls, dynamic=True)

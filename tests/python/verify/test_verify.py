@@ -17,6 +17,7 @@ import fusewright as fw
 from fusewright import _native
 from fusewright._lowerings.aten import LOWERINGS
 from fusewright._verify.comparison import Comparator, Tolerance
+from fusewright._verify.float64 import Methods
 from fusewright._verify.function_call import FunctionCall
 from support.harness import NAN, examples_in
 
@@ -399,7 +400,7 @@ def test_winograds_usual_error_is_rounding_but_a_wrong_filter_is_not():
     assert result.ok, result
 
     call = FunctionCall(model, (x,), {}, gradients=False)
-    compare = Comparator(call.expected, call.in_float64, Tolerance(winograd=True))
+    compare = Comparator(call.expected, call.in_float64, Tolerance(methods=Methods(winograd=True)))
     assert compare(call.expected | {"output": call.expected["output"] * 1.001}).faults
 
 

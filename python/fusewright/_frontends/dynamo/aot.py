@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_int
 
 from fusewright._base.errors import InvalidInputError
 from fusewright._base.options import Options
@@ -15,11 +13,9 @@ from fusewright._frontends.dynamo.aliases import view_changed_inputs
 from fusewright._frontends.dynamo.partition import partition
 from fusewright._fx.decompositions import DECOMPOSITIONS
 from fusewright._fx.importer import Role
-from fusewright._fx.nodes import traced
 from fusewright._fx.regions import inline_regions
 from fusewright._fx.state import mark_changed_later, mark_state
 from fusewright._fx.substitutes import SUBSTITUTES, When
-from fusewright._lowerings.registry import aten
 from fusewright._torch.caller_modes import keeping_subnormals
 from fusewright._torch.private import aot_autograd, forward_results, state_positions
 
@@ -38,7 +34,6 @@ def trace(
     def compile_forward(graph: GraphModule, role: Role) -> Boxed:
         mark_changed_later(graph.graph, forward_results()[0].values())
         view_changed_inputs(graph)
-        _specialize_filters(graph)
         return compile_graph(graph, role)
 
     def for_inference(graph: GraphModule, _: object) -> Boxed:
@@ -64,17 +59,6 @@ def trace(
         decompositions=DECOMPOSITIONS | SUBSTITUTES[When.AUTOGRAD],
         keep_inference_input_mutations=True,  # or a KV cache would be copied on every step
     )(module, example_inputs)
-
-
-def _specialize_filters(module: GraphModule) -> None:
-    """Guard on the height and width of filters that `dynamic=True` has left open.
-
-    They seldom vary, and the fast schedules unroll their taps.
-    """
-    for node in module.graph.find_nodes(op="call_function", target=aten.convolution.default):
-        for size in traced(node.args[1]).shape[2:]:
-            if isinstance(size, torch.SymInt) and not free_unbacked_symbols(size):
-                guard_int(size)
 
 
 def _defer_write_checks(module: GraphModule) -> None:

@@ -4,14 +4,18 @@ Here every tensor has an axis for the groups: images are [n, group, channel, ...
 [group, filter, channel, ...].
 """
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from fusewright._lowerings.expectations import expect, expect_shape
-from fusewright._lowerings.registry import Result, aten, lowers
+from fusewright._lowerings.regions import either
+from fusewright._lowerings.registry import Item, Result, aten, lowers
 from fusewright._lowerings.shapes import Size, product
 from fusewright._lowerings.tensor import Tensor, concat
+from fusewright._native import equal
 from fusewright._torch.dtypes import DTYPES
 
 _SPATIAL = 3  # the first spatial axis
@@ -119,6 +123,24 @@ def _filter_gradient(
     return x.derived(y, DTYPES[x.builder.dtype(y)])
 
 
+def _for_usual_taps(compute: Callable[..., Tensor], weight: Tensor, *others: Tensor) -> Tensor:
+    """`compute(weight, *others)`, in a version of its own for the traced height and width.
+
+    Those seldom vary even if they are dynamic, and the fast schedules unroll a filter's taps.
+    """
+    taps = weight.shape[2:]
+    usual = [n if isinstance(n, int) else weight.emitter.sizes.traced_value(n) for n in taps]
+    known = [n for n in usual if n is not None]
+    if list(taps) == known or len(known) < len(taps):
+        return compute(weight, *others)
+    return either(
+        functools.reduce(operator.and_, map(equal, taps, known)),
+        lambda w, *rest: [compute(w.reshape([*w.shape[:2], *known]), *rest).widen()],
+        lambda *operands: [compute(*operands).widen()],
+        [weight, *others],
+    )[0]
+
+
 def _split(x: Tensor, axis: int, groups: Size) -> Tensor:
     return x.reshape([*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]])
 
@@ -157,8 +179,12 @@ def convolution(
 
     compute = _convolve_transposed if transposed else partial(_convolve, may_flatten_images=True)
     slidings = _slidings(x, steps, dilations, paddings)
-    y = compute(_split(x, 1, groups), _split(weight, 0, groups), slidings, out.shape[2:])
-    y = y.reshape(out.shape)
+
+    def convolve(w: Tensor, x: Tensor) -> Tensor:
+        y = compute(_split(x, 1, groups), _split(w, 0, groups), slidings, out.shape[2:])
+        return y.reshape(out.shape)
+
+    y = _for_usual_taps(convolve, weight, x)
     if bias is None:
         return y
     expect_shape(out, bias.shape, out.shape[1:2], "the bias must have one element for each filter")
@@ -179,17 +205,27 @@ def convolution_backward(
     output_padding: object,
     groups: Size,
     wanted: Sequence[bool],
-) -> tuple[Tensor, ...]:
+) -> tuple[Item, ...]:
     expect(out, 0 not in weight.shape, "there is no kernel for empty filters")
     slidings = _slidings(x, steps, dilations, paddings)
     # Tracing may have another formula for the same size: 4 * (n // 4) after a pixel shuffle.
     channels, filters = _channels_and_filters(weight, transposed, groups)
-    dy = _split(gradient.reshape([x.shape[0], filters, *gradient.shape[2:]]), 1, groups)
-    images, w = _split(x.reshape(x.resized(1, channels)), 1, groups), _split(weight, 0, groups)
     adjoint = _convolve if transposed else _convolve_transposed
-    wide, narrow = (dy, images) if transposed else (images, dy)
+
+    def operands(x: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        dy = gradient.reshape([x.shape[0], filters, *gradient.shape[2:]])
+        return _split(x.reshape(x.resized(1, channels)), 1, groups), _split(dy, 1, groups)
+
+    def for_input(w: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
+        dx = adjoint(operands(x, gradient)[1], _split(w, 0, groups), slidings, x.shape[2:])
+        return dx.reshape(x.shape)
+
+    def for_filters(w: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
+        wide, narrow = operands(x, gradient)[:: -1 if transposed else 1]
+        return _filter_gradient(wide, narrow, slidings, w.shape[2:]).reshape(weight.shape)
+
     return (
-        adjoint(dy, w, slidings, x.shape[2:]).reshape(x.shape),
-        _filter_gradient(wide, narrow, slidings, weight.shape[2:]).reshape(weight.shape),
+        lambda: _for_usual_taps(for_input, weight, x, gradient),
+        lambda: _for_usual_taps(for_filters, weight, x, gradient),
         gradient.widen().reduce("sum", [0, *range(2, x.rank)]),
     )

@@ -64,8 +64,8 @@ def test_an_unknown_mode():
         (
             {"fallbak": False},
             "unknown option 'fallbak'.*"
-            "'fallback', 'disable', 'eager_random', 'freeze', 'padding', 'rules', 'streams', "
-            "'target', 'verify'",
+            "'fallback', 'disable', 'eager_random', 'freeze', 'padding', 'precision', 'rules', "
+            "'streams', 'target', 'verify'",
         ),
         ({"fallback": "no"}, "'fallback' is 'no', expected True or False"),
         ({"disable": "fold_constants"}, "expected a list of pass names"),

@@ -2,12 +2,8 @@
 
 import sys
 
-import pytest
 import torch
-import torch.nn.functional as F
 from torch.testing import assert_close
-
-import fusewright as fw
 
 
 def files_of_frames(call):
@@ -46,17 +42,3 @@ def test_a_graph_that_switches_gradients_off_still_does():
         with torch.enable_grad():
             compiled(torch.ones(3))
             assert not torch.is_grad_enabled()
-
-
-@pytest.mark.parametrize("groups", [1, 12])
-def test_dynamic_filters_recompile_only_for_another_height_or_width(groups):
-    compiled = torch.compile(
-        lambda x, w: F.conv2d(x, w, groups=groups), backend="fusewright", dynamic=True
-    )
-    compilations = []
-    for images, side, taps in (2, 9, 3), (4, 14, 3), (2, 9, 5):
-        x, w = torch.randn(images, 12, side, side), torch.randn(12, 12 // groups, taps, taps)
-        before = fw.stats().compiles
-        assert_close(compiled(x, w), F.conv2d(x, w, groups=groups), rtol=1e-4, atol=1e-4)
-        compilations.append(fw.stats().compiles - before)
-    assert compilations == [1, 0, 1]
