@@ -24,7 +24,7 @@ def follows_torch(given: Mapping[str, Any]) -> bool:
 
 
 def matmul_precision() -> str:
-    """What `set_float32_matmul_precision` has set for the CPU. CUDA's `allow_tf32` does not count."""
+    """What `set_float32_matmul_precision` set for the CPU. CUDA's `allow_tf32` does not count."""
     backends: Any = torch.backends
     return {"tf32": "high", "bf16": "medium"}.get(backends.mkldnn.matmul.fp32_precision, "highest")
 

@@ -162,7 +162,7 @@ class Float64Mode(OpMode):
         return pytree.tree_map(choose, exact, moved)
 
     def _narrowed(self, x: Tensor) -> Tensor:
-        """A sample of an operand at a lower precision. Fixed point errs relative to usual values."""
+        """A sample of an operand at a lower precision. Fixed point errs as usual values do."""
         ulps = _ULPS_FOR_PRECISION[self._methods.precision]
         typical = x.abs().where(x != 0, torch.nan).nanmedian().nan_to_num(0, 0, 0).expand_as(x)
         noise = self._perturbed(typical, torch.float32, _ULPS_FOR_FIXED_POINT) - typical

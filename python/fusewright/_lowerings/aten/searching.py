@@ -29,9 +29,8 @@ def _at(table: Tensor, positions: Tensor) -> Tensor:
 def _bisect(table: Tensor, values: Tensor, *, right: bool) -> Tensor:
     emitter, length = table.emitter, table.shape[-1]
 
-    def search(
-        steps: int, low: Tensor, high: Tensor, table: Tensor, values: Tensor
-    ) -> list[Tensor]:
+    def search(steps: int, *state: Tensor) -> list[Tensor]:
+        low, high, table, values = state
         for _ in range(steps):
             middle = apply("shr", low + high, 1)
             found = _at(table, middle)
