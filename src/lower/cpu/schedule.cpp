@@ -47,7 +47,11 @@ sym::Map<Expr> guesses_for(const fusion::Group& group, const sym::Map<Expr>& lik
   for (const Expr size : sizes) {
     if (const auto found = likely.find(size); found != likely.end()) guesses.insert(*found);
   }
-  return guesses;
+  // The schedules take an axis of extent 1 to have no index, which holds only if fusion knew it.
+  const auto collapses = [&](const Axis& axis) {
+    return axis.extent != 1 && sym::proves_le(sym::substitute(axis.extent, guesses), 1);
+  };
+  return std::ranges::any_of(group.axes, collapses) ? sym::Map<Expr>() : guesses;
 }
 
 }  // namespace

@@ -146,3 +146,12 @@ def test_a_short_innermost_axis_gets_a_version_of_its_own_and_may_still_change()
 
     calls = [(torch.randn(rows, width),) for rows, width in ((9001, 3), (70, 3), (501, 5), (9, 2))]
     assert_matches_eager(fn, *calls, dynamic=True)
+
+
+@pytest.mark.parametrize("cut", [2, 3])
+def test_another_axis_may_have_one_element_or_none_at_the_traced_size(cut):
+    def fn(x):
+        pairs = torch.cat([x, x], 1)[:, 3 + cut :, None] * x[:, None]
+        return pairs.flip(1), pairs.sum(1)
+
+    assert_matches_eager(fn, (torch.randn(70, 3),), (torch.randn(9, 6),), dynamic=True)
