@@ -11,6 +11,7 @@
 #include <map>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "lower/cpu/block.h"
 #include "lower/cpu/job.h"
 #include "lower/traffic.h"
@@ -27,7 +28,19 @@ constexpr int64_t kPixelsPerPatch = 1024;
 constexpr int64_t kLongestLine = 128;
 // With a vector of the patch, the sums and the taps fill 16 registers.
 constexpr int kMostSums = 8;
+constexpr int kFewestSums = 5;
 constexpr int kMostTaps = 7;
+
+// The number of sums that leaves the fewest idle in a line.
+int sums_for(Expr length) {
+  const int64_t known = length.constant().value_or(0);
+  int best = kMostSums;
+  for (int sums = kMostSums - 1; sums >= kFewestSums; --sums) {
+    // A tile costs about as much as two sums more.
+    if (ceil_div(known, sums) * (sums + 2) < ceil_div(known, best) * (best + 2)) best = sums;
+  }
+  return best;
+}
 
 // One spatial axis. A convolution in one dimension has a single line.
 struct Direction {
@@ -75,7 +88,7 @@ class Depthwise {
     dtype_ = compute_type(node.type.dtype);
     width_ = job.target.lanes(dtype_);
     const Expr length = across_.result.extent;
-    sums_ = length % kMostSums != 0 && length % (kMostSums - 1) == 0 ? kMostSums - 1 : kMostSums;
+    sums_ = sums_for(length);
     pixels_per_task_ = balanced_length(length, kLongestLine, sums_);
     in_place_ = job.scalars[input_].kind == Scalar::Kind::Load && !channels_.index.constant() &&
                 sym::proves_lt(0, down_.source.extent) &&
@@ -155,9 +168,13 @@ class Depthwise {
                           .with(across_.source.index, has_padding ? across_.nearest(x) : x);
         const Value found = splat(kb.value(input_, place), width_);
         if (!has_padding) return found;
-        return select(not_equal(kb.index(y), kb.index(down_.nearest(y))) |
-                          not_equal(kb.index(x), kb.index(across_.nearest(x))),
-                      0, found);
+        // A select on a scalar would become a branch.
+        const DType bits = size_of(dtype_) == 8 ? DType::I64 : DType::I32;
+        const auto mask = [&](const Direction& direction, Expr at) {
+          const Value is_inside = equal(kb.index(at), kb.index(direction.nearest(at)));
+          return splat(-convert(is_inside, bits), width_);
+        };
+        return bitcast(bitcast(found, bits) & mask(across_, x) & mask(down_, y), dtype_);
       };
       const Values sums = convolve(kb, read, {part.weights.at(0, channel), part.weights.pitch});
       for (int j = 0; j < sums_; ++j) kb.store_vector(results.at(j, channel), sums[j]);

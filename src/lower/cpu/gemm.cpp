@@ -276,11 +276,13 @@ class Gemm {
 };
 
 // For panels of a packed weight.
-target::Tile tile_for_panels(const Job& job, int width, bool has_one_row) {
+target::Tile tile_for_panels(const Job& job, const Contraction& matmul, bool has_one_row) {
+  const int width = matmul.width;
   if (has_one_row)
     return {1, std::min(kStreams * kPackedWidth / width, job.target.vector_registers / 2)};
   const target::Tile wide = job.target.wide_tile();
-  return wide.vectors * width % kPackedWidth == 0 ? wide : job.target.tile();
+  const bool is_only_panel = sym::ceil_div(matmul.large.axis.extent, width) == wide.vectors;
+  return is_only_panel || wide.vectors * width % kPackedWidth == 0 ? wide : job.target.tile();
 }
 
 }  // namespace
@@ -299,7 +301,7 @@ void schedule_gemm(Job& job, const Contraction& matmul, Expr lines) {
 
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
                           bool has_one_row) {
-  const target::Tile tile = tile_for_panels(job, matmul.width, has_one_row);
+  const target::Tile tile = tile_for_panels(job, matmul, has_one_row);
   Gemm(job, matmul, packed_weight_blocking(job, matmul, weight, tile)).schedule();
 }
 
@@ -310,7 +312,7 @@ void schedule_fixed_point_gemm(Job& job, const FixedPoint& form, Expr rows) {
   const sym::Condition has_one_row = weight ? equal(rows, 1) : sym::Condition(false);
   for (const bool is_one : {true, false}) {
     job.only_if(is_one ? has_one_row : !has_one_row, [&] {
-      const target::Tile tile = tile_for_panels(job, codes.width, is_one);
+      const target::Tile tile = tile_for_panels(job, codes, is_one);
       Gemm(job, codes, fixed_point_blocking(job, codes, form.group_length(), weight, tile), &form)
           .schedule();
     });

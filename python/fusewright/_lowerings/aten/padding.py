@@ -6,8 +6,8 @@ from functools import partial
 from fusewright._lowerings.aten.taps import add_at
 from fusewright._lowerings.registry import Result, aten, lowers
 from fusewright._lowerings.shapes import Size
-from fusewright._lowerings.tensor import Tensor, concat, maximum, minimum
-from fusewright._native import proves_le
+from fusewright._lowerings.tensor import Tensor, concat, maximum, minimum, where
+from fusewright._native import INDEXED, proves_le
 
 
 def _axes(rank: int, widths: Sequence[Size]) -> list[tuple[int, Size, Size]]:
@@ -31,40 +31,50 @@ def _margins(reflects: bool, x: Tensor, axis: int, before: Size, after: Size) ->
     ]
 
 
+def _only_grows(padded: Sequence[tuple[int, Size, Size]]) -> bool:
+    return all(proves_le(0, before) and proves_le(0, after) for _, before, after in padded)
+
+
 def _pad(reflects: bool, out: Result, x: Tensor, widths: Sequence[Size]) -> Tensor:
-    for axis, before, after in _axes(x.rank, widths):
-        if proves_le(0, before) and proves_le(0, after):
-            first, last = _margins(reflects, x, axis, before, after)
-            x = concat([first, x, last], axis)
-        else:
-            positions = out.emitter.iota(out.shape[axis]) - before
-            x = x.take(axis, _sources(reflects, positions, x.shape[axis]))
-    return x
-
-
-def _fold_reflections(x: Tensor, axis: int, before: Size, length: Size) -> Tensor:
-    """Add each margin to the elements that it copied."""
-    after = x.shape[axis] - before - length
-    total = x.narrow(axis, before, length)
-    for start, width, is_first in ((0, before, True), (before + length, after, False)):
-        if width != 0:
-            margin, rest = x.slice(axis, start + width - 1, width, -1), length - 1 - width
-            total += margin.pad(axis, 1, rest) if is_first else margin.pad(axis, rest, 1)
-    return total
+    """Whole lines are looked up, and only their ends are joined on: that makes one kernel."""
+    pieces, padded = [x], _axes(x.rank, widths)
+    if padded and padded[0][0] == x.rank - 1 and _only_grows(padded[:1]):
+        first, last = _margins(reflects, x, *padded.pop(0))
+        pieces = [first, x, last]
+    for axis, before, _ in padded:
+        sources = _sources(reflects, out.emitter.iota(out.shape[axis]) - before, x.shape[axis])
+        pieces = [piece.take(axis, sources) for piece in pieces]
+    return concat(pieces, x.rank - 1)
 
 
 def _pad_backward(
     reflects: bool, out: Result, gradient: Tensor, x: Tensor, widths: Sequence[Size]
 ) -> Tensor:
-    gradient = gradient.widen()
-    for axis, before, after in reversed(_axes(x.rank, widths)):
-        length = out.shape[axis]
-        if reflects and proves_le(0, before) and proves_le(0, after):
-            gradient = _fold_reflections(gradient, axis, before, length)
-        else:
-            positions = out.emitter.iota(gradient.shape[axis]) - before
-            gradient = add_at(gradient, axis, _sources(reflects, positions, length), length)
-    return gradient
+    """The interior is copied once. Each axis's margins are then added to it in place."""
+    gradient, padded = gradient.widen(), _axes(x.rank, widths)[::-1]
+    sources = {
+        axis: _sources(reflects, out.emitter.iota(gradient.shape[axis]) - before, out.shape[axis])
+        for axis, before, _ in padded
+    }
+    if not _only_grows(padded):
+        for axis, places in sources.items():
+            gradient = add_at(gradient, axis, places, out.shape[axis])
+        return gradient
+
+    total = gradient
+    for axis, before, _ in padded:
+        total = total.narrow(axis, before, out.shape[axis])
+    for axis, before, after in padded:
+        margin = out.emitter.iota(before + after)
+        margin = where(margin < before, margin, margin + out.shape[axis])
+        updates = gradient.take(axis, margin)
+        sources[axis] = _sources(reflects, margin - before, out.shape[axis])
+        indices = [at.along(i, x.rank).broadcast_to(updates.shape) for i, at in sources.items()]
+        axes = [INDEXED if i in sources else i for i in range(x.rank)]
+        total = total.scatter(updates, indices, axes, combine="sum")
+        gradient = gradient.narrow(axis, before, out.shape[axis])
+        del sources[axis]
+    return total
 
 
 for _rank in (1, 2, 3):

@@ -35,27 +35,33 @@ def _slides(
     return [Slide(*values) for values in zip(full[-rank:], pooled[-rank:], *geometry, strict=True)]
 
 
+def _ranks(x: Tensor, positions: Sequence[Tensor], plane: Sequence[Size]) -> Tensor:
+    """Of equal maxima the lowest rank wins, as in eager: the last NaN, or else the first."""
+    dtype = position_dtype(product(plane) * 2**8)  # with room for windows that reach the padding
+    steps = zip(positions, contiguous_strides(tuple(plane)), strict=True)
+    flat = functools.reduce(operator.add, (at.cast(dtype) * step for at, step in steps))
+    inside = functools.reduce(operator.and_, (at.cast(dtype) >= 0 for at in positions))
+    return where(x.isnan(), ~flat, where(inside, flat, torch.iinfo(dtype).max))
+
+
+def _winning_rank(windows: Tensor, ranks: Tensor, axes: Sequence[int]) -> Tensor:
+    leads = windows.isnan() | windows.eq(windows.reduce("reduce_max", axes))
+    return where(leads, ranks, torch.iinfo(ranks.dtype).max).reduce("reduce_min", axes)
+
+
+def _position_of(rank: Tensor) -> Tensor:
+    return where(rank < 0, ~rank, rank)
+
+
 def _maximum_and_position(
     windows: Tensor, positions: Sequence[Tensor], plane: Sequence[Size]
 ) -> list[Item]:
     """The max and argmax of windows[..., *counts, *sizes], given each axis's coordinates."""
     axes = range(windows.rank - len(plane), windows.rank)
-    peak = windows.reduce("reduce_max", axes)
-
-    def argmax() -> Tensor:
-        """The argmax, as in eager: the last NaN, or else the first maximum."""
-        dtype = position_dtype(
-            product(plane) * 2**8
-        )  # with room for windows that reach the padding
-        steps = zip(positions, contiguous_strides(tuple(plane)), strict=True)
-        flat = functools.reduce(operator.add, (at.cast(dtype) * step for at, step in steps))
-        inside = functools.reduce(operator.and_, (at.cast(dtype) >= 0 for at in positions))
-        nowhere = torch.iinfo(dtype).max
-        rank = where(windows.isnan(), ~flat, where(inside & windows.eq(peak), flat, nowhere))
-        lowest = rank.reduce("reduce_min", axes)
-        return where(lowest < 0, ~lowest, lowest)
-
-    return [peak, argmax]
+    return [
+        windows.reduce("reduce_max", axes),
+        lambda: _position_of(_winning_rank(windows, _ranks(windows, positions, plane), axes)),
+    ]
 
 
 def _among_others(positions: Tensor, axis: int, rank: int) -> Tensor:
@@ -199,10 +205,17 @@ def _adaptive_max_pool(rank: int, out: Result, x: Tensor, counts: object) -> lis
     plane = x.shape[-rank:]
     if slides := _even_slides(plane, out.shape[-rank:]):
         return _max_pool(rank, out, x, [slide.size for slide in slides])
-    sizes = zip(plane, out.shape[-rank:], strict=True)
-    return _max_pool_at(
-        x, [_adaptive_taps(out.emitter, *n).positions.permute([1, 0]) for n in sizes]
-    )
+
+    # One axis at a time, so that all but the last and smallest step read whole vectors.
+    axes = range(x.rank - rank, x.rank)
+    peaks = x.widen()
+    ranks = _ranks(peaks, [out.emitter.positions(x.shape, axis) for axis in axes], plane)
+    for axis in axes:
+        positions = _adaptive_taps(out.emitter, x.shape[axis], out.shape[axis]).positions
+        windows, shape = peaks.take(axis, positions), peaks.resized(axis, out.shape[axis])
+        peaks = windows.reduce("reduce_max", [axis]).reshape(shape)
+        ranks = _winning_rank(windows, ranks.take(axis, positions), [axis]).reshape(shape)
+    return [peaks, _position_of(ranks)]
 
 
 def _adaptive_average_pool(rank: int, out: Result, x: Tensor, counts: object) -> Tensor:

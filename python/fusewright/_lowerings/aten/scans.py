@@ -5,6 +5,7 @@ from functools import partial
 import torch
 
 from fusewright._lowerings.aten.indexing import at_least_1d
+from fusewright._lowerings.aten.reductions import position_dtype
 from fusewright._lowerings.expectations import expect
 from fusewright._lowerings.regions import repeat
 from fusewright._lowerings.registry import Result, aten, lowers
@@ -25,7 +26,8 @@ def _extreme(op: str, out: Result, x: Tensor, dim: int) -> tuple[Tensor, Tensor]
     """`cummax` or `cummin`. Among ties, and among NaNs, the last index wins."""
     x, axis = at_least_1d(x), x.axis(dim)
     leads = x.eq(x.scan(op, axis)) | x.isnan()
-    index = where(leads, out.emitter.positions(x.shape, axis), 0).scan("reduce_max", axis)
+    positions = out.emitter.positions(x.shape, axis).cast(position_dtype(x.shape[axis]))
+    index = where(leads, positions, 0).scan("reduce_max", axis).cast(torch.int64)
     return x.gather([index], [INDEXED if i == axis else i for i in range(x.rank)]), index
 
 
