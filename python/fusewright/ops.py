@@ -1,7 +1,7 @@
 """Operators on 8-bit tensors.
 
 Each is a `torch.library` op: it works eagerly, and under `torch.compile` and `torch.export` it
-fuses with its neighbours.
+fuses with its neighbours. Importing this module also registers the ops of quantized layers.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fusewright._torch.ops import batchmatmul as _batchmatmul
 from fusewright._torch.ops import hifloat8 as _hifloat8
+from fusewright._torch.ops import packed_matmul as _packed_matmul  # noqa: F401
 
 __all__ = ["from_hifloat8", "pack_weight", "to_hifloat8", "transpose_quant_batchmatmul"]
 

@@ -4,22 +4,18 @@ import functools
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fusewright._quantize.read_only import read_only, refuse_write
 from fusewright._quantize.recording import describe_on_saving
 from fusewright._quantize.scheme import Scheme, type_name
-from fusewright._quantize.tensors import Activations, Weight
-from fusewright._torch.private import int_mm
-
-LONGEST_INT8_SUM = (2**31 - 1) // 128**2  # more products than this may overflow an int32
+from fusewright._quantize.tensors import Activations, Matrix
 
 
 class QuantizedLayer(nn.Module):
     """A float layer is converted in place, so that its hooks and all references to it survive."""
 
-    quantized: Weight
+    quantized: Matrix
     activations: Activations | None
     tied: bool  # an earlier layer of the model has the same weight, and saves it
 
@@ -29,7 +25,7 @@ class QuantizedLayer(nn.Module):
         return read_only(self._float_weight)
 
     def _float_weight(self) -> Tensor:
-        return self.quantized.expand().to(self.quantized.dtype)
+        return self.quantized.dequantize().to(self.quantized.dtype)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":
@@ -42,7 +38,7 @@ class QuantizedLayer(nn.Module):
         return blank, (original,), self.__getstate__()  # type: ignore[no-untyped-call]
 
     def _stored(self) -> dict[str, Tensor]:
-        stored = {"weight": self.quantized.codes, "weight_scale": self.quantized.scale}
+        stored = self.quantized.stored()
         if self.activations is not None and self.activations.scale is not None:
             stored["input_scale"] = self.activations.scale
         return stored
@@ -50,9 +46,10 @@ class QuantizedLayer(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         stored = self._stored()
         # safetensors refuses a tensor with two names. transformers ties weights, but not scales.
-        if self.tied and any(saved is stored["weight"] for saved in destination.values()):
-            del stored["weight"]
-            stored["weight_scale"] = stored["weight_scale"].clone()
+        codes = next(iter(stored.values()))
+        if self.tied and any(saved is codes for saved in destination.values()):
+            shared = self.quantized.stored().keys() - {"weight_scale"}
+            stored = {key: x.clone() for key, x in stored.items() if key not in shared}
         destination.update({prefix + name: tensor for name, tensor in stored.items()})
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
@@ -69,11 +66,13 @@ class QuantizedLayer(nn.Module):
         expected = self._stored()
         if self.activations is not None and prefix + "input_scale" in state_dict:
             # A calibrated model loads into one that was not.
-            expected["input_scale"] = self.quantized.codes.new_empty(1, dtype=torch.float32)
+            expected["input_scale"] = torch.empty(1, dtype=torch.float32)
         found = {
             name: state_dict[prefix + name] for name in expected if prefix + name in state_dict
         }
-        needed = expected.keys() - ({"weight"} if self.tied else set())
+        needed = expected.keys() - (
+            self.quantized.KEYS.keys() - {"weight_scale"} if self.tied else set()
+        )
         missing_keys += [prefix + name for name in sorted(needed - found.keys())]
         errors = [
             f"{prefix}{name} is {describe(tensor)}, but the quantized layer holds "
@@ -91,14 +90,14 @@ class QuantizedLayer(nn.Module):
         )
 
     def _restore(self, found: dict[str, Tensor], assign: bool) -> None:
-        for name, buffer in ("weight", "codes"), ("weight_scale", "scale"):
+        for name, buffer in self.quantized.KEYS.items():
             if name in found and assign:
                 setattr(self.quantized, buffer, found[name].detach().contiguous())
             elif name in found:
                 getattr(self.quantized, buffer).copy_(found[name].detach())
         if "input_scale" in found:
             assert self.activations is not None
-            scale = found["input_scale"].detach().to(self.quantized.codes.device, copy=True)
+            scale = found["input_scale"].detach().to(next(self.buffers()).device, copy=True)
             self.activations = Activations(Scheme(self.activations.scheme.dtype, None), scale)
 
 
@@ -111,30 +110,7 @@ class QuantizedLinear(QuantizedLayer, nn.Linear):  # type: ignore[override]
         return self._product(input)
 
     def _product(self, input: Tensor) -> Tensor:
-        weight, activations = self.quantized, self.activations
-        x, x_scale = input.float(), None
-        # Per-column scales are folded into the input, unless its static scale was calibrated
-        # without them.
-        moved = weight.per_column and (activations is None or activations.scale is None)
-        if moved:
-            x = x * weight.scale.flatten()
-        if activations is not None:
-            x, x_scale = activations(x)
-            if activations.scheme.blocked:
-                x, x_scale = x.float() * x_scale, None
-
-        if weight.scheme.blocked and not moved:
-            y = F.linear(x.float(), weight.expand())
-        elif x.dtype == weight.codes.dtype == torch.int8 and x.shape[-1] <= LONGEST_INT8_SUM:
-            sums = int_mm(x.reshape(-1, x.shape[-1]), weight.codes.t())
-            y = sums.reshape(*x.shape[:-1], sums.shape[-1]).float()
-        else:
-            y = F.linear(x.float(), weight.codes.float())
-
-        if not weight.scheme.blocked:
-            y = y * weight.scale.flatten()
-        if x_scale is not None:
-            y = y * x_scale
+        y = self.quantized.multiply(input.float(), self.activations)
         if self.bias is not None:
             y = y + self.bias.float()
         return y.to(input.dtype)
@@ -193,10 +169,10 @@ def blank(original: type) -> QuantizedLayer:
     return object.__new__(quantized_class(original))
 
 
-def convert(layer: nn.Module, weight: Weight, activations: Activations | None, tied: bool) -> None:
+def convert(layer: nn.Module, weight: Matrix, activations: Activations | None, tied: bool) -> None:
     del layer._parameters["weight"]
     if is_conv1d(layer):
-        vars(layer).update(zip(("out_features", "in_features"), weight.codes.shape, strict=True))
+        vars(layer).update(zip(("out_features", "in_features"), weight.shape, strict=True))
         layer.__class__ = QuantizedConv1D
     else:
         original: type = type(layer)

@@ -1,14 +1,17 @@
 """The two operands of a quantized layer: its weight, and the quantizer of its input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fusewright._quantize.scheme import Scheme, block_maxima, encode, scale_for, spread, widen
+from fusewright._torch.private import int_mm
+
+LONGEST_INT8_SUM = (2**31 - 1) // 128**2  # more products than this may overflow an int32
 
 
 class Operand(nn.Module):
@@ -17,7 +20,7 @@ class Operand(nn.Module):
     They are not persistent, because the layer saves them under the names of the stored format.
     """
 
-    def __init__(self, scheme: Scheme, **buffers: Tensor | None) -> None:
+    def __init__(self, scheme: Any, **buffers: Tensor | None) -> None:
         super().__init__()
         self.scheme = scheme
         for name, buffer in buffers.items():
@@ -35,65 +38,10 @@ class Operand(nn.Module):
         return self
 
 
-class Weight(Operand):
-    """An [N, K] matrix of codes with its scales. Tied layers share one of these.
-
-    `dtype` is the type that the float weight would have by now.
-    """
-
-    codes: Tensor
-    scale: Tensor
-
-    def __init__(self, scheme: Scheme, codes: Tensor, scale: Tensor, dtype: torch.dtype) -> None:
-        super().__init__(scheme, codes=codes, scale=scale)
-        self.dtype = dtype
-
-    @classmethod
-    def quantize(cls, matrix: Tensor, scheme: Scheme, powers_of_two: bool) -> Self:
-        values = matrix.detach().float().contiguous()
-        maxima = block_maxima(values, scheme)
-        if powers_of_two and scheme.mx is None:
-            scale = widen(scale_for(maxima, replace(scheme, mx="round_up")))
-        else:
-            scale = scale_for(maxima, scheme)
-        codes = encode(values / spread(scale, values, scheme.rows, scheme.columns), scheme.dtype)
-        return cls(scheme, codes, scale.reshape(scheme.scale_shape(*values.shape)), matrix.dtype)
-
-    @property
-    def per_column(self) -> bool:
-        return self.scheme.columns == 1 and self.scale.shape[0] == 1
-
-    def expand(self) -> Tensor:
-        """The whole matrix in float32. Compiled, this is a prologue of the matmul that reads it."""
-        scheme = self.scheme
-        return self.codes.float() * spread(self.scale, self.codes, scheme.rows, scheme.columns)
-
-    def look_up(self, ids: Tensor) -> Tensor:
-        """An embedding look-up: dequantized rows of the matrix, in `dtype`."""
-        codes, scale = F.embedding(ids, self.codes), self.scale
-        if self.scheme.rows is None or self.per_column:
-            scale = scale.flatten()
-        else:
-            scale = F.embedding(ids // self.scheme.rows, scale)
-        return (codes.float() * spread(scale, codes, 1, self.scheme.columns)).to(self.dtype)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self.dtype = fn(self.codes.new_empty(0, dtype=self.dtype)).dtype
-        return super()._apply(fn, recurse)
-
-    # PyTorch cannot unpickle an FP8 tensor, so the codes travel as bytes.
-    def __getstate__(self) -> dict[str, Any]:
-        buffers = self._buffers | {"codes": self.codes.view(torch.uint8)}
-        return vars(self) | {"_buffers": buffers}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.codes = self.codes.view(self.scheme.dtype)
-
-
 class Activations(Operand):
     """Quantizes a layer's input: with the one static `scale`, or else from the input itself."""
 
+    scheme: Scheme
     scale: Tensor | None
 
     def __init__(self, scheme: Scheme, scale: Tensor | None = None) -> None:
@@ -117,3 +65,119 @@ class Activations(Operand):
             maxima = block_maxima(values, scheme)
         scale = spread(scale_for(maxima, scheme), values, 1, scheme.columns)
         return encode(values / scale, scheme.dtype), scale
+
+
+class Matrix(Operand):
+    """A quantized [N, K] weight. Tied layers share one of these.
+
+    `dtype` is the type that the float weight would have by now.
+    """
+
+    KEYS: ClassVar[Mapping[str, str]]
+    """For each key that a layer may save, the buffer. The first holds the codes."""
+
+    def __init__(self, scheme: Any, dtype: torch.dtype, **buffers: Tensor | None) -> None:
+        super().__init__(scheme, **buffers)
+        self.dtype = dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def dequantize(self) -> Tensor:
+        """The whole matrix in float32."""
+        raise NotImplementedError
+
+    def look_up(self, ids: Tensor) -> Tensor:
+        """An embedding look-up: dequantized rows of the matrix, in `dtype`."""
+        raise NotImplementedError
+
+    def multiply(self, x: Tensor, activations: Activations | None) -> Tensor:
+        """Float32 rows [..., K] times the matrix's transpose."""
+        raise NotImplementedError
+
+    def stored(self) -> dict[str, Tensor]:
+        buffers = {key: self._buffers[name] for key, name in self.KEYS.items()}
+        return {key: buffer for key, buffer in buffers.items() if buffer is not None}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.dtype = fn(next(self.buffers()).new_empty(0, dtype=self.dtype)).dtype
+        return super()._apply(fn, recurse)
+
+
+class Weight(Matrix):
+    """A matrix of 8-bit codes with its scales."""
+
+    KEYS: ClassVar = {"weight": "codes", "weight_scale": "scale"}
+
+    scheme: Scheme
+    codes: Tensor
+    scale: Tensor
+
+    def __init__(self, scheme: Scheme, codes: Tensor, scale: Tensor, dtype: torch.dtype) -> None:
+        super().__init__(scheme, dtype, codes=codes, scale=scale)
+
+    @classmethod
+    def quantize(cls, matrix: Tensor, scheme: Scheme, powers_of_two: bool) -> Self:
+        values = matrix.detach().float().contiguous()
+        maxima = block_maxima(values, scheme)
+        if powers_of_two and scheme.mx is None:
+            scale = widen(scale_for(maxima, replace(scheme, mx="round_up")))
+        else:
+            scale = scale_for(maxima, scheme)
+        codes = encode(values / spread(scale, values, scheme.rows, scheme.columns), scheme.dtype)
+        return cls(scheme, codes, scale.reshape(scheme.scale_shape(*values.shape)), matrix.dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.codes.shape)
+
+    @property
+    def per_column(self) -> bool:
+        return self.scheme.columns == 1 and self.scale.shape[0] == 1
+
+    def dequantize(self) -> Tensor:
+        """Compiled, this is a prologue of the matmul that reads it."""
+        scheme = self.scheme
+        return self.codes.float() * spread(self.scale, self.codes, scheme.rows, scheme.columns)
+
+    def look_up(self, ids: Tensor) -> Tensor:
+        codes, scale = F.embedding(ids, self.codes), self.scale
+        if self.scheme.rows is None or self.per_column:
+            scale = scale.flatten()
+        else:
+            scale = F.embedding(ids // self.scheme.rows, scale)
+        return (codes.float() * spread(scale, codes, 1, self.scheme.columns)).to(self.dtype)
+
+    def multiply(self, x: Tensor, activations: Activations | None) -> Tensor:
+        x_scale = None
+        # Per-column scales are folded into the input, unless its static scale was calibrated
+        # without them.
+        moved = self.per_column and (activations is None or activations.scale is None)
+        if moved:
+            x = x * self.scale.flatten()
+        if activations is not None:
+            x, x_scale = activations(x)
+            if activations.scheme.blocked:
+                x, x_scale = x.float() * x_scale, None
+
+        if self.scheme.blocked and not moved:
+            y = F.linear(x.float(), self.dequantize())
+        elif x.dtype == self.codes.dtype == torch.int8 and x.shape[-1] <= LONGEST_INT8_SUM:
+            sums = int_mm(x.reshape(-1, x.shape[-1]), self.codes.t())
+            y = sums.reshape(*x.shape[:-1], sums.shape[-1]).float()
+        else:
+            y = F.linear(x.float(), self.codes.float())
+
+        if not self.scheme.blocked:
+            y = y * self.scale.flatten()
+        return y if x_scale is None else y * x_scale
+
+    # PyTorch cannot unpickle an FP8 tensor, so the codes travel as bytes.
+    def __getstate__(self) -> dict[str, Any]:
+        buffers = self._buffers | {"codes": self.codes.view(torch.uint8)}
+        return vars(self) | {"_buffers": buffers}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.codes = self.codes.view(self.scheme.dtype)

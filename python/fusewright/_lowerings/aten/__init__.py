@@ -31,6 +31,7 @@ from fusewright._lowerings.aten import (  # noqa: F401
     products,
     quantized,
     quantized_matmul,
+    quantized_packed,
     rearranging,
     recurrent,
     reductions,
