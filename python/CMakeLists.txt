@@ -8,6 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(
   _native NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/compiler.cpp
+  bindings/decoder.cpp
   bindings/dlpack.cpp
   bindings/executable.cpp
   bindings/frozen.cpp
@@ -24,6 +25,7 @@ target_compile_options(_native PRIVATE ${FW_WARNINGS})
 
 # nanobind optimizes for size. These files run on every call.
 set_source_files_properties(
+  bindings/decoder.cpp
   bindings/dlpack.cpp bindings/executable.cpp bindings/frozen.cpp bindings/guards.cpp
   bindings/torch_host.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 

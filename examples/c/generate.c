@@ -18,20 +18,8 @@ static void check(const fw_error* error) {
   if (error) fail(fw_error_message(error));
 }
 
-/* The context holds the KV cache, so each call passes only the tokens that are new. */
-static int64_t next_token(fw_context* context, int64_t* ids, size_t count) {
-  const int64_t shape[] = {1, (int64_t)count};
-  const fw_tensor input = {ids, FW_INT64, 2, shape};
-  fw_tensor output;
-  check(fw_context_run(context, &input, 1, &output, 1));
-
-  const float* logits = output.data;
-  int64_t best = 0;
-  for (int64_t id = 1; id < output.shape[1]; ++id) {
-    if (logits[id] > logits[best]) best = id;
-  }
-  return best;
-}
+/* The model checks up to this many tokens at once, where the text seems to repeat itself. */
+enum { MOST_GUESSES = 3 };
 
 int main(int argc, char** argv) {
   if (argc != 5) fail("usage: generate MODEL.fw TOKENIZER.json PROMPT COUNT");
@@ -52,15 +40,23 @@ int main(int argc, char** argv) {
   if (!words) fail("cannot read the tokenizer's vocabulary");
   int64_t* ids = malloc(strlen(prompt) * sizeof *ids);
   if (!ids) fail("out of memory");
-  size_t count = tokenizer_encode(words, prompt, ids);
 
+  /* The context holds the KV cache, so each call passes only the tokens that are new. */
+  int64_t next[1 + MOST_GUESSES];
+  fw_prediction step = {.tokens = ids,
+                        .token_count = tokenizer_encode(words, prompt, ids),
+                        .sampling = fw_greedy(),
+                        .next = next};
   fputs(prompt, stdout);
-  for (int i = 0; i < new_tokens; ++i) {
-    ids[0] = next_token(context, ids, count);
-    count = 1;
-    if (ids[0] == end) break;
-    tokenizer_print(words, ids[0], stdout);
+  for (size_t left = (size_t)new_tokens; left > 0; left -= step.next_count) {
+    step.room = left > MOST_GUESSES ? 1 + MOST_GUESSES : left;
+    check(fw_context_predict(context, &step, 1));
+    for (size_t i = 0; i < step.next_count && next[i] != end; ++i)
+      tokenizer_print(words, next[i], stdout);
     fflush(stdout);
+    step.tokens = &next[step.next_count - 1];
+    step.token_count = 1;
+    if (*step.tokens == end) break;
   }
   putchar('\n');
 

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 /* It grows with each addition. Nothing is ever changed or removed. */
-#define FW_API_VERSION 2
+#define FW_API_VERSION 3
 
 #define FW_API __attribute__((visibility("default")))
 
@@ -61,6 +61,37 @@ typedef struct fw_port {
   int is_changed; /* Nonzero for an input that a run writes to. It may overlap no other. */
 } fw_port;
 
+/* New tokens for one of a decoder's slots. Any number names a slot, which starts empty. */
+typedef struct fw_request {
+  int64_t slot;
+  const int64_t* tokens;
+  size_t token_count;
+  size_t rows; /* How many of the last tokens return logits. */
+} fw_request;
+
+/* See docs/decoding.md. Start from fw_greedy(). */
+typedef struct fw_sampling {
+  double repetition_penalty;
+  double presence_penalty;
+  double frequency_penalty;
+  double temperature;
+  int64_t top_k;
+  double top_p;
+  double min_p;
+  uint64_t seed;
+} fw_sampling;
+
+/* New tokens for a slot, and room for those that follow them. */
+typedef struct fw_prediction {
+  int64_t slot;
+  const int64_t* tokens;
+  size_t token_count;
+  fw_sampling sampling;
+  int64_t* next;     /* It may be the same memory as `tokens`. */
+  size_t room;       /* In `next`: 1, and 1 more for each token that may be guessed. */
+  size_t next_count; /* The call sets it. */
+} fw_prediction;
+
 typedef enum fw_error_kind {
   FW_ERROR_NONE = 0,        /* The kind of NULL. */
   FW_ERROR_INVALID = 1,     /* A file or an argument is wrong. */
@@ -103,6 +134,22 @@ FW_API void fw_context_reset(fw_context* context);
 /* Makes the random ops of later runs repeatable. Otherwise each context has a seed of its own. */
 FW_API void fw_context_seed(fw_context* context, uint64_t seed);
 FW_API void fw_context_free(fw_context* context);
+
+/* For a language model with slots. fw_context_run appends to slot 0. An error leaves every slot as
+ * it was. */
+
+/* Appends each request's tokens to its slot, in one pass. `logits` gets their rows, in order, and
+ * lasts as the outputs of a run do. */
+FW_API fw_error* fw_context_advance(fw_context* context, const fw_request* requests, size_t count,
+                                    fw_tensor* logits);
+/* Appends likewise, and samples what follows. A slot then holds all of `next` but the last. */
+FW_API fw_error* fw_context_predict(fw_context* context, fw_prediction* predictions, size_t count);
+FW_API fw_sampling fw_greedy(void);
+FW_API size_t fw_context_length(fw_context* context, int64_t slot);
+/* Keeps the slot's first tokens. A length of 0 frees it. */
+FW_API fw_error* fw_context_rewind(fw_context* context, int64_t slot, size_t length);
+/* The two slots share their memory until they differ. */
+FW_API fw_error* fw_context_copy(fw_context* context, int64_t source, int64_t target);
 
 FW_API fw_error_kind fw_error_get_kind(const fw_error* error);
 /* It lasts until the error is freed. */

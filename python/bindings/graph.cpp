@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/kv_page.h"
 #include "bindings.h"
 #include "graph/builder.h"
 #include "graph/convolution.h"
@@ -171,7 +172,10 @@ void bind_ops(nb::class_<Builder>& builder) {
            [](Builder& b, std::string_view op, Value x, std::vector<int64_t> axes) {
              return b.reduce(op_named(op), x, std::move(axes));
            })
+      .def("hadamard", &Builder::hadamard)
       .def("matmul", &Builder::matmul)
+      .def("packed_matmul", &Builder::packed_matmul)
+      .def("paged_attention", &Builder::paged_attention)
       .def("convolution",
            [](Builder& b, Value x, Value w, const std::vector<Shape>& slidings,
               const Shape& extents, bool may_flatten_images) {
@@ -231,6 +235,7 @@ void bind_graph(nb::module_& module) {
       .def_ro("line", &SourceLine::line)
       .def("__str__", [](const SourceLine& source) { return to_string(source); });
   module.attr("INDEXED") = graph::kIndexed;
+  module.attr("PAGE_LENGTH") = kPageLength;
   bind_boundary(module);
   nb::class_<Builder> builder(module, "Builder");
   bind_ops(builder);

@@ -58,5 +58,6 @@ NB_MODULE(_native, module) {
   fw::python::bind_frozen(module);
   fw::python::bind_guards(module);
   fw::python::bind_saved(module);
+  fw::python::bind_decoder(module);
   fw::python::bind_saving(module);
 }

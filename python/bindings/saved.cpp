@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <tuple>
 
+#include "array_host.h"
 #include "base/cpu.h"
 #include "handles.h"
 #include "runtime/cores.h"
@@ -29,23 +30,6 @@ using file::Port;
 using file::Stored;
 using Path = std::filesystem::path;
 using Integers = std::vector<int64_t>;
-
-// The runtime enters it without the GIL.
-class ArrayHost final : public saved::StandaloneHost {
- public:
-  explicit ArrayHost(nb::handle allocator) : allocator_(allocator) {}
-
-  runtime::Memory allocate(const runtime::Layout& layout) override {
-    const nb::gil_scoped_acquire gil;
-    auto [array, address] = nb::cast<std::pair<nb::object, uintptr_t>>(
-        allocator_(to_string(layout.dtype), to_tuple(layout.shape)));
-    if (address == 0 && layout.bytes() != 0) throw InvalidInput("a new tensor has no memory");
-    return {std::bit_cast<void*>(address), own(std::move(array))};
-  }
-
- private:
-  nb::handle allocator_;
-};
 
 nb::list run(saved::Session& session,
              const std::vector<std::tuple<uintptr_t, std::string_view, Integers>>& arrays,
@@ -89,6 +73,7 @@ std::pair<uint32_t, Contents> read_file(const Path& path, bool check_weights) {
   return file::blaming(path, [&] {
     file::Parsed parsed = file::parse(mapping.bytes(), check_weights);
     saved::validate(parsed.contents);
+    saved::take_decoder_ports(parsed.contents);
     return std::pair(parsed.header.version, std::move(parsed.contents));
   });
 }
@@ -154,6 +139,7 @@ void bind_saved(nb::module_& module) {
   bind_contents(module);
   nb::class_<saved::Model>(module, "Model")
       .def("changes", &saved::Model::changes)
+      .def_prop_ro("is_decoder", [](const saved::Model& m) { return m.decoder().has_value(); })
       .def_prop_ro("contents", &saved::Model::contents)
       .def_prop_ro("program",
                    [](const saved::Model& m) -> auto& { return m.executable().program(); });

@@ -25,6 +25,7 @@ from fusewright._base.refreeze import refreeze
 from fusewright._base.stats import stats
 from fusewright._base.torch_release import require_torch as _require_torch
 from fusewright._frontends.direct.signature import Dim, DTypeVar, Tensor
+from fusewright._loaded.decoder import Decoder, Sampling
 from fusewright._loaded.program import LoadedProgram, Port, load
 from fusewright._program.program import Program
 from fusewright._rules.rule import Rule, rule, tail
@@ -38,6 +39,7 @@ __version__ = _version("fusewright")
 
 __all__ = [
     "DTypeVar",
+    "Decoder",
     "Dim",
     "Error",
     "FallbackWarning",
@@ -49,6 +51,7 @@ __all__ = [
     "Port",
     "Program",
     "Rule",
+    "Sampling",
     "Tensor",
     "TypedFunction",
     "UnsupportedError",

@@ -12,6 +12,7 @@ _Value: TypeAlias = int
 
 INDEXED: int
 MOST_THREADS: int
+PAGE_LENGTH: int
 
 @final
 class Expr:
@@ -194,7 +195,10 @@ class Builder:
         """See src/graph/convolution.h."""
 
     def reduce(self, op: str, x: _Value, axes: Sequence[int], /) -> _Value: ...
+    def hadamard(self, x: _Value, block: int, /) -> _Value: ...
     def matmul(self, a: _Value, b: _Value, /) -> _Value: ...
+    def packed_matmul(self, operands: Sequence[_Value], rotates: bool, /) -> _Value: ...
+    def paged_attention(self, operands: Sequence[_Value], window: int, /) -> _Value: ...
     def copy(self, x: _Value, reason: str, /) -> _Value: ...
     def attention(
         self,
@@ -488,6 +492,7 @@ class FileBuilder:
 class Model:
     contents: Contents
     program: Program
+    is_decoder: bool
 
     def changes(self, argument: int, /) -> bool: ...
 
@@ -510,6 +515,50 @@ class Session:
         self, tensors: tuple[Any, ...], torch: Torch, threads: int | None, /
     ) -> list[Any] | None: ...
 
+@final
+class Sampling:
+    def __init__(
+        self,
+        repetition_penalty: float,
+        presence_penalty: float,
+        frequency_penalty: float,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        min_p: float,
+        seed: int,
+        /,
+    ) -> None: ...
+    def check(self) -> None: ...
+
+@final
+class BufferPool:
+    def __init__(self) -> None: ...
+
+@final
+class Slots:
+    def length(self, slot: int, /) -> int: ...
+    def rewind(self, slot: int, length: int, /) -> None: ...
+    def copy(self, source: int, target: int, /) -> None: ...
+
+def slots_of(session: Session, /) -> Slots: ...
+def advance(
+    session: Session,
+    requests: Sequence[tuple[int, Sequence[int], int]],
+    allocator: Callable[[str, tuple[int, ...]], tuple[Any, int]],
+    threads: int,
+    /,
+) -> list[Any]:
+    """A request is a slot, its tokens, and how many of them return logits."""
+
+def predict(
+    session: Session,
+    prompts: Sequence[tuple[int, Sequence[int], Sampling]],
+    guesses: int,
+    pool: BufferPool,
+    threads: int,
+    /,
+) -> list[list[int]]: ...
 def load(path: str, check_weights: bool, /) -> Model: ...
 def read_file(path: str, check_weights: bool, /) -> tuple[int, Contents]:
     """The format's version comes first."""

@@ -14,6 +14,7 @@
 #include "runtime/cores.h"
 #include "runtime/workspace.h"
 #include "saved/buffer_pool.h"
+#include "saved/prediction.h"
 #include "saved/session.h"
 
 namespace {
@@ -128,6 +129,32 @@ fw::saved::Argument argument_of(const fw_tensor& tensor, size_t number) {
   return {tensor.data, static_cast<DType>(dtype), {tensor.shape, tensor.rank}};
 }
 
+std::span<const int64_t> tokens_of(const auto& given) {
+  if (given.token_count != 0) require(given.tokens, "tokens");
+  return {given.tokens, given.token_count};
+}
+
+fw::runtime::Resources resources_of(fw_context& context) {
+  return {context.pool, context.workspace, context.threads};
+}
+
+// The last results are freed only now, since they may have been this run's inputs.
+void hand_out_results(fw_context& context, fw_tensor* outputs) {
+  std::swap(context.last_results, context.next_results);
+  context.next_results.tensors.clear();
+  for (const auto& [memory, layout] : context.last_results.tensors) {
+    *outputs++ = {memory.data, static_cast<fw_dtype>(layout.dtype), layout.shape.size(),
+                  layout.shape.data()};
+  }
+}
+
+// Between the C struct and the C++ one.
+template <typename To>
+To sampling_from(const auto& s) {
+  return {s.repetition_penalty, s.presence_penalty, s.frequency_penalty, s.temperature, s.top_k,
+          s.top_p, s.min_p, s.seed};
+}
+
 }  // namespace
 
 const char* fw_version(void) { return FW_VERSION; }
@@ -204,16 +231,8 @@ fw_error* fw_context_run(fw_context* context, const fw_tensor* inputs, size_t in
       context->arguments.push_back(argument_of(inputs[i], i));
 
     const auto seed = static_cast<int64_t>(context->seeds() >> 2);  // ops add to it
-    context->session.run(context->arguments, seed,
-                         {context->pool, context->workspace, context->threads},
-                         context->next_results);
-    std::swap(context->last_results, context->next_results);
-    context->next_results.tensors.clear();
-    for (size_t i = 0; i < output_count; ++i) {
-      const auto& [memory, layout] = context->last_results.tensors[i];
-      outputs[i] = {memory.data, static_cast<fw_dtype>(layout.dtype), layout.shape.size(),
-                    layout.shape.data()};
-    }
+    context->session.run(context->arguments, seed, resources_of(*context), context->next_results);
+    hand_out_results(*context, outputs);
   });
 }
 
@@ -226,6 +245,61 @@ void fw_context_seed(fw_context* context, uint64_t seed) {
 }
 
 void fw_context_free(fw_context* context) { delete context; }
+
+fw_error* fw_context_advance(fw_context* context, const fw_request* requests, size_t count,
+                             fw_tensor* logits) {
+  return guarded([&] {
+    require(context, "context");
+    require(requests, "requests");
+    require(logits, "logits");
+    std::vector<fw::saved::Request> all;
+    for (const fw_request& request : std::span(requests, count))
+      all.push_back({request.slot, tokens_of(request), static_cast<int64_t>(request.rows)});
+    context->session.advance(all, resources_of(*context), context->next_results);
+    hand_out_results(*context, logits);
+  });
+}
+
+fw_error* fw_context_predict(fw_context* context, fw_prediction* predictions, size_t count) {
+  return guarded([&] {
+    require(context, "context");
+    require(predictions, "predictions");
+    std::vector<fw::saved::Prompt> prompts;
+    for (const fw_prediction& each : std::span(predictions, count)) {
+      require(each.next, "next");
+      if (each.room == 0) throw InvalidInput("room is 0, expected 1 or more");
+      prompts.push_back({each.slot, tokens_of(each),
+                         sampling_from<fw::saved::Sampling>(each.sampling),
+                         static_cast<int64_t>(each.room - 1)});
+    }
+    const auto next = fw::saved::predict(context->session, prompts, resources_of(*context));
+    for (size_t i = 0; i < count; ++i) {
+      std::ranges::copy(next[i], predictions[i].next);
+      predictions[i].next_count = next[i].size();
+    }
+  });
+}
+
+fw_sampling fw_greedy(void) { return sampling_from<fw_sampling>(fw::saved::Sampling()); }
+
+size_t fw_context_length(fw_context* context, int64_t slot) {
+  if (context == nullptr || !context->session.model().decoder()) return 0;
+  return context->session.slots().tokens(slot).size();
+}
+
+fw_error* fw_context_rewind(fw_context* context, int64_t slot, size_t length) {
+  return guarded([&] {
+    require(context, "context");
+    context->session.slots().rewind(slot, static_cast<int64_t>(length));
+  });
+}
+
+fw_error* fw_context_copy(fw_context* context, int64_t source, int64_t target) {
+  return guarded([&] {
+    require(context, "context");
+    context->session.slots().copy(source, target);
+  });
+}
 
 fw_error_kind fw_error_get_kind(const fw_error* error) {
   return error != nullptr ? error->kind : FW_ERROR_NONE;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "fusion/plan.h"
+#include "graph/paged_attention.h"
 
 namespace fw::fusion {
 
@@ -21,6 +22,8 @@ sym::Expr operations_of(const graph::Graph& graph, const Group& group) {
     return 2 * points * sym::product(std::span(weight).subspan(2));
   }
   if (group.kind == Group::Kind::Attention) {
+    if (graph[*group.anchor].op == graph::Op::PagedAttention)
+      return 2 * (sym::product(operand(0)) + points) * operand(graph::kPageTable)[1] * kPageLength;
     const bool is_ragged = graph[*group.anchor].attributes.ragged;
     const sym::Expr keys =
         is_ragged ? operand(graph::kBias).back() : operand(1)[group.axes.size() - 2];

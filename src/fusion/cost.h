@@ -16,7 +16,7 @@ inline int cost_of(graph::Op op) {
   if (op == Div || op == Rem || op == Sqrt) return 4;
   if (op == Gather) return kCheap + 1;  // its checks should stay out of other kernels' inner loops
   if (op == Concat) return 2;
-  if (kind(op) == graph::OpKind::Math) return 16;
+  if (kind(op) == graph::OpKind::Math || op == Hadamard) return 16;
   return kind(op) == graph::OpKind::Elementwise ? 1 : 0;
 }
 

@@ -101,6 +101,7 @@ class Grouper {
       case OpKind::Gather: break;
       case OpKind::Concat: add_concat(value); break;
       case OpKind::Reduction: add_reduction(value); break;
+      case OpKind::Rotation: add_rotation(value); break;
       case OpKind::Matmul: add_matmul(value); break;
       case OpKind::Attention: start_group(value, Group::Kind::Attention).anchor = value; break;
       case OpKind::Convolution: start_group(value, Group::Kind::Convolution).anchor = value; break;
@@ -278,6 +279,25 @@ class Grouper {
     draft_.group(place.step).reductions.push_back({value, operand_index});
     draft_.homes[value] = {place.step, {value, place.element.index, true}};
     ready_[value] = place.step + 1;
+  }
+
+  // Its schedule runs vectors of whole blocks along the group's rows.
+  void add_rotation(Value value) {
+    const Home* home = open_home(graph_[value].operands.front(), value);
+    if (home != nullptr && has_same_rows(*home)) {
+      join(value, home->element);
+    } else {
+      start_group(value, Group::Kind::Rows).axes.back().reduced = true;
+    }
+  }
+
+  // Whether the rows of its group are those of its last axis, in their order.
+  [[nodiscard]] bool has_same_rows(const Home& home) const {
+    const Index& index = home.element.index;
+    const auto is_last = [&](size_t axis) { return axis + 1 == index.size(); };
+    const auto is_row = [&](const Axis& axis) { return axis.index == index.back(); };
+    return reduces_same_rows(home, is_last) &&
+           std::ranges::any_of(draft_.group(home.step).axes, is_row);
   }
 
   struct Twin {

@@ -67,6 +67,7 @@ class Innermost {
       case OpKind::Reduction: return through(node, 0);
       case OpKind::Convolution:
         return is_depthwise(graph_, node) ? of(node.operands[0]) : shape.size() - 1;
+      case OpKind::Rotation:
       case OpKind::Matmul:
       case OpKind::Attention: return shape.size() - 1;
       case OpKind::Irregular: return node.op == Op::Scatter ? through(node, 1) : std::nullopt;

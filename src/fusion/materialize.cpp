@@ -144,6 +144,7 @@ class Materializer {
     switch (kind(node.op)) {
       case OpKind::Elementwise:
       case OpKind::Math:
+      case OpKind::Rotation:
         for (const Value operand : operands) cost += weigh(operand, use);
         break;
       case OpKind::View:

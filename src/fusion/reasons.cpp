@@ -28,6 +28,7 @@ std::string_view why_loaded(const Draft& draft, graph::Value value,
     case OpKind::Attention: return "attention reads each element many times";
     case OpKind::Convolution: return "a convolution reads each element many times";
     case OpKind::Reduction: return "the reduction needs whole rows, which the first does not have";
+    case OpKind::Rotation: return "the rotation needs whole rows, which the first does not have";
     case OpKind::Gather:
     case OpKind::Irregular: return "the data decide which elements the second reads or writes";
     case OpKind::View: return "a slice, a window or a broadcast reads it at other positions";

@@ -141,7 +141,19 @@ Value Builder::reduce(Op op, Value x, std::vector<int64_t> axes) {
   return append({op, Type{}, {x}, {.axes = std::move(axes)}});
 }
 
+Value Builder::hadamard(Value x, int64_t block) {
+  return append({Op::Hadamard, Type{}, {x}, {.number = block}});
+}
+
 Value Builder::matmul(Value a, Value b) { return append({Op::Matmul, Type{}, {a, b}}); }
+
+Value Builder::packed_matmul(std::vector<Value> operands, bool rotates) {
+  return append({Op::PackedMatmul, Type{}, std::move(operands), {.number = rotates ? 1 : 0}});
+}
+
+Value Builder::paged_attention(std::vector<Value> operands, int64_t window) {
+  return append({Op::PagedAttention, Type{}, std::move(operands), {.number = window}});
+}
 
 Value Builder::convolve(Value x, Value w, const std::vector<Sliding>& slidings,
                         const Shape& extents) {

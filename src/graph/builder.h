@@ -70,7 +70,13 @@ class Builder {
 
   // `axes` ascend, and are dropped from the shape.
   Value reduce(Op op, Value x, std::vector<int64_t> axes);
+  // Multiplies each block of a row by Sylvester's matrix, whose element (i, j) is -1 to the power
+  // popcount(i & j). A block is a power of 2, up to 64.
+  Value hadamard(Value x, int64_t block);
   Value matmul(Value a, Value b);
+  // Their operands are in packed_codes.h and paged_attention.h.
+  Value packed_matmul(std::vector<Value> operands, bool rotates);
+  Value paged_attention(std::vector<Value> operands, int64_t window);
   // y[n, g, o, i...] is the sum of x[n, g, c, position(i, j)...] * w[g, o, c, j...] over c and j,
   // with zeros outside x. `extents` are y's along the spatial axes.
   Value convolve(Value x, Value w, const std::vector<Sliding>& slidings, const Shape& extents);

@@ -21,6 +21,7 @@ enum class OpKind : std::uint8_t {
   Concat,
   Gather,
   Reduction,
+  Rotation,  // mixes neighbouring elements of a row
   Matmul,
   Attention,
   Convolution,

@@ -1,11 +1,14 @@
 #include "graph/type_rules.h"
 
 #include <algorithm>
+#include <bit>
 #include <array>
 #include <numeric>
 #include <utility>
 
 #include "graph/fixed_point.h"
+#include "graph/packed_codes.h"
+#include "graph/paged_attention.h"
 #include "graph/site.h"
 #include "graph/winograd.h"
 
@@ -227,6 +230,17 @@ Type scan_type(const Site& site) {
   return site.type(0);
 }
 
+Type hadamard_type(const Site& site) {
+  const Type& x = site.type(0);
+  const int64_t block = site.attributes().number;
+  if (block < 2 || block > 64 || !std::has_single_bit(static_cast<uint64_t>(block)))
+    site.fail("expected a block of 2, 4, 8, 16, 32 or 64");
+  const int64_t length = x.rank() == 0 ? 0 : x.shape.back().constant().value_or(0);
+  if (x.dtype != DType::F32 || length == 0 || length % block != 0)
+    site.expected(0, "f32 rows of whole blocks of {}", block);
+  return x;
+}
+
 Type scatter_type(const Site& site) {
   const Shape shape = index_shape(site, 2);
   site.expect_type(1, {site.type(0).dtype, shape}, 2);
@@ -312,6 +326,45 @@ Type matmul_type(const Site& site) {
     check_fixed_point(site, kRightCodes, b);
   }
   return like(a, rows(a), columns(b));
+}
+
+Type packed_matmul_type(const Site& site) {
+  const Type& x = matrix(site, 0);
+  const Type& scales = matrix(site, kGroupScales);
+  const auto is_one_of = [](sym::Expr a, sym::Expr b, std::initializer_list<int> ratios) {
+    return std::ranges::any_of(ratios, [&](int ratio) { return a == b * ratio; });
+  };
+  if (x.dtype != DType::F32 || columns(x).constant().value_or(0) == 0 ||
+      columns(x) % kStepsPerCodeChunk != 0)
+    site.expected(0, "f32 rows of whole chunks of {}", kStepsPerCodeChunk);
+  if (!is_one_of(columns(x), rows(scales), {16, 32, 64}) || columns(scales) % kPackedWidth != 0)
+    site.expected(kGroupScales, "groups of 16, 32 or 64, and whole panels of {}", kPackedWidth);
+  site.expect_type(kGroupOffsets, scales, kGroupScales);
+  site.expect_rank(kCodeWords, x.rank(), "rows");
+  const sym::Expr words = rows(site.type(kCodeWords));
+  site.expect_type(kCodeWords, {DType::I32, like(x, words, columns(scales)).shape}, kGroupScales);
+  if (!is_one_of(words, columns(x) / kStepsPerCodeChunk, {4, 5, 6, 8}))
+    site.expected(kCodeWords, "codes of 4, 5, 6 or 8 bits");
+  return like(x, rows(x), columns(scales));
+}
+
+Type paged_attention_type(const Site& site) {
+  for (const size_t i : {0, 1, 2}) site.expect_rank(i, 4, "heads, pages and features");
+  site.expect_rank(kPageTable, 2, "sequences and their pages");
+  const Shape& q = site.type(0).shape;
+  const Shape& v = site.type(2).shape;
+  const Shape& table = site.type(kPageTable).shape;
+  const auto is_fixed = [](sym::Expr size) { return size.constant().value_or(0) > 0; };
+  if (site.type(0).dtype != DType::F32 || !is_fixed(q[2]) || !is_fixed(q[3]) || !is_fixed(v[3]))
+    site.expected(0, "f32, with groups and features of fixed sizes");
+  if (site.attributes().number < 0) site.fail("got a negative window");
+  site.expect_type(1, {DType::F32, {q[0], v[1], q[3], kPageLength}}, 0);
+  site.expect_type(2, {DType::F32, {q[0], v[1], kPageLength, v[3]}}, 0);
+  site.expect_type(3, {DType::F32, {}}, 0);
+  site.expect_type(kSequenceStarts, {DType::I64, {table[0] + 1}}, kPageTable);
+  site.expect_type(kSequenceLengths, {DType::I64, {table[0]}}, kPageTable);
+  site.expect_type(kPageTable, {DType::I64, table}, kSequenceStarts);
+  return {DType::F32, {q[0], q[1], q[2], v[3]}};
 }
 
 Type attention_type(const Site& site) {

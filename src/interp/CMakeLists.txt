@@ -1,3 +1,3 @@
 fw_layer(interp USES graph
-  SOURCES compare.cpp contraction.cpp elementwise.cpp interpreter.cpp irregular.cpp movement.cpp
+  SOURCES compare.cpp contraction.cpp elementwise.cpp interpreter.cpp irregular.cpp language.cpp movement.cpp
           shapes.cpp tensor.cpp)

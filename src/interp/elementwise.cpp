@@ -162,7 +162,8 @@ Scalar apply(Op op, DType dtype, std::span<const Scalar> operands) {
     case Op::Concat: case Op::Gather: case Op::Scatter: case Op::Repeat: case Op::Argsort:
     case Op::Sum: case Op::Prod: case Op::ReduceMax: case Op::ReduceMin: case Op::Scan:
     case Op::Matmul: case Op::Attention: case Op::Convolve: case Op::Winograd: case Op::Bind:
-    case Op::AttentionGradient:
+    case Op::AttentionGradient: case Op::PackedMatmul: case Op::PagedAttention:
+    case Op::Hadamard:
     case Op::Check: case Op::HostCall: case Op::Branch: case Op::Loop: case Op::Result: break;
       // clang-format on
   }

@@ -8,6 +8,7 @@
 #include "interp/contraction.h"
 #include "interp/elementwise.h"
 #include "interp/irregular.h"
+#include "interp/language.h"
 #include "interp/movement.h"
 #include "interp/shapes.h"
 
@@ -56,7 +57,10 @@ void fill(Tensor& result, const Node& node, Operands x, const Symbols& symbols) 
     case Op::Scan: scan(result, *x[0], a.axes[0], a.combine.value()); break;
     case Op::Convolve: convolve(result, *x[0], *x[1], sizes); break;
     case Op::Winograd: winograd(result, *x[0], *x[2]); break;
+    case Op::Hadamard: hadamard(result, *x[0], a.number); break;
     case Op::Matmul: matmul(result, *x[0], *x[1]); break;
+    case Op::PackedMatmul: packed_matmul(result, x, a.number == 1); break;
+    case Op::PagedAttention: paged_attention(result, x, a.number); break;
     case Op::Attention: attention(result, x, a); break;
     case Op::Scatter: scatter(result, *x[0], *x[1], x.subspan(2), a); break;
     case Op::Repeat: repeat(result, *x[0]); break;

@@ -26,6 +26,7 @@ struct Features {
   bool float16_conversion = false;
   bool rounding = false;
   bool byte_lookup = false;
+  bool dot_in_halves = false;  // see dots.h
   bool fused_multiply_add = false;
   bool long_conversion = false;  // between vectors of floats and of 64-bit integers
   bool is_emulated = false;      // it has none of the instructions of dots.h and matrices.h

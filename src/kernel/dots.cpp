@@ -16,9 +16,24 @@ Value number_in(Value lanes, DType dtype, int i) {
                      : words << (32 - (bits * (i + 1))) >> (32 - bits);
 }
 
+Value dot_in_halves(Value a, Value b, Value sums) {
+  Builder& kb = *sums.builder;
+  if (kb.features().dot_in_halves) return apply(Op::DotHalves, {a, b, sums});
+  const auto halves = [&](Value x) { return kb.emit(Op::Bitcast, {I16, 2 * x.lanes()}, {x}); };
+  const Value low = (halves(a) & 0xff) * (halves(b) << 8 >> 8);
+  const Value high = ((halves(a) >> 8) & 0xff) * (halves(b) >> 8);
+  return kb.emit(Op::Bitcast, sums.type, {halves(sums) + low + high});
+}
+
 }  // namespace
 
+Value add_halves(Value sums) {
+  if (!sums.builder->features().dot_in_halves) return number_in(sums, I16, 0) + (sums >> 16);
+  return apply(Op::DotPairs, {sums, beside(sums, 0x00010001), beside(sums, 0)});
+}
+
 Value dot(Op op, Value a, Value b, Value sums) {
+  if (op == Op::DotHalves) return dot_in_halves(a, b, sums);
   if (!sums.builder->features().is_emulated) return apply(op, {a, b, sums});
   const DType b_holds = op == Op::DotFloats ? BF16 : (op == Op::DotPairs ? I16 : I8);
   const DType a_holds = op == Op::DotMixed ? U8 : b_holds;

@@ -23,9 +23,10 @@ FW_KERNEL_OP(Ceil,      "ceil",       true)
 FW_KERNEL_OP(Trunc,     "trunc",      true)
 FW_KERNEL_OP(Round,     "round",      true)
 FW_KERNEL_OP(MulAdd,    "mul_add",    true)   // rounds once where the CPU can
-FW_KERNEL_OP(DotPairs,  "dot_pairs",  true)   // see dots.h; these three take i32 vectors
+FW_KERNEL_OP(DotPairs,  "dot_pairs",  true)   // see dots.h; these four take i32 vectors
 FW_KERNEL_OP(DotMixed,  "dot_mixed",  true)   // the first operand has the unsigned bytes
 FW_KERNEL_OP(DotBytes,  "dot_bytes",  true)   // the sums are added to the third operand
+FW_KERNEL_OP(DotHalves, "dot_halves", true)   // like DotMixed, with a 16-bit sum for each pair of bytes
 FW_KERNEL_OP(DotFloats, "dot_floats", true)   // likewise for f32 vectors whose lanes hold two bfloat16
 FW_KERNEL_OP(Add,       "add",        true)
 FW_KERNEL_OP(Sub,       "sub",        true)

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "lower/convert.h"
 #include "lower/elementwise.h"
+#include "lower/hadamard.h"
 
 namespace fw::lower {
 
@@ -97,6 +98,10 @@ Value Emitter::apply_op(ScalarId id, Point& point) {
   for (const ScalarId operand : scalar.operands) x.push_back(value(operand, point));
 
   if (node.op == Op::Copy) return x[0];
+  if (node.op == Op::Hadamard) {
+    return walsh_hadamard(*this, splat(x[0], point.lanes.width),
+                          static_cast<int>(node.attributes.number));
+  }
   if (node.op == Op::Cast) return cast(x[0], node.type.dtype);
   if (node.op == Op::Bitcast) {
     return reinterpret(x[0], scalars().node(scalar.operands[0]).type.dtype, node.type.dtype);

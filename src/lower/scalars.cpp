@@ -75,7 +75,8 @@ ScalarId Scalars::compute(graph::Value value, const fusion::Index& index) {
                   .node = value,
                   .index = node.op == Op::Iota ? index[0] : node.attributes.sizes.at(0)});
     case OpKind::Elementwise:
-    case OpKind::Math: {
+    case OpKind::Math:
+    case OpKind::Rotation: {
       Scalar scalar{.kind = Apply, .node = value};
       for (const graph::Value x : node.operands) scalar.operands.push_back(element(x, index));
       return add(std::move(scalar));

@@ -49,15 +49,17 @@ class Chooser {
 
   void run() {
     out_.run([&](Value original, const Node& node) -> std::optional<Value> {
-      if (node.op != Op::Matmul || compute_type(node.type.dtype) != DType::F32 ||
+      const bool multiplies = node.op == Op::Matmul || node.op == Op::Attention;
+      if (!multiplies || compute_type(node.type.dtype) != DType::F32 ||
           frozen_.is_fixed(original)) {
         return std::nullopt;
       }
-      Node matmul = node;
-      matmul.attributes.number =
+      Node marked = node;
+      marked.attributes.number =
           arithmetic_.precision == Precision::High ? graph::kTf32Bits : graph::kBfloat16Bits;
-      if (journal_.allows(kFixedPoint)) add_fixed_point(out_.source()[original], matmul);
-      return out_.add(std::move(matmul));
+      if (node.op == Op::Matmul && journal_.allows(kFixedPoint))
+        add_fixed_point(out_.source()[original], marked);
+      return out_.add(std::move(marked));
     });
   }
 

@@ -1,8 +1,8 @@
-// Chooses each float matmul's arithmetic, given the precision that the user asks for.
+// Chooses each float contraction's arithmetic, given the precision that the user asks for.
 //
-// Below the highest, a matmul is marked with the bits that it must keep. If it is large enough, it
-// also gets its operands in 16-bit block fixed point (graph/fixed_point.h), which x86 multiplies
-// about twice as fast as float32:
+// Below the highest, a matmul or an attention is marked with the bits that it must keep. A matmul
+// that is large enough also gets its operands in 16-bit block fixed point (graph/fixed_point.h),
+// which x86 multiplies about twice as fast as float32:
 //
 //                             %qx, %sx = ...     one reduction kernel for all the readers of %x
 //   %y = matmul %x, %w   =>   %qw, %sw = ...     ahead and in panels, if %w is frozen

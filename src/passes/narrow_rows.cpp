@@ -25,7 +25,8 @@ using sym::Expr;
 constexpr int kMostRounds = 3;
 
 bool is_costly(const Node& node) {
-  return node.op == Op::Matmul || node.op == Op::Attention || kind(node.op) == OpKind::Reduction;
+  return kind(node.op) == OpKind::Matmul || node.op == Op::Attention ||
+         kind(node.op) == OpKind::Reduction;
 }
 
 class Narrower {

@@ -25,7 +25,7 @@ inline constexpr std::string_view kNarrowWeights = "narrow_weights";
 
 using graph::kPackedWidth;
 
-inline bool is_packable(DType dtype) { return dtype == DType::F32 || dtype == DType::F16; }
+inline bool is_packable(DType dtype) { return compute_type(dtype) == DType::F32; }
 
 // The matrix [depth, columns] that the panels [columns / 16, depth, 16] hold.
 graph::Value view_of_panels(graph::Builder& out, graph::Value panels);

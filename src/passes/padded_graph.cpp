@@ -118,7 +118,7 @@ std::set<Value> PaddedGraph::sources_of(Value value, const GridMap& map) const {
     const auto maps = operand_grids(graph_, node, {}, last.mapped());
     for (size_t i = 0; maps && node.op != Op::Attention && i < maps->size(); ++i) {
       if (!(*maps)[i]) continue;
-      if (node.op == Op::Matmul) {
+      if (kind(node.op) == graph::OpKind::Matmul) {
         sources.insert(under_views(graph_, node.operands[i]));
       } else {
         pending.emplace(node.operands[i], *(*maps)[i]);

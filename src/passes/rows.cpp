@@ -264,7 +264,11 @@ std::optional<OperandGrids> operand_grids(const Graph& graph, const Node& node,
   if (is_elementwise(node.op)) return alike;
   if (node.op == Op::Concat || node.op == Op::Scan)
     return has_digit(map, node.attributes.axes[0]) ? std::nullopt : std::optional(alike);
+  if (node.op == Op::Hadamard)
+    return has_digit(map, std::ssize(node.type.shape) - 1) ? std::nullopt : std::optional(alike);
   if (node.op == Op::Matmul) return matmul_grids(graph, node, map);
+  if (node.op == Op::PackedMatmul && node.type.rank() == 2 && !has_digit(map, 1))
+    return OperandGrids{map, std::nullopt, std::nullopt, std::nullopt};
   if (node.op == Op::Attention) return attention_grids(graph, node, selection, map);
   const bool is_view = kind(node.op) == OpKind::View && node.op != Op::Windows;
   if (!is_view && kind(node.op) != OpKind::Reduction) return std::nullopt;
@@ -275,6 +279,10 @@ std::optional<OperandGrids> operand_grids(const Graph& graph, const Node& node,
 Value compute_rows(Rewriter& out, Node node, const Selection& selection, const GridMap& map) {
   const Shape compact = with_count(selection.count, without(node.type.shape, map));
   if (node.op == Op::Matmul) return matmul_rows(out, std::move(node), compact, map);
+  if (node.op == Op::PackedMatmul) {
+    node.operands[0] = fold_rows(out, node.operands[0], 0);
+    return unfold_rows(out, out.packed_matmul(node.operands, node.attributes.number == 1), 0, compact);
+  }
   if (node.op == Op::Attention && has_digit(map, std::ssize(node.type.shape) - 2))
     return some_queries(out, std::move(node), selection, map);
 

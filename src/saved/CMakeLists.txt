@@ -1,1 +1,3 @@
-fw_layer(saved USES file runtime SOURCES buffer_pool.cpp model.cpp session.cpp)
+fw_layer(saved USES file runtime
+  SOURCES buffer_pool.cpp decoder_ports.cpp model.cpp page_pool.cpp prediction.cpp sampling.cpp
+          session.cpp slots.cpp)

@@ -84,7 +84,8 @@ Model::Model(const std::string& path, bool check_weights)
                                                  file::Programs::BestForThisCpu);
                             })),
       executable_(
-          file::blaming(path, [&] { return runtime::Executable(take_best(parsed_.contents)); })) {}
+          file::blaming(path, [&] { return runtime::Executable(take_best(parsed_.contents)); })),
+      decoder_(file::blaming(path, [&] { return take_decoder_ports(parsed_.contents); })) {}
 
 // A new stamp may mean no more than `touch` or a rename, so the checksum decides. The header is
 // compared too, because a write within the same tick of the system's clock leaves the stamp alone.

@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "file/reader.h"
 #include "runtime/executable.h"
+#include "saved/decoder_ports.h"
 
 namespace fw::saved {
 
@@ -23,6 +25,7 @@ class Model {
   // Without the programs, of which the executable has the best.
   [[nodiscard]] const file::Contents& contents() const { return parsed_.contents; }
   [[nodiscard]] const runtime::Executable& executable() const { return executable_; }
+  [[nodiscard]] const std::optional<DecoderPorts>& decoder() const { return decoder_; }
   // Whether a run changes that argument in place.
   [[nodiscard]] bool changes(size_t argument) const;
   [[nodiscard]] file::Bytes data(const file::Stored& stored) const {
@@ -38,6 +41,7 @@ class Model {
   mutable std::atomic<int64_t> trusted_stamp_;  // the latest at which the weights were right
   file::Parsed parsed_;
   runtime::Executable executable_;
+  std::optional<DecoderPorts> decoder_;
 };
 
 }  // namespace fw::saved

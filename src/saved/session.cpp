@@ -32,10 +32,18 @@ void check_count(size_t count, const std::vector<file::Port>& ports) {
   throw InvalidInput(message);
 }
 
+std::span<const int64_t> tokens_in(const Argument& argument, const file::Port& port) {
+  const auto& [data, dtype, shape] = argument;
+  if (dtype != DType::I64 || shape.size() != 2 || shape[0] != 1 || shape[1] == 0)
+    throw InvalidInput(port.name + " must be i64 of shape [1, n], with 1 token or more");
+  return {static_cast<const int64_t*>(data), static_cast<size_t>(shape[1])};
+}
+
 }  // namespace
 
 Session::Session(std::shared_ptr<const Model> model) : model_(std::move(model)) {
   const file::Contents& contents = model_->contents();
+  if (const auto& decoder = model_->decoder()) slots_.emplace(*decoder);
   for (const file::Stored& stored : contents.stored) {
     const auto& pages = state_.emplace_back(stored.is_state ? bytes_of(stored) : 0);
     if (stored.is_state) std::ranges::copy(model_->data(stored), pages.data());
@@ -53,6 +61,7 @@ Session::Session(std::shared_ptr<const Model> model) : model_(std::move(model)) 
 }
 
 Session::Session(const Session& other) : Session(other.model_) {
+  if (other.slots_) slots_.emplace(*other.slots_);
   for (size_t i = 0; i < state_.size(); ++i) {
     const file::Stored& stored = model_->contents().stored[i];
     if (stored.is_state) std::copy_n(other.state_[i].data(), bytes_of(stored), state_[i].data());
@@ -60,6 +69,7 @@ Session::Session(const Session& other) : Session(other.model_) {
 }
 
 void Session::reset() {
+  if (slots_) slots_->clear();
   for (size_t i = 0; i < state_.size(); ++i) {
     const file::Stored& stored = model_->contents().stored[i];
     if (!stored.is_state) continue;
@@ -102,8 +112,30 @@ void Session::run(std::span<const Argument> arguments, int64_t seed,
   const std::vector<file::Port>& ports = model_->contents().inputs;
   check_count(arguments.size(), ports);
   for (size_t i = 0; i < ports.size(); ++i) check(arguments[i], ports[i]);
-  feed(arguments);
   seed_ = seed;
+  if (slots_) {
+    advance({{{0, tokens_in(arguments[0], ports[0])}}}, resources, results);
+  } else {
+    execute(arguments, resources, results);
+  }
+}
+
+void Session::advance(std::span<const Request> requests, const runtime::Resources& resources,
+                      runtime::Values& results) {
+  execute(slots().prepare(requests), resources, results);
+  slots().commit(requests);
+}
+
+Slots& Session::slots() {
+  if (slots_) return *slots_;
+  throw Unsupported(
+      "this file has no slots: only a language model that `fusewright export` has given a paged "
+      "cache has them");
+}
+
+void Session::execute(std::span<const Argument> arguments, const runtime::Resources& resources,
+                      runtime::Values& results) {
+  feed(arguments);
   model_->require_unchanged();
   try {
     model_->executable().run({inputs_.tensors, inputs_.sizes, size_names_}, resources, results);

@@ -3,21 +3,17 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "runtime/pages.h"
+#include "saved/argument.h"
 #include "saved/model.h"
+#include "saved/slots.h"
 
 namespace fw::saved {
-
-// Row-major.
-struct Argument {
-  void* data = nullptr;
-  DType dtype = DType::F32;
-  std::span<const int64_t> shape;
-};
 
 // For one thread at a time.
 class Session {
@@ -31,15 +27,25 @@ class Session {
 
   // Puts the state back to what was saved.
   void reset();
-  // `seed` is for the random ops. Once the tables have grown, only the host allocates.
+  // `seed` is for the random ops. Once the tables have grown, only the host allocates. A decoder
+  // appends the tokens to slot 0.
   void run(std::span<const Argument> arguments, int64_t seed, const runtime::Resources& resources,
            runtime::Values& results);
 
+  // These throw Unsupported unless the model is a decoder. The one result holds the requests' rows
+  // of logits, in order. An error leaves every slot as it was.
+  void advance(std::span<const Request> requests, const runtime::Resources& resources,
+               runtime::Values& results);
+  Slots& slots();
+
  private:
   void feed(std::span<const Argument> arguments);
+  void execute(std::span<const Argument> arguments, const runtime::Resources& resources,
+               runtime::Values& results);
 
   std::shared_ptr<const Model> model_;
   std::vector<runtime::Pages> state_;  // for each stored tensor; none for a weight
+  std::optional<Slots> slots_;
   runtime::Values inputs_;
   std::vector<std::string> size_names_;
   int64_t seed_ = 0;

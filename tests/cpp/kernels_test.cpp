@@ -42,7 +42,11 @@ bool has_own_code(const target::Target& target, const graph::Graph& graph) {
   const auto has_node = [&](const auto& test) { return std::ranges::any_of(graph.nodes, test); };
   const target::InstructionSet& set = target.instructions;
   if (set.extension.empty()) return true;
-  return has_node([](const graph::Node& node) { return node.op == graph::Op::Matmul; }) &&
+  const auto has_op = [&](graph::Op op) {
+    return has_node([&](const graph::Node& node) { return node.op == op; });
+  };
+  if (has_op(graph::Op::PackedMatmul)) return true;
+  return (has_op(graph::Op::Matmul) || has_op(graph::Op::Attention)) &&
          (target.has_matrix_unit || has_node([&](const graph::Node& node) {
             const DType dtype = node.type.dtype;
             return (dtype != DType::Bool && size_of(dtype) == 1) ||

@@ -9,6 +9,7 @@ from torch import Tensor
 from bench.wide.recipe import FLOAT32, FULL_FLOATS, Gradient, Inputs, Recipe
 from bench.wide.recipes.inputs import matrix, vector
 from bench.wide.variant import Variant, mask
+from fusewright._torch.ops.paged_attention import paged_attention
 
 # Eager takes seconds for a large float16 product on most CPUs.
 product = partial(Recipe, dtypes=(torch.float32, torch.bfloat16, torch.float64))
@@ -132,6 +133,18 @@ def _decoding(v: Variant) -> list[Tensor]:
     return [v.normal(*cache), v.normal(*cache), v.normal(1, 16, 1, 128)]
 
 
+def _pages(v: Variant) -> list[Tensor]:
+    """Two sequences, each of which decodes a token."""
+    pages = v.pick(2, 8, 64)
+    q, table = v.normal(4, 2, 4, 128), torch.randperm(2 * pages).view(2, pages)
+    return [v.normal(4, 2 * pages, 128, 64), v.normal(4, 2 * pages, 64, 128), q, table]
+
+
+def _attend_to_pages(k: Tensor, v: Tensor, q: Tensor, table: Tensor) -> Tensor:
+    lengths = torch.full([2], 64 * table.shape[1] - 5)
+    return paged_attention(q, k, v, 0.1, torch.arange(3), lengths, table, 0)
+
+
 def _written_out(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return (q @ k.transpose(-1, -2) / 8).softmax(-1) @ v
 
@@ -146,5 +159,6 @@ ATTENTION = [
     ),
     attention("attention_masked", _attend, _masked_heads),
     attention("attention_decoding", lambda k, v, q: _attend(q, k, v, enable_gqa=True), _decoding),
+    Recipe("attention_paged", _attend_to_pages, _pages, dtypes=FLOAT32, gradient=Gradient.NONE, free_axes=(1,)),
     attention("attention_written_out", _written_out, _heads),
 ]

@@ -24,11 +24,11 @@ from fusewright._command import flags, progress
 from fusewright._command.destinations import check_destination, check_not_read
 from fusewright._command.report import Report, size_text
 from fusewright._hub.tasks import (
+    CACHES,
     FEATURES,
     GENERATION,
     SENTENCE_TASKS,
     TASKS,
-    USUAL_CAPACITY,
 )
 from fusewright._loaded.describe import describe
 
@@ -68,7 +68,12 @@ def declare(parser: ArgumentParser) -> None:
         "--max-length",
         type=flags.at_least(3),  # tracing assumes sizes >= 2, and the size must vary
         metavar="N",
-        help=f"the most tokens; by default the model's limit, or {USUAL_CAPACITY} for a KV cache",
+        help="the most tokens; by default the model's limit",
+    )
+    parser.add_argument(
+        "--cache",
+        choices=list(CACHES),
+        help="the dtype of a KV cache; by default float16 if the weights are quantized",
     )
     parser.add_argument(
         "--target",
@@ -192,8 +197,11 @@ def _prepare(repository: Repository, settings: Namespace) -> tuple[str, Recipe]:
     if repository.is_quantized and settings.quantize:
         raise InvalidInputError("it is quantized already: leave out --quantize")
     task = settings.task or repository.infer_task()
+    if settings.cache and task != GENERATION:
+        raise InvalidInputError(f"--cache is for {GENERATION}")
     if task == GENERATION:
-        return task, generation.prepare(repository, settings.max_length)
+        usual = "float16" if settings.quantize or repository.is_quantized else "float32"
+        return task, generation.prepare(repository, settings.max_length, settings.cache or usual)
     if task == SENTENCE_TASKS.get(repository.sentence_transformers_class or ""):
         from fusewright._hub import sentences
 

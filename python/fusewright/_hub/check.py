@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fusewright import LoadedProgram
 from fusewright._base.errors import UnsupportedError
@@ -17,12 +17,16 @@ _TOLERANCES = {"highest": 1e-3, "high": 1e-2, "medium": 1e-1}
 _TOLERANCE_OF_CODES = 1e-1
 
 
+def tolerance(module: nn.Module, precision: str) -> float:
+    has_codes = any(isinstance(part, Activations) for part in module.modules())
+    return _TOLERANCE_OF_CODES if has_codes else _TOLERANCES[precision]
+
+
 @torch.no_grad()
 def compare(program: LoadedProgram, recipe: Recipe, precision: str) -> float:
     """The largest error, relative to the largest output value. Raises if it is too large."""
     reference = recipe.reference
-    has_codes = any(isinstance(part, Activations) for part in recipe.module.modules())
-    tolerance = _TOLERANCE_OF_CODES if has_codes else _TOLERANCES[precision]
+    allowed = max(tolerance(recipe.module, precision), reference.rounding)
 
     # The scale is taken over all trials, because a lone logit may be near zero by chance.
     scales: dict[str, float] = defaultdict(lambda: torch.finfo(torch.float32).tiny)
@@ -33,7 +37,7 @@ def compare(program: LoadedProgram, recipe: Recipe, precision: str) -> float:
 
     errors = [(call, name, difference / scales[name]) for call, name, difference in differences]
     for call, name, error in errors:
-        if not error <= tolerance:
+        if not error <= allowed:
             cause = f"{reference.suspect}: " if reference.suspect else ""
             raise UnsupportedError(
                 f"{cause}{call}, {name} differs from PyTorch's by {error:.2g} of its largest "

@@ -1,4 +1,4 @@
-"""A language model whose KV cache is the program's state."""
+"""Exporting a language model, with its KV cache."""
 
 import inspect
 from functools import partial
@@ -6,122 +6,43 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.export import Dim
-from transformers.cache_utils import Cache, CacheLayerMixin, DynamicLayer, DynamicSlidingWindowLayer
+from torch import Tensor
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from fusewright._base.errors import UnsupportedError
-from fusewright._hub import lengths
-from fusewright._hub.recipe import Inputs, Recipe, Reference, Tensors, Trial
+from fusewright._hub import check, lengths
+from fusewright._hub.paged_decoder import PagedDecoder
+from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
 from fusewright._hub.repository import Repository
 from fusewright._hub.sample_texts import SampleTexts
-from fusewright._hub.tasks import GENERATION
+from fusewright._hub.single_decoder import SingleDecoder, cache_name
+from fusewright._hub.tasks import CACHES, GENERATION, USUAL_CAPACITY
 from fusewright._hub.tokens import WrittenTokenizer, some_tokens
-from fusewright._torch.private import assert_async
+
+# For a model that names no limit.
+_MOST_TOKENS = 2**20
 
 
-class _Layer(CacheLayerMixin):  # type: ignore[no-untyped-call]
-    """A cache layer that exposes only its filled part, so that spare capacity costs no time.
-
-    It keeps every token. For sliding-window attention, the model's mask applies the window.
-    """
-
-    is_compileable = True
-    is_sliding = False
-    keys: Tensor
-    values: Tensor
-
-    def __init__(self, keys: Tensor, values: Tensor, start: Tensor, end: int) -> None:
-        """A layer for one call, whose tokens fill the positions from `start` to `end`."""
-        self.keys, self.values, self.is_initialized = keys, values, True
-        self._length, self._end = start, end
-
-    def lazy_initialization(self, key_states: Tensor, value_states: Tensor) -> None:
-        pass
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        places = torch.arange(key_states.shape[2]) + self._length
-        self._length = self._length + key_states.shape[2]
-        self.keys.index_copy_(2, places, key_states)
-        self.values.index_copy_(2, places, value_states)
-        return self.keys.narrow(2, 0, self._end), self.values.narrow(2, 0, self._end)
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return self._end, 0
-
-    def get_seq_length(self) -> Any:
-        return self._length
-
-    def get_max_length(self) -> int:
-        return self.keys.shape[2]
-
-
-class _Decoder(nn.Module):
-    """Appends tokens to the KV cache, and returns the logits for the next token."""
-
-    length: Tensor
-    cache: Any
-
-    def __init__(self, model: Any, capacity: int) -> None:
-        super().__init__()
-        self.model, self._capacity = model, capacity
-        self._accepted = set(inspect.signature(model.forward).parameters)
-        self._cache_name = "cache" if "cache" in self._accepted else "past_key_values"
-        self.register_buffer("length", torch.tensor(0))
-        self.cache = nn.ModuleList(map(self._buffers_like, self._own_layers()))
-
-    @torch.no_grad()
-    def _own_layers(self) -> list[Any]:
-        """Run the model to find the cache's shapes, which configs name inconsistently."""
-        results = self.model(input_ids=some_tokens(self.model, 1, 2), use_cache=True)
-        layers = getattr(results.get(self._cache_name), "layers", [])
-        kinds = {type(layer) for layer in layers}
-        if not kinds or kinds - {DynamicLayer, DynamicSlidingWindowLayer}:
-            raise UnsupportedError("its cache is not one of keys and values alone")
-        return layers
-
-    def _buffers_like(self, layer: Any) -> nn.Module:
-        holder = nn.Module()
-        for name, own in (("key", layer.keys), ("value", layer.values)):
-            _, heads, _, width = own.shape
-            holder.register_buffer(name, own.new_zeros(1, heads, self._capacity, width))
-        return holder
-
-    def forward(self, input_ids: Tensor) -> Tensors:
-        start = self.length.clone()
-        after = start + input_ids.shape[1]
-        full = f"the tokens do not fit in the cache, which holds {self._capacity}"
-        assert_async(after <= self._capacity, full)
-        # `end` gets its own symbol. Export assumes at least 2 tokens, so from a bound on start +
-        # tokens it would conclude that the last position is never filled by a single token.
-        end: Any = after.clamp(max=self._capacity).item()
-        torch._check(end >= 1)
-        torch._check(end <= self._capacity)
-        layers: list[Any] = [_Layer(each.key, each.value, start, end) for each in self.cache]
-        offered = {
-            self._cache_name: Cache(layers=layers),
-            "attention_mask": torch.ones(1, end, dtype=torch.int64),
-            "position_ids": start + torch.arange(input_ids.shape[1])[None],
-            "logits_to_keep": 1,
-        }
-        accepted = {name: x for name, x in offered.items() if name in self._accepted}
-        results = self.model(input_ids=input_ids, use_cache=True, **accepted)
-        self.length.copy_(after)
-        return {"logits": results.logits[:, -1]}
-
-
-def prepare(repository: Repository, max_length: int | None) -> Recipe:
+def prepare(repository: Repository, max_length: int | None, cache: str) -> Recipe:
     model, tokenizer = repository.load_for(GENERATION), repository.load_tokenizer()
-    capacity = lengths.cache_capacity(model, tokenizer, max_length)
-    decoder = _Decoder(model, capacity)
+    limit, layers = lengths.cache_capacity(model, tokenizer, max_length), _own_layers(model)
+    usual = max_length or min(limit or USUAL_CAPACITY, USUAL_CAPACITY)
+    decoder: PagedDecoder | SingleDecoder
+    try:
+        decoder = PagedDecoder(model, layers, getattr(torch, cache))
+        decoder.require_same_answers(check.tolerance(model, "highest"))
+        capacity = limit or _MOST_TOKENS
+        metadata = decoder.metadata() | {"cache": cache}
+    except UnsupportedError as reason:
+        capacity, cache = usual, "float32"
+        decoder = SingleDecoder(model, layers, capacity)
+        metadata = {"cache": cache, "no_slots": str(reason)}
 
-    metadata = {"max_length": str(capacity)}
+    metadata["max_length"] = str(capacity)
     if (ends := model.generation_config.eos_token_id) is not None:
         metadata["eos_token_ids"] = " ".join(map(str, ends if isinstance(ends, list) else [ends]))
 
-    longest = lengths.affordable(model, capacity)
+    longest = lengths.affordable(model, usual)
     # A prompt that is too long must raise, and not be truncated.
     written = WrittenTokenizer.of(tokenizer, capacity, for_batches=False)
     if written:
@@ -132,11 +53,21 @@ def prepare(repository: Repository, max_length: int | None) -> Recipe:
         tokens = written([text])["input_ids"][:, :longest]
     else:
         tokens = some_tokens(model, 1, longest)
-    reference = Reference(type(model).__name__, _trials(model, tokens), longest)
-    inputs = Inputs(
-        {"input_ids": some_tokens(model, 1, 3)}, {1: Dim("sequence", min=1, max=capacity)}
+    reference = Reference(
+        type(model).__name__, _trials(model, tokens), longest, rounding=CACHES[cache]
     )
-    return Recipe(decoder, inputs, reference, metadata, written.json if written else None)
+    return Recipe(decoder, decoder.inputs(), reference, metadata, written.json if written else None)
+
+
+@torch.no_grad()
+def _own_layers(model: Any) -> list[Any]:
+    """Run the model to find the cache's shapes, which configs name inconsistently."""
+    results = model(input_ids=some_tokens(model, 1, 2), use_cache=True)
+    layers = getattr(results.get(cache_name(model)), "layers", [])
+    kinds = {type(layer) for layer in layers}
+    if not kinds or kinds - {DynamicLayer, DynamicSlidingWindowLayer}:
+        raise UnsupportedError("its cache is not one of keys and values alone")
+    return layers
 
 
 def _trials(model: Any, tokens: Tensor) -> list[Trial]:

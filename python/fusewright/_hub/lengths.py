@@ -29,14 +29,14 @@ def choose(model: Any, tokenizer: Any, wanted: int | None) -> int | None:
     return wanted
 
 
-def cache_capacity(model: Any, tokenizer: Any, wanted: int | None) -> int:
+def cache_capacity(model: Any, tokenizer: Any, wanted: int | None) -> int | None:
     limit, switch = choose(model, tokenizer, wanted), _rope_switch(model.config)
     if wanted and switch and switch < wanted:
         raise UnsupportedError(
             f"--max-length is {wanted}, but its rope switches to other frequencies beyond "
             f"{switch} tokens, which the keys in a KV cache cannot follow"
         )
-    return wanted or min(filter(None, (limit, switch, USUAL_CAPACITY)))
+    return wanted or _least(limit, switch)
 
 
 def affordable(model: Any, limit: int | None) -> int:

@@ -1,7 +1,7 @@
 """A model that is ready to trace, and the means to check the result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import torch
@@ -38,9 +38,11 @@ class OnePass(nn.Module):
 
 @dataclass(frozen=True)
 class Inputs:
-    example: Tensors
+    example: dict[str, Any]
     axes: dict[int, Any]
-    """The `Dim`s, which all inputs share."""
+    """The `Dim`s, which the inputs share."""
+    own_axes: dict[str, Any] = field(default_factory=dict)
+    """Those of the inputs that do not."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Reference:
     """Whether the outputs have a row for each token. Padded rows are not compared."""
     suspect: str | None = None
     """A preprocessing step that the file lacks: the likely cause of a mismatch."""
+    rounding: float = 0.0
+    """The relative error that the file's narrow cache may add."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Recipe:
     @torch.no_grad()
     def trace(self) -> ExportedProgram:
         example = self.inputs.example
-        shapes = dict.fromkeys(example, self.inputs.axes)
+        shapes = dict.fromkeys(example, self.inputs.axes) | self.inputs.own_axes
         with traceable(self.module):
             return torch.export.export(
                 self.module, (), example, dynamic_shapes=shapes, strict=False

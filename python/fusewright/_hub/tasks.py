@@ -9,8 +9,10 @@ GENERATION = "text-generation"
 # The classes of sentence-transformers that can be exported, each with its task.
 SENTENCE_TASKS = {"SentenceTransformer": FEATURES, "CrossEncoder": CLASSIFICATION}
 
-# The default capacity of a KV cache. Many models allow far more tokens than most uses need.
+# The longest text that export checks by default, and the default capacity of a cache with no pages.
 USUAL_CAPACITY = 2048
+# The dtypes of a KV cache, each with the error that it may add, relative to the largest logit.
+CACHES = {"float32": 0.0, "float16": 1e-2, "int8": 1e-1}
 
 
 class Task(NamedTuple):

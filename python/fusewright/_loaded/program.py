@@ -13,9 +13,10 @@ from typing import Any
 
 from fusewright import _native
 from fusewright._base.dtypes import LONG_NAMES
-from fusewright._base.errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._base.forks import fork_safe_lock
 from fusewright._loaded import arrays, trees
+from fusewright._loaded.decoder import Decoder
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class LoadedProgram:
 
         signature, feeds = json.loads(contents.python_signature), contents.feeds
         self._arguments, self._result = dict(signature["arguments"]), signature["result"]
+        if model.is_decoder:  # the runtime passes the other arguments
+            self._arguments = {"input_ids": self._arguments["input_ids"]}
         self._written = list(filter(model.changes, range(len(self.inputs))))
         self._is_random = any(feed.kind is _native.FeedKind.SEED for feed in feeds)
         self._model, self._threads, self._cores = model, threads, _native.usable_cores()
@@ -59,7 +62,7 @@ class LoadedProgram:
         self._plain_count = len(ports) if is_plain and ports else None
         """The number of arguments, if the bindings can take a call's tensors as they come."""
 
-        self._has_state = any(stored.is_state for stored in contents.stored)
+        self._has_state = model.is_decoder or any(stored.is_state for stored in contents.stored)
         self._lock: AbstractContextManager[Any] = (
             fork_safe_lock() if self._has_state else nullcontext()
         )
@@ -90,6 +93,14 @@ class LoadedProgram:
         with self._lock:
             for session in self._idle:
                 session.reset()
+
+    def decoder(self) -> Decoder:
+        """The slots of an exported language model. A plain call appends to slot 0."""
+        if not self._model.is_decoder:
+            reason = self.metadata.get("no_slots", "`fusewright export` did not give it any")
+            raise UnsupportedError(f"this file has no slots: {reason}")
+        ends = frozenset(map(int, self.metadata.get("eos_token_ids", "").split()))
+        return Decoder(self._in_session, self._thread_count, ends)
 
     def _run_flat(self, leaves: Sequence[Any]) -> list[Any]:
         if len(leaves) != len(self.inputs):

@@ -146,6 +146,7 @@ class Translator {
       case Op::MulAdd: return intrinsic(llvm::Intrinsic::fmuladd);
       case Op::DotPairs:
       case Op::DotMixed:
+      case Op::DotHalves:
       case Op::DotFloats:
       case Op::DotBytes: return emit_dot(instruction, x[0], x[1], x[2]);
       case Op::Add: return binary(FAdd, Add, Add);
@@ -290,6 +291,11 @@ class Translator {
                                            x86_avx512bf16_dpbf16ps_512};
     const size_t size = dot.type.lanes / 8;
     if (dot.op == Op::DotFloats) return call(kFloats.at(size), {sums, a, b});
+    if (dot.op == Op::DotHalves) {
+      llvm::Value* pairs = call(size == 1 ? x86_avx2_pmadd_ub_sw : x86_avx512_pmaddubs_w_512, {a, b});
+      return ir_.CreateBitCast(ir_.CreateAdd(ir_.CreateBitCast(sums, pairs->getType()), pairs),
+                               sums->getType());
+    }
     if (dot.op == Op::DotMixed) return call(kMixed.at(size), {sums, a, b});
     return ir_.CreateAdd(sums, call(kPairs.at(size), {a, b}));
   }

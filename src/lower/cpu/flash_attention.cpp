@@ -6,6 +6,7 @@
 // values from their own memory.
 #include "lower/cpu/attention.h"
 #include "lower/cpu/microkernel.h"
+#include "lower/cpu/paired_attention.h"
 #include "lower/cpu/scores.h"
 #include "lower/math/exponentials.h"
 
@@ -16,18 +17,21 @@ constexpr int64_t kKeysPerBlock = 144;  // a multiple of every tile's rows and e
 
 class FlashAttention {
  public:
-  FlashAttention(const Job& job, const Attention& attention)
+  FlashAttention(Job& job, const Attention& attention)
       : job_(job), a_(attention), tile_(job.target.tile()), width_(attention.width) {
     if (sym::proves_le(a_.mask_queries.extent, width_)) tile_.vectors = 1;
     panel_width_ = tile_.vectors * width_;
+    if (PairedAttention::suits(job, a_)) pairs_.emplace(job, a_);
   }
+
+  [[nodiscard]] std::string arithmetic() const { return pairs_ ? "bf16 pairs" : ""; }
 
   void emit(Emitter& kb) const {
     const Expr panels = Span::whole(a_.mask_queries).pieces(panel_width_);
     const Task task = batched_task(kb, a_.batch, {a_.sequences.extent, panels});
     const Point point = task.point.with(a_.sequences.index, task.place[0]);
     if (!a_.node.attributes.ragged) {
-      attend(kb, point, Span::whole(a_.queries), task.place[1], Span::whole(a_.keys));
+      attend(kb, point, task.batch, Span::whole(a_.queries), task.place[1], Span::whole(a_.keys));
       return;
     }
     const auto bound = [&](ScalarId id, Expr least, Expr most) {
@@ -42,7 +46,7 @@ class FlashAttention {
     const Value end = bound(a_.end_row, first, sym::min(total, first + longest));
     const Expr length = kb.bind(end - kb.index(first), longest + 1);
     kb.when_less(task.place[1] * panel_width_, length, [&] {
-      attend(kb, point, {a_.queries.index, first, length, longest}, task.place[1],
+      attend(kb, point, task.batch, {a_.queries.index, first, length, longest}, task.place[1],
              {a_.keys.index, first, length, longest});
     });
   }
@@ -55,7 +59,7 @@ class FlashAttention {
   };
 
   // Computes the results for panel `number` of a sequence's queries.
-  void attend(Emitter& kb, const Point& point, const Span& all_queries, Expr number,
+  void attend(Emitter& kb, const Point& point, Expr batch, const Span& all_queries, Expr number,
               Span all_keys) const {
     const Span queries = all_queries.piece(number, panel_width_);
     const Span features = Span::whole(a_.features);
@@ -63,6 +67,7 @@ class FlashAttention {
 
     const Block q = panel(kb, features.count);
     pack_panel(kb, a_.q, point, features, queries, q, width_);
+    if (pairs_) pairs_->pair_queries(kb, q);
     const Block scores = panel(kb, kKeysPerBlock);
     const Block sums = panel(kb, outputs.count);
     clear(kb, sums, sym::round_up(outputs.count, tile_.rows), width_);
@@ -73,11 +78,13 @@ class FlashAttention {
       all_keys.count = sym::min(all_keys.count, number * panel_width_ + queries.count);
     kb.loop(all_keys.pieces(kKeysPerBlock), [&](Expr block) {
       const Span keys = all_keys.piece(block, kKeysPerBlock);
-      multiply(
-          kb,
-          {read(kb, a_.k, point, keys, features), keys.count, q, features.count,
-           [&](Expr key, int query, Value dot) { kb.store_vector(scores.at(key, query), dot); }},
-          tile_, width_);
+      Product dots = pairs_ ? pairs_->scores(kb, batch, keys, q)
+                            : Product{read(kb, a_.k, point, keys, features), keys.count, q,
+                                      features.count};
+      dots.deliver = [&](Expr key, int query, Value dot) {
+        kb.store_vector(scores.at(key, query), dot);
+      };
+      multiply(kb, dots, tile_, width_);
       Point head = point;
       const Value highest = adjust_scores(
           kb, {kb.value(a_.scale, head), a_.bias, a_.gate, a_.node.attributes.causal}, point,
@@ -85,15 +92,15 @@ class FlashAttention {
           {a_.mask_queries.index, number * panel_width_, queries.count, queries.capacity}, scores,
           panel_width_, width_);
       const Value decay = weigh_scores(kb, keys, scores, highest, softmax);
-      const auto add_to_sums = [&](Expr output, int query, Value sum) {
+      Product terms = pairs_ ? pairs_->sums(kb, batch, keys, scores)
+ : Product{read(kb, a_.v, point, outputs, keys), outputs.count, scores, keys.count};
+      terms.deliver = [&](Expr output, int query, Value sum) {
         const Value own_decay = take_lanes(decay, query, width_);
         const Pointer place = sums.at(output, query);
         kb.store_vector(place, mul_add(kb.load_vector(place, width_), own_decay, sum));
       };
-      multiply(
-          kb,
-          {read(kb, a_.v, point, outputs, keys), outputs.count, scores, keys.count, add_to_sums},
-          tile_, width_);
+      multiply(kb, terms, tile_, width_);
+      if (pairs_) pairs_->add_last_key(kb, batch, keys, scores, sums);
     });
 
     const Value factor = a_.normalizer(kb, kb.get(softmax.total));
@@ -117,9 +124,9 @@ class FlashAttention {
   Value weigh_scores(Emitter& kb, const Span& keys, const Block& scores, Value block_highest,
                      const Softmax& softmax) const {
     const Value before = kb.get(softmax.highest);
-    const Value highest = select(before < block_highest, block_highest, before);
+    const Value highest = higher(before, block_highest);
     kb.set(softmax.highest, highest);
-    const Value shift = select(equal(highest, -math::kInfinity), 0, highest);
+    const Value shift = shift_for(highest);
     const Value decay = math::exp(before - shift);
     kb.set(softmax.total, kb.get(softmax.total) * decay);
     kb.loop(keys.count, [&](Expr key) {
@@ -135,13 +142,14 @@ class FlashAttention {
   target::Tile tile_;
   int width_;
   int panel_width_ = 1;
+  std::optional<PairedAttention> pairs_;
 };
 
 }  // namespace
 
 void schedule_flash_attention(Job& job, const Attention& attention) {
   const FlashAttention flash(job, attention);
-  job.add_launch([&](Emitter& kb) { flash.emit(kb); });
+  job.add_launch([&](Emitter& kb) { flash.emit(kb); }, flash.arithmetic());
 }
 
 }  // namespace fw::lower::cpu

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "lower/cpu/attention.h"
-#include "lower/cpu/block.h"
+#include "lower/cpu/scores.h"
 #include "lower/math/exponentials.h"
 #include "lower/traffic.h"
 
@@ -42,11 +42,6 @@ Value lane_sums(Values vectors) {
   }
   return vectors.front();
 }
-
-Value higher(Value a, Value b) { return select(a < b, b, a); }  // passes over a NaN in b
-
-// What is subtracted from scores whose maximum this is.
-Value shift_for(Value highest) { return select(equal(highest, -math::kInfinity), 0, highest); }
 
 class FlashDecoding {
  public:

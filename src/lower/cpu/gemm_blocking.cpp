@@ -161,7 +161,9 @@ Blocking stream_panels(const Job& job, const Contraction& matmul,
                        const std::optional<PackedWeight>& weight, target::Tile tile) {
   Blocking b = with_roles(job, matmul, /*large_makes_panels=*/true, tile);
   b.packed_weight = weight;
-  if (weight && weight->steps == 1) {
+  if (weight && weight->steps == 1 && b.vnni && tile.rows > 1) {
+    b.packed_weight.reset();  // its bfloat16 are paired as each panel is copied
+  } else if (weight && weight->steps == 1) {
     b.vnni.reset();
     b.depth = matmul.depth;
   }

@@ -14,6 +14,7 @@ Job::Job(const graph::Graph& source, const fusion::Group& work, const target::Ta
                  {.float16_conversion = cpu.instructions.float16_conversion,
                   .rounding = cpu.instructions.rounding,
                   .byte_lookup = cpu.instructions.byte_lookup,
+                  .dot_in_halves = cpu.vector_bytes >= 32 && !cpu.instructions.is_emulated,
                   .fused_multiply_add = cpu.instructions.fused_multiply_add,
                   .long_conversion = cpu.vector_bytes == 64 ||
                                      cpu.instructions.architecture == target::Architecture::AArch64,

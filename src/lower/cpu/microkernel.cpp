@@ -33,10 +33,9 @@ Value widened_pair(Value words, int64_t half) {
 
 // The initial value of each vector of a row's sums: zero, less VNNI's offset (see kByteOffsets).
 Values starts(Emitter& kb, const Product& product, int vectors, int width) {
+  const bool has_floats = product.read_panel || (product.packed_weight && !product.vnni);
   const Value zero =
-      splat(kb.constant(
-                product.packed_weight && !product.vnni ? DType::F32 : product.panel.data.dtype, 0),
-            width);
+      splat(kb.constant(has_floats ? DType::F32 : product.panel.data.dtype, 0), width);
   Values all(vectors, zero);
   if (!product.vnni || product.vnni->dot != kernel::Op::DotMixed) return all;
   const std::vector<kernel::Variable> excess = kb.variables(vectors, zero);
@@ -111,6 +110,7 @@ Pointer Product::panel_at(Expr step, Expr column) const {
 }
 
 Value Product::load_panel(Emitter& kb, Expr step, int column, int width) const {
+  if (read_panel) return read_panel(step, column);
   const Value stored = kb.load_vector(panel_at(step, column), width);
   if (steps_per_load() == 2) return widened_pair(stored, (step % 2).constant().value());
   return packed_weight && !vnni ? from_storage(stored, packed_weight->access.dtype) : stored;

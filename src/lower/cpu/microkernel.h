@@ -32,6 +32,8 @@ struct Product {
 
   // Receives each finished vector of sums, also for the rows that round `rows` up to whole tiles.
   std::function<void(Expr row, int column, Value sums)> deliver;
+  // If set, it gives the panel's float32 vectors, and `panel` is unused.
+  std::function<Value(Expr step, int column)> read_panel;
   // Hooks for prefetches, if set. A chunk is kStepsPerChunk steps of one tile, from `step` on.
   std::function<void(Expr tile)> before_tile;
   std::function<void(Expr tile, Expr step)> before_chunk;

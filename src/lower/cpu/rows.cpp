@@ -55,14 +55,17 @@ class Rows {
   using Add = Sweep::Add;
 
   void plan_loops() {
-    const std::vector<Axis> axes = split_axes(job_.scalars, job_.group.axes);
+    const int block = rotated_block();
+    const std::vector<Axis> axes =
+        block > 0 ? job_.group.axes : split_axes(job_.scalars, job_.group.axes);
     const Traffic traffic(job_.scalars, sweeps_.roots(), job_.scalars.stores());
     // Several vectors at a time hide the latency of each accumulator.
     const int lanes = job_.target.lanes(DType::F32);
     const int widest = lanes * (traffic.cost() <= 16 ? 4 : 2);
     const auto loops = traffic.arrange(axes, widest);
     origin_ = loops.origin;
-    vector_ = loops.axes[loops.vector];
+    vector_ = block > 0 ? *std::ranges::find(loops.axes, true, &Axis::reduced)
+                        : loops.axes[loops.vector];
     along_row_ = vector_.reduced;
     for (const Axis& axis : loops.axes) {
       if (axis.index != vector_.index) (axis.reduced ? reduced_ : kept_).push_back(axis);
@@ -82,6 +85,7 @@ class Rows {
     may_overlap_ = !along_row_ && traffic.is_affine(vector_.index);
     width_ =
         may_overlap_ ? fill_width(wide, lanes, vector_.extent) : fit_width(wide, vector_.extent);
+    if (block > 0) width_ = std::max(block, vector_.extent % widest == 0 ? widest : 0);
     if (!along_row_) choose_unrolled(traffic.cost() * std::max(width_ / lanes, 1));
 
     // A *unit* of work is one row, or one vector of neighbouring rows.
@@ -93,6 +97,16 @@ class Rows {
     grid_ = extents_of(kept_);
     grid_.push_back(across);
     units_ = sym::product(grid_);
+  }
+
+  // The longest block that a rotation needs in one vector, or 0.
+  [[nodiscard]] int rotated_block() const {
+    int64_t block = 0;
+    for (const graph::Value value : job_.group.computed) {
+      if (const graph::Node& node = job_.graph[value]; node.op == graph::Op::Hadamard)
+        block = std::max(block, node.attributes.number);
+    }
+    return static_cast<int>(block);
   }
 
   void choose_parts(Expr across) {

@@ -13,14 +13,19 @@ namespace {
 void schedule_group(Job& job) {
   const graph::Graph& graph = job.graph;
   const fusion::Group& group = job.group;
+  const auto is_anchor = [&](graph::Op op) { return graph[group.anchor.value()].op == op; };
   switch (group.kind) {
     case fusion::Group::Kind::Map: schedule_map(job); break;
     case fusion::Group::Kind::Rows: schedule_rows(job); break;
-    case fusion::Group::Kind::Matmul: schedule_matmul(job); break;
-    case fusion::Group::Kind::Attention: schedule_attention(job); break;
+    case fusion::Group::Kind::Matmul:
+      is_anchor(graph::Op::Matmul) ? schedule_matmul(job) : schedule_packed_matmul(job);
+      break;
+    case fusion::Group::Kind::Attention:
+      is_anchor(graph::Op::Attention) ? schedule_attention(job) : schedule_paged_attention(job);
+      break;
     case fusion::Group::Kind::AttentionGradient: schedule_attention_gradient(job); break;
     case fusion::Group::Kind::Convolution:
-      if (graph[*group.anchor].op == graph::Op::Winograd) {
+      if (is_anchor(graph::Op::Winograd)) {
         schedule_winograd(job);
       } else if (const graph::Node& node = graph[*group.anchor];
                  is_depthwise(graph[node.operands[1]].type.shape, slidings_of(node.attributes))) {

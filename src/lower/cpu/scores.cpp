@@ -6,6 +6,10 @@
 
 namespace fw::lower::cpu {
 
+Value higher(Value a, Value b) { return select(a < b, b, a); }
+
+Value shift_for(Value highest) { return select(equal(highest, -math::kInfinity), 0, highest); }
+
 void pack_panel(Emitter& kb, ScalarId source, const Point& point, const Span& rows,
                 const Span& queries, const Block& panel, int width) {
   kb.when_less(queries.count, panel.pitch, [&] { clear(kb, panel, rows.count, width); });
@@ -41,9 +45,7 @@ Value adjust_scores(Emitter& kb, const Scores& scores, const Point& point, const
       score = select(lane < ahead, -math::kInfinity, score);
     }
     kb.store_vector(block.at(key, 0), score);
-    // A NaN is passed over here, and reaches the result through its weight.
-    const Value before = kb.get(highest);
-    kb.set(highest, select(before < score, score, before));
+    kb.set(highest, higher(kb.get(highest), score));
   });
   return kb.get(highest);
 }

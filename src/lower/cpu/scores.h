@@ -1,4 +1,4 @@
-// What attention and its gradient both do with a panel of queries, which lie across the lanes.
+// What the schedules of attention and of its gradient share.
 #pragma once
 
 #include <optional>
@@ -6,6 +6,11 @@
 #include "lower/cpu/block.h"
 
 namespace fw::lower::cpu {
+
+// It passes over a NaN in b, which reaches the result through its weight.
+Value higher(Value a, Value b);
+// What is subtracted from scores whose maximum this is.
+Value shift_for(Value highest);
 
 // Idle lanes get zeros: stale memory could hold subnormals, which are slow.
 void pack_panel(Emitter& kb, ScalarId source, const Point& point, const Span& rows,

@@ -7,6 +7,8 @@
 namespace fw::lower::cuda {
 
 bool has_kernel(graph::Op op) {
+  using enum graph::Op;
+  if (op == Hadamard || op == PackedMatmul || op == PagedAttention) return false;
   const graph::OpKind kind = graph::kind(op);
   return kind == graph::OpKind::Irregular ? op == graph::Op::Scatter
                                           : kind != graph::OpKind::Convolution;
@@ -16,6 +18,11 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
                   const target::Target& target) {
   return schedule_groups(plan, [&](const fusion::Group& group, Workspaces& workspaces) {
     using enum fusion::Group::Kind;
+    for (const graph::Value value : group.computed) {
+      const graph::Node& node = graph[value];
+      if (!has_kernel(node.op) || (group.kind == Check && value == group.anchor))
+        throw Unsupported(fmt::format("{}: {}{}", node.op, kNoKernel, at_line(node.location)));
+    }
     Job job(graph, group, target, workspaces);
     switch (group.kind) {
       case Map: schedule_map(job); break;
@@ -28,10 +35,7 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan,
       case Scan:
       case Repeat:
       case Check:
-      case Sort: {
-        const graph::Node& node = graph[group.anchor.value()];
-        throw Unsupported(fmt::format("{}: {}{}", node.op, kNoKernel, at_line(node.location)));
-      }
+      case Sort: break;
     }
     return job.finish();
   });

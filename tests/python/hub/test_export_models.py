@@ -161,11 +161,11 @@ def test_a_language_model_keeps_its_cache_between_calls(tmp_path, name):
 )
 def test_weights_are_saved_at_8_bits(tmp_path, format, beforehand):
     model = fw.quantize(save(tmp_path, "llama"), format)
-    flags = ["--max-length", 8, "--quantize", format]
+    flags = ["--max-length", 8, "--cache", "float32", "--quantize", format]
     if beforehand:
         model.save_pretrained(tmp_path)
         assert "quantized already" in error_of("export", tmp_path, "-o", tmp_path / "m.fw", *flags)
-        del flags[2:]
+        del flags[4:]
     path = export(tmp_path, tmp_path / "m.fw", *flags)
     weights = result_of("inspect", path)["weights"]
     head = sum(weight["bytes"] for weight in weights if "lm_head" in weight["name"])

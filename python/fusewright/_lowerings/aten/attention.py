@@ -10,6 +10,7 @@ from fusewright._lowerings.tensor import Operand, Tensor, exp, log, sqrt, where
 from fusewright._torch.declined import Declined
 from fusewright._torch.dtypes import compute_type
 from fusewright._torch.ops.attention import GRADIENTS
+from fusewright._torch.ops.paged_attention import PAGED_ATTENTION
 
 _LAST = [3]
 
@@ -165,3 +166,19 @@ def attention_gradients(
         _sum_shared_heads(joined.narrow(2, queries, length), k),
         _sum_shared_heads(joined.narrow(2, queries + length, length), v),
     )
+
+
+@lowers(PAGED_ATTENTION)
+def paged_attention(
+    out: Result,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: Operand,
+    starts: Tensor,
+    lengths: Tensor,
+    table: Tensor,
+    window: int,
+) -> Tensor:
+    operands = (q, k, v, _factor(q, scale), starts, lengths, table)
+    return q.derived(q.builder.paged_attention([x.value for x in operands], window))

@@ -1,0 +1,350 @@
+// A matmul by a weight of packed codes (graph/packed_codes.h), in integers.
+//
+// One launch quantizes the rows, for all the matmuls that read them. It writes a *record* for each
+// group of each row, in the order in which the tiles read them: the codes, their step, and the step
+// times their sum. In the next launch, a task takes a strip of the weight:
+//
+//   for each panel, and each block of the depth:    unpack the codes to bytes, which stay in L1
+//     for each tile of the rows, and each group:    dot products, scaled into float32 sums
+//   the epilogue
+//
+// A single row unpacks in registers instead. Both add the groups up in the same order, so a row's
+// result does not depend on how many rows there are.
+#include <algorithm>
+#include <functional>
+#include <limits>
+
+#include "base/format.h"
+#include "graph/packed_codes.h"
+#include "kernel/dots.h"
+#include "lower/cpu/block.h"
+#include "lower/cpu/job.h"
+#include "lower/hadamard.h"
+#include "lower/traffic.h"
+
+namespace fw::lower::cpu {
+namespace {
+
+using enum DType;
+using graph::kPackedWidth;
+using graph::kQuadsPerChunk;
+
+constexpr int64_t kStripWidth = 64;
+constexpr int64_t kMostRowsPerTask = 128;
+constexpr int64_t kLowNibbles = 0x0f0f0f0f;
+
+class PackedMatmul {
+ public:
+  PackedMatmul(Job& job, Expr rows, bool has_one_row)
+      : job_(job),
+        node_(job.graph[job.group.anchor.value()]),
+        batch_(job.group.axes.begin(), job.group.axes.end() - 2),
+        rows_{job.group.axes.end()[-2].index, rows},
+        columns_(job.group.axes.back()),
+        depth_(fusion::make_axis("depth", shape_of(0).back())),
+        words_(fusion::make_axis("word", shape_of(graph::kCodeWords).end()[-2])),
+        groups_(fusion::make_axis("group", shape_of(graph::kGroupScales).end()[-2])),
+        x_(job.matrix_operand(0, rows_, depth_)),
+        codes_(job.matrix_operand(graph::kCodeWords, words_, columns_)),
+        scale_(job.matrix_operand(graph::kGroupScales, groups_, columns_)),
+        offset_(job.matrix_operand(graph::kGroupOffsets, groups_, columns_)),
+        anchor_(job.scalars.element(job.group.anchor.value(), {})),
+        bits_(ratio(words_.extent * graph::kStepsPerCodeChunk, depth_.extent)),
+        quads_(ratio(depth_.extent, groups_.extent) / 4),
+        width_(job.target.lanes(F32)) {
+    tile_.vectors = std::max(2, (has_one_row ? 2 : 1) * kPackedWidth / width_);
+    tile_.rows = has_one_row ? 1 : job.target.vector_registers / 2 / tile_.vectors;
+  }
+
+  void schedule() {
+    const Expr tiles = sym::product(extents_of(batch_)) * sym::ceil_div(rows_.extent, tile_.rows);
+    records_ = job_.pack_operand(
+        0, fmt::format("records {} {} {}", tile_.rows, quads_, node_.attributes.number), I32,
+        tiles * groups_.extent * tile_.rows * record_words(),
+        [&](Emitter& kb, fusion::BufferId records) {
+          records_ = records;
+          emit_records(kb);
+        });
+    job_.add_launch([&](Emitter& kb) { emit_product(kb); }, fmt::format("{}-bit groups", bits_));
+  }
+
+ private:
+  // A panel's values for one *unit* of the depth, which is whole groups and whole chunks.
+  struct Weights {
+    std::function<Value(int quad, int vector)> quad;
+    std::function<Value(int group, int vector)> scale;
+    std::function<Value(int group, int vector)> offset;
+  };
+
+  static int ratio(Expr a, Expr b) { return static_cast<int>((a / b).constant().value()); }
+  [[nodiscard]] const graph::Shape& shape_of(size_t operand) const {
+    return job_.graph[node_.operands[operand]].type.shape;
+  }
+  [[nodiscard]] int record_words() const { return quads_ + 2; }
+  [[nodiscard]] int quads_per_unit() const { return std::max(quads_, kQuadsPerChunk); }
+  [[nodiscard]] int groups_per_unit() const { return quads_per_unit() / quads_; }
+  [[nodiscard]] int words_per_unit() const { return quads_per_unit() / kQuadsPerChunk * bits_; }
+  [[nodiscard]] Span units() const { return Span::whole({0, groups_.extent / groups_per_unit()}); }
+  [[nodiscard]] int panel_width() const { return tile_.vectors * width_; }
+
+  Pointer record(Emitter& kb, Expr batch, Expr tile, Expr group, Expr row) const {
+    const Expr number = batch * sym::ceil_div(rows_.extent, tile_.rows) + tile;
+    return kb.buffer(records_, I32) +
+           ((number * groups_.extent + group) * tile_.rows + row) * record_words();
+  }
+
+  // The last row repeats to fill its tile.
+  void emit_records(Emitter& kb) const {
+    const Task task = batched_task(kb, batch_, {sym::ceil_div(rows_.extent, tile_.rows)});
+    const Lanes lanes{4 * quads_};
+    kb.loop(tile_.rows, [&](Expr i) {
+      Point row =
+          task.point.with(rows_.index, sym::min(task.place[0] * tile_.rows + i, rows_.extent - 1));
+      kb.hoist({x_}, row, {depth_.index});
+      kb.loop(groups_.extent, [&](Expr group) {
+        Point place = row.along(depth_.index, group * lanes.width, lanes);
+        const Value x = splat(kb.value(x_, place), lanes.width);
+        quantize(kb, node_.attributes.number == 1 ? walsh_hadamard(kb, x, lanes.width) : x,
+                 record(kb, task.batch, task.place[0], group, i));
+      });
+    });
+  }
+
+  void quantize(Emitter& kb, Value x, const Pointer& record) const {
+    // By their bits, NaN is the largest magnitude. Adding the difference turns infinity into NaN.
+    const auto larger = [](Value a, Value b) { return select(a < b, b, a); };
+    const Value peak = bitcast(fold_lanes(bitcast(abs(x), I32), larger), F32);
+    const Value least = kb.constant(F32, std::numeric_limits<float>::min());
+    const Value step = larger(peak / graph::kLargestInputCode, least) + (peak - peak);
+    const Value codes = convert(rounded(x / step), I32);
+    const Value total = fold_lanes(codes, [](Value a, Value b) { return a + b; });
+    kb.store_vector(record, kb.emit(kernel::Op::Bitcast, {I32, quads_}, {convert(codes, I8)}));
+    kb.store(record + quads_, bitcast(step, I32));
+    kb.store(record + (quads_ + 1), bitcast(-(step * convert(total, F32)), I32));
+  }
+
+  // To the nearest integer, for magnitudes below 2^22. Not every CPU has an instruction for it.
+  static Value rounded(Value x) { return x + 0x1.8p23 - 0x1.8p23; }
+
+  // Consecutive tasks take neighbouring strips.
+  void emit_product(Emitter& kb) const {
+    const Span all_rows = Span::whole(rows_);
+    const Span all_columns = Span::whole(columns_);
+    const Expr rows_per_task = balanced_length(rows_.extent, kMostRowsPerTask, tile_.rows);
+    Task task = batched_task(kb, batch_,
+                             {all_rows.pieces(rows_per_task), all_columns.pieces(kStripWidth)});
+    kb.hoist({codes_, scale_, offset_}, task.point, {words_.index, groups_.index, columns_.index});
+    const Span rows = all_rows.piece(task.place[0], rows_per_task);
+    const Span strip = all_columns.piece(task.place[1], kStripWidth);
+
+    kb.loop(strip.pieces(panel_width()), [&](Expr panel) {
+      const Span columns = strip.piece(panel, panel_width());
+      const Block sums = scratch_block(kb, F32, rows_per_task, panel_width(), width_);
+      clear(kb, sums, sym::round_up(rows.count, tile_.rows), width_);
+      if (tile_.rows == 1) {
+        kb.loop(units().count, [&](Expr unit) {
+          fetch_next_panel(kb, task.point, columns, unit);
+          add_unit(kb, packed(kb, task.point, columns, unit), task.batch, 0, unit, sums);
+        });
+      } else {
+        multiply_blocks(kb, task, rows, columns, sums);
+      }
+      const Expr count = columns_.extent % panel_width() == 0 ? panel_width() : columns.count;
+      run_epilogue(kb, anchor_, task.point, rows,
+                   {columns.axis, columns.first, count, columns.capacity}, sums, width_);
+    });
+  }
+
+  void multiply_blocks(Emitter& kb, const Task& task, const Span& rows, const Span& columns,
+                       const Block& sums) const {
+    const int lines = quads_per_unit() + (2 * groups_per_unit());
+    const int64_t in_l1 = job_.target.l1_bytes / 2 / (lines * panel_width() * size_of(I32));
+    const Expr length = balanced_length(units().count, in_l1, 1);
+    const Block block = scratch_block(kb, I32, length * lines, panel_width(), width_);
+    const auto place = [&](Expr unit, int line, int j) {
+      return block.at(unit * lines + line, j * width_);
+    };
+    const auto factor = [&](int group, int which) { return quads_per_unit() + (2 * group) + which; };
+
+    kb.loop(units().pieces(length), [&](Expr number) {
+      const Span own = units().piece(number, length);
+      kb.loop(own.count, [&](Expr u) {
+        const Weights source = packed(kb, task.point, columns, own.first + u);
+        for (int j = 0; j < tile_.vectors; ++j) {
+          Values all;
+          while (std::ssize(all) < quads_per_unit()) all.push_back(source.quad(std::ssize(all), j));
+          for (int group = 0; group < groups_per_unit(); ++group)
+            all.insert(all.end(), {source.scale(group, j), source.offset(group, j)});
+          for (int line = 0; line < lines; ++line)
+            kb.store_vector(place(u, line, j), bitcast(all[line], I32));
+        }
+      });
+      kb.loop(rows.pieces(tile_.rows), [&](Expr tile) {
+        kb.loop(own.count, [&](Expr u) {
+          const auto load = [&](int line, int j) {
+            return kb.load_vector(place(u, line, j), width_);
+          };
+          const Weights unpacked{
+              load, [&](int group, int j) { return bitcast(load(factor(group, 0), j), F32); },
+              [&](int group, int j) { return bitcast(load(factor(group, 1), j), F32); }};
+          kb.when_less(tile, 1, [&] { fetch_next_panel(kb, task.point, columns, own.first + u); });
+          add_unit(kb, unpacked, task.batch, rows.first / tile_.rows + tile, own.first + u,
+                   {sums.at(tile * tile_.rows, 0), sums.pitch});
+        });
+      });
+    });
+  }
+
+  // The last 16 columns repeat to fill a panel.
+  [[nodiscard]] Point at_vector(const Point& point, const Span& columns, int vector) const {
+    Expr sixteen = columns.first / kPackedWidth + vector * width_ / kPackedWidth;
+    if (columns_.extent % panel_width() != 0)
+      sixteen = sym::min(sixteen, columns_.extent / kPackedWidth - 1);
+    return point.along(columns.axis, sixteen * kPackedWidth + vector * width_ % kPackedWidth,
+                       {width_});
+  }
+
+  Weights packed(Emitter& kb, const Point& point, const Span& columns, Expr unit) const {
+    const auto read = [=, this, &kb](ScalarId id, const Axis& axis, Expr i, int vector) {
+      Point place = at_vector(point, columns, vector).with(axis.index, i);
+      return splat(kb.value(id, place), width_);
+    };
+    const auto quad = [=, this](int number, int vector) {
+      const Expr chunk = unit * words_per_unit() + number / kQuadsPerChunk * bits_;
+      std::optional<Value> bytes;
+      for (const graph::BitField& field : graph::fields_of_quad(bits_, number % kQuadsPerChunk)) {
+        const Value word = bitcast(read(codes_, words_, chunk + field.word, vector), U32);
+        const Value part = ((word >> field.shift) & field.mask()) << field.position;
+        bytes = bytes ? *bytes | part : part;
+      }
+      return bitcast(bytes.value(), I32);
+    };
+    const auto of_group = [&](ScalarId id) {
+      return [=, this](int group, int vector) {
+        return read(id, groups_, unit * groups_per_unit() + group, vector);
+      };
+    };
+    return {quad, of_group(scale_), of_group(offset_)};
+  }
+
+  // The runtime hands a thread consecutive tasks, and in a file the next weight follows this one.
+  void fetch_next_panel(Emitter& kb, const Point& point, const Span& columns, Expr unit) const {
+    const auto fetch = [&](const std::vector<ScalarId>& roots, const Axis& axis, int count) {
+      const Traffic traffic(job_.scalars, roots);
+      for (const Access& access : traffic.accesses()) {
+        if (!traffic.has_step(access, columns.axis, kPackedWidth, 1)) continue;
+        const int64_t per_line = job_.target.cache_line_bytes / size_of(access.dtype) / kPackedWidth;
+        for (int j = 0; j < panel_width(); j += kPackedWidth) {
+          const Point next = point.with(columns.axis, columns.first + panel_width() + j);
+          for (int64_t i = 0; i < count; i += per_line)
+            kb.prefetch(kb.locate(access, next.with(axis.index, unit * count + i)));
+        }
+      }
+    };
+    fetch({codes_}, words_, words_per_unit());
+    fetch({scale_, offset_}, groups_, groups_per_unit());
+  }
+
+  void add_unit(Emitter& kb, const Weights& weights, Expr batch, Expr tile, Expr unit,
+                const Block& sums) const {
+    for (int group = 0; group < groups_per_unit(); ++group) {
+      const Pointer records = record(kb, batch, tile, unit * groups_per_unit() + group, 0);
+      const auto input = [&](int row, int word) {
+        return kb.load(records + ((row * record_words()) + word));
+      };
+      const Values dots = dot_products(kb, input, [&](int quad, int vector) {
+        return weights.quad((group * quads_) + quad, vector);
+      });
+      for (int j = 0; j < tile_.vectors; ++j) {
+        const Value scale = weights.scale(group, j);
+        const Value offset = weights.offset(group, j);
+        for (int i = 0; i < tile_.rows; ++i) {
+          const Pointer place = sums.at(i, j * width_);
+          const Value before =
+              mul_add(offset, bitcast(input(i, quads_ + 1), F32), kb.load_vector(place, width_));
+          const Value dot = convert(dots[(i * tile_.vectors) + j], F32);
+          kb.store_vector(place, mul_add(dot * scale, bitcast(input(i, quads_), F32), before));
+        }
+      }
+    }
+  }
+
+  using Reader = std::function<Value(int, int)>;
+
+  // One group's exact sums, for each row and vector of the tile. Only VNNI takes whole unsigned
+  // bytes, so the others take such codes a nibble at a time.
+  Values dot_products(Emitter& kb, const Reader& input, const Reader& codes) const {
+    if (bits_ < 8 || job_.target.instructions.integer_dot == target::IntegerDot::MixedBytes)
+      return dot_products(kb, input, codes, bits_);
+    const auto of_nibbles = [&](int shift) {
+      const auto nibble = [&](int quad, int j) { return (codes(quad, j) >> shift) & kLowNibbles; };
+      return dot_products(kb, input, nibble, 4);
+    };
+    Values sums = of_nibbles(4);
+    const Values low = of_nibbles(0);
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] = (sums[i] << 4) + low[i];
+    return sums;
+  }
+
+  // Without a dot product of bytes, sums stay in 16 bits for a *run* of as many quads as cannot
+  // overflow those.
+  Values dot_products(Emitter& kb, const Reader& input, const Reader& codes, int bits) const {
+    using enum target::IntegerDot;
+    const target::IntegerDot has = job_.target.instructions.integer_dot;
+    const bool in_halves = has != MixedBytes && has != Bytes;
+    const kernel::Op op = in_halves ? kernel::Op::DotHalves
+                                    : (has == Bytes ? kernel::Op::DotBytes : kernel::Op::DotMixed);
+    const int largest_pair = 2 * graph::kLargestInputCode * ((1 << bits) - 1);
+    const int run = in_halves ? std::min(INT16_MAX / largest_pair, quads_) : quads_;
+
+    const Values zeros(static_cast<size_t>(tile_.rows) * tile_.vectors,
+                       splat(kb.bits(I32, 0), width_));
+    Values totals = zeros;
+    for (int first = 0; first < quads_; first += run) {
+      Values sums = zeros;
+      for (int quad = first; quad < first + run; ++quad) {
+        Values bytes;
+        while (std::ssize(bytes) < tile_.vectors) bytes.push_back(codes(quad, std::ssize(bytes)));
+        for (int i = 0; i < tile_.rows; ++i) {
+          const Value x = splat(input(i, quad), width_);
+          for (int j = 0; j < tile_.vectors; ++j) {
+            Value& sum = sums[(i * tile_.vectors) + j];
+            sum = kernel::dot(op, bytes[j], x, sum);
+          }
+        }
+      }
+      for (size_t i = 0; i < sums.size(); ++i)
+        totals[i] = totals[i] + (in_halves ? kernel::add_halves(sums[i]) : sums[i]);
+    }
+    return totals;
+  }
+
+  Job& job_;
+  const graph::Node& node_;
+  std::vector<Axis> batch_;
+  Axis rows_;
+  Axis columns_;
+  Axis depth_;
+  Axis words_;
+  Axis groups_;
+  ScalarId x_;
+  ScalarId codes_;
+  ScalarId scale_;
+  ScalarId offset_;
+  ScalarId anchor_;
+  int bits_;
+  int quads_;  // in a group
+  int width_;
+  target::Tile tile_;
+  fusion::BufferId records_ = 0;
+};
+
+}  // namespace
+
+void schedule_packed_matmul(Job& job) {
+  const Expr rows = job.group.axes.end()[-2].extent;
+  job.only_if(equal(rows, 1), [&] { PackedMatmul(job, 1, true).schedule(); });
+  job.only_if(less(1, rows), [&] { PackedMatmul(job, job.argument(rows), false).schedule(); });
+}
+
+}  // namespace fw::lower::cpu

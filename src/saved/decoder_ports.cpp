@@ -1,0 +1,59 @@
+#include "saved/decoder_ports.h"
+
+#include <charconv>
+#include <ranges>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace fw::saved {
+namespace {
+
+constexpr const char* kWindows = "fusewright.kv_windows";
+
+void require(bool holds) {
+  if (!holds) throw InvalidInput("it is not a saved program: its KV cache is described wrongly");
+}
+
+int64_t count_in(std::string_view text) {
+  int64_t count = -1;
+  const char* end = text.data() + text.size();
+  require(std::from_chars(text.data(), end, count).ptr == end && count >= 0);
+  return count;
+}
+
+std::vector<int64_t> counts_under(const file::Contents& contents, std::string_view key) {
+  const auto entry = contents.metadata.find(key);
+  std::vector<int64_t> counts;
+  if (entry == contents.metadata.end()) return counts;
+  for (const auto word : std::views::split(entry->second, ' '))
+    counts.push_back(count_in({word.begin(), word.end()}));
+  return counts;
+}
+
+}  // namespace
+
+std::optional<DecoderPorts> take_decoder_ports(file::Contents& contents) {
+  const std::vector<int64_t> windows = counts_under(contents, kWindows);
+  if (windows.empty()) return std::nullopt;
+  const std::vector<int64_t> capacity = counts_under(contents, "max_length");
+  require(capacity.size() == 1 && contents.size_feeds.empty() &&
+          contents.inputs.size() == DecoderPorts::kFirstCache + windows.size() &&
+          contents.outputs.size() == 1 && contents.outputs[0].dtype == DType::F32 &&
+          contents.outputs[0].shape.size() == 2);
+
+  DecoderPorts ports{{}, capacity[0], counts_under(contents, "eos_token_ids")};
+  for (size_t i = 0; i < windows.size(); ++i) {
+    const file::Port& port = contents.inputs[DecoderPorts::kFirstCache + i];
+    DecoderPorts::Cache cache{port.dtype, {}, windows[i]};
+    for (const std::string& size : port.shape | std::views::drop(1))
+      cache.page_shape.push_back(count_in(size));
+    ports.caches.push_back(std::move(cache));
+  }
+  contents.inputs.resize(1);
+  contents.outputs[0].shape[0] = "1";
+  contents.metadata.erase(kWindows);
+  return ports;
+}
+
+}  // namespace fw::saved

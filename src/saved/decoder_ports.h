@@ -1,0 +1,43 @@
+// A *decoder* is a language model whose KV cache lies in pages that the runtime owns. Its program
+// takes the new tokens of several sequences, end to end:
+//
+//   input_ids   i64[1, tokens]
+//   positions   i64[1, tokens]                   of each token in its sequence
+//   starts      i64[sequences + 1]               as for graph/paged_attention.h
+//   lengths     i64[sequences]                   likewise
+//   wanted      i64[rows]                        the tokens whose logits it returns
+//   places      i64[pools, tokens]               where each is written: 64 times a page, and a line
+//   tables      i64[pools, sequences, longest]   each sequence's pages
+//   caches...   T[pages, ...]                    which it changes
+//
+// The caches of one sliding window share a *pool* of page numbers; the pools ascend by window. The
+// metadata's `fusewright.kv_windows` lists each cache's window, which is 0 for the whole text.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "file/contents.h"
+
+namespace fw::saved {
+
+struct DecoderPorts {
+  struct Cache {
+    DType dtype = DType::F32;
+    std::vector<int64_t> page_shape;
+    int64_t window = 0;
+  };
+
+  static constexpr size_t kFirstCache = 7;
+
+  std::vector<Cache> caches;
+  int64_t capacity = 0;             // of one sequence, in tokens
+  std::vector<int64_t> end_tokens;  // which end a text
+};
+
+// Leaves a decoder with the ports that its users see: one sequence's `input_ids`, and one row of
+// logits. Any other file stays as it is.
+std::optional<DecoderPorts> take_decoder_ports(file::Contents& contents);
+
+}  // namespace fw::saved

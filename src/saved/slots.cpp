@@ -1,0 +1,170 @@
+#include "saved/slots.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/kv_page.h"
+
+namespace fw::saved {
+namespace {
+
+// The first page that the token at this position reads.
+size_t first_needed(const PagePool& pool, int64_t position) {
+  return pool.window() == 0 ? 0 : std::max<int64_t>(position + 1 - pool.window(), 0) / kPageLength;
+}
+
+std::string name_of(int64_t slot) { return "slot " + std::to_string(slot); }
+
+}  // namespace
+
+Slots::Slots(const DecoderPorts& ports)
+    : capacity_(ports.capacity), arguments_(DecoderPorts::kFirstCache + ports.caches.size()) {
+  std::set<int64_t> windows;
+  for (const DecoderPorts::Cache& cache : ports.caches) windows.insert(cache.window);
+  pools_.reserve(windows.size());
+  for (const int64_t window : windows) pools_.emplace_back(ports, window);
+}
+
+std::span<const int64_t> Slots::tokens(int64_t slot) const {
+  const auto found = sequences_.find(slot);
+  return found == sequences_.end() ? std::span<const int64_t>() : found->second.tokens;
+}
+
+void Slots::rewind(int64_t slot, int64_t length) {
+  const auto refuse = [&](const std::string& why) {
+    throw InvalidInput("cannot rewind " + name_of(slot) + " to " + std::to_string(length) +
+                       " tokens: " + why);
+  };
+  if (length < 0 || length > std::ssize(tokens(slot)))
+    refuse("it has " + std::to_string(tokens(slot).size()));
+  if (!sequences_.contains(slot)) return;
+  Sequence& sequence = sequences_.at(slot);
+  for (size_t i = 0; i < pools_.size() && length > 0; ++i) {
+    if (first_needed(pools_[i], length) < sequence.tables[i].first)
+      refuse("its sliding window has left them behind");
+  }
+
+  for (size_t i = 0; i < pools_.size(); ++i) {
+    auto& [pages, first] = sequence.tables[i];
+    for (; std::ssize(pages) > ceil_div(length, kPageLength); pages.pop_back()) {
+      if (pages.size() > first) pools_[i].release(pages.back());
+    }
+  }
+  sequence.tokens.resize(length);
+  if (length == 0) sequences_.erase(slot);
+}
+
+void Slots::copy(int64_t source, int64_t target) {
+  if (source == target) return;
+  rewind(target, 0);
+  if (!sequences_.contains(source)) return;
+  const Sequence& sequence = sequences_.emplace(target, sequences_.at(source)).first->second;
+  for (size_t i = 0; i < pools_.size(); ++i) {
+    const auto& [pages, first] = sequence.tables[i];
+    for (const int64_t page : std::span(pages).subspan(first)) pools_[i].share(page);
+  }
+}
+
+void Slots::clear() {
+  while (!sequences_.empty()) rewind(sequences_.begin()->first, 0);
+}
+
+void Slots::check(std::span<const Request> requests) const {
+  if (requests.empty()) throw InvalidInput("no slot is given any tokens");
+  std::set<int64_t> seen;
+  for (const auto& [slot, more, rows] : requests) {
+    if (!seen.insert(slot).second) throw InvalidInput(name_of(slot) + " is given tokens twice");
+    if (more.empty()) throw InvalidInput(name_of(slot) + " is given no tokens");
+    if (rows < 1 || rows > std::ssize(more)) {
+      throw InvalidInput(name_of(slot) + " wants " + std::to_string(rows) +
+                         " rows of logits, expected 1 to " + std::to_string(more.size()));
+    }
+    if (std::ssize(more) > capacity_ - std::ssize(tokens(slot))) {
+      throw InvalidInput("the tokens do not fit in the cache, which holds " +
+                         std::to_string(capacity_) + ": " + name_of(slot) + " has " +
+                         std::to_string(tokens(slot).size()) + ", and is given " +
+                         std::to_string(more.size()));
+    }
+  }
+}
+
+// A call that fails leaves these pages with the sequence, where they do no harm.
+void Slots::make_room(Sequence& sequence, int64_t more) {
+  const int64_t length = std::ssize(sequence.tokens);
+  for (size_t i = 0; i < pools_.size(); ++i) {
+    PagePool& pool = pools_[i];
+    auto& [pages, first] = sequence.tables[i];
+    for (; first < first_needed(pool, length); ++first) pool.release(pages[first]);
+    for (int64_t page = length / kPageLength; page < ceil_div(length + more, kPageLength); ++page) {
+      if (page < std::ssize(pages)) {
+        pages[page] = pool.own(pages[page]);
+      } else {
+        pages.push_back(pool.take());
+      }
+    }
+  }
+}
+
+void Slots::describe(std::span<const Request> requests) {
+  for (Integers& integers : integers_) integers.values.clear();
+  auto& [ids, positions, starts, lengths, wanted, places, tables] = integers_;
+  starts.values.push_back(0);
+  for (const auto& [slot, more, rows] : requests) {
+    int64_t length = std::ssize(tokens(slot));
+    for (const int64_t token : more) {
+      ids.values.push_back(token);
+      positions.values.push_back(length++);
+    }
+    const int64_t end = std::ssize(ids.values);
+    starts.values.push_back(end);
+    lengths.values.push_back(length);
+    for (int64_t row = end - rows; row < end; ++row) wanted.values.push_back(row);
+  }
+
+  const int64_t longest = ceil_div(std::ranges::max(lengths.values), kPageLength);
+  for (size_t pool = 0; pool < pools_.size(); ++pool) {
+    for (const Request& request : requests) {
+      const Sequence& sequence = sequences_.at(request.slot);
+      const std::vector<int64_t>& pages = sequence.tables[pool].pages;
+      for (int64_t i = 0; i < longest; ++i)
+        tables.values.push_back(i < std::ssize(pages) ? pages[i] : 0);
+      for (int64_t i = 0; i < std::ssize(request.tokens); ++i) {
+        const int64_t position = std::ssize(sequence.tokens) + i;
+        places.values.push_back((pages[position / kPageLength] * kPageLength) +
+                                (position % kPageLength));
+      }
+    }
+  }
+
+  ids.shape = positions.shape = {1, std::ssize(ids.values)};
+  for (Integers* list : {&starts, &lengths, &wanted}) list->shape = {std::ssize(list->values)};
+  places.shape = {std::ssize(pools_), std::ssize(ids.values)};
+  tables.shape = {std::ssize(pools_), std::ssize(requests), longest};
+}
+
+std::span<const Argument> Slots::prepare(std::span<const Request> requests) {
+  check(requests);
+  for (const Request& request : requests) {
+    Sequence& sequence = sequences_[request.slot];
+    sequence.tables.resize(pools_.size());
+    make_room(sequence, std::ssize(request.tokens));
+  }
+  describe(requests);
+  for (size_t i = 0; i < integers_.size(); ++i)
+    arguments_[i] = {integers_[i].values.data(), DType::I64, integers_[i].shape};
+  for (const PagePool& pool : pools_) pool.pass(arguments_);
+  return arguments_;
+}
+
+void Slots::commit(std::span<const Request> requests) {
+  for (const Request& request : requests) {
+    std::vector<int64_t>& tokens = sequences_.at(request.slot).tokens;
+    tokens.insert(tokens.end(), request.tokens.begin(), request.tokens.end());
+  }
+}
+
+}  // namespace fw::saved

@@ -1,0 +1,66 @@
+// A decoder's sequences: their tokens, and the pages that hold their keys and values.
+//
+// Copies share their pages until one of them writes to a page. A sliding window gives up the pages
+// that it has left behind at the start of a sequence's next call, so any one call can be undone.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "saved/page_pool.h"
+
+namespace fw::saved {
+
+struct Request {
+  int64_t slot = 0;
+  std::span<const int64_t> tokens;
+  int64_t rows = 1;  // how many of the last tokens return logits
+};
+
+// Any number names a slot, which starts empty.
+class Slots {
+ public:
+  explicit Slots(const DecoderPorts& ports);
+
+  [[nodiscard]] std::span<const int64_t> tokens(int64_t slot) const;
+  void rewind(int64_t slot, int64_t length);
+  void copy(int64_t source, int64_t target);
+  void clear();
+
+  // Makes room for the tokens, and returns the program's arguments, which last until the next call.
+  std::span<const Argument> prepare(std::span<const Request> requests);
+  // After the program has run.
+  void commit(std::span<const Request> requests);
+
+ private:
+  // A sequence's pages in one pool. Those before `first` have been given up.
+  struct Table {
+    std::vector<int64_t> pages;
+    size_t first = 0;
+  };
+
+  struct Sequence {
+    std::vector<int64_t> tokens;
+    std::vector<Table> tables;  // for each pool
+  };
+
+  struct Integers {
+    std::vector<int64_t> values;
+    std::vector<int64_t> shape;
+  };
+
+  void check(std::span<const Request> requests) const;
+  void make_room(Sequence& sequence, int64_t more);
+  void describe(std::span<const Request> requests);
+
+  int64_t capacity_;
+  std::vector<PagePool> pools_;
+  std::map<int64_t, Sequence> sequences_;
+  std::array<Integers, DecoderPorts::kFirstCache> integers_;
+  std::vector<Argument> arguments_;
+};
+
+}  // namespace fw::saved

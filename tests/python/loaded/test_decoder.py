@@ -1,0 +1,178 @@
+"""The slots of a saved language model, its sampling and its guesses."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from transformers.generation import logits_process
+
+import fusewright as fw
+from support import tiny_models
+from support.command import export, result_of
+from support.hub import relative_error
+
+WINDOW, CAPACITY = 70, 700
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """One layer has a window, and the other sees the whole text."""
+    folder = tmp_path_factory.mktemp("decoder")
+    config = {"sliding_window": WINDOW, "max_position_embeddings": CAPACITY}
+    model, _ = tiny_models.build("gemma3_text", tie_word_embeddings=False, **config)
+    model.save_pretrained(folder)
+    return model, export(folder, folder / "model.fw")
+
+
+@pytest.fixture
+def decoder(saved):
+    return fw.load(saved[1]).decoder()
+
+
+def text(length):
+    return torch.randint(3, tiny_models.WORDS, (length,)).tolist()
+
+
+@torch.no_grad()
+def assert_logits(actual, model, tokens, tolerance=1e-5):
+    expected = model(torch.tensor([tokens])).logits[0, -len(actual) :]
+    assert relative_error(torch.from_numpy(actual), expected) < tolerance
+
+
+def test_prompts_and_single_tokens_advance_together(saved, decoder):
+    texts = {0: text(330), 7: text(70), -2: text(9)}
+    for counts in ({0: 300, 7: 1}, {-2: 3, 0: 1, 7: 63}, {7: 1, 0: 29, -2: 1}):
+        new = {slot: texts[slot][decoder.length(slot) :][:n] for slot, n in counts.items()}
+        for slot, logits in decoder.advance(new, every=True).items():
+            assert len(logits) == counts[slot]
+            assert_logits(logits, saved[0], texts[slot][: decoder.length(slot)])
+
+
+def test_a_plain_call_appends_to_slot_0(saved):
+    program, tokens = fw.load(saved[1]), text(6)
+    assert [(x.name, x.shape) for x in (*program.inputs, *program.outputs)] == [
+        ("input_ids", (1, "sequence")),
+        ("logits", (1, tiny_models.WORDS)),
+    ]
+    assert [x["name"] for x in result_of("inspect", saved[1])["inputs"]] == ["input_ids"]
+    program(np.array([tokens[:4]]))
+    twin = copy.deepcopy(program)
+    program(np.array([[5, 5]]))
+    assert_logits(twin.decoder().advance({0: tokens[4:]})[0], saved[0], tokens)
+    program.reset()
+    assert (program.decoder().length(0), twin.decoder().length(0)) == (0, 6)
+    with pytest.raises(fw.InvalidInputError, match=r"input_ids must be i64 of shape \[1, n\]"):
+        program(np.zeros((2, 3), np.int64))
+
+
+def test_copies_part_ways_and_can_be_rewound(saved, decoder):
+    shared, ends = text(200), {slot: text(5) for slot in range(3)}
+    decoder.advance({0: shared})
+    for slot in (1, 2):
+        decoder.copy(0, slot)
+    decoder.rewind(2, 130)
+    logits = decoder.advance(ends)
+    for slot, length in enumerate((200, 200, 130)):
+        assert_logits(logits[slot], saved[0], shared[:length] + ends[slot])
+
+    decoder.rewind(0)
+    decoder.advance({3: text(300)})  # takes the pages that are free
+    assert_logits(decoder.advance({1: [4]})[1], saved[0], [*shared, *ends[1], 4])
+    with pytest.raises(fw.InvalidInputError, match="sliding window has left them behind"):
+        decoder.rewind(1, 10)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "cause"),
+    [
+        ({0: [3], 1: [3] * (CAPACITY + 1)}, f"do not fit in the cache, which holds {CAPACITY}"),
+        ({0: [3], 1: [tiny_models.WORDS]}, "out of range"),
+        ({0: [3], 1: []}, "slot 1 is given no tokens"),
+        ({0: [1.5]}, "expected a list of ints"),
+        ({"a": [3]}, "slot is 'a'"),
+        ({}, "no slot"),
+    ],
+)
+def test_an_error_leaves_every_slot_as_it_was(saved, decoder, tokens, cause):
+    before = text(64)
+    decoder.advance({0: before})
+    with pytest.raises((fw.InvalidInputError, IndexError), match=cause):
+        decoder.advance(tokens)
+    assert_logits(decoder.advance({0: [9]})[0], saved[0], [*before, 9])
+
+
+def test_greedy_text_is_the_librarys(saved, decoder):
+    prompt, sampling = text(600), fw.Sampling(repetition_penalty=1.3)
+    [expected] = saved[0].generate(
+        torch.tensor([prompt]), max_new_tokens=20, do_sample=False, repetition_penalty=1.3
+    )
+    assert prompt + list(decoder.generate(prompt, 20, sampling)) == expected.tolist()
+
+
+@pytest.mark.parametrize("sampling", [fw.Sampling(), fw.Sampling(temperature=0.02, seed=3)])
+def test_guesses_save_calls_and_do_not_change_the_text(decoder, sampling):
+    prompt = text(8)
+    plain = list(decoder.generate(prompt, 100, sampling))
+    assert list(decoder.generate(prompt, 100, sampling, slot=1, guesses=5)) == plain
+    assert decoder.length(1) == decoder.length(0)
+
+
+def test_a_right_guess_is_kept(decoder):
+    """A frequency penalty far below 0 makes the text repeat its commonest token."""
+    sampling = fw.Sampling(frequency_penalty=-100)
+    assert decoder.predict({0: [7] * 9}, sampling, guesses=3) == {0: [7] * 4}
+    assert decoder.length(0) == 12
+
+
+@pytest.mark.parametrize(
+    ("settings", "warpers"),
+    [
+        ({"top_k": 5}, [logits_process.TopKLogitsWarper(5)]),
+        ({"top_p": 0.3}, [logits_process.TopPLogitsWarper(0.3)]),
+        ({"min_p": 0.2}, [logits_process.MinPLogitsWarper(0.2)]),
+    ],
+)
+def test_samples_follow_the_librarys_distribution(decoder, settings, warpers):
+    prompt, count = text(3), 2000
+    scores = torch.from_numpy(decoder.advance({-1: prompt})[-1])
+    temperature = float(scores.std())
+    scores /= temperature
+    for warper in warpers:
+        scores = warper(None, scores)
+    samplings = {n: fw.Sampling(temperature=temperature, seed=n, **settings) for n in range(count)}
+    drawn = torch.tensor([*decoder.predict(dict.fromkeys(samplings, prompt), samplings).values()])
+    shares, expected = drawn[:, 0].bincount(minlength=tiny_models.WORDS) / count, scores.softmax(1)[0]
+    assert (expected > 0).sum() > 1
+    assert ((shares - expected).abs() <= 5 * (expected / count).sqrt()).all()
+
+
+@pytest.mark.parametrize("setting", [{"top_p": 0}, {"temperature": -1}, {"top_k": 0.5}, {"seed": -1}])
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(fw.InvalidInputError, match=next(iter(setting))):
+        fw.Sampling(**setting)
+
+
+@pytest.mark.parametrize("cache", ["int8", pytest.param("float16", marks=pytest.mark.models)])
+def test_quantized_logits_do_not_depend_on_the_batch(tmp_path, cache):
+    model, _ = tiny_models.build("llama", hidden_size=64, intermediate_size=128)
+    model.save_pretrained(tmp_path)
+    flags = ["--quantize", "int8", "--activations", "--cache", cache, "--max-length", 300]
+    decoder, tokens = fw.load(export(tmp_path, tmp_path / "m.fw", *flags)).decoder(), text(270)
+    whole = decoder.advance({0: tokens, 1: text(5)}, every=True)[0]
+    assert_logits(whole, model, tokens, tolerance=0.05)
+    decoder.advance({2: tokens[:-2]})
+    assert np.array_equal(decoder.advance({2: tokens[-2:-1]})[2], whole[-2:-1])
+    assert np.array_equal(decoder.advance({1: [3, 4], 2: tokens[-1:]})[2], whole[-1:])
+
+
+def test_attention_that_cannot_be_paged_keeps_one_sequence(tmp_path):
+    config = transformers.AutoConfig.for_model("bloom", **tiny_models.DECODER)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    model.save_pretrained(tmp_path)
+    program, tokens = fw.load(export(tmp_path, tmp_path / "m.fw", "--max-length", 8)), text(5)
+    program(np.array([tokens[:4]]))
+    assert_logits(program(np.array([tokens[4:]]))["logits"], model, tokens)
+    with pytest.raises(fw.UnsupportedError, match="no slots: its attention cannot be replaced"):
+        program.decoder()
