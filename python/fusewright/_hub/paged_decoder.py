@@ -24,13 +24,18 @@ from fusewright._torch.ops.paged_attention import paged_attention
 
 _IMPLEMENTATION = "fusewright_pages"
 _LARGEST_CODE = 127
+_PAGE_BITS = PAGE_LENGTH.bit_length() - 1
 
 
 @dataclass(frozen=True)
 class _Cache:
-    """One layer's keys or values, as [pages, heads, 64, features]. int8 codes come with scales."""
+    """One layer's keys or values. int8 codes come with a second tensor, of scales.
+
+    Values are [pages, heads, 64, features]. Keys are transposed, so that a vector spans positions.
+    """
 
     tensors: Sequence[Tensor]
+    is_transposed: bool
 
     def append(self, x: Tensor, places: Tensor) -> Tensor:
         """Write x[1, heads, tokens, features], and return all pages in float32, the heads first."""
@@ -39,8 +44,10 @@ class _Cache:
         if len(self.tensors) == 2:
             scale = x.abs().amax(-1, keepdim=True).clamp(min=1e-30) / _LARGEST_CODE
             parts = [(x / scale).round(), scale]
+        page, line, every = places >> _PAGE_BITS, places & (PAGE_LENGTH - 1), slice(None)
+        index = (page, every, every, line) if self.is_transposed else (page, every, line)
         for pages, part in zip(self.tensors, parts, strict=True):
-            pages[places // PAGE_LENGTH, :, places % PAGE_LENGTH] = part.to(pages.dtype)
+            pages[index] = part.to(pages.dtype)
         values, *scales = (pages.float().transpose(0, 1) for pages in self.tensors)
         return values * scales[0] if scales else values
 
@@ -79,7 +86,7 @@ def _attend(
     keys, values = layer.keys.append(k, layer.places), layer.values.append(v, layer.places)
     grouped = q[0].float().unflatten(0, (k.shape[1], -1)).transpose(1, 2)
     scale = q.shape[3] ** -0.5 if scaling is None else scaling
-    result = paged_attention(grouped, keys.mT, values, scale, *layer.sequences, layer.window)
+    result = paged_attention(grouped, keys, values, scale, *layer.sequences, layer.window)
     return result.transpose(0, 1).flatten(1, 2)[None].to(q.dtype), None
 
 
@@ -116,7 +123,7 @@ class PagedDecoder(nn.Module):
         layers = []
         for window, (keys, values) in zip(self._windows, caches, strict=True):
             pool = self._pools.index(window)
-            own = _Cache([x.mT for x in keys]), _Cache(values)
+            own = _Cache(keys, is_transposed=True), _Cache(values, is_transposed=False)
             layers.append(_Layer(window, *own, places[pool], (starts, lengths, tables[pool])))
         options = {"logits_to_keep": wanted} if self._picks_rows else {}
         with self._paged():
@@ -139,7 +146,7 @@ class PagedDecoder(nn.Module):
             config._attn_implementation = before
 
     def metadata(self) -> dict[str, str]:
-        count = 4 if self._dtype == torch.int8 else 2
+        count = 2 * self._parts(self._dtype)
         return {"fusewright.kv_windows": " ".join(str(w) for w in self._windows for _ in range(count))}
 
     def inputs(self) -> Inputs:
@@ -170,16 +177,16 @@ class PagedDecoder(nn.Module):
             raise UnsupportedError("its answers change when sequences share a row")
 
     def _empty_caches(self, dtype: torch.dtype) -> list[tuple[list[Tensor], list[Tensor]]]:
-        def tensors(heads: int, width: int) -> list[Tensor]:
-            scales = [torch.zeros(2, heads, PAGE_LENGTH, 1)] if dtype == torch.int8 else []
-            return [torch.zeros(2, heads, PAGE_LENGTH, width, dtype=dtype), *scales]
+        def zeros(heads: int, width: int, is_transposed: bool) -> list[Tensor]:
+            parts = [(width, dtype), (1, torch.float32)][: self._parts(dtype)]
+            pages = [((n, PAGE_LENGTH) if is_transposed else (PAGE_LENGTH, n), t) for n, t in parts]
+            return [torch.zeros(2, heads, *page, dtype=own) for page, own in pages]
 
-        # A vector of keys spans the positions.
-        return [
-            ([x.mT.clone(memory_format=torch.contiguous_format) for x in tensors(heads, keys)],
-             tensors(heads, values))
-            for heads, keys, values in self._widths
-        ]
+        return [(zeros(h, keys, True), zeros(h, values, False)) for h, keys, values in self._widths]
+
+    @staticmethod
+    def _parts(dtype: torch.dtype) -> int:
+        return 2 if dtype == torch.int8 else 1
 
     def _call(self, texts: Tensor, firsts: list[int], ends: list[int], caches: Any) -> dict[str, Any]:
         """The arguments that append a part of each of two short texts, which have a page each."""
