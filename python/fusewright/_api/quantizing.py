@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound="torch.nn.Module")
 
 def quantize(
     model: Model,
-    format: Literal["fp8", "mxfp8", "int8"],
+    format: Literal["fp8", "mxfp8", "int8", "int4"],
     *,
     skip: str | Iterable[str] | Callable[[str, torch.nn.Module], bool] = (),
     granularity: Literal["tensor", "channel", "block"] | tuple[int, int] | None = None,
@@ -25,7 +25,7 @@ def quantize(
     calibration: Iterable[Any] | None = None,
     observer: Literal["minmax", "moving_average"] = "minmax",
 ) -> Model:
-    """Give the linear layers of `model` 8-bit weights, in place, and return it.
+    """Give the linear layers of `model` weights of 8 or 4 bits, in place, and return it.
 
     `skip` names layers to leave, by patterns such as "lm_head" and "layers.*.mlp", or is a function
     of a layer's name and the layer. `granularity` is what shares a scale: by default a channel,
@@ -34,16 +34,30 @@ def quantize(
 
     With `activations`, each row of a layer's input is quantized at run time. With `calibration`
     too, the model is first run on those batches, and `observer` fixes one scale for each input.
+    Without it or a `granularity`, "int8" rotates inputs and weights, which is more accurate, and
+    also covers convolutions and large embeddings.
+
+    "int4" also covers large embeddings and stacked experts, and always multiplies in integers. It
+    rounds with error feedback from `calibration`, or else from text that a language model samples
+    itself. With `calibration=[]` it rounds plainly, which is much quicker.
 
     After an error, the model is as it was.
     """
     require_torch("fusewright.quantize")
     from fusewright._quantize import conversion
 
+    if format == "int4":
+        conversion.check_four_bit_options(
+            granularity=granularity, mx_rounding=mx_rounding, observer=observer
+        )
+        conversion.quantize_to_4_bits(model, skip, calibration)
+        return model
     scheme = conversion.weight_scheme(format, granularity, mx_rounding)
     conversion.check_activation_options(activations, calibration, observer)
     by_default = granularity is None
-    conversion.quantize_model(model, scheme, by_default, skip, activations, calibration, observer)
+    conversion.quantize_to_8_bits(
+        model, scheme, by_default, skip, activations, calibration, observer
+    )
     return model
 
 

@@ -4,12 +4,14 @@ import functools
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fusewright._quantize import migration
 from fusewright._quantize.read_only import read_only, refuse_write
 from fusewright._quantize.recording import describe_on_saving
-from fusewright._quantize.scheme import Scheme, type_name
-from fusewright._quantize.tensors import Activations, Matrix
+from fusewright._quantize.scheme import Scheme, encode, scale_for, type_name
+from fusewright._quantize.tensors import Activations, Matrix, Weight
 
 
 class QuantizedLayer(nn.Module):
@@ -48,7 +50,7 @@ class QuantizedLayer(nn.Module):
         # safetensors refuses a tensor with two names. transformers ties weights, but not scales.
         codes = next(iter(stored.values()))
         if self.tied and any(saved is codes for saved in destination.values()):
-            shared = self.quantized.stored().keys() - {"weight_scale"}
+            shared = self.quantized.stored().keys() - self.quantized.COPIED
             stored = {key: x.clone() for key, x in stored.items() if key not in shared}
         destination.update({prefix + name: tensor for name, tensor in stored.items()})
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -63,15 +65,22 @@ class QuantizedLayer(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        saved = {
+            key.removeprefix(prefix): x for key, x in state_dict.items() if key.startswith(prefix)
+        }
+        outcome = local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        if isinstance(self.quantized, Weight):
+            if not is_linear(self) and migration.is_float(saved):
+                self._return_to_float(self.quantized)
+                return self._load_from_state_dict(state_dict, prefix, *outcome)
+            migration.follow_unrotated(self.quantized, saved)
         expected = self._stored()
-        if self.activations is not None and prefix + "input_scale" in state_dict:
+        if self.activations is not None and "input_scale" in saved:
             # A calibrated model loads into one that was not.
             expected["input_scale"] = torch.empty(1, dtype=torch.float32)
-        found = {
-            name: state_dict[prefix + name] for name in expected if prefix + name in state_dict
-        }
+        found = {name: saved[name] for name in expected if name in saved}
         needed = expected.keys() - (
-            self.quantized.KEYS.keys() - {"weight_scale"} if self.tied else set()
+            self.quantized.KEYS.keys() - self.quantized.COPIED if self.tied else set()
         )
         missing_keys += [prefix + name for name in sorted(needed - found.keys())]
         errors = [
@@ -80,14 +89,30 @@ class QuantizedLayer(nn.Module):
             for name, tensor in found.items()
             if describe(tensor) != describe(expected[name])
         ]
+        if "weight_rotation" in saved and not self._has_rotation(saved["weight_rotation"]):
+            errors.append(
+                f"{prefix}weight is rotated, but the quantized layer holds "
+                f"{self.quantized.scheme}: quantize the model as the saved one was"
+            )
         error_msgs += errors
         if not errors:
             self._restore(found, local_metadata.get("assign_to_params_buffers", False))
         ours = {prefix + name for name in found}
         rest = {key: value for key, value in state_dict.items() if key not in ours}
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
+        return super()._load_from_state_dict(rest, prefix, *outcome)
+
+    def _has_rotation(self, marker: Any) -> bool:
+        own = self.quantized.stored().get("weight_rotation")
+        return own is not None and isinstance(marker, Tensor) and own.tolist() == marker.tolist()
+
+    def _return_to_float(self, weight: Weight) -> None:
+        parameter = migration.float_parameter(weight, self._float_shape())
+        del self.quantized, self.activations, self.tied
+        self.__class__ = float_class(type(self))
+        self.register_parameter("weight", parameter)
+
+    def _float_shape(self) -> tuple[int, ...]:
+        return self.quantized.shape
 
     def _restore(self, found: dict[str, Tensor], assign: bool) -> None:
         for name, buffer in self.quantized.KEYS.items():
@@ -128,6 +153,72 @@ class QuantizedEmbedding(QuantizedLayer, nn.Embedding):  # type: ignore[override
         return self.quantized.look_up(input)
 
 
+class QuantizedConvolution(QuantizedLayer):
+    """A convolution as a product with the matrix [filter, tap and channel]."""
+
+    quantized: Weight
+    activations: Activations
+    in_channels: int
+    out_channels: int
+    kernel_size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    bias: Tensor | None
+    _reversed_padding_repeated_twice: list[int]
+
+    def _float_shape(self) -> tuple[int, ...]:
+        return self.out_channels, self.in_channels, *self.kernel_size
+
+    def _float_weight(self) -> Tensor:
+        return super()._float_weight().view(-1, *self.kernel_size, self.in_channels).movedim(-1, 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        channels = -1 - len(self.kernel_size)
+        pixels = input.float().movedim(channels, -1)
+        if max(self.kernel_size) == 1 and not any(self._reversed_padding_repeated_twice):
+            y = self.quantized.multiply(self._windows(pixels), self.activations)
+        else:
+            y = self._convolve(self.quantized.prepared(pixels))
+        if self.bias is not None:
+            y = y + self.bias.float()
+        return y.to(input.dtype).movedim(-1, channels)
+
+    def _convolve(self, pixels: Tensor) -> Tensor:
+        """A window adds up the codes of several pixels, so all of an image's share one scale."""
+        scheme, spatial = self.activations.scheme, tuple(range(-1 - len(self.kernel_size), -1))
+        largest = pixels.abs().amax(-1, keepdim=True).amax(spatial, keepdim=True)
+        scale = scale_for(largest, scheme)
+        codes = encode(pixels / scale, scheme.dtype)
+        padded = F.pad(codes, (0, 0, *self._reversed_padding_repeated_twice))
+        sums = self.quantized.times_codes(self._windows(padded))
+        return sums * self.quantized.scale.flatten() * scale
+
+    def _windows(self, pixels: Tensor) -> Tensor:
+        """[..., position..., tap and channel]. Compiled, the matmul reads through this view."""
+        rank = len(self.kernel_size)
+        for taps, stride, dilation in zip(
+            self.kernel_size, self.stride, self.dilation, strict=True
+        ):
+            pixels = pixels.unfold(-1 - rank, (taps - 1) * dilation + 1, stride)[..., ::dilation]
+        return pixels.movedim(-1 - rank, -1).flatten(-1 - rank)
+
+
+class QuantizedConv1d(QuantizedConvolution, nn.Conv1d):  # type: ignore[misc]
+    pass
+
+
+class QuantizedConv2d(QuantizedConvolution, nn.Conv2d):  # type: ignore[misc]
+    pass
+
+
+QUANTIZED_CLASSES: dict[type, type[QuantizedLayer]] = {
+    nn.Linear: QuantizedLinear,
+    nn.Embedding: QuantizedEmbedding,
+    nn.Conv1d: QuantizedConv1d,
+    nn.Conv2d: QuantizedConv2d,
+}
+
+
 def describe(tensor: Any) -> str:
     if not isinstance(tensor, Tensor):
         return type(tensor).__name__
@@ -142,10 +233,19 @@ def is_linear(module: nn.Module) -> bool:
     return isinstance(module, nn.Linear) or is_conv1d(module)
 
 
+def is_convolution(module: nn.Module) -> bool:
+    return isinstance(module, nn.Conv1d | nn.Conv2d)
+
+
 def float_matrix(module: nn.Module) -> Tensor | None:
     """The weight as [N, K], if this is a float layer that has a quantized form."""
     weight = module._parameters.get("weight")  # a computed weight, as with weight_norm, is not here
-    if type(weight) is not nn.Parameter or not weight.is_floating_point() or weight.dim() != 2:
+    if type(weight) is not nn.Parameter or not weight.is_floating_point():
+        return None
+    if is_convolution(module):
+        is_plain = module.groups == 1 and module.padding_mode == "zeros"
+        return weight.movedim(1, -1).flatten(1) if is_plain else None
+    if weight.dim() != 2:
         return None
     # With max_norm, an embedding rewrites its rows.
     if is_linear(module) or (isinstance(module, nn.Embedding) and module.max_norm is None):
@@ -155,13 +255,19 @@ def float_matrix(module: nn.Module) -> Tensor | None:
 
 @functools.cache
 def quantized_class(original: type) -> type[QuantizedLayer]:
-    """For a subclass of Linear or Embedding, a class in which its `super().forward` is ours."""
+    """For a subclass of a float layer, a class in which its `super().forward` is ours."""
     if issubclass(original, QuantizedLayer):
         return original
-    base = QuantizedEmbedding if issubclass(original, nn.Embedding) else QuantizedLinear
-    if original in (nn.Linear, nn.Embedding):
+    base = next(ours for plain, ours in QUANTIZED_CLASSES.items() if issubclass(original, plain))
+    if original in QUANTIZED_CLASSES:
         return base
     return type(f"Quantized{original.__name__}", (original, base), {"_float_class": original})
+
+
+def float_class(quantized: type) -> type:
+    plain = next(plain for plain in QUANTIZED_CLASSES if issubclass(quantized, plain))
+    original: type = vars(quantized).get("_float_class", plain)
+    return original
 
 
 def blank(original: type) -> QuantizedLayer:

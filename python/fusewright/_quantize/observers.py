@@ -1,6 +1,7 @@
-"""Static scales for the inputs of layers, from batches that the model is run on."""
+"""Watching the inputs of layers while the model runs on batches, and static scales from that."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -15,21 +16,67 @@ OBSERVERS: dict[str, Callable[[float, float], float]] = {
 }
 
 
-def observe(
-    model: nn.Module, layers: Mapping[nn.Module, str], batches: Iterable[Any], observer: str
-) -> dict[nn.Module, float]:
-    """The input range of each of these named layers that saw a nonzero input."""
+Arguments = tuple[Tensor, ...]  # those of a layer's call, positional or not
+
+
+def check_batches(batches: Any) -> None:
     if isinstance(batches, Tensor | Mapping) or not isinstance(batches, Iterable):
         raise InvalidInputError(
             f"calibration should be a list or another iterable of batches, "
             f"got one {type(batches).__name__}"
         )
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def watch(
+    model: nn.Module,
+    layers: Iterable[nn.Module],
+    batches: Iterable[Any],
+    record: Callable[[nn.Module, Arguments], None],
+) -> None:
+    """Run the model on the batches, and call `record` ahead of each call of these layers."""
+
+    def hook(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        record(layer, (*args, *kwargs.values()))
+
+    with evaluating(model), ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+        for batch in batches:
+            if isinstance(batch, Mapping):
+                model(**batch)
+            elif isinstance(batch, tuple | list):
+                model(*batch)
+            else:
+                model(batch)
+
+
+def input_rows(values: Tensor) -> Tensor:
+    """A layer's input as a matrix. nn.TransformerEncoder nests a padded batch."""
+    values = torch.cat(values.unbind()) if values.is_nested else values
+    return values.reshape(-1, values.shape[-1])
+
+
+def observe(
+    model: nn.Module, layers: Mapping[nn.Module, str], batches: Iterable[Any], observer: str
+) -> dict[nn.Module, float]:
+    """The input range of each of these named layers that saw a nonzero input."""
+    check_batches(batches)
     ranges: dict[nn.Module, float] = {}
 
-    def record(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        values = next(iter((*args, *kwargs.values())))
-        if values.is_nested:  # nn.TransformerEncoder nests a padded batch
-            values = torch.nested.to_padded_tensor(values, 0)
+    def record(layer: nn.Module, arguments: Arguments) -> None:
+        values = input_rows(arguments[0])
         if values.numel() == 0:
             return
         largest = values.abs().amax().float()
@@ -38,23 +85,7 @@ def observe(
         if largest > 0:
             ranges[layer] = OBSERVERS[observer](ranges.get(layer, largest.item()), largest.item())
 
-    modes = {module: module.training for module in model.modules()}
-    hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
-    try:
-        model.eval()
-        with torch.no_grad():
-            for batch in batches:
-                if isinstance(batch, Mapping):
-                    model(**batch)
-                elif isinstance(batch, tuple | list):
-                    model(*batch)
-                else:
-                    model(batch)
-    finally:
-        for hook in hooks:
-            hook.remove()
-        for module, training in modes.items():
-            module.training = training
+    watch(model, layers, batches, record)
     if not ranges:
         raise InvalidInputError("calibration has no batch that gives a layer anything but zeros")
     return ranges

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fusewright._base.errors import UnsupportedError
+from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._quantize.scheme import Scheme, widen
 from fusewright._quantize.tensors import Activations, Matrix
 from fusewright._torch.ops.packed_matmul import (
@@ -115,8 +115,7 @@ class PackedWeight(Matrix):
         return Activations(Scheme(torch.int8, 1, self.scheme.input_group))
 
     def dequantize(self) -> Tensor:
-        rows = {name: from_panels(panels) for name, panels in self._panels().items()}
-        return self._restored(self._decoded(rows)[..., : self.scheme.rows, :])
+        return self._restored(self._stored_matrix())
 
     def look_up(self, ids: Tensor) -> Tensor:
         # An id that is out of range must raise, even if it is negative or names a row of padding.
@@ -125,22 +124,24 @@ class PackedWeight(Matrix):
         rows = {name: panels.mT[panel, lane] for name, panels in self._panels().items()}
         return self._restored(self._decoded(rows)).to(self.dtype)
 
-    def multiply(
-        self, x: Tensor, activations: Activations | None, experts: Tensor | None = None
-    ) -> Tensor:
-        """With `experts` [B], x is [B, M, K], and each of its matrices meets one expert's."""
-        scheme, panels = self.scheme, self._panels()
-        if experts is not None:
-            panels = {name: stack[experts] for name, stack in panels.items()}
-        x = self._prepared(x)
+    def multiply(self, x: Tensor, activations: Activations | None) -> Tensor:
         if activations is None:
-            x = rotate_input(x, scheme.group) if scheme.rotated else x
-            matrix = self._decoded({name: from_panels(each) for name, each in panels.items()})
-            return (x @ matrix.mT)[..., : scheme.rows]
-        factors = self._factors({name: each.mT for name, each in panels.items()})
-        rows = x.reshape(-1, scheme.depth) if experts is None else x
-        y: Tensor = PACKED_MATMUL(rows, panels["words"], *(f.mT for f in factors), scheme.rotated)
-        return y.reshape(*x.shape[:-1], y.shape[-1])[..., : scheme.rows]
+            x = self._prepared(x)
+            x = rotate_input(x, self.scheme.group) if self.scheme.rotated else x
+            return F.linear(x, self._stored_matrix())
+        y = self.multiply_routed(x.reshape(-1, x.shape[-1]), None)
+        return y.reshape(*x.shape[:-1], self.scheme.rows)
+
+    def multiply_routed(self, rows: Tensor, experts: Tensor | None) -> Tensor:
+        """The product in integers. In a stack, each row meets the matrix of its own expert."""
+        if rows.shape[-1] != self.scheme.columns:
+            raise InvalidInputError(
+                f"the input has {rows.shape[-1]} features, expected {self.scheme.columns}"
+            )
+        scales, offsets = self._factors({name: each.mT for name, each in self._panels().items()})
+        operands = self._prepared(rows), self.words, scales.mT, offsets.mT
+        y: Tensor = PACKED_MATMUL(*operands, experts, self.scheme.rotated)
+        return y[:, : self.scheme.rows]
 
     def _panels(self) -> dict[str, Tensor]:
         named = {name: getattr(self, name) for name in self.IN_PANELS}
@@ -170,6 +171,10 @@ class PackedWeight(Matrix):
 
     def _decoded(self, rows: dict[str, Tensor]) -> Tensor:
         return decode(rows["words"], *self._factors(rows), self.scheme.bits)
+
+    def _stored_matrix(self) -> Tensor:
+        rows = {name: from_panels(panels) for name, panels in self._panels().items()}
+        return self._decoded(rows)[..., : self.scheme.rows, :]
 
     def _prepared(self, x: Tensor) -> Tensor:
         """Inputs scaled, ordered and padded to meet the stored columns."""

@@ -20,17 +20,20 @@ MX_BLOCK = 32
 class Scheme:
     """A block of `rows` x `columns` elements shares a scale. None stands for the whole axis.
 
-    With `mx`, the scales are E8M0 bytes chosen by that rule. Otherwise they are float32.
+    With `mx`, the scales are E8M0 bytes chosen by that rule. Otherwise they are float32. With a
+    `rotation`, the codes are those of `rotate_weight`'s result, for blocks of that many columns.
     """
 
     dtype: torch.dtype
     rows: int | None = 1
     columns: int | None = None
     mx: Rounding | None = None
+    rotation: int | None = None
 
     def __str__(self) -> str:
         block = f"{self.rows or 'all'} x {self.columns or 'all'}"
-        return f"{type_name(self.dtype)} with {'an E8M0' if self.mx else 'a'} scale per {block}"
+        text = f"{type_name(self.dtype)} with {'an E8M0' if self.mx else 'a'} scale per {block}"
+        return f"{text}, rotated in blocks of {self.rotation}" if self.rotation else text
 
     @property
     def per_tensor(self) -> bool:
@@ -69,6 +72,12 @@ def block_maxima(values: Tensor, scheme: Scheme) -> Tensor:
         return maxima
     maxima = F.pad(maxima, (0, 0, 0, -maxima.shape[0] % scheme.rows))
     return torch.unflatten(maxima, 0, (-1, scheme.rows)).amax(1)
+
+
+def column_sizes(matrix: Tensor) -> Tensor:
+    """Positive float32 factors that even out a matrix's columns, when it is divided by them."""
+    sizes: Tensor = torch.linalg.vector_norm(matrix.detach().float(), dim=0)
+    return torch.where(sizes > 0, sizes / sizes.mean(), 1)
 
 
 def scale_for(maxima: Tensor, scheme: Scheme) -> Tensor:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fusewright._quantize.scheme import Scheme, block_maxima, encode, scale_for, spread, widen
+from fusewright._torch.ops.rotation import rotate_input, rotate_weight, unrotate_weight
 from fusewright._torch.private import int_mm
 
 LONGEST_INT8_SUM = (2**31 - 1) // 128**2  # more products than this may overflow an int32
@@ -75,6 +76,8 @@ class Matrix(Operand):
 
     KEYS: ClassVar[Mapping[str, str]]
     """For each key that a layer may save, the buffer. The first holds the codes."""
+    COPIED: ClassVar[tuple[str, ...]] = ()
+    """The keys that each tied layer saves. Only the first of those layers saves the others."""
 
     def __init__(self, scheme: Any, dtype: torch.dtype, **buffers: Tensor | None) -> None:
         super().__init__(scheme, **buffers)
@@ -106,27 +109,59 @@ class Matrix(Operand):
 
 
 class Weight(Matrix):
-    """A matrix of 8-bit codes with its scales."""
+    """A matrix of 8-bit codes with its scales.
 
-    KEYS: ClassVar = {"weight": "codes", "weight_scale": "scale"}
+    A rotated one may have a `column_scale` [K], by which its columns were divided beforehand.
+    """
+
+    KEYS: ClassVar = {
+        "weight": "codes",
+        "weight_scale": "scale",
+        "weight_rotation": "rotation",
+        "weight_column_scale": "column_scale",
+    }
+    COPIED = tuple(KEYS)[1:]
 
     scheme: Scheme
     codes: Tensor
     scale: Tensor
+    rotation: Tensor | None  # the scheme's, which marks a saved state as rotated
+    column_scale: Tensor | None
 
-    def __init__(self, scheme: Scheme, codes: Tensor, scale: Tensor, dtype: torch.dtype) -> None:
-        super().__init__(scheme, dtype, codes=codes, scale=scale)
+    def __init__(
+        self,
+        scheme: Scheme,
+        codes: Tensor,
+        scale: Tensor,
+        dtype: torch.dtype,
+        column_scale: Tensor | None = None,
+    ) -> None:
+        marker = codes.new_tensor([scheme.rotation], dtype=torch.int32) if scheme.rotation else None
+        buffers = {"scale": scale, "rotation": marker, "column_scale": column_scale}
+        super().__init__(scheme, dtype, codes=codes, **buffers)
 
     @classmethod
-    def quantize(cls, matrix: Tensor, scheme: Scheme, powers_of_two: bool) -> Self:
+    def quantize(
+        cls,
+        matrix: Tensor,
+        scheme: Scheme,
+        *,
+        powers_of_two: bool = False,
+        column_scale: Tensor | None = None,
+    ) -> Self:
         values = matrix.detach().float().contiguous()
+        if column_scale is not None:
+            values = values / column_scale
+        if scheme.rotation:
+            values = rotate_weight(values, scheme.rotation)
         maxima = block_maxima(values, scheme)
         if powers_of_two and scheme.mx is None:
             scale = widen(scale_for(maxima, replace(scheme, mx="round_up")))
         else:
             scale = scale_for(maxima, scheme)
         codes = encode(values / spread(scale, values, scheme.rows, scheme.columns), scheme.dtype)
-        return cls(scheme, codes, scale.reshape(scheme.scale_shape(*values.shape)), matrix.dtype)
+        scale = scale.reshape(scheme.scale_shape(*values.shape))
+        return cls(scheme, codes, scale, matrix.dtype, column_scale)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -137,9 +172,9 @@ class Weight(Matrix):
         return self.scheme.columns == 1 and self.scale.shape[0] == 1
 
     def dequantize(self) -> Tensor:
-        """Compiled, this is a prologue of the matmul that reads it."""
-        scheme = self.scheme
-        return self.codes.float() * spread(self.scale, self.codes, scheme.rows, scheme.columns)
+        """Compiled and not rotated, this is a prologue of the matmul that reads it."""
+        scales = spread(self.scale, self.codes, self.scheme.rows, self.scheme.columns)
+        return self._restored(self.codes.float() * scales)
 
     def look_up(self, ids: Tensor) -> Tensor:
         codes, scale = F.embedding(ids, self.codes), self.scale
@@ -147,10 +182,11 @@ class Weight(Matrix):
             scale = scale.flatten()
         else:
             scale = F.embedding(ids // self.scheme.rows, scale)
-        return (codes.float() * spread(scale, codes, 1, self.scheme.columns)).to(self.dtype)
+        rows = codes.float() * spread(scale, codes, 1, self.scheme.columns)
+        return self._restored(rows).to(self.dtype)
 
     def multiply(self, x: Tensor, activations: Activations | None) -> Tensor:
-        x_scale = None
+        x, x_scale = self.prepared(x), None
         # Per-column scales are folded into the input, unless its static scale was calibrated
         # without them.
         moved = self.per_column and (activations is None or activations.scale is None)
@@ -161,17 +197,27 @@ class Weight(Matrix):
             if activations.scheme.blocked:
                 x, x_scale = x.float() * x_scale, None
 
-        if self.scheme.blocked and not moved:
-            y = F.linear(x.float(), self.dequantize())
-        elif x.dtype == self.codes.dtype == torch.int8 and x.shape[-1] <= LONGEST_INT8_SUM:
-            sums = int_mm(x.reshape(-1, x.shape[-1]), self.codes.t())
-            y = sums.reshape(*x.shape[:-1], sums.shape[-1]).float()
-        else:
-            y = F.linear(x.float(), self.codes.float())
-
         if not self.scheme.blocked:
-            y = y * self.scale.flatten()
+            y = self.times_codes(x) * self.scale.flatten()
+        else:
+            y = self.times_codes(x) if moved else F.linear(x.float(), self.dequantize())
         return y if x_scale is None else y * x_scale
+
+    def times_codes(self, x: Tensor) -> Tensor:
+        """The product with no scales, in float32. It is exact for integers."""
+        if x.dtype == self.codes.dtype == torch.int8 and x.shape[-1] <= LONGEST_INT8_SUM:
+            sums = int_mm(x.reshape(-1, x.shape[-1]), self.codes.t())
+            return sums.reshape(*x.shape[:-1], sums.shape[-1]).float()
+        return F.linear(x.float(), self.codes.float())
+
+    def prepared(self, x: Tensor) -> Tensor:
+        """Inputs scaled and rotated to meet the stored columns."""
+        x = x if self.column_scale is None else x * self.column_scale
+        return rotate_input(x, self.scheme.rotation) if self.scheme.rotation else x
+
+    def _restored(self, rows: Tensor) -> Tensor:
+        rows = unrotate_weight(rows, self.scheme.rotation) if self.scheme.rotation else rows
+        return rows if self.column_scale is None else rows * self.column_scale
 
     # PyTorch cannot unpickle an FP8 tensor, so the codes travel as bytes.
     def __getstate__(self) -> dict[str, Any]:
@@ -180,4 +226,6 @@ class Weight(Matrix):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._buffers = dict.fromkeys(self.KEYS.values()) | self._buffers  # an old one has fewer
+        self._non_persistent_buffers_set = set(self._buffers)
         self.codes = self.codes.view(self.scheme.dtype)

@@ -285,7 +285,7 @@ def test_a_weight_that_is_not_finite_changes_nothing(value):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"format": "int4"}, "format should be one of 'fp8', 'mxfp8', 'int8', got 'int4'"),
+        ({"format": "int2"}, "format should be one of 'fp8', 'mxfp8', 'int8', 'int4', got 'int2'"),
         ({"granularity": "row"}, "granularity should be one of"),
         ({"granularity": (0, 32)}, "granularity should be one of"),
         ({"format": "mxfp8", "granularity": "tensor"}, "mxfp8 has a scale per 32"),

@@ -2,12 +2,15 @@
 
 The weight's operands are in the order that the kernel reads them, in *panels* of 16 outputs:
 
-    x         float32 [..., M, K]
-    words     int32   [..., N / 16, K / 32 * bits, 16]    see src/graph/packed_codes.h
-    scales    float32 [..., N / 16, groups, 16]           an element is code * scale - offset
-    offsets   float32 [..., N / 16, groups, 16]
+    x         float32 [M, K]
+    words     int32   [N / 16, K / 32 * bits, 16]    see src/graph/packed_codes.h
+    scales    float32 [N / 16, groups, 16]           an element is code * scale - offset
+    offsets   float32 [N / 16, groups, 16]
+
+With `experts` [M], those three have a first axis more, and each row of x meets its expert's matrix.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -69,24 +72,43 @@ def decode(words: Tensor, scales: Tensor, offsets: Tensor, bits: int) -> Tensor:
     return (groups * scales[..., None] - offsets[..., None]).flatten(-2)
 
 
-def _matrix(words: Tensor, scales: Tensor, offsets: Tensor, depth: int) -> Tensor:
-    bits = words.shape[-2] * CHUNK // depth
-    return decode(from_panels(words), from_panels(scales), from_panels(offsets), bits)
+def _times(
+    x: Tensor, weight: Sequence[Tensor], experts: Tensor | None, depth: int, *, transposed: bool
+) -> Tensor:
+    """Rows times the decoded matrix, or its transpose. An idle expert is not decoded."""
+    if experts is None:
+        words, scales, offsets = map(from_panels, weight)
+        matrix = decode(words, scales, offsets, words.shape[-1] * CHUNK // depth)
+        with without_autocast():
+            return x @ (matrix.t() if transposed else matrix)
+    result = x.new_empty(len(x), weight[0].shape[1] * PANEL if transposed else depth)
+    for expert in experts.unique():
+        own, rows = [stack[expert] for stack in weight], experts == expert
+        result[rows] = _times(x[rows], own, None, depth, transposed=transposed)
+    return result
 
 
 @torch.library.custom_op("fusewright::_packed_matmul", mutates_args=())
-def _product(x: Tensor, words: Tensor, scales: Tensor, offsets: Tensor, rotates: bool) -> Tensor:
+def _product(
+    x: Tensor, words: Tensor, scales: Tensor, offsets: Tensor, experts: Tensor | None, rotates: bool
+) -> Tensor:
     group = x.shape[-1] // scales.shape[-2]
     groups = torch.unflatten(rotate_input(x, group) if rotates else x, -1, (-1, group))
     steps = (groups.abs().amax(-1, keepdim=True) / 127).clamp(min=torch.finfo(torch.float32).tiny)
     rounded = ((groups / steps).round() * steps).flatten(-2)
-    with without_autocast():
-        return rounded @ _matrix(words, scales, offsets, x.shape[-1]).mT
+    return _times(rounded, (words, scales, offsets), experts, x.shape[-1], transposed=True)
 
 
 @_product.register_fake
-def _type(x: Tensor, words: Tensor, scales: Tensor, offsets: Tensor, rotates: bool) -> Tensor:
-    return x.new_empty(*x.shape[:-1], words.shape[-3] * PANEL)
+def _type(x: Tensor, words: Tensor, *others: object) -> Tensor:
+    return x.new_empty(x.shape[0], words.shape[-3] * PANEL)
+
+
+@torch.library.custom_op("fusewright::_packed_matmul_backward", mutates_args=())
+def _backward(
+    grad: Tensor, words: Tensor, scales: Tensor, offsets: Tensor, experts: Tensor | None, depth: int
+) -> Tensor:
+    return _times(grad, (words, scales, offsets), experts, depth, transposed=False)
 
 
 def _keep_weight(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -97,13 +119,16 @@ def _keep_weight(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     """The straight-through estimate, which ignores that the input was rounded."""
-    words, scales, offsets = ctx.saved_tensors
-    with without_autocast():
-        for_x = grad @ _matrix(words, scales, offsets, ctx.depth)
+    *weight, experts = ctx.saved_tensors
+    if experts is None:
+        for_x = _times(grad, weight, None, ctx.depth, transposed=False)
+    else:  # which experts are busy depends on data, so that cannot be traced
+        for_x = _backward(grad, *weight, experts, ctx.depth)
     if ctx.rotates:
-        for_x = unrotate_weight(for_x, ctx.depth // scales.shape[-2])
-    return for_x, None, None, None, None
+        for_x = unrotate_weight(for_x, ctx.depth // weight[1].shape[-2])
+    return for_x, None, None, None, None, None
 
 
+_backward.register_fake(lambda grad, *others: grad.new_empty(grad.shape[0], others[-1]))
 _product.register_autograd(_gradient, setup_context=_keep_weight)
 PACKED_MATMUL = torch.ops.fusewright._packed_matmul.default

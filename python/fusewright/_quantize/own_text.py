@@ -1,0 +1,58 @@
+"""Text that a language model samples itself, which stands in for a calibration set."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fusewright._quantize.observers import evaluating
+from fusewright._quantize.progress import progress_bar
+
+_SEQUENCES = 32
+_LENGTH = 96
+
+
+def language_model(model: nn.Module) -> Any:
+    """The first decoder-only model of transformers in `model` that can generate text, or None."""
+    for module in model.modules():
+        candidate: Any = module
+        can_generate = hasattr(type(module), "can_generate") and candidate.can_generate()
+        reads_text = can_generate and candidate.main_input_name == "input_ids"
+        if reads_text and not candidate.config.is_encoder_decoder:
+            return module
+    return None
+
+
+def sample(model: Any) -> Tensor:
+    """Token ids, the same on every call. Half of the sequences start as a document does."""
+    config = model.config.get_text_config()
+    length = min(_LENGTH, getattr(config, "max_position_embeddings", None) or _LENGTH)
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(config.vocab_size, (_SEQUENCES, 1), generator=generator)
+    first = getattr(config, "bos_token_id", None)
+    if first is not None and 0 <= first < config.vocab_size:
+        ids[::2] = first
+    ids = ids.to(model.device)
+
+    def draw(ids: Tensor, logits: Tensor) -> Tensor:
+        """Greedy search then takes the drawn token, whatever the model's own settings."""
+        advance()
+        cumulative = logits.softmax(-1).cumsum(-1)
+        chance = torch.rand(len(ids), 1, generator=generator).to(logits.device)
+        token = torch.searchsorted(cumulative, chance).clamp(max=logits.shape[-1] - 1)
+        return torch.full_like(logits, -torch.inf).scatter(-1, token, 0)
+
+    with evaluating(model), progress_bar("sampling text", length - 1) as advance:
+        text: Tensor = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            logits_processor=[draw],
+            do_sample=False,
+            num_beams=1,
+            min_new_tokens=length - 1,
+            max_new_tokens=length - 1,
+            max_length=None,
+            pad_token_id=0,
+            return_dict_in_generate=False,
+        )
+    return text
