@@ -68,11 +68,11 @@ def load_quantized(
     dtype: torch.dtype | None = None,
     activations: bool = True,
 ) -> Any:
-    """Load a transformers model from an FP8 or compressed-tensors checkpoint, keeping it at 8 bits.
+    """Load a transformers model from a quantized checkpoint or a GGUF file, keeping its codes.
 
     `model_class` is a model or an auto class, by default the one that the checkpoint names. `dtype`
     is that of the tensors that are not quantized, by default the checkpoint's. Inputs are quantized
-    as the checkpoint says, or not at all with `activations=False`.
+    as the checkpoint says, and to int8 for packed weights; or not at all with `activations=False`.
     """
     require_torch("fusewright.load_quantized")
     from fusewright._quantize import loading

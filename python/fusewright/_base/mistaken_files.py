@@ -25,6 +25,12 @@ def refuse_mistaken(path: Path, expected: str) -> None:
         raise InvalidInputError(f"{path} was written by {writer}, expected {expected}")
 
 
+def is_gguf(name: str) -> bool:
+    """By its name, or else by its first bytes, since some tools name a file for its hash."""
+    path = Path(name).expanduser()
+    return (path.suffix == ".gguf" and not path.is_dir()) or _start(path).startswith(b"GGUF")
+
+
 def _start(path: Path) -> bytes:
     if not path.is_file():  # reading from a pipe would consume its bytes
         return b""

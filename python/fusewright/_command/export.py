@@ -1,9 +1,10 @@
-"""Compile a .pt2 file or a Hugging Face model to a .fw file."""
+"""Compile a .pt2 file, a GGUF file or a Hugging Face model to a .fw file."""
 
 from __future__ import annotations
 
 import io
 import logging
+import sys
 import tempfile
 import warnings
 import zipfile
@@ -17,7 +18,7 @@ import fusewright
 from fusewright import _native
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import Error, InvalidInputError
-from fusewright._base.mistaken_files import refuse_mistaken
+from fusewright._base.mistaken_files import is_gguf, refuse_mistaken
 from fusewright._base.options import PRECISIONS
 from fusewright._base.torch_release import require_torch
 from fusewright._command import flags, progress
@@ -42,7 +43,7 @@ _TOKENIZER_SUFFIX = ".tokenizer.json"
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("source", help="a .pt2 file, or a Hugging Face model's name or folder")
+    parser.add_argument("source", help="a .pt2 or GGUF file, or a Hugging Face model or folder")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE", help="the .fw file to write"
     )
@@ -53,10 +54,10 @@ def declare(parser: ArgumentParser) -> None:
         help=f"one of {', '.join(TASKS)}; by default the model's own",
     )
     parser.add_argument(
-        "--quantize", choices=["fp8", "mxfp8", "int8"], help="give the linear layers 8-bit weights"
+        "--quantize", choices=["fp8", "mxfp8", "int8", "int4"], help="the weights' format"
     )
     parser.add_argument(
-        "--activations", action="store_true", help="with --quantize, give them 8-bit inputs too"
+        "--activations", action="store_true", help="with --quantize, round inputs to 8 bits too"
     )
     parser.add_argument(
         "--precision",
@@ -95,7 +96,8 @@ def execute(settings: Namespace) -> Report:
     if settings.activations and not settings.quantize:
         raise InvalidInputError("--activations needs --quantize")
     require_torch("export")
-    is_archive = source.is_file() or (source.suffix == ".pt2" and not source.is_dir())
+    is_file = source.is_file() or (source.suffix == ".pt2" and not source.is_dir())
+    is_archive = is_file and not is_gguf(settings.source)
     details = _export_archive(settings) if is_archive else _export_pretrained(settings)
 
     file = describe(output, check_weights=False)
@@ -103,6 +105,8 @@ def execute(settings: Namespace) -> Report:
     lines = [f"wrote {output} ({size_text(file['bytes'])}) for {', '.join(targets)}"]
     if details.get("tokenizer"):
         lines.append(f"wrote {details['tokenizer']}")
+    elif is_gguf(settings.source):
+        lines.append("wrote no tokenizer: the source has none of a kind that is known")
     if "relative_error" in details:
         lines.append(_verdict(details))
     if prompt := file["metadata"].get("default_prompt"):
@@ -118,7 +122,7 @@ def _verdict(details: dict[str, Any]) -> str:
 
 
 def _export_archive(settings: Namespace) -> dict[str, Any]:
-    for name in ("task", "quantize", "max_length"):
+    for name in ("task", "quantize", "max_length", "cache"):
         if getattr(settings, name):
             flag = name.replace("_", "-")
             raise InvalidInputError(f"--{flag} is for Hugging Face models, not for a .pt2 file")
@@ -143,9 +147,10 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     tokenizer = output.with_name(f"{output.name.removesuffix('.fw')}{_TOKENIZER_SUFFIX}")
     with _step("loading", settings):
         from fusewright._hub import check
+        from fusewright._hub.gguf_repository import GgufRepository
         from fusewright._hub.repository import Repository
 
-        repository = Repository(settings.source)
+        repository = (GgufRepository if is_gguf(settings.source) else Repository)(settings.source)
         task, recipe = _prepare(repository, settings)
         metadata = {"task": task, **recipe.metadata}
         _check_not_the_models(output, repository)
@@ -155,14 +160,15 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
             metadata["tokenizer"] = tokenizer.name
     reference = recipe.reference.name
     if settings.quantize:
-        with _step("quantizing", settings):
+        terminal = sys.stderr  # for int4's progress bar
+        with _step("quantizing", settings, settings.quantize == "int4"), redirect_stderr(terminal):
             fusewright.quantize(recipe.module, settings.quantize, activations=settings.activations)
         metadata["quantization"] = settings.quantize
     if settings.precision != "highest":
         metadata["precision"] = settings.precision
     if settings.quantize or repository.is_quantized:
-        reference += " with the same 8-bit weights"
-    if not Path(settings.source).is_dir():  # a local path is useless to the file's users
+        reference += " with the same quantized weights"
+    if not Path(settings.source).exists():  # a local path is useless to the file's users
         metadata["model"] = settings.source
     with _step("tracing", settings):
         exported = recipe.trace()
@@ -245,9 +251,9 @@ def _compile(
 
 
 @contextmanager
-def _step(name: str, settings: Namespace) -> Iterator[None]:
+def _step(name: str, settings: Namespace, has_bar: bool = False) -> Iterator[None]:
     try:
-        with progress.step(name), _silenced():
+        with progress.step(name, has_bar=has_bar), _silenced():
             yield
     except Exception as error:
         raise Error(f"{name} {settings.source}: {cause_of(error)}") from error

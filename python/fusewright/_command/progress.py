@@ -11,10 +11,10 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 @contextmanager
-def step(name: str) -> Iterator[None]:
+def step(name: str, *, has_bar: bool = False) -> Iterator[None]:
     """A step that fails leaves no line, so that the error stands alone."""
     stream, start = sys.stderr, time.perf_counter()
-    with _counting_seconds(name, stream) if stream.isatty() else nullcontext():
+    with _counting_seconds(name, stream) if stream.isatty() and not has_bar else nullcontext():
         yield
     print(f"{name}: {time.perf_counter() - start:.1f} s", file=stream, flush=True)
 

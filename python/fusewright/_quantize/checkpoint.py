@@ -14,8 +14,11 @@ from fusewright._base.errors import InvalidInputError
 from fusewright._base.mistaken_files import refuse_mistaken
 from fusewright._quantize.scheme import CODE_TYPES, type_name
 
+FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+PACKED = ("weight_packed", "qweight", "weight_words")  # each takes the place of "weight"
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+_KINDS = {".safetensors": "safetensors", ".gguf": "GGUF"}
 
 
 class Checkpoint:
@@ -26,7 +29,9 @@ class Checkpoint:
         self._folder = Path(self.name).expanduser()
         if self._folder.is_file():
             refuse_mistaken(self._folder, "a folder from save_pretrained")
-            raise InvalidInputError(f"{self.name} is a file, expected a checkpoint's folder")
+            raise InvalidInputError(
+                f"{self.name} is a file, expected a checkpoint's folder or GGUF"
+            )
         self.is_local = self._folder.is_dir()
         self._shards: dict[str, Any] = {}  # for each tensor, the open file that holds it
 
@@ -49,7 +54,7 @@ class Checkpoint:
         path = self.find(file)
         if path is None:
             raise InvalidInputError(f"the checkpoint {self.name!r} has no {file}")
-        refuse_mistaken(path, "safetensors" if file.endswith(".safetensors") else "JSON")
+        refuse_mistaken(path, _KINDS.get(path.suffix, "JSON"))
         return path
 
     def json(self, file: str) -> dict[str, Any]:
@@ -99,7 +104,8 @@ def refuse_undescribed_codes(checkpoint: str, dtypes: Mapping[str, torch.dtype])
     for key, dtype in dtypes.items():
         is_integer = dtype in (torch.int8, torch.uint8)
         has_scales = f"{key}_scale" in dtypes or f"{key}_scale_inv" in dtypes
-        if key.endswith("weight") and (is_integer or (has_scales and dtype in CODE_TYPES)):
+        is_codes = is_integer or (has_scales and dtype in CODE_TYPES)
+        if (key.endswith("weight") and is_codes) or key.rpartition(".")[2] in PACKED:
             raise InvalidInputError(
                 f"{key} of {checkpoint!r} holds quantized {type_name(dtype)} codes, but no "
                 f"quantization_config describes them, so they would be read as float weights. "

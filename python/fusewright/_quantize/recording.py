@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from fusewright._quantize import configs
+from fusewright._quantize.packed import PackedWeight
 
 
 def record(model: nn.Module) -> None:
@@ -44,6 +45,8 @@ def _wrap_saving(base: Any) -> None:
 
     @functools.wraps(save)
     def save_pretrained(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(x, PackedWeight) and x.words.dim() > 3 for x in self.modules()):
+            kwargs["save_original_format"] = False  # it would cut packed stacks as it does floats
         own, self.config = self.config, _described_config(self)
         try:
             return save(self, *args, **kwargs)

@@ -9,10 +9,16 @@ import transformers
 
 from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._quantize.checkpoint import Checkpoint
+from fusewright._quantize.formats.codes import EXPERT_PARTS
+from fusewright._quantize.formats.integers import LEAVES
+
+# A tensor of one expert, and transformers' later names for Mixtral's projections.
+_EXPERT = re.compile(r".*\.experts\.(\d+)\.(w[123]|(?:gate|up|down)_proj)\.(\w+)")
+_PROJECTIONS = {"w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}
 
 
 def build(
-    checkpoint: Checkpoint, settings: dict[str, Any], model_class: Any, dtype: torch.dtype | None
+    source: str, settings: dict[str, Any], model_class: Any, dtype: torch.dtype | None
 ) -> Any:
     """A model whose parameters are on the meta device, and whose buffers are initialized."""
     if int(transformers.__version__.split(".")[0]) < 5:
@@ -26,7 +32,7 @@ def build(
     try:
         config = config_class.from_dict(settings)
     except Exception as error:  # each config class raises its own errors
-        raise InvalidInputError(f"config.json of {checkpoint.name!r} is wrong: {error}") from error
+        raise InvalidInputError(f"the config of {source!r} is wrong: {error}") from error
 
     if model_class is None:
         names = config.architectures or []
@@ -45,7 +51,7 @@ def build(
             model = construct(config, dtype=dtype)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InvalidInputError(
-            f"config.json of {checkpoint.name!r} does not make a {model_class.__name__}: {error!r}"
+            f"the config of {source!r} does not make a {model_class.__name__}: {error!r}"
         ) from error
     keep_in_float32(model, dtype)
 
@@ -55,7 +61,11 @@ def build(
             setattr(module, name, torch.zeros_like(buffer, device="cpu"))
     model.initialize_weights()
 
-    model.name_or_path = model.config.name_or_path = checkpoint.name
+    model.name_or_path = model.config.name_or_path = source
+    return model.eval()
+
+
+def read_generation_config(model: Any, checkpoint: Checkpoint) -> None:
     if model.can_generate() and checkpoint.find("generation_config.json"):
         generation = checkpoint.json("generation_config.json")
         try:
@@ -64,7 +74,6 @@ def build(
             raise InvalidInputError(
                 f"generation_config.json of {checkpoint.name!r} is wrong: {error}"
             ) from error
-    return model.eval()
 
 
 def keep_in_float32(model: Any, dtype: torch.dtype) -> None:
@@ -92,15 +101,20 @@ def rename(model: Any, keys: Iterable[str]) -> dict[str, str]:
     for key in keys:
         # A layer's scales go where its weight goes.
         layer, _, leaf = key.rpartition(".")
-        follows = leaf.startswith("weight_") or leaf in ("input_scale", "activation_scale")
+        follows = leaf.startswith("weight_") or leaf in ("input_scale", "activation_scale", *LEAVES)
         source = f"{layer}.weight" if follows and key not in state else key
+        if follows and rename_source_key(layer, renamings, [], prefix, state)[0] in state:
+            source = layer  # a stack of experts is a parameter, and not a layer's weight
         name, converted = rename_source_key(source, renamings, converters, prefix, state)
         if name not in state:
             name, converted = rename_source_key(source, [], [], prefix, state)
-        if converted is not None:
+        owner, _, parameter = name.rpartition(".")
+        if converted is None:
+            names[name if source == key else f"{name.removesuffix('.weight')}.{leaf}"] = key
+        elif parameter in EXPERT_PARTS and (expert := _EXPERT.fullmatch(key)):
+            names[f"{owner}.{expert[1]}.{_PROJECTIONS.get(expert[2], expert[2])}.{leaf}"] = key
+        else:
             raise UnsupportedError(
-                f"transformers merges or splits {key} into {name}, as it does with a mixture's "
-                f"experts: that is not supported"
+                f"transformers merges or splits {key} into {name}, which is not supported"
             )
-        names[name if source == key else name.removesuffix("weight") + leaf] = key
     return names

@@ -1,81 +1,31 @@
 """`fw.load_quantized`, on checkpoints from compressed-tensors, in DeepSeek's layout, and ours."""
 
 import copy
-import json
 
 import huggingface_hub
 import pytest
 import torch
 import transformers
-from compressed_tensors.compressors import ModelCompressor
 from compressed_tensors.quantization import (
     QuantizationConfig,
-    apply_quantization_config,
-    preset_name_to_scheme,
 )
-from compressed_tensors.quantization.utils import calculate_qparams
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fusewright as fw
+from support.checkpoints import (
+    IDS,
+    UP,
+    edit_json,
+    edit_tensors,
+    gpt2,
+    llama,
+    maxima,
+    write_compressed,
+)
 from support.command import LFS_POINTER
 from support.harness import NAN, assert_matches_eager
-
-IDS = torch.tensor([[1, 7, 30, 49, 2]])
-UP = "model.layers.0.mlp.up_proj"
-
-
-def llama(hidden=64, **options):
-    config = transformers.LlamaConfig(
-        vocab_size=50,
-        hidden_size=hidden,
-        intermediate_size=256,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        **options,
-    )
-    return transformers.LlamaForCausalLM(config).eval()
-
-
-def gpt2():
-    config = transformers.GPT2Config(vocab_size=50, n_embd=48, n_layer=1, n_head=2, n_positions=8)
-    return transformers.GPT2LMHeadModel(config).eval()
-
-
-def maxima(weight, rows, columns):
-    bands = weight.detach().abs().split(rows)
-    return torch.tensor([[block.max() for block in band.split(columns, 1)] for band in bands])
-
-
-def write_compressed(folder, preset, model):
-    """Save `model` with the library, and leave it as the library's own reading of the result."""
-    scheme = preset_name_to_scheme(preset, ["Linear"])
-    config = QuantizationConfig(
-        config_groups={"group_0": scheme}, ignore=["lm_head", "re:.*k_proj"]
-    )
-    apply_quantization_config(model, config)
-    arguments = scheme.weights
-    for layer in model.modules():
-        if hasattr(layer, "weight_scale"):
-            rows, columns = layer.weight.shape
-            block = {
-                "tensor": (rows, columns),
-                "channel": (1, columns),
-                "group": (1, arguments.group_size),
-                "block": arguments.block_structure,
-            }[arguments.strategy]
-            largest = maxima(layer.weight, *block)
-            scale, _ = calculate_qparams(-largest, largest, arguments)
-            layer.weight_scale.data = scale.reshape(layer.weight_scale.shape)
-        if hasattr(layer, "input_scale"):
-            layer.input_scale.data.fill_(0.004)
-    compressor = ModelCompressor.from_pretrained_model(model)
-    compressor.compress_model(model)
-    model.save_pretrained(folder, max_shard_size="60KB")
-    compressor.update_config(folder)
-    compressor.decompress_model(model)
-    return model.float()
 
 
 def write_fp8(folder, model):
@@ -102,18 +52,6 @@ def write_fp8(folder, model):
     }
     edit_json(folder / "config.json", lambda config: config.update(quantization_config=described))
     return model
-
-
-def edit_json(path, edit):
-    content = json.loads(path.read_text())
-    edit(content)
-    path.write_text(json.dumps(content))
-
-
-def edit_tensors(folder, edit):
-    state = {key: value.clone() for key, value in load_file(folder / "model.safetensors").items()}
-    edit(state)
-    save_file(state, folder / "model.safetensors")
 
 
 def one_byte_weights(model):
@@ -172,6 +110,22 @@ def test_fp8_with_partial_blocks(tmp_path, tied):
 
     base = fw.load_quantized(tmp_path, transformers.LlamaModel, activations=False)
     torch.testing.assert_close(base(IDS)[0], reference.model(IDS)[0])
+
+
+@torch.no_grad()
+def test_mxfp8(tmp_path):
+    def rename(state):
+        for name in [name for name in state if name.endswith("weight_scale")]:
+            state[f"{name}_inv"] = state.pop(name)
+
+    model = fw.quantize(llama(), "mxfp8", skip=["lm_head", "embed_tokens"])
+    model.save_pretrained(tmp_path)
+    edit_tensors(tmp_path, rename)
+    described = {"quant_method": "mxfp8", "weight_block_size": [1, 32]}
+    edit_json(tmp_path / "config.json", lambda config: config.update(quantization_config=described))
+    expected = model(IDS).logits
+    assert torch.equal(fw.load_quantized(tmp_path, activations=False)(IDS).logits, expected)
+    assert 0 < (fw.load_quantized(tmp_path)(IDS).logits - expected).norm() < 0.1 * expected.norm()
 
 
 def test_no_float_weight_is_allocated(tmp_path):
@@ -301,13 +255,13 @@ def test_a_hub_name(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("part", "change", "message"),
     [
-        ("weights", {"num_bits": 4}, "weights of group_0 are 4-bit int"),
-        ("weights", {"symmetric": False}, "weights of group_0 are asymmetric"),
+        ("weights", {"num_bits": 3}, "have 3 bits, expected 4 or 8"),
+        ("weights", {"num_bits": 4, "type": "float"}, "weights of group_0 are 4-bit float"),
         ("weights", {"strategy": "tensor_group"}, "per 'tensor_group'"),
-        ("weights", {"actorder": "group"}, "reordered"),
+        ("weights", {"num_bits": 4, "strategy": "tensor"}, "expected a channel or group"),
         ("input_activations", {"symmetric": False}, "inputs of group_0 are asymmetric"),
         ("input_activations", {"dynamic": False}, "static scales per token"),
-        (None, {"quant_method": "gptq"}, "got 'gptq'"),
+        (None, {"quant_method": "hqq"}, "got 'hqq'"),
         (None, {"transform_config": {"config_groups": {}}}, "transform_config"),
         (None, {"sparsity_config": {"format": "sparse-bitmask"}}, "sparsely"),
     ],
@@ -317,7 +271,7 @@ def test_unsupported_schemes(tmp_path, part, change, message):
         described = config["quantization_config"]
         (described["config_groups"]["group_0"][part] if part else described).update(change)
 
-    fw.quantize(llama(), "int8", activations=True).save_pretrained(tmp_path)
+    fw.quantize(llama(), "int8", granularity="channel", activations=True).save_pretrained(tmp_path)
     edit_json(tmp_path / "config.json", edit)
     with pytest.raises(fw.UnsupportedError, match=message):
         fw.load_quantized(tmp_path)
