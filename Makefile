@@ -7,6 +7,7 @@ BUILD := build/dev
 GPU_PYTHON ?= python3
 ON_GPU := PYTHONPATH=build/gpu/packages $(GPU_PYTHON)
 JOBS ?= $(shell nproc)
+LLAMA_RELEASE := 0.3.38
 
 CXX_FILES := $(shell find examples include src python tests -name '*.cpp' -o -name '*.[ch]')
 # Folders count too: their times change when a file is added or removed.
@@ -72,13 +73,14 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 bench: setup build/peers/installed
-	$(BIN)/python -m bench --chart docs/speed.svg --page docs/performance.md $(ARGS)
+	$(BIN)/python -m bench --chart docs/speed.svg --error-chart docs/precision.svg \
+	    --page docs/performance.md $(ARGS)
 
 bench-wide: setup
 	$(BIN)/python -m bench.wide $(ARGS)
 
-bench-language: setup
-	$(BIN)/python -m bench.language --page docs/performance.md
+bench-language: setup build/llama/installed
+	$(BIN)/python -m bench.language --page docs/performance.md $(ARGS)
 
 bench-gpu: gpu-setup
 	$(ON_GPU) -m bench.gpu $(ARGS)
@@ -128,4 +130,16 @@ $(BUILD)/installed: .venv/installed $(BUILD_INPUTS)
 build/peers/installed: .venv/installed requirements-bench.txt
 	rm -rf build/peers
 	$(BIN)/pip install --quiet --no-deps --target build/peers/packages --requirement requirements-bench.txt
+	touch $@
+
+# The source package has llama.cpp, its converter and its bindings. Built packages lack AVX code.
+build/llama/installed: | .venv/installed
+	rm -rf build/llama
+	$(BIN)/pip download --quiet --no-deps --no-build-isolation --no-binary llama-cpp-python \
+	    --dest build/llama/source llama-cpp-python==$(LLAMA_RELEASE)
+	tar -xf build/llama/source/*.tar.gz -C build/llama/source --strip-components 1
+	$(BIN)/pip install --quiet --no-deps --target build/llama/source diskcache==5.6.4 sentencepiece==0.2.3
+	cmake -S build/llama/source/vendor/llama.cpp -B build/llama/cmake -DCMAKE_BUILD_TYPE=Release \
+	    -DGGML_NATIVE=ON -DBUILD_SHARED_LIBS=ON -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF
+	cmake --build build/llama/cmake --parallel $(JOBS) --target llama
 	touch $@

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Engine:
     """Eager PyTorch, a peer or a back end of `torch.compile`, by name; or else one of these.
 
     inductor-frozen   Inductor with freezing
+    inductor-bfloat16, zentorch    that under autocast, and through AMD's plug-in
     dynamic           fusewright for all sizes, through `torch.compile`
     exported          the same through `torch.export`
     saved             that, loaded from a file
@@ -62,6 +64,9 @@ class Engine:
     def time(self, duration: float) -> Timing:
         return self._process.submit(_time, duration).result()
 
+    def answer(self) -> np.ndarray:
+        return self._process.submit(_answer).result()
+
     def peak_bytes(self) -> int:
         """The most memory that its process has held."""
         return self._process.submit(peak_bytes).result()
@@ -91,7 +96,7 @@ class _Function(torch.nn.Module):
         self.forward = fn
 
 
-def _compile(
+def compile_with(
     engine: str,
     fn: Any,
     args: tuple[torch.Tensor, ...] = (),
@@ -115,17 +120,22 @@ def _compile(
     if engine in ("high", "medium"):
         return fw.compile(torch.export.export(module, args), freeze=True, precision=engine)
     if engine == "int8":
-        if any(isinstance(layer, torch.nn.Linear) for layer in module.modules()):
-            fw.quantize(module, "int8", activations=True)
-        return _compile("frozen", module, args, dynamic=dynamic)
+        fw.quantize(module, "int8", activations=True)
+        return compile_with("frozen", module, args, dynamic=dynamic)
     if engine == "typed":
         return fw.compile(fn, fallback=False)
     if engine in peers.ENGINES:
-        return peers.Fastest(engine, module, args)
-    if engine == "inductor-frozen":
+        with tempfile.TemporaryDirectory() as folder:
+            return peers.Fastest(engine, peers.Subject(module, args, Path(folder)))
+    if engine in ("inductor-frozen", "inductor-bfloat16", "zentorch"):
         # As an option of the call it would come too late: Dynamo reads it while it traces.
         import_module("torch._inductor.config").freezing = True
-        return torch.compile(fn, fullgraph=fullgraph, dynamic=dynamic)
+        if engine == "zentorch":
+            peers.use_packages()
+            import_module("zentorch")
+        backend = "zentorch" if engine == "zentorch" else "inductor"
+        compiled = torch.compile(fn, backend=backend, fullgraph=fullgraph, dynamic=dynamic)
+        return torch.autocast("cpu")(compiled) if engine == "inductor-bfloat16" else compiled
     if engine in ("inductor", "aot_eager"):
         return torch.compile(fn, backend=engine, fullgraph=fullgraph, dynamic=dynamic)
     if engine in ("float16", "bfloat16"):
@@ -154,7 +164,7 @@ def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
     torch.compiler.reset()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    compile_ = partial(_compile, engine, dynamic=workload.dynamic)
+    compile_ = partial(compile_with, engine, dynamic=workload.dynamic)
     if isinstance(workload, Service):
         _loaded = workload.start(engine)
         start = time.perf_counter()
@@ -167,8 +177,16 @@ def _load(engine: str, workload: Workload) -> tuple[np.ndarray, float]:
         _loaded = partial(compile_(fn, args), *args)
     result = _loaded()
     elapsed = time.perf_counter() - start
+    return _as_array(result), elapsed
+
+
+def _answer() -> np.ndarray:
+    return _as_array(_loaded())
+
+
+def _as_array(result: Any) -> np.ndarray:
     answer = result["last_hidden_state"] if isinstance(result, dict) else result
-    return torch.as_tensor(answer).float().numpy().copy(), elapsed
+    return torch.as_tensor(answer).float().numpy().copy()
 
 
 def _time(duration: float) -> Timing:

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from statistics import geometric_mean, median
 
 from bench import chart
-from bench.engines import HALF_ERRORS, Engine, answers_of, check_answer, relative_error
-from bench.peak import byte_timer, flop_timer
+from bench.engines import HALF_ERRORS, Engine, check_answer
+from bench.peak import BYTES_BEYOND_CACHES, byte_timer, flop_timer
 from bench.race import Round, lead_of, limit_of, race, seconds_of, share_of, take_turns
 from bench.suite import NETWORKS, Cost, Decoding, Network, TypedLayer
 from bench.table import print_header, print_row, verdict
@@ -16,7 +16,6 @@ PYTORCH = "eager", "inductor"
 PEERS = *PYTORCH, "inductor-frozen", "onnxruntime", "openvino"
 # For each way to run us: its rivals, and the least lead on each model and as a geometric mean.
 GOALS = {"fusewright": (PYTORCH, 1.2, 1.6), "frozen": (PEERS, 1.05, 1.35)}
-BYTES_BEYOND_CACHES = 2**29
 SCALING_GOAL = 0.92
 ODD_WIDTH_GOAL = 1.1
 
@@ -63,30 +62,6 @@ def _share_of_limit(rounds: Sequence[Round], engine: str, cost: Cost) -> float:
         share_of(rounds, engine, cost.flop, "flop"),
         share_of(rounds, engine, cost.weight_bytes, "byte"),
     )
-
-
-def precisions(workloads: Sequence[Network], settings: Namespace) -> None:
-    rival, ours = "openvino-default", ["frozen", "high", "medium", "int8"]
-    leads: dict[str, list[float]] = {engine: [] for engine in ours}
-    print_header("lead, and error", f"{rival}, ms", *ours)
-    with ExitStack() as stack:
-        engines = [
-            stack.enter_context(Engine(name, settings.threads)) for name in ["eager", rival, *ours]
-        ]
-        for workload in workloads:
-            answers = answers_of(engines, workload)
-            errors = {name: relative_error(x, answers["eager"]) for name, x in answers.items()}
-            rounds = take_turns(
-                {engine.name: engine.time for engine in engines[1:]}, settings.rounds
-            )
-            for engine in ours:
-                leads[engine].append(lead_of(rounds, engine, [rival]))
-            print_row(
-                workload.name,
-                f"{seconds_of(rounds, rival) * 1e3:.2f}, {errors[rival]:.0e}",
-                *(f"{leads[engine][-1]:.2f}x, {errors[engine]:.0e}" for engine in ours),
-            )
-    print_row("geometric mean", "", *(f"{geometric_mean(leads[engine]):.2f}x" for engine in ours))
 
 
 def odd_widths(workloads: Sequence[Network], settings: Namespace) -> None:

@@ -12,6 +12,7 @@ import torch
 
 from bench.timing import Timing, time_calls
 
+BYTES_BEYOND_CACHES = 2**29
 STEPS = 2_000_000  # a few milliseconds, like the calls that it is compared with
 
 

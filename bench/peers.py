@@ -4,14 +4,17 @@
 """
 
 import contextlib
+import fcntl
 import io
 import logging
+import os
 import sys
-import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,15 +26,41 @@ PACKAGES = Path(__file__).parents[1] / "build" / "peers" / "packages"
 TRIAL_SECONDS = 0.3
 
 Call = Callable[[], np.ndarray]
+Files = Callable[["Subject"], Iterator[Path]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, and the folder that keeps the peers' conversions of it."""
+
+    model: torch.nn.Module
+    args: tuple[torch.Tensor, ...]
+    folder: Path
+    calibration: Sequence[tuple[torch.Tensor, ...]] = ()
+
+    @property
+    def config(self) -> Any:
+        return getattr(getattr(self.model, "model", None), "config", None)
+
+    def file(self, name: str, write: Callable[[Path], object]) -> Path:
+        """It is written unless it is there. Other engines' processes may want it meanwhile."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / name
+        with open(f"{path}.done", "a") as mark:
+            fcntl.flock(mark, fcntl.LOCK_EX)
+            if not os.fstat(mark.fileno()).st_size:
+                write(path)
+                mark.write("done")
+        return path
 
 
 class Fastest:
     """A peer's ways to run a model. All are checked, and the fastest is timed."""
 
-    def __init__(self, name: str, model: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> None:
+    def __init__(self, name: str, subject: Subject) -> None:
         use_packages()
-        with tempfile.TemporaryDirectory() as folder, quietly():
-            self._ways = list(ENGINES[name](model, args, Path(folder)))
+        with quietly():
+            self._ways = list(ENGINES[name](subject))
 
     def __call__(self, *_: torch.Tensor) -> np.ndarray:
         """Until one is chosen, the answers of all, along a new first axis."""
@@ -77,46 +106,97 @@ def openvino_config(precision: str | None = "f32") -> dict[str, Any]:
     }
 
 
-def _to_onnx(model: torch.nn.Module, args: tuple[torch.Tensor, ...], folder: Path) -> Path:
-    path = folder / "model.onnx"
-    torch.onnx.export(model, args, path, dynamo=True, optimize=True, external_data=False)
-    return path
+def _exported(subject: Subject) -> Path:
+    export = partial(torch.onnx.export, dynamo=True, optimize=True, external_data=False)
+    return subject.file("model.onnx", partial(export, subject.model, subject.args))
 
 
-def _onnxruntime(
-    model: torch.nn.Module, args: tuple[torch.Tensor, ...], folder: Path
-) -> Iterator[Call]:
-    """As exported; and after its optimizer for transformers, which fuses attention and norms."""
-    import onnxruntime
+def _onnx_files(subject: Subject) -> Iterator[Path]:
+    """As exported; and after the optimizer for transformers, which fuses attention and norms."""
     from onnxruntime.transformers.optimizer import MODEL_TYPES, optimize_model
 
-    paths = [_to_onnx(model, args, folder)]
-    config = getattr(getattr(model, "model", None), "config", None)
-    if getattr(config, "model_type", None) in MODEL_TYPES:
+    def fuse(path: Path) -> None:
         sizes = config.num_attention_heads, config.hidden_size
-        paths.append(folder / "fused.onnx")
-        optimize_model(str(paths[0]), config.model_type, *sizes).save_model_to_file(str(paths[1]))
+        optimize_model(str(exported), config.model_type, *sizes).save_model_to_file(str(path))
 
-    for path in paths:
+    exported, config = _exported(subject), subject.config
+    yield exported
+    if getattr(config, "model_type", None) in MODEL_TYPES:
+        yield subject.file("fused.onnx", fuse)
+
+
+def _onnx_int8_files(subject: Subject) -> Iterator[Path]:
+    """As its manual advises: dynamic scales for a transformer, and calibrated ones otherwise."""
+    import onnx
+    from onnxruntime import quantization
+
+    # Without VNNI, its sums of two products saturate unless the weights have 7 bits.
+    options = {"per_channel": True, "reduce_range": not torch.cpu._is_vnni_supported()}
+
+    def quantize(source: Path, path: Path) -> None:
+        model = onnx.load(source)
+        if hasattr(subject.config, "num_attention_heads"):
+            del model.graph.value_info[:]  # the quantizer transposes weights, and not their shapes
+            floats = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+            kinds = {"op_types_to_quantize": ["MatMul", "Attention"], "extra_options": floats}
+            quantization.quantize_dynamic(model, path, **options, **kinds)
+        else:
+            feeds = (_feed(model.graph.input, batch) for batch in subject.calibration)
+            reader = SimpleNamespace(get_next=partial(next, feeds, None))
+            unsigned = quantization.QuantType.QUInt8
+            quantization.quantize_static(source, path, reader, activation_type=unsigned, **options)
+
+    for source in _onnx_files(subject):
+        yield subject.file(f"int8-{source.name}", partial(quantize, source))
+
+
+def _feed(ports: Sequence[Any], args: tuple[torch.Tensor, ...]) -> dict[str, np.ndarray]:
+    return {port.name: x.numpy() for port, x in zip(ports, args, strict=True)}
+
+
+def _onnxruntime(files: Files, subject: Subject) -> Iterator[Call]:
+    import onnxruntime
+
+    for path in files(subject):
         session = onnxruntime.InferenceSession(path, session_options(), ["CPUExecutionProvider"])
-        feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), args, strict=True)}
-        yield partial(_first, partial(session.run, None, feed))
+        yield partial(_first, partial(session.run, None, _feed(session.get_inputs(), subject.args)))
 
 
-def _openvino(
-    model: torch.nn.Module,
-    args: tuple[torch.Tensor, ...],
-    folder: Path,
-    precision: str | None = "f32",
-) -> Iterator[Call]:
+def _openvino_files(subject: Subject) -> Iterator[Path]:
     """From ONNX; and straight from `torch.export`, which keeps attention as one op."""
     import openvino
 
-    for source in (_to_onnx(model, args, folder), torch.export.export(model, args)):
-        compiled = openvino.compile_model(
-            openvino.convert_model(source), "CPU", openvino_config(precision)
-        )
-        infer, feed = compiled.create_infer_request().infer, [x.numpy() for x in args]
+    def convert(source: Callable[[], Any], path: Path) -> None:
+        openvino.save_model(openvino.convert_model(source()), path, compress_to_fp16=False)
+
+    yield subject.file("onnx.xml", partial(convert, partial(_exported, subject)))
+    export = partial(torch.export.export, subject.model, subject.args)
+    yield subject.file("export.xml", partial(convert, export))
+
+
+def _openvino_int8_files(subject: Subject) -> Iterator[Path]:
+    """NNCF's quantization after training, which for a transformer includes SmoothQuant."""
+    import openvino
+
+    def quantize(source: Path, path: Path) -> None:
+        import nncf
+
+        batches = nncf.Dataset([[x.numpy() for x in batch] for batch in subject.calibration])
+        is_transformer = hasattr(subject.config, "num_attention_heads")
+        kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+        model = nncf.quantize(openvino.Core().read_model(source), batches, model_type=kind)
+        openvino.save_model(model, path, compress_to_fp16=False)
+
+    for source in _openvino_files(subject):
+        yield subject.file(f"int8-{source.name}", partial(quantize, source))
+
+
+def _openvino(files: Files, precision: str | None, subject: Subject) -> Iterator[Call]:
+    import openvino
+
+    for path in files(subject):
+        compiled = openvino.compile_model(path, "CPU", openvino_config(precision))
+        infer, feed = compiled.create_infer_request().infer, [x.numpy() for x in subject.args]
         yield partial(_first, partial(infer, feed, share_inputs=True, share_outputs=True))
 
 
@@ -125,7 +205,9 @@ def _first(run: Callable[[], Any]) -> np.ndarray:
 
 
 ENGINES = {
-    "onnxruntime": _onnxruntime,
-    "openvino": _openvino,
-    "openvino-default": partial(_openvino, precision=None),
+    "onnxruntime": partial(_onnxruntime, _onnx_files),
+    "onnxruntime-int8": partial(_onnxruntime, _onnx_int8_files),
+    "openvino": partial(_openvino, _openvino_files, "f32"),
+    "openvino-default": partial(_openvino, _openvino_files, None),
+    "openvino-int8": partial(_openvino, _openvino_int8_files, None),
 }

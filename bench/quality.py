@@ -5,14 +5,10 @@ the public domain. It was transcribed by the Online Distributed Proofreading Tea
 `src/testdata/Isaac.Newton-Opticks.txt` of Debian's `golang-1.19-src`, less the marks for italics.
 """
 
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
-
-WINDOW = 1024  # GPT-2 has no more positions
 
 
 def text() -> str:
@@ -21,18 +17,7 @@ def text() -> str:
     return "\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
 
 
-def perplexity(model: Callable[..., Any], token_ids: torch.Tensor | Sequence[int]) -> float:
-    """Of a causal language model on one sequence, which it reads in windows that share no context.
-
-    Every token but the first is predicted once.
-    """
-    ids = torch.as_tensor(token_ids).flatten()
-    if len(ids) < 2:
-        raise ValueError(f"perplexity needs at least 2 tokens, got {len(ids)}")
-    loss = 0.0
-    with torch.no_grad():
-        for inputs, targets in zip(ids[:-1].split(WINDOW), ids[1:].split(WINDOW), strict=True):
-            mask = torch.ones_like(inputs[None])
-            logits = model(inputs[None], attention_mask=mask, use_cache=False).logits[0]
-            loss += F.cross_entropy(logits.float(), targets, reduction="sum").item()
-    return torch.tensor(loss / (len(ids) - 1)).exp().item()
+def divergence(logits: torch.Tensor, exact: torch.Tensor) -> float:
+    """The mean KL divergence of the predictions from the exact ones. Both are [tokens, choices]."""
+    logs = logits.log_softmax(-1), exact.log_softmax(-1)
+    return F.kl_div(*logs, reduction="batchmean", log_target=True).item()

@@ -179,7 +179,6 @@ ODD_WIDTHS = [
     _odd("mobilenet-0.75x160", "MobileNetV2Model", _pixels(160), depth_multiplier=0.75),
 ]
 
-PRECISIONS = [replace(w, name=w.name.replace("model", "narrow")) for w in NETWORKS]
 THREADS = [replace(BERT, name="cpu-threads-bert")]
 MEMORY = [replace(w, name=w.name.replace("model", "memory")) for w in (BERT, CLASSIFIER)]
 
