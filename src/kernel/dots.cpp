@@ -27,6 +27,10 @@ Value dot_in_halves(Value a, Value b, Value sums) {
 
 }  // namespace
 
+Value pinned(Value x) {
+  return x.builder->features().is_emulated ? x : x.builder->emit(Op::Pin, x.type, {x});
+}
+
 Value add_halves(Value sums) {
   if (!sums.builder->features().dot_in_halves) return number_in(sums, I16, 0) + (sums >> 16);
   return apply(Op::DotPairs, {sums, beside(sums, 0x00010001), beside(sums, 0)});

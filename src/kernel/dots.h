@@ -15,6 +15,10 @@ Value dot(Op op, Value a, Value b, Value sums);
 // The 32-bit totals of DotHalves' sums. Its caller makes sure that those stay within 16 bits.
 Value add_halves(Value sums);
 
+// The same vector, which fills one register. Pinned values are computed in the order of their pins.
+// Without that, LLVM takes an unrolled tile of integer sums one sum at a time, and spills the rest.
+Value pinned(Value x);
+
 // One term of such a dot product, in plain instructions: `sums` plus the product of number `i` of
 // each lane. The lanes hold BF16, I16, I8 or U8.
 Value add_term(Value a, DType a_holds, Value b, DType b_holds, int i, Value sums);

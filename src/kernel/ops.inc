@@ -55,6 +55,7 @@ FW_KERNEL_OP(Load,      "load",       false)  // address [, ramp < active]; a ve
 FW_KERNEL_OP(Store,     "store",      false)  // value, address [, mask]; or scatters
 FW_KERNEL_OP(Stream,    "stream",     false)  // a non-temporal store: a vector, an address aligned to it or to a cache line
 FW_KERNEL_OP(IsAligned, "is_aligned", true)   // whether the address is a multiple of `immediate`
+FW_KERNEL_OP(Pin,       "pin",        false)  // see dots.h
 FW_KERNEL_OP(Prefetch,  "prefetch",   false)  // any address will do
 
 // See matrices.h. `picks` are the registers.

@@ -10,7 +10,7 @@ if(FUSEWRIGHT_COMPILER)
     guarded.cpp interp_test.cpp kernel_cases.cpp kernels_test.cpp passes_test.cpp random_graphs.cpp
     rules_test.cpp samples.cpp streams_test.cpp sym_test.cpp text_test.cpp)
   add_subdirectory(emulator)
-  target_link_libraries(fusewright_tests PRIVATE cuda_emulator fw_compiler fw_runtime_cuda)
+  target_link_libraries(fusewright_tests PRIVATE cuda_emulator fw_compiler fw_lower_cuda fw_runtime_cuda)
 endif()
 if(FUSEWRIGHT_COMPILER AND FUSEWRIGHT_LLVM)
   include("${PROJECT_SOURCE_DIR}/cmake/llvm_cache.cmake")

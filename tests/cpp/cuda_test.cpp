@@ -6,6 +6,7 @@
 #include "experiment.h"
 #include "graph/text.h"
 #include "harness.h"
+#include "lower/cuda/schedule.h"
 #include "random_graphs.h"
 #include "runtime/cuda/gpu.h"
 #include "samples.h"
@@ -36,8 +37,7 @@ bool has_any(const graph::Graph& graph, const std::function<bool(const graph::No
 }
 
 bool lacks_a_kernel(const graph::Node& node) {
-  return kind(node.op) == graph::OpKind::Convolution || node.attributes.ragged ||
-         (kind(node.op) == graph::OpKind::Irregular && node.op != Op::Scatter);
+  return !lower::cuda::has_kernel(node.op) || node.attributes.ragged;
 }
 
 bool depends_on_the_gpu(const graph::Node& node) {

@@ -3,10 +3,12 @@
 #include <fusewright/kernel_abi.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
+#include <llvm/TargetParser/Triple.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
 #include <algorithm>
@@ -179,6 +181,7 @@ class Translator {
       case Op::IsAligned:
         return ir_.CreateIsNull(
             ir_.CreateAnd(ir_.CreatePtrToInt(x[0], ir_.getInt64Ty()), immediate - 1));
+      case Op::Pin: return emit_pin(x[0]);
       case Op::Prefetch: return emit_prefetch(x[0]);
       case Op::MatrixClaim: return emit_matrix_claim();
       case Op::MatrixRelease: return on_matrices(llvm::Intrinsic::x86_tilerelease);
@@ -353,6 +356,13 @@ class Translator {
         llvm::LLVMContext::MD_nontemporal,
         llvm::MDNode::get(ir_.getContext(), llvm::ConstantAsMetadata::get(ir_.getInt32(1))));
     return store;
+  }
+
+  // Empty assembly, which claims to change the register and to have side effects.
+  llvm::Value* emit_pin(llvm::Value* x) {
+    const bool is_arm = llvm::Triple(ir_.GetInsertBlock()->getModule()->getTargetTriple()).isAArch64();
+    auto* type = llvm::FunctionType::get(x->getType(), {x->getType()}, false);
+    return ir_.CreateCall(llvm::InlineAsm::get(type, "", is_arm ? "=w,0" : "=v,0", true), {x});
   }
 
   llvm::Value* emit_prefetch(llvm::Value* address) {

@@ -51,6 +51,7 @@ class PackedMatmul {
         anchor_(job.scalars.element(job.group.anchor.value(), {})),
         bits_(ratio(words_.extent * graph::kStepsPerCodeChunk, depth_.extent)),
         quads_(ratio(depth_.extent, groups_.extent) / 4),
+        planes_(bits_ == 8 && integer_dot() != target::IntegerDot::MixedBytes ? 2 : 1),
         width_(job.target.lanes(F32)) {
     tile_.vectors = std::max(2, (has_one_row ? 2 : 1) * kPackedWidth / width_);
     tile_.rows = has_one_row ? 1 : job.target.vector_registers / 2 / tile_.vectors;
@@ -71,7 +72,7 @@ class PackedMatmul {
  private:
   // A panel's values for one *unit* of the depth, which is whole groups and whole chunks.
   struct Weights {
-    std::function<Value(int quad, int vector)> quad;
+    std::function<Value(int line, int vector)> quad;  // each quad has a line for each plane
     std::function<Value(int group, int vector)> scale;
     std::function<Value(int group, int vector)> offset;
   };
@@ -79,6 +80,9 @@ class PackedMatmul {
   static int ratio(Expr a, Expr b) { return static_cast<int>((a / b).constant().value()); }
   [[nodiscard]] const graph::Shape& shape_of(size_t operand) const {
     return job_.graph[node_.operands[operand]].type.shape;
+  }
+  [[nodiscard]] target::IntegerDot integer_dot() const {
+    return job_.target.instructions.integer_dot;
   }
   [[nodiscard]] int record_words() const { return quads_ + 2; }
   [[nodiscard]] int quads_per_unit() const { return std::max(quads_, kQuadsPerChunk); }
@@ -157,14 +161,15 @@ class PackedMatmul {
 
   void multiply_blocks(Emitter& kb, const Task& task, const Span& rows, const Span& columns,
                        const Block& sums) const {
-    const int lines = quads_per_unit() + (2 * groups_per_unit());
+    const int code_lines = quads_per_unit() * planes_;
+    const int lines = code_lines + (2 * groups_per_unit());
     const int64_t in_l1 = job_.target.l1_bytes / 2 / (lines * panel_width() * size_of(I32));
     const Expr length = balanced_length(units().count, in_l1, 1);
     const Block block = scratch_block(kb, I32, length * lines, panel_width(), width_);
     const auto place = [&](Expr unit, int line, int j) {
       return block.at(unit * lines + line, j * width_);
     };
-    const auto factor = [&](int group, int which) { return quads_per_unit() + (2 * group) + which; };
+    const auto factor = [&](int group, int which) { return code_lines + (2 * group) + which; };
 
     kb.loop(units().pieces(length), [&](Expr number) {
       const Span own = units().piece(number, length);
@@ -172,7 +177,7 @@ class PackedMatmul {
         const Weights source = packed(kb, task.point, columns, own.first + u);
         for (int j = 0; j < tile_.vectors; ++j) {
           Values all;
-          while (std::ssize(all) < quads_per_unit()) all.push_back(source.quad(std::ssize(all), j));
+          while (std::ssize(all) < code_lines) all.push_back(source.quad(std::ssize(all), j));
           for (int group = 0; group < groups_per_unit(); ++group)
             all.insert(all.end(), {source.scale(group, j), source.offset(group, j)});
           for (int line = 0; line < lines; ++line)
@@ -209,7 +214,8 @@ class PackedMatmul {
       Point place = at_vector(point, columns, vector).with(axis.index, i);
       return splat(kb.value(id, place), width_);
     };
-    const auto quad = [=, this](int number, int vector) {
+    const auto quad = [=, this](int line, int vector) {
+      const int number = line / planes_;
       const Expr chunk = unit * words_per_unit() + number / kQuadsPerChunk * bits_;
       std::optional<Value> bytes;
       for (const graph::BitField& field : graph::fields_of_quad(bits_, number % kQuadsPerChunk)) {
@@ -217,7 +223,8 @@ class PackedMatmul {
         const Value part = ((word >> field.shift) & field.mask()) << field.position;
         bytes = bytes ? *bytes | part : part;
       }
-      return bitcast(bytes.value(), I32);
+      const Value whole = bytes.value();
+      return bitcast(planes_ == 1 ? whole : (whole >> (line % 2 * 4)) & kLowNibbles, I32);
     };
     const auto of_group = [&](ScalarId id) {
       return [=, this](int group, int vector) {
@@ -252,8 +259,8 @@ class PackedMatmul {
       const auto input = [&](int row, int word) {
         return kb.load(records + ((row * record_words()) + word));
       };
-      const Values dots = dot_products(kb, input, [&](int quad, int vector) {
-        return weights.quad((group * quads_) + quad, vector);
+      const Values dots = dot_products(kb, input, [&](int line, int vector) {
+        return weights.quad((group * quads_ * planes_) + line, vector);
       });
       for (int j = 0; j < tile_.vectors; ++j) {
         const Value scale = weights.scale(group, j);
@@ -271,17 +278,14 @@ class PackedMatmul {
 
   using Reader = std::function<Value(int, int)>;
 
-  // One group's exact sums, for each row and vector of the tile. Only VNNI takes whole unsigned
-  // bytes, so the others take such codes a nibble at a time.
+  // One group's exact sums, for each row and vector of the tile.
   Values dot_products(Emitter& kb, const Reader& input, const Reader& codes) const {
-    if (bits_ < 8 || job_.target.instructions.integer_dot == target::IntegerDot::MixedBytes)
-      return dot_products(kb, input, codes, bits_);
-    const auto of_nibbles = [&](int shift) {
-      const auto nibble = [&](int quad, int j) { return (codes(quad, j) >> shift) & kLowNibbles; };
-      return dot_products(kb, input, nibble, 4);
+    if (planes_ == 1) return dot_products(kb, input, codes, bits_);
+    const auto of_plane = [&](int plane) {
+      return dot_products(kb, input, [&](int quad, int j) { return codes((2 * quad) + plane, j); }, 4);
     };
-    Values sums = of_nibbles(4);
-    const Values low = of_nibbles(0);
+    Values sums = of_plane(1);
+    const Values low = of_plane(0);
     for (size_t i = 0; i < sums.size(); ++i) sums[i] = (sums[i] << 4) + low[i];
     return sums;
   }
@@ -290,7 +294,7 @@ class PackedMatmul {
   // overflow those.
   Values dot_products(Emitter& kb, const Reader& input, const Reader& codes, int bits) const {
     using enum target::IntegerDot;
-    const target::IntegerDot has = job_.target.instructions.integer_dot;
+    const target::IntegerDot has = integer_dot();
     const bool in_halves = has != MixedBytes && has != Bytes;
     const kernel::Op op = in_halves ? kernel::Op::DotHalves
                                     : (has == Bytes ? kernel::Op::DotBytes : kernel::Op::DotMixed);
@@ -309,7 +313,7 @@ class PackedMatmul {
           const Value x = splat(input(i, quad), width_);
           for (int j = 0; j < tile_.vectors; ++j) {
             Value& sum = sums[(i * tile_.vectors) + j];
-            sum = kernel::dot(op, bytes[j], x, sum);
+            sum = kernel::pinned(kernel::dot(op, bytes[j], x, sum));
           }
         }
       }
@@ -334,6 +338,7 @@ class PackedMatmul {
   ScalarId anchor_;
   int bits_;
   int quads_;  // in a group
+  int planes_;  // only VNNI takes whole unsigned bytes; for the others, they are two nibbles
   int width_;
   target::Tile tile_;
   fusion::BufferId records_ = 0;
