@@ -90,20 +90,32 @@ class Series : public Work {
   // round, so every task of it still runs and the lowest failure is found.
   void join(int member, int members) noexcept override {
     int64_t goal = 0;
-    for (uint32_t round = 0; round < rounds_.size() && !failed_; ++round) {
-      goal += rounds_[round].tasks;
-      const auto is_finished = [&] { return finished_.load(std::memory_order_acquire) >= goal; };
-      drain(round, member, member, members);
-      for (int i = 1; i < members && !is_finished(); ++i) {
-        drain(round, (member + i) % members, member, members);
+    const auto is_finished = [&] { return finished_.load(std::memory_order_acquire) >= goal; };
+    for (uint32_t round = 0; round < rounds_.size() && !failed_;) {
+      const auto rest = rounds_.subspan(round);
+      const std::span<const Round> alone(rest.begin(), std::ranges::find_if(rest, &Round::is_shared));
+      if (alone.empty()) {
+        goal += rounds_[round].tasks;
+        for (int i = 0; i < members && (i == 0 || !is_finished()); ++i)
+          drain(round, (member + i) % members, member, members);
+      } else {
+        ++goal;
+        if (member == 0) run_alone(alone);
       }
       spin_until(is_finished);
+      round += std::max<uint32_t>(alone.size(), 1);
     }
   }
 
   [[nodiscard]] std::optional<Fault> fault() const { return fault_; }
 
  private:
+  // They count as one task, so no barrier lies between them.
+  void run_alone(std::span<const Round> rounds) {
+    if (const auto fault = dispatch_alone(rounds, per_thread_)) record(*fault);
+    finished_.fetch_add(1, std::memory_order_release);
+  }
+
   void drain(uint32_t round, int owner, int member, int members) {
     const Range tasks = share_of(rounds_[round].tasks, owner, members);
     int64_t count = 0;

@@ -35,6 +35,9 @@ struct Round {
   std::span<const Job> jobs;
   int64_t tasks = 0;
   program::StepId step = 0;
+
+  // A few kernels of one task each are done sooner than they are handed out.
+  [[nodiscard]] bool is_shared() const { return tasks > std::ssize(jobs) || tasks >= 4; }
 };
 
 // How much has been taken from each end of a share. Counts from an earlier round stand for zero, so

@@ -22,9 +22,6 @@ using program::Program;
 using program::SizeId;
 using program::StepId;
 
-// Fewer kernels of one task each are done sooner than a team is gathered.
-constexpr int64_t kKernelsWorthATeam = 4;
-
 [[noreturn]] void report(const program::Check& check, int64_t value, int64_t extent) {
   const std::string problem = check.kind == program::Check::Kind::IndexInRange
                                   ? "index " + std::to_string(value) +
@@ -103,7 +100,6 @@ class Run {
                       append(work_->size_arguments, work_->sizes, kernel.sizes), tasks});
       all_tasks += tasks;
       scratch_bytes_ = std::max(scratch_bytes_, count(kernel.scratch_bytes));
-      is_parallel_ = is_parallel_ || tasks > 1 || all_tasks >= kKernelsWorthATeam;
     }
     if (all_tasks != 0) work_->rounds.push_back({std::span(jobs).subspan(first), all_tasks, step_});
   }
@@ -260,7 +256,7 @@ class Run {
 
   std::optional<Fault> run_on_threads(std::span<const Round> rounds) {
     // All the threads or one: OpenMP ends the threads that a smaller team leaves over.
-    const size_t threads = is_parallel_ ? threads_ : 1;
+    const size_t threads = std::ranges::any_of(rounds, &Round::is_shared) ? threads_ : 1;
     const size_t bytes = round_up(scratch_bytes_, kFalseSharingBytes);
     const PerThread per_thread{work_->scratch.reserve(checked_mul(bytes, threads)), bytes, trace_};
     if (work_->shares.size() < threads) work_->shares = std::vector<Share>(threads);
@@ -280,7 +276,6 @@ class Run {
     work_->size_arguments.clear();
     work_->size_arguments.reserve(plan_->size_arguments);
     scratch_bytes_ = 0;
-    is_parallel_ = false;
   }
 
   // A number of bytes or of tasks.
@@ -293,7 +288,6 @@ class Run {
   Workspace* work_;
   StepId step_ = 0;
   int64_t scratch_bytes_ = 0;  // the most that a queued launch needs
-  bool is_parallel_ = false;
 };
 
 }  // namespace

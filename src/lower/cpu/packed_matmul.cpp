@@ -135,11 +135,12 @@ class PackedMatmul {
     const Span all_rows = Span::whole(rows_);
     const Span all_columns = Span::whole(columns_);
     const Expr rows_per_task = balanced_length(rows_.extent, kMostRowsPerTask, tile_.rows);
+    const int64_t strip_width = tile_.rows == 1 ? panel_width() : kStripWidth;
     Task task = batched_task(kb, batch_,
-                             {all_rows.pieces(rows_per_task), all_columns.pieces(kStripWidth)});
+                             {all_rows.pieces(rows_per_task), all_columns.pieces(strip_width)});
     kb.hoist({codes_, scale_, offset_}, task.point, {words_.index, groups_.index, columns_.index});
     const Span rows = all_rows.piece(task.place[0], rows_per_task);
-    const Span strip = all_columns.piece(task.place[1], kStripWidth);
+    const Span strip = all_columns.piece(task.place[1], strip_width);
 
     kb.loop(strip.pieces(panel_width()), [&](Expr panel) {
       const Span columns = strip.piece(panel, panel_width());
