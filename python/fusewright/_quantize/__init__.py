@@ -1,1 +1,1 @@
-"""Models whose linear layers hold 8-bit weights."""
+"""Models whose layers hold weights of 4 to 8 bits."""

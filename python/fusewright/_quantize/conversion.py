@@ -1,19 +1,19 @@
 """Quantizing a float model: checking the options, and giving each chosen layer its operands."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fusewright._base.errors import InvalidInputError
-from fusewright._quantize import four_bit, selection
+from fusewright._quantize import four_bit, selection, smoothing
 from fusewright._quantize.experts import convert_experts, float_stacks
 from fusewright._quantize.layers import QuantizedLayer, convert, float_matrix, is_linear
 from fusewright._quantize.observers import OBSERVERS, observe
 from fusewright._quantize.recording import record
-from fusewright._quantize.scheme import MX_BLOCK, Rounding, Scheme, column_sizes, scale_for
+from fusewright._quantize.scheme import MX_BLOCK, Rounding, Scheme, scale_for
 from fusewright._quantize.selection import Choice, Group, Skip
 from fusewright._quantize.tensors import Activations, Weight
 from fusewright._torch.ops.rotation import BLOCKS
@@ -96,16 +96,23 @@ def check_weight(weight: Tensor, name: str) -> None:
         raise InvalidInputError(f"the weight of {name} is not finite: it holds NaN or infinity")
 
 
-def quantize_weight(group: Group, scheme: Scheme, by_default: bool, rotates: bool) -> Weight:
-    """`by_default`: the caller chose no granularity."""
-    matrix, is_head = float_matrix(group[0]), selection.is_tied_head(group)
+def rotated_weight(group: Group, input_sizes: Mapping[nn.Module, Tensor]) -> Weight | None:
+    """None for a weight that is only looked up, or whose rows no block divides."""
+    matrix = float_matrix(group[0])
     assert matrix is not None
     block = math.gcd(getattr(group[0], "in_channels", matrix.shape[1]), max(BLOCKS))
-    is_multiplied = not all(isinstance(layer, nn.Embedding) for layer in group)
-    if rotates and is_multiplied and block in BLOCKS:
-        columns = column_sizes(matrix) if is_head else None
-        return Weight.quantize(matrix, Scheme(torch.int8, rotation=block), column_scale=columns)
-    if not is_head:
+    if block not in BLOCKS or all(isinstance(layer, nn.Embedding) for layer in group):
+        return None
+    sizes = [input_sizes[layer] for layer in group if layer in input_sizes]
+    columns = smoothing.column_scale(matrix, sizes[0]) if sizes else None
+    return Weight.quantize(matrix, Scheme(torch.int8, rotation=block), column_scale=columns)
+
+
+def plain_weight(group: Group, scheme: Scheme, by_default: bool) -> Weight:
+    """`by_default`: the caller chose no granularity."""
+    matrix = float_matrix(group[0])
+    assert matrix is not None
+    if not selection.is_tied_head(group):
         return Weight.quantize(matrix, scheme)
     # A head's errors go straight into the logits. Measured on GPT-2 and SmolLM2-135M, the KL
     # divergence that the head alone adds is 1.4% and 1.5% in FP8, 4.6% and 0.1% in int8 with a
@@ -134,8 +141,12 @@ def quantize_to_8_bits(
 
     # All that can fail comes before the first change to the model.
     groups, names = choose_layers(model, skip, is_chosen)
-    weights = [quantize_weight(group, scheme, by_default, rotates) for group in groups]
     linear = {layer: names[layer] for group in groups for layer in group if is_linear(layer)}
+    sizes = smoothing.input_sizes(model, linear) if rotates else {}
+    weights = [
+        (rotates and rotated_weight(group, sizes)) or plain_weight(group, scheme, by_default)
+        for group in groups
+    ]
     ranges = {} if calibration is None else observe(model, linear, calibration, observer)
 
     for group, weight in zip(groups, weights, strict=True):

@@ -7,14 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from fusewright._base.errors import InvalidInputError
-from fusewright._quantize import own_text
+from fusewright._quantize import own_text, smoothing
 from fusewright._quantize.experts import activate, float_stacks
 from fusewright._quantize.feedback import Moments, packing, round_matrix
 from fusewright._quantize.layers import float_matrix, is_linear
 from fusewright._quantize.observers import Arguments, check_batches, input_rows, watch
 from fusewright._quantize.packed import PackedWeight
 from fusewright._quantize.progress import progress_bar
-from fusewright._quantize.scheme import column_sizes
 from fusewright._quantize.selection import Group, heads_of, is_tied_head
 
 BITS = 4
@@ -94,7 +93,7 @@ def _moments(layer: nn.Module, arguments: Arguments) -> list[Moments]:
     return [Moments.of(x) for x in (rows, *hidden)]
 
 
-def _round(group: Group, is_head: bool, moments: Sequence[Moments]) -> Weights:
+def _round(group: Group, is_head: bool, moments: Sequence[Moments | None]) -> Weights:
     of_input, *of_experts = moments or [None]
     if stacks := float_stacks(group[0]):
         (up_name, up), (down_name, down) = stacks.items()
@@ -106,7 +105,12 @@ def _round(group: Group, is_head: bool, moments: Sequence[Moments]) -> Weights:
         }
     matrix = float_matrix(group[0])
     assert matrix is not None
-    bits, columns = (HEAD_BITS, column_sizes(matrix)) if is_head else (BITS, None)
+    bits, columns = BITS, None
+    if is_head:
+        bits, sizes = HEAD_BITS, matrix.new_zeros(matrix.shape[1])  # which give scales of 1
+        if of_input is not None:
+            sizes = of_input.products.diagonal().sqrt()
+        columns = smoothing.column_scale(matrix, sizes)
     codes, scales = round_matrix(matrix, bits, of_input, columns)
     return {"weight": _packed(matrix, bits, codes, scales, columns)}
 

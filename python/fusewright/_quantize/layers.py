@@ -89,21 +89,19 @@ class QuantizedLayer(nn.Module):
             for name, tensor in found.items()
             if describe(tensor) != describe(expected[name])
         ]
-        if "weight_rotation" in saved and not self._has_rotation(saved["weight_rotation"]):
-            errors.append(
-                f"{prefix}weight is rotated, but the quantized layer holds "
-                f"{self.quantized.scheme}: quantize the model as the saved one was"
-            )
+        # Codes that were saved with more tensors mean something else, so `strict` has no say.
+        errors += [
+            f"{prefix}{name} does not fit the quantized layer, which holds "
+            f"{self.quantized.scheme}: quantize the model as the saved one was"
+            for name in self.quantized.KEYS
+            if name in saved and not _fits(name, saved[name], expected.get(name))
+        ]
         error_msgs += errors
         if not errors:
             self._restore(found, local_metadata.get("assign_to_params_buffers", False))
         ours = {prefix + name for name in found}
         rest = {key: value for key, value in state_dict.items() if key not in ours}
         return super()._load_from_state_dict(rest, prefix, *outcome)
-
-    def _has_rotation(self, marker: Any) -> bool:
-        own = self.quantized.stored().get("weight_rotation")
-        return own is not None and isinstance(marker, Tensor) and own.tolist() == marker.tolist()
 
     def _return_to_float(self, weight: Weight) -> None:
         parameter = migration.float_parameter(weight, self._float_shape())
@@ -203,11 +201,11 @@ class QuantizedConvolution(QuantizedLayer):
         return pixels.movedim(-1 - rank, -1).flatten(-1 - rank)
 
 
-class QuantizedConv1d(QuantizedConvolution, nn.Conv1d):  # type: ignore[misc]
+class QuantizedConv1d(QuantizedConvolution, nn.Conv1d):  # type: ignore[override]
     pass
 
 
-class QuantizedConv2d(QuantizedConvolution, nn.Conv2d):  # type: ignore[misc]
+class QuantizedConv2d(QuantizedConvolution, nn.Conv2d):  # type: ignore[override]
     pass
 
 
@@ -217,6 +215,12 @@ QUANTIZED_CLASSES: dict[type, type[QuantizedLayer]] = {
     nn.Conv1d: QuantizedConv1d,
     nn.Conv2d: QuantizedConv2d,
 }
+
+
+def _fits(key: str, saved: Any, own: Tensor | None) -> bool:
+    if own is None or key != "weight_rotation" or own.is_meta:
+        return own is not None
+    return isinstance(saved, Tensor) and saved.tolist() == own.tolist()
 
 
 def describe(tensor: Any) -> str:

@@ -20,13 +20,13 @@ def follow_unrotated(weight: Weight, saved: Mapping[str, Any]) -> None:
     has_codes = isinstance(codes, Tensor) and codes.dtype == weight.codes.dtype
     if not weight.scheme.rotation or "weight_rotation" in saved or not has_codes:
         return
-    scheme = replace(weight.scheme, rotation=None)
-    if weight.column_scale is not None:  # a tied head, which had only those scales
-        scheme = replace(scheme, rows=len(weight.codes), columns=1)
+    by_rows = replace(weight.scheme, rotation=None)
+    by_columns = replace(by_rows, rows=len(weight.codes), columns=1)  # as a tied head's were
     shapes = [getattr(saved.get(key), "shape", None) for key in ("weight", "weight_scale")]
-    if shapes == [weight.shape, scheme.scale_shape(*weight.shape)]:
-        weight.scale = weight.scale.new_empty(scheme.scale_shape(*weight.shape))
-        weight.scheme, weight.rotation, weight.column_scale = scheme, None, None
+    for scheme in by_rows, by_columns:
+        if shapes == [weight.shape, scheme.scale_shape(*weight.shape)]:
+            weight.scale = weight.scale.new_empty(scheme.scale_shape(*weight.shape))
+            weight.scheme, weight.rotation, weight.column_scale = scheme, None, None
 
 
 def is_float(saved: Mapping[str, Any]) -> bool:

@@ -23,16 +23,23 @@ def language_model(model: nn.Module) -> Any:
     return None
 
 
+def random_tokens(model: Any, sequences: int, length: int) -> Tensor:
+    """Ids that are the same on every call. They are fewer if the model has fewer positions."""
+    config = model.config.get_text_config()
+    positions = getattr(config, "max_position_embeddings", None) or length
+    shape = sequences, min(length, positions) if positions > 0 else length
+    ids = torch.randint(config.vocab_size, shape, generator=torch.Generator().manual_seed(0))
+    return ids.to(model.device)
+
+
 def sample(model: Any) -> Tensor:
     """Token ids, the same on every call. Half of the sequences start as a document does."""
-    config = model.config.get_text_config()
-    length = min(_LENGTH, getattr(config, "max_position_embeddings", None) or _LENGTH)
-    generator = torch.Generator().manual_seed(0)
-    ids = torch.randint(config.vocab_size, (_SEQUENCES, 1), generator=generator)
+    tokens, config = random_tokens(model, _SEQUENCES, _LENGTH), model.config.get_text_config()
+    ids, length = tokens[:, :1].contiguous(), tokens.shape[1]
     first = getattr(config, "bos_token_id", None)
     if first is not None and 0 <= first < config.vocab_size:
         ids[::2] = first
-    ids = ids.to(model.device)
+    generator = torch.Generator().manual_seed(0)
 
     def draw(ids: Tensor, logits: Tensor) -> Tensor:
         """Greedy search then takes the drawn token, whatever the model's own settings."""

@@ -19,7 +19,7 @@ from fusewright._torch.private import (
 
 def refuse_write() -> NoReturn:
     raise InvalidInputError(
-        "the weight of a quantized layer cannot be written: it is a float copy of 8-bit codes. "
+        "the weight of a quantized layer cannot be written: it is a float copy of its codes. "
         "Merge adapters, resize and edit weights before quantizing, or work on weight.clone()"
     )
 

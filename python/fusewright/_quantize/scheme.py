@@ -74,12 +74,6 @@ def block_maxima(values: Tensor, scheme: Scheme) -> Tensor:
     return torch.unflatten(maxima, 0, (-1, scheme.rows)).amax(1)
 
 
-def column_sizes(matrix: Tensor) -> Tensor:
-    """Positive float32 factors that even out a matrix's columns, when it is divided by them."""
-    sizes: Tensor = torch.linalg.vector_norm(matrix.detach().float(), dim=0)
-    return torch.where(sizes > 0, sizes / sizes.mean(), 1)
-
-
 def scale_for(maxima: Tensor, scheme: Scheme) -> Tensor:
     """The scales, in their stored dtype, for blocks with these largest float32 magnitudes."""
     if scheme.mx is None:

@@ -152,6 +152,12 @@ def test_a_quantized_layer(format):
     assert_matches_eager(layer, (torch.randn(9, 96),), tol=(1e-4, 1e-5), target="cuda")
 
 
+def test_a_layer_that_rotates_its_input():
+    layer = fw.quantize(torch.nn.Linear(96, 40), "int8", activations=True)
+    x = torch.randint(-9, 10, (9, 96)).float()  # sums are exact in any order
+    assert_matches_eager(layer, (x,), tol=(1e-4, 1e-5), target="cuda")
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_attention_is_one_kernel(dtype):
     def attend(q, k, v):

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from safetensors.torch import load, save
 from torch import nn
 
@@ -69,6 +70,20 @@ def test_an_outlier_does_less_harm():
     layer.weight.data[:, 3] = 0
     plain = rotated(copy.deepcopy(layer), granularity="channel")
     assert error(rotated(copy.deepcopy(layer))(x), layer(x)) < error(plain(x), layer(x)) / 2
+
+
+@torch.no_grad()
+def test_a_language_model_is_smoothed_where_a_layer_has_its_input_to_itself():
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=64, intermediate_size=64, num_hidden_layers=1
+    )
+    model = transformers.LlamaForCausalLM(config).eval()
+    model.model.norm.weight[3] = 1000
+    model.lm_head.weight[:, 3] /= 1000
+    expected = model(IDS).logits
+    smoothed = [key.split(".")[-2] for key in rotated(model).state_dict() if "column" in key]
+    assert smoothed == ["o_proj", "down_proj", "lm_head"]
+    assert error(model(IDS).logits, expected) < 0.02
 
 
 def test_siblings_round_their_input_once():
@@ -186,5 +201,5 @@ def test_a_pickle_from_before_rotations_gives_its_answers():
 
 def test_a_rotated_state_is_refused_by_a_layer_that_is_not():
     state = rotated(nn.Linear(16, 4)).state_dict()
-    with pytest.raises(RuntimeError, match="weight is rotated, but the quantized layer holds int8"):
+    with pytest.raises(RuntimeError, match="weight_rotation does not fit the quantized layer"):
         fw.quantize(nn.Linear(16, 4), "int8").load_state_dict(state, strict=False)

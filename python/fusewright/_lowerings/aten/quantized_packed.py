@@ -6,10 +6,12 @@ import torch
 
 from fusewright._lowerings.expectations import expect
 from fusewright._lowerings.registry import Result, lowers
+from fusewright._lowerings.shapes import product
 from fusewright._lowerings.tensor import Tensor, apply, minimum
 from fusewright._native import INDEXED, size_max, size_min
+from fusewright._torch.declined import Declined
 from fusewright._torch.ops.packed_matmul import PACKED_MATMUL, PANEL
-from fusewright._torch.ops.rotation import BLOCKS, ROTATE, factors
+from fusewright._torch.ops.rotation import BLOCKS, ROTATE, factors, sylvester
 
 _LONGEST_TILE = 64
 
@@ -20,7 +22,11 @@ def _signed(x: Tensor, block: int) -> Tensor:
 
 
 def _hadamard(x: Tensor, block: int) -> Tensor:
-    return x.derived(x.builder.hadamard(x.value, block))
+    if not x.emitter.device.is_gpu:
+        return x.derived(x.builder.hadamard(x.value, block))
+    # A GPU has no kernel for the butterflies.
+    blocks = x.reshape([product(x.shape) // block, block])
+    return (blocks @ x.emitter.constant(sylvester(block))).reshape(x.shape)
 
 
 def _from_panels(panels: Tensor) -> Tensor:
@@ -31,7 +37,6 @@ def _from_panels(panels: Tensor) -> Tensor:
 
 @lowers(ROTATE)
 def rotate(out: Result, x: Tensor, block: int, transposed: bool) -> Tensor:
-    expect(out, not out.emitter.device.is_gpu, "there is no GPU kernel for it")
     expect(out, x.dtype == torch.float32 and block in BLOCKS, "it takes float32 blocks of 8 to 64")
     if transposed:
         return _signed(_hadamard(x, block), block)
@@ -82,9 +87,10 @@ def packed_matmul(
     rotates: bool,
 ) -> Tensor:
     expect(out, not out.emitter.device.is_gpu, "there is no GPU kernel for it")
-    depth, groups = x.shape[-1], scales.shape[-2]
-    if rotates:
-        x = _signed(x, depth // groups)
+    group = x.shape[-1] // scales.shape[-2]
+    if not isinstance(group, int):
+        raise Declined("the length of its groups must be fixed")
+    x = _signed(x, group) if rotates else x
     if experts is None:
         return _product(x, (words, scales, offsets), rotates)
     return _routed_product(x, (words, scales, offsets), experts.cast(torch.int64), rotates)

@@ -10,6 +10,7 @@ The weight's operands are in the order that the kernel reads them, in *panels* o
 With `experts` [M], those three have a first axis more, and each row of x meets its expert's matrix.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ PANEL = 16
 CHUNK = 32  # codes that fill a whole number of words
 # For each width of codes, the widths of its bit fields, from the lowest. Each has words of its own.
 FIELDS = {4: (4,), 5: (4, 1), 6: (4, 2), 8: (8,)}
+_DECODED = 2**20  # elements at a time. A large model's head in float32 would take gigabytes.
 
 
 def to_panels(rows: Tensor) -> Tensor:
@@ -77,10 +79,14 @@ def _times(
 ) -> Tensor:
     """Rows times the decoded matrix, or its transpose. An idle expert is not decoded."""
     if experts is None:
-        words, scales, offsets = map(from_panels, weight)
-        matrix = decode(words, scales, offsets, words.shape[-1] * CHUNK // depth)
+        bits, panels = weight[0].shape[1] * CHUNK // depth, max(_DECODED // (PANEL * depth), 1)
+        parts = zip(*(torch.split(each, panels) for each in weight), strict=True)
+        blocks = (decode(from_panels(w), from_panels(s), from_panels(o), bits) for w, s, o in parts)
         with without_autocast():
-            return x @ (matrix.t() if transposed else matrix)
+            if transposed:
+                return torch.cat([x @ block.t() for block in blocks], -1)
+            columns = torch.split(x, panels * PANEL, -1)
+            return functools.reduce(torch.add, map(torch.matmul, columns, blocks))
     result = x.new_empty(len(x), weight[0].shape[1] * PANEL if transposed else depth)
     for expert in experts.unique():
         own, rows = [stack[expert] for stack in weight], experts == expert

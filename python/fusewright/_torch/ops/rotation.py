@@ -26,6 +26,11 @@ def factors(block: int) -> Tensor:
     return torch.tensor(signs, dtype=torch.float32, device="cpu") / block
 
 
+def sylvester(block: int) -> Tensor:
+    rows = [[(-1) ** (i & j).bit_count() for j in range(block)] for i in range(block)]
+    return torch.tensor(rows, dtype=torch.float32, device="cpu")
+
+
 def _hadamard(blocks: Tensor) -> Tensor:
     """The compiled kernel adds in this order too, so both give the same bits."""
     count, block = blocks.shape
