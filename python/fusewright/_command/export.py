@@ -182,6 +182,9 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
             if not any(map(_native.runs_on_host, settings.targets or ["host"])):
                 runnable = Path(folder, "for-this-cpu")
                 _compile(exported, runnable, ["host"], settings.precision, metadata)
+            if task == GENERATION:  # these models are large, and their answers small
+                del exported
+                recipe = check.without_weights(recipe)
             error = check.compare(fusewright.load(runnable), recipe, settings.precision)
         if recipe.tokenizer:
             tokenizer_draft = Path(folder, "tokenizer")

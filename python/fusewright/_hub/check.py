@@ -1,14 +1,17 @@
 """Comparing an exported file with the library's own answers."""
 
+import ctypes
+import gc
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from fusewright import LoadedProgram
 from fusewright._base.errors import UnsupportedError
-from fusewright._hub.recipe import Recipe, Reference
+from fusewright._hub.recipe import Recipe, Reference, Trial
 from fusewright._quantize.tensors import Activations
 
 # Tolerances, relative to the largest output value. The check looks for a wrong graph, not for
@@ -20,6 +23,17 @@ _TOLERANCE_OF_CODES = 1e-1
 def tolerance(module: nn.Module, precision: str) -> float:
     has_codes = any(isinstance(part, Activations) for part in module.modules())
     return _TOLERANCE_OF_CODES if has_codes else _TOLERANCES[precision]
+
+
+@torch.no_grad()
+def without_weights(recipe: Recipe) -> Recipe:
+    """Compute the answers now, and free the model, so that the file is not mapped beside it."""
+    trials = [Trial(each.inputs, each.expected().copy) for each in recipe.reference.trials]
+    recipe.module.to("meta")
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what was freed
+        trim(0)
+    return replace(recipe, reference=replace(recipe.reference, trials=trials))
 
 
 @torch.no_grad()
