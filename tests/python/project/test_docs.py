@@ -11,6 +11,7 @@ from support.harness import examples_in
         ("shapes.md", "The size engine"),
         ("passes.md", ""),
         ("quantization.md", ""),
+        ("checkpoints.md", ""),
         ("programs.md", "Exported programs"),
     ],
 )
