@@ -179,7 +179,7 @@ class QuantizedConvolution(QuantizedLayer):
             y = self._convolve(self.quantized.prepared(pixels))
         if self.bias is not None:
             y = y + self.bias.float()
-        return y.to(input.dtype).movedim(-1, channels)
+        return y.to(input.dtype).movedim(-1, channels).contiguous()  # callers may `view` it
 
     def _convolve(self, pixels: Tensor) -> Tensor:
         """A window adds up the codes of several pixels, so all of an image's share one scale."""
@@ -192,13 +192,15 @@ class QuantizedConvolution(QuantizedLayer):
         return sums * self.quantized.scale.flatten() * scale
 
     def _windows(self, pixels: Tensor) -> Tensor:
-        """[..., position..., tap and channel]. Compiled, the matmul reads through this view."""
+        """[..., position..., tap and channel]. Compiled, the matmul gathers them as it reads."""
         rank = len(self.kernel_size)
         for taps, stride, dilation in zip(
             self.kernel_size, self.stride, self.dilation, strict=True
         ):
             pixels = pixels.unfold(-1 - rank, (taps - 1) * dilation + 1, stride)[..., ::dilation]
-        return pixels.movedim(-1 - rank, -1).flatten(-1 - rank)
+        # Without the copy, tracing would guard on whether these sizes allow a view.
+        windows = pixels.movedim(-1 - rank, -1).clone(memory_format=torch.contiguous_format)
+        return windows.flatten(-1 - rank)
 
 
 class QuantizedConv1d(QuantizedConvolution, nn.Conv1d):  # type: ignore[override]

@@ -126,9 +126,19 @@ def test_convolutions(layer, shape):
     convert(layer, codes, Activations(Scheme(torch.int8)), tied=False)
     assert error(layer.weight, weight) < 0.01
     assert error(layer(x), expected) < 0.02
+    assert layer(x).is_contiguous()
     assert_matches_eager(layer, (x,))
     if len(shape) == 4:  # an image's result does not depend on the rest of its batch
         assert torch.equal(layer(x * torch.tensor([1, 100]).view(2, 1, 1, 1))[0], layer(x)[0])
+
+
+@torch.no_grad()
+def test_an_exported_convolution_takes_other_sizes():
+    model = rotated(nn.Sequential(nn.Conv2d(128, 128, 3, 2, 1), nn.Conv2d(128, 128, 1, 2)))
+    sizes = dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO)
+    exported = torch.export.export(model, (torch.randn(2, 128, 12, 14),), dynamic_shapes=[sizes])
+    x = torch.randn(1, 128, 9, 20)
+    assert error(fw.compile(exported, fallback=False)(x), model(x)) < 1e-3
 
 
 def test_only_convolutions_that_gain_are_converted():
