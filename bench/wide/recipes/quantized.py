@@ -10,6 +10,8 @@ import fusewright as fw
 from bench.wide.recipe import FLOAT32, Gradient, Recipe
 from bench.wide.recipes.inputs import matrix
 from bench.wide.variant import Variant
+from fusewright._torch.ops.packed_matmul import PACKED_MATMUL, pack, to_panels
+from fusewright._torch.ops.rotation import rotate_input
 
 ops = torch.ops.quantized_decomposed
 INT8 = (-128, 127, torch.int8)
@@ -63,6 +65,18 @@ def _factors(v: Variant) -> list[Tensor]:
     return [(torch.randn(n, width) * 16).to(v.dtype) for n in (rows, 2 * width)]
 
 
+def _blocks(v: Variant) -> list[Tensor]:
+    rows, columns = v.matrix()
+    return [v.normal(rows, max(columns // 64, 1) * 64)]
+
+
+def _packed(v: Variant) -> list[Tensor]:
+    rows, groups = v.length(24, 64, 128), max(v.length(64, 256, 1024) // 64, 1)
+    codes = torch.randint(16, (128 * groups, 64 * groups), dtype=torch.uint8)
+    scales = to_panels(torch.rand(len(codes), groups) / 50)
+    return [v.normal(rows, 64 * groups), to_panels(pack(codes, 4)), scales, scales * 7.5]
+
+
 def _scaled_mm(a: Tensor, b: Tensor) -> Tensor:
     scale = torch.full((), 0.1)
     return torch._scaled_mm(a, b.t(), scale, scale, out_dtype=torch.float32)
@@ -92,4 +106,6 @@ QUANTIZED = [
     ),
     quantized("int_mm", lambda a, b: torch._int_mm(a, b.t()), _factors, dtypes=(torch.int8,)),
     quantized("scaled_mm", _scaled_mm, _factors, dtypes=(torch.float8_e4m3fn,)),
+    quantized("rotate", lambda x: rotate_input(x, 64), _blocks),
+    quantized("packed_matmul", lambda *operands: PACKED_MATMUL(*operands, None, True), _packed),
 ]

@@ -76,7 +76,7 @@ def _batches(model: nn.Module, calibration: Iterable[Any] | None) -> tuple[nn.Mo
         return model, list(calibration)
     if (writer := own_text.language_model(model)) is None:
         return model, []
-    return writer, [{"input_ids": own_text.sample(writer), "use_cache": False}]
+    return writer, [own_text.as_batch(own_text.sample(writer))]
 
 
 def _moments(layer: nn.Module, arguments: Arguments) -> list[Moments]:

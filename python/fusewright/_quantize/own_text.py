@@ -24,12 +24,17 @@ def language_model(model: nn.Module) -> Any:
 
 
 def random_tokens(model: Any, sequences: int, length: int) -> Tensor:
-    """Ids that are the same on every call. They are fewer if the model has fewer positions."""
+    """Ids that are the same on every call. They are fewer if the model has few positions."""
     config = model.config.get_text_config()
-    positions = getattr(config, "max_position_embeddings", None) or length
-    shape = sequences, min(length, positions) if positions > 0 else length
+    # Only half of the positions, since some models count them from an offset.
+    room = (getattr(config, "max_position_embeddings", None) or 0) // 2
+    shape = sequences, min(length, room) if room > 1 else length
     ids = torch.randint(config.vocab_size, shape, generator=torch.Generator().manual_seed(0))
     return ids.to(model.device)
+
+
+def as_batch(ids: Tensor) -> dict[str, Any]:
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
 
 
 def sample(model: Any) -> Tensor:

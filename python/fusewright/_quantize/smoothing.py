@@ -41,7 +41,7 @@ def input_sizes(model: nn.Module, layers: Iterable[nn.Module]) -> dict[nn.Module
         inputs[layer] = arguments[0]
 
     ids = own_text.random_tokens(writer, _SEQUENCES, _LENGTH)
-    watch(writer, layers, [{"input_ids": ids, "use_cache": False}], record)
+    watch(writer, layers, [own_text.as_batch(ids)], record)
     readers = Counter(map(id, inputs.values()))
     return {
         layer: torch.linalg.vector_norm(F.normalize(input_rows(x).float()), dim=0)

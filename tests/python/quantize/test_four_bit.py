@@ -20,7 +20,7 @@ SIZES = {
     "num_hidden_layers": 1,
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
-    "max_position_embeddings": 8,
+    "max_position_embeddings": 16,
 }
 IDS = torch.tensor([[1, 69, 5, 8], [30, 5, 7, 0]])
 

@@ -96,7 +96,8 @@ def test_the_compiled_product_is_eagers(name):
     def both(ids, x):
         return embedding(ids), linear(x)
 
-    rows, product = torch.compile(both, backend="fusewright", fullgraph=True)(ids, x)
+    compiled = torch.compile(both, backend="fusewright", options={"fallback": False})
+    rows, product = compiled(ids, x)
     assert torch.equal(rows, values[ids])
     assert distance(product, linear(x)) < 1e-6
     assert distance(product, x @ values.t()) < 0.01
