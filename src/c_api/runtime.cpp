@@ -151,8 +151,14 @@ void hand_out_results(fw_context& context, fw_tensor* outputs) {
 // Between the C struct and the C++ one.
 template <typename To>
 To sampling_from(const auto& s) {
-  return {s.repetition_penalty, s.presence_penalty, s.frequency_penalty, s.temperature, s.top_k,
-          s.top_p, s.min_p, s.seed};
+  return {s.repetition_penalty,
+          s.presence_penalty,
+          s.frequency_penalty,
+          s.temperature,
+          s.top_k,
+          s.top_p,
+          s.min_p,
+          s.seed};
 }
 
 }  // namespace

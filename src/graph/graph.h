@@ -71,7 +71,7 @@ struct Attributes {
   sym::Condition condition;  // check, branch
   std::string text;          // an input's name, a check's reason, or a copy's
 
-  int64_t number = 0;  // which callee or result, or a parameter of a contraction
+  int64_t number = 0;                    // which callee or result, or a parameter of a contraction
   std::vector<Strides> operand_strides;  // calls
   std::vector<sym::Expr> binds;          // calls, bind
   std::vector<Region> regions;           // branch, loop

@@ -1,5 +1,5 @@
-// `paged_attention`: causal attention of several sequences' newest tokens, whose keys and values lie
-// in the pages of a shared cache. Its operands are
+// `paged_attention`: causal attention of several sequences' newest tokens, whose keys and values
+// lie in the pages of a shared cache. Its operands are
 //
 //   q         f32[heads, tokens, group, d]      the sequences end to end; a group shares its keys
 //   k         f32[heads, pages, d, 64]          a page holds 64 consecutive positions of a sequence

@@ -1,8 +1,8 @@
 #include "graph/type_rules.h"
 
 #include <algorithm>
-#include <bit>
 #include <array>
+#include <bit>
 #include <numeric>
 #include <utility>
 

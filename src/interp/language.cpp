@@ -53,7 +53,8 @@ void hadamard(Tensor& result, const Tensor& x, int64_t block) {
   for (int64_t first = 0; first < x.size(); first += block) {
     for (int64_t i = 0; i < block; ++i) own[i] = static_cast<float>(x[first + i].real());
     rotate(own);
-    for (int64_t i = 0; i < block; ++i) result.set(first + i, Scalar::from_real(DType::F32, own[i]));
+    for (int64_t i = 0; i < block; ++i)
+      result.set(first + i, Scalar::from_real(DType::F32, own[i]));
   }
 }
 

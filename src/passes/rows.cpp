@@ -281,7 +281,8 @@ Value compute_rows(Rewriter& out, Node node, const Selection& selection, const G
   if (node.op == Op::Matmul) return matmul_rows(out, std::move(node), compact, map);
   if (node.op == Op::PackedMatmul) {
     node.operands[0] = fold_rows(out, node.operands[0], 0);
-    return unfold_rows(out, out.packed_matmul(node.operands, node.attributes.number == 1), 0, compact);
+    return unfold_rows(out, out.packed_matmul(node.operands, node.attributes.number == 1), 0,
+                       compact);
   }
   if (node.op == Op::Attention && has_digit(map, std::ssize(node.type.shape) - 2))
     return some_queries(out, std::move(node), selection, map);

@@ -93,7 +93,8 @@ class Series : public Work {
     const auto is_finished = [&] { return finished_.load(std::memory_order_acquire) >= goal; };
     for (uint32_t round = 0; round < rounds_.size() && !failed_;) {
       const auto rest = rounds_.subspan(round);
-      const std::span<const Round> alone(rest.begin(), std::ranges::find_if(rest, &Round::is_shared));
+      const std::span<const Round> alone(rest.begin(),
+                                         std::ranges::find_if(rest, &Round::is_shared));
       if (alone.empty()) {
         goal += rounds_[round].tasks;
         for (int i = 0; i < members && (i == 0 || !is_finished()); ++i)

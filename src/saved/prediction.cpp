@@ -80,7 +80,8 @@ std::vector<std::vector<int64_t>> predict(Session& session, std::span<const Prom
   std::vector<std::vector<int64_t>> predictions;
   try {
     for (size_t i = 0; i < prompts.size(); logits += drafts[i++].rows() * width) {
-      predictions.push_back(accept(drafts[i], logits, width, prompts[i].sampling, ports.end_tokens));
+      predictions.push_back(
+          accept(drafts[i], logits, width, prompts[i].sampling, ports.end_tokens));
       slots.rewind(prompts[i].slot, drafts[i].known + std::ssize(predictions[i]) - 1);
     }
   } catch (...) {

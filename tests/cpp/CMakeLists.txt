@@ -2,8 +2,8 @@ find_package(GTest REQUIRED)
 
 add_executable(fusewright_tests
   cores_test.cpp cpu_test.cpp hand_made.cpp main.cpp overlap_test.cpp runtime_test.cpp
-  threads_test.cpp)
-target_link_libraries(fusewright_tests PRIVATE fw_runtime GTest::gtest ${CMAKE_DL_LIBS})
+  slots_test.cpp threads_test.cpp)
+target_link_libraries(fusewright_tests PRIVATE fw_runtime fw_saved GTest::gtest ${CMAKE_DL_LIBS})
 if(FUSEWRIGHT_COMPILER)
   target_sources(fusewright_tests PRIVATE
     closeness.cpp code_cache_test.cpp cuda_test.cpp experiment.cpp facts_test.cpp graph_test.cpp

@@ -159,6 +159,13 @@ ATTENTION = [
     ),
     attention("attention_masked", _attend, _masked_heads),
     attention("attention_decoding", lambda k, v, q: _attend(q, k, v, enable_gqa=True), _decoding),
-    Recipe("attention_paged", _attend_to_pages, _pages, dtypes=FLOAT32, gradient=Gradient.NONE, free_axes=(1,)),
+    Recipe(
+        "attention_paged",
+        _attend_to_pages,
+        _pages,
+        dtypes=FLOAT32,
+        gradient=Gradient.NONE,
+        free_axes=(1,),
+    ),
     attention("attention_written_out", _written_out, _heads),
 ]

@@ -147,7 +147,9 @@ class PagedDecoder(nn.Module):
 
     def metadata(self) -> dict[str, str]:
         count = 2 * self._parts(self._dtype)
-        return {"fusewright.kv_windows": " ".join(str(w) for w in self._windows for _ in range(count))}
+        return {
+            "fusewright.kv_windows": " ".join(str(w) for w in self._windows for _ in range(count))
+        }
 
     def inputs(self) -> Inputs:
         tokens, sequences = Dim("sequence", min=1), Dim("slots", min=1)
@@ -188,7 +190,9 @@ class PagedDecoder(nn.Module):
     def _parts(dtype: torch.dtype) -> int:
         return 2 if dtype == torch.int8 else 1
 
-    def _call(self, texts: Tensor, firsts: list[int], ends: list[int], caches: Any) -> dict[str, Any]:
+    def _call(
+        self, texts: Tensor, firsts: list[int], ends: list[int], caches: Any
+    ) -> dict[str, Any]:
         """The arguments that append a part of each of two short texts, which have a page each."""
         spans = [torch.arange(first, end) for first, end in zip(firsts, ends, strict=True)]
         starts = torch.tensor([0, *accumulate(map(len, spans))])

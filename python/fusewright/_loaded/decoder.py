@@ -65,7 +65,7 @@ class Decoder:
     def advance(
         self, tokens: Mapping[int, _Tokens], *, every: bool = False
     ) -> dict[int, NDArray[np.float32]]:
-        """Append tokens to slots in one pass. Each gets the logits of its last, or of `every` one."""
+        """Append tokens to slots in one pass. Each gets its last logits, or `every` token's."""
         requests = [(slot, ids, len(ids) if every else 1) for slot, ids in _listed(tokens)]
         [logits] = self._in_session(
             _native.advance, requests, arrays.NUMPY.allocate, self._threads()

@@ -295,7 +295,8 @@ class Translator {
     const size_t size = dot.type.lanes / 8;
     if (dot.op == Op::DotFloats) return call(kFloats.at(size), {sums, a, b});
     if (dot.op == Op::DotHalves) {
-      llvm::Value* pairs = call(size == 1 ? x86_avx2_pmadd_ub_sw : x86_avx512_pmaddubs_w_512, {a, b});
+      llvm::Value* pairs =
+          call(size == 1 ? x86_avx2_pmadd_ub_sw : x86_avx512_pmaddubs_w_512, {a, b});
       return ir_.CreateBitCast(ir_.CreateAdd(ir_.CreateBitCast(sums, pairs->getType()), pairs),
                                sums->getType());
     }
@@ -360,7 +361,8 @@ class Translator {
 
   // Empty assembly, which claims to change the register and to have side effects.
   llvm::Value* emit_pin(llvm::Value* x) {
-    const bool is_arm = llvm::Triple(ir_.GetInsertBlock()->getModule()->getTargetTriple()).isAArch64();
+    const bool is_arm =
+        llvm::Triple(ir_.GetInsertBlock()->getModule()->getTargetTriple()).isAArch64();
     auto* type = llvm::FunctionType::get(x->getType(), {x->getType()}, false);
     return ir_.CreateCall(llvm::InlineAsm::get(type, "", is_arm ? "=w,0" : "=v,0", true), {x});
   }

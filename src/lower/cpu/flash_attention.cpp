@@ -78,9 +78,9 @@ class FlashAttention {
       all_keys.count = sym::min(all_keys.count, number * panel_width_ + queries.count);
     kb.loop(all_keys.pieces(kKeysPerBlock), [&](Expr block) {
       const Span keys = all_keys.piece(block, kKeysPerBlock);
-      Product dots = pairs_ ? pairs_->scores(kb, batch, keys, q)
-                            : Product{read(kb, a_.k, point, keys, features), keys.count, q,
-                                      features.count};
+      Product dots =
+          pairs_ ? pairs_->scores(kb, batch, keys, q)
+                 : Product{read(kb, a_.k, point, keys, features), keys.count, q, features.count};
       dots.deliver = [&](Expr key, int query, Value dot) {
         kb.store_vector(scores.at(key, query), dot);
       };
@@ -92,8 +92,9 @@ class FlashAttention {
           {a_.mask_queries.index, number * panel_width_, queries.count, queries.capacity}, scores,
           panel_width_, width_);
       const Value decay = weigh_scores(kb, keys, scores, highest, softmax);
-      Product terms = pairs_ ? pairs_->sums(kb, batch, keys, scores)
- : Product{read(kb, a_.v, point, outputs, keys), outputs.count, scores, keys.count};
+      Product terms =
+          pairs_ ? pairs_->sums(kb, batch, keys, scores)
+                 : Product{read(kb, a_.v, point, outputs, keys), outputs.count, scores, keys.count};
       terms.deliver = [&](Expr output, int query, Value sum) {
         const Value own_decay = take_lanes(decay, query, width_);
         const Pointer place = sums.at(output, query);

@@ -136,8 +136,8 @@ class PackedMatmul {
     const Span all_columns = Span::whole(columns_);
     const Expr rows_per_task = balanced_length(rows_.extent, kMostRowsPerTask, tile_.rows);
     const int64_t strip_width = tile_.rows == 1 ? panel_width() : kStripWidth;
-    Task task = batched_task(kb, batch_,
-                             {all_rows.pieces(rows_per_task), all_columns.pieces(strip_width)});
+    Task task =
+        batched_task(kb, batch_, {all_rows.pieces(rows_per_task), all_columns.pieces(strip_width)});
     kb.hoist({codes_, scale_, offset_}, task.point, {words_.index, groups_.index, columns_.index});
     const Span rows = all_rows.piece(task.place[0], rows_per_task);
     const Span strip = all_columns.piece(task.place[1], strip_width);
@@ -241,7 +241,8 @@ class PackedMatmul {
       const Traffic traffic(job_.scalars, roots);
       for (const Access& access : traffic.accesses()) {
         if (!traffic.has_step(access, columns.axis, kPackedWidth, 1)) continue;
-        const int64_t per_line = job_.target.cache_line_bytes / size_of(access.dtype) / kPackedWidth;
+        const int64_t per_line =
+            job_.target.cache_line_bytes / size_of(access.dtype) / kPackedWidth;
         for (int j = 0; j < panel_width(); j += kPackedWidth) {
           const Point next = point.with(columns.axis, columns.first + panel_width() + j);
           for (int64_t i = 0; i < count; i += per_line)
@@ -283,7 +284,8 @@ class PackedMatmul {
   Values dot_products(Emitter& kb, const Reader& input, const Reader& codes) const {
     if (planes_ == 1) return dot_products(kb, input, codes, bits_);
     const auto of_plane = [&](int plane) {
-      return dot_products(kb, input, [&](int quad, int j) { return codes((2 * quad) + plane, j); }, 4);
+      return dot_products(
+          kb, input, [&](int quad, int j) { return codes((2 * quad) + plane, j); }, 4);
     };
     Values sums = of_plane(1);
     const Values low = of_plane(0);
@@ -338,7 +340,7 @@ class PackedMatmul {
   ScalarId offset_;
   ScalarId anchor_;
   int bits_;
-  int quads_;  // in a group
+  int quads_;   // in a group
   int planes_;  // only VNNI takes whole unsigned bytes; for the others, they are two nibbles
   int width_;
   target::Tile tile_;

@@ -1,6 +1,7 @@
-// Attention over a paged KV cache (graph/paged_attention.h). A page of keys and a page of values are
-// both panels for the microkernel as they lie, so nothing is packed, and 16-bit ones are widened in
-// registers. The microkernel's *rows* are the heads of a group, for one token after another.
+// Attention over a paged KV cache (graph/paged_attention.h). A page of keys and a page of values
+// are both panels for the microkernel as they lie, so nothing is packed, and 16-bit ones are
+// widened in registers. The microkernel's *rows* are the heads of a group, for one token after
+// another.
 //
 // The positions are cut into *parts* of a few pages. Each part has a softmax of its own, and the
 // parts are merged in order:
@@ -31,7 +32,6 @@ constexpr int64_t kPartLength = kPagesPerPart * kPageLength;
 constexpr int64_t kFewTokens = 8;
 constexpr int64_t kRowsPerTask = 24;  // whose scores for a part stay in L1
 constexpr int kMostVectors = 4;
-
 
 class PagedAttention {
  public:
@@ -85,7 +85,9 @@ class PagedAttention {
     return job_.scalars.element(node_.operands[operand], index);
   }
   [[nodiscard]] Expr parts() const { return sym::ceil_div(entries_.extent, kPagesPerPart); }
-  [[nodiscard]] int group_size() const { return static_cast<int>(group_.extent.constant().value()); }
+  [[nodiscard]] int group_size() const {
+    return static_cast<int>(group_.extent.constant().value());
+  }
   // With room for the rows that fill a tile.
   [[nodiscard]] Expr rows_for(Expr tokens) const {
     return tokens * group_.extent + job_.target.tile().rows;
@@ -132,7 +134,8 @@ class PagedAttention {
             pitch()};
   }
 
-  void if_few(Emitter& kb, const Task& task, const std::function<void(const Queries&)>& body) const {
+  void if_few(Emitter& kb, const Task& task,
+              const std::function<void(const Queries&)>& body) const {
     Queries queries = sequence_at(kb, task.point);
     queries.tokens.capacity = kFewTokens;
     const Value count = kb.index(queries.tokens.count);
@@ -225,7 +228,8 @@ class PagedAttention {
     const Value scale = kb.value(scale_, head);
     kb.loop(rows, [&](Expr row) {
       const Expr position = queries.position + row / group_.extent;
-      weigh(kb, scores.at(row, 0), scale, {0, low / width_, sym::ceil_div(high, width_) - low / width_},
+      weigh(kb, scores.at(row, 0), scale,
+            {0, low / width_, sym::ceil_div(high, width_) - low / width_},
             within(first_seen(position)), within(position + 1), results.at(row, statistics()));
     });
     kb.loop(pages.count, [&](Expr i) {
@@ -236,7 +240,8 @@ class PagedAttention {
       Product product{[&](Expr row, Expr k) { return kb.load(scores.at(row, start + first + k)); },
                       rows};
       const Fetcher fetch =
-          streams ? fetcher(kb, k_, page(pages.first + i + kPagesPerPart), features_, keys_) : nullptr;
+          streams ? fetcher(kb, k_, page(pages.first + i + kPagesPerPart), features_, keys_)
+                  : nullptr;
       multiply_page(kb, product,
                     {v_, page(pages.first + i), {keys_.index, first, count, kPageLength}, outputs_},
                     tile, fetch, [&](Expr row, Expr column, Value sums) {

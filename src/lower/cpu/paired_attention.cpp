@@ -20,8 +20,9 @@ Value paired(Value low, Value high) {
 void pair_rows(Emitter& kb, const Block& block, Expr count, Expr step, Expr distance) {
   const auto width = static_cast<int>(block.pitch.constant().value());
   kb.loop(count, [&](Expr i) {
-    kb.store_vector(block.at(i, 0), paired(kb.load_vector(block.at(i * step, 0), width),
-                                           kb.load_vector(block.at(i * step + distance, 0), width)));
+    kb.store_vector(block.at(i, 0),
+                    paired(kb.load_vector(block.at(i * step, 0), width),
+                           kb.load_vector(block.at(i * step + distance, 0), width)));
   });
 }
 
@@ -102,8 +103,9 @@ void PairedAttention::add_last_key(Emitter& kb, Expr batch, const Span& keys, co
   kb.loop(keys.count % 2 * a_.outputs.extent, [&](Expr output) {
     const Pointer word = words(kb, batch).at(keys.first + keys.count - 1, first_value_ + output);
     const Value value = bitcast(bitcast(kb.load(word), U32) << 16, F32);
-    kb.store_vector(sums.at(output, 0), mul_add(kb.load_vector(weights.at(keys.count - 1, 0), width),
-                                                value, kb.load_vector(sums.at(output, 0), width)));
+    kb.store_vector(sums.at(output, 0),
+                    mul_add(kb.load_vector(weights.at(keys.count - 1, 0), width), value,
+                            kb.load_vector(sums.at(output, 0), width)));
   });
 }
 

@@ -64,8 +64,8 @@ class Rows {
     const int widest = lanes * (traffic.cost() <= 16 ? 4 : 2);
     const auto loops = traffic.arrange(axes, widest);
     origin_ = loops.origin;
-    vector_ = block > 0 ? *std::ranges::find(loops.axes, true, &Axis::reduced)
-                        : loops.axes[loops.vector];
+    vector_ =
+        block > 0 ? *std::ranges::find(loops.axes, true, &Axis::reduced) : loops.axes[loops.vector];
     along_row_ = vector_.reduced;
     for (const Axis& axis : loops.axes) {
       if (axis.index != vector_.index) (axis.reduced ? reduced_ : kept_).push_back(axis);

@@ -10,6 +10,7 @@ from transformers.generation import logits_process
 
 import fusewright as fw
 from support import tiny_models
+from support.c_programs import build, run
 from support.command import export, result_of
 from support.hub import relative_error
 
@@ -103,6 +104,10 @@ def test_an_error_leaves_every_slot_as_it_was(saved, decoder, tokens, cause):
     assert_logits(decoder.advance({0: [9]})[0], saved[0], [*before, 9])
 
 
+def test_the_c_api(saved, tmp_path):
+    assert run(build("decoder", tmp_path), saved[1]).stderr == b""
+
+
 def test_greedy_text_is_the_librarys(saved, decoder):
     prompt, sampling = text(600), fw.Sampling(repetition_penalty=1.3)
     [expected] = saved[0].generate(
@@ -143,12 +148,17 @@ def test_samples_follow_the_librarys_distribution(decoder, settings, warpers):
         scores = warper(None, scores)
     samplings = {n: fw.Sampling(temperature=temperature, seed=n, **settings) for n in range(count)}
     drawn = torch.tensor([*decoder.predict(dict.fromkeys(samplings, prompt), samplings).values()])
-    shares, expected = drawn[:, 0].bincount(minlength=tiny_models.WORDS) / count, scores.softmax(1)[0]
+    shares, expected = (
+        drawn[:, 0].bincount(minlength=tiny_models.WORDS) / count,
+        scores.softmax(1)[0],
+    )
     assert (expected > 0).sum() > 1
     assert ((shares - expected).abs() <= 5 * (expected / count).sqrt()).all()
 
 
-@pytest.mark.parametrize("setting", [{"top_p": 0}, {"temperature": -1}, {"top_k": 0.5}, {"seed": -1}])
+@pytest.mark.parametrize(
+    "setting", [{"top_p": 0}, {"temperature": -1}, {"top_k": 0.5}, {"seed": -1}]
+)
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(fw.InvalidInputError, match=next(iter(setting))):
         fw.Sampling(**setting)

@@ -2,7 +2,6 @@
 
 import platform
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,27 +12,12 @@ from torch.export import Dim, export
 from torch.testing import assert_close
 
 import fusewright as fw
+from support.c_programs import INSTALLED, ROOT, build, run
 
-ROOT = Path(__file__).parents[3]
-INSTALLED = Path(fw._native.__file__).parent
 LIBRARY = INSTALLED / "lib/libfusewright_runtime.so"
 VERSION_1 = ROOT / "tests/files/version-1.fw"
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates from x86-64")
-
-
-def run(*command, **how):
-    done = subprocess.run(list(map(str, command)), capture_output=True, **how)
-    assert done.returncode == 0, done.stderr.decode()
-    return done
-
-
-def build(name, folder, prefix=INSTALLED, compiler="cc"):
-    flags = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", f"-I{prefix}/include"]
-    flags += ["-Wl,--wrap=mmap"] if name == "api" else []
-    libraries = [prefix / "lib/libfusewright_runtime.a", "-lstdc++", "-lm"]
-    run(compiler, *flags, ROOT / f"tests/c/{name}.c", *libraries, "-o", folder / name)
-    return folder / name
 
 
 def through_pipe(command, inputs, like):
