@@ -1,6 +1,7 @@
 """`fw.load_quantized` and `fusewright export`, on files that the `gguf` package writes."""
 
 import gguf
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -232,6 +233,14 @@ def test_a_split_model(tmp_path):
         fw.load_quantized(first)
 
 
+def test_a_hub_name(tmp_path, monkeypatch):
+    model, folder = random_model(), tmp_path / "someone" / "tiny" / "Q8_0"
+    folder.mkdir(parents=True)
+    write(folder / "a.gguf", *converted(model), split_max_tensors=8)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", tmp_path.joinpath)
+    assert_same_logits("someone/tiny/Q8_0/a-00001-of-00002.gguf", model)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -281,7 +290,7 @@ def test_damaged_files(tmp_path):
         fw.load_quantized(tmp_path / "b.gguf")
 
 
-def test_export(tmp_path, capsys):
+def test_export(tmp_path):
     tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "12", "ab", "<s>"]
     model = random_model(vocab_size=len(tokens), max_position_embeddings=32)
     metadata, tensors = converted(model)
@@ -307,3 +316,17 @@ def test_export(tmp_path, capsys):
     assert (program(IDS)["logits"] - expected).norm() < 0.03 * expected.norm()
     tokenizer = Tokenizer.from_file(str(tmp_path / "a.tokenizer.json"))
     assert tokenizer.encode("ab12").tokens == ["<s>", "ab", "1", "2"]
+
+
+def test_floats_are_quantized_by_export(tmp_path, capsys):
+    model = random_model(max_position_embeddings=32)
+    metadata, tensors = converted(model)
+    floats = {key: (gguf.dequantize(*stored), Type.F32) for key, stored in tensors.items()}
+    source, output = write(tmp_path / "a.gguf", metadata, floats), tmp_path / "a.fw"
+    flags = ["--quantize", "int4", "--target", _native.Target("host").name]
+    assert main(["export", str(source), "-o", str(output), *flags]) == 0
+    assert "wrote no tokenizer" in capsys.readouterr().out
+    program = fw.load(output)
+    assert program.metadata["quantization"] == "int4"
+    expected = fw.quantize(fw.load_quantized(source), "int4")(IDS).logits[:, -1]
+    assert (program(IDS)["logits"] - expected).norm() < 0.03 * expected.norm()

@@ -1,8 +1,11 @@
 """Checkpoints of packed integers: GPTQ's, AWQ's, those of compressed-tensors, and ours."""
 
+import json
+
 import pytest
 import torch
 import transformers
+from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -107,6 +110,20 @@ def test_compressed_tensors(tmp_path, preset):
     for layer in reference.modules():
         layer.quantization_enabled = False
     assert_reads_as(tmp_path, reference)
+
+
+@torch.no_grad()
+def test_compressed_tensors_with_reordered_columns(tmp_path):
+    reference = write_compressed(tmp_path, "W4A16", llama(128))
+    name, order = "model.layers.0.mlp.down_proj", torch.randperm(256)
+    index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
+    shard = tmp_path / index["weight_map"][f"{name}.weight_packed"]
+    state = {key: x.clone() for key, x in load_file(shard).items()}
+    codes = unpack_from_int32(state[f"{name}.weight_packed"], 4, (128, 256))
+    state[f"{name}.weight_packed"] = pack_to_int32(codes[:, order], 4)
+    save_file(state | {f"{name}.weight_g_idx": (order // 128).int()}, shard)
+    ours, theirs = (x.get_submodule(name) for x in (fw.load_quantized(tmp_path), reference))
+    torch.testing.assert_close(ours.weight, theirs.weight[:, order])
 
 
 @pytest.mark.parametrize("described", [GPTQ, AWQ])
