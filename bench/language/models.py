@@ -84,9 +84,7 @@ class Model:
 
         def write(path: Path) -> None:
             target = _native.Target("host").name
-            run_command(
-                "export", source, "-o", path, "--target", target, f"--max-length={CAPACITY}"
-            )
+            run_command("export", source, "-o", path, "--target", target)
 
         return self.kept(f"{kind}.fw", write, [source, Path(_native.__file__), *_code(PACKAGE)])
 

@@ -1,6 +1,7 @@
 #include "saved/decoder_ports.h"
 
 #include <charconv>
+#include <memory>
 #include <ranges>
 #include <string_view>
 
@@ -17,8 +18,8 @@ void require(bool holds) {
 
 int64_t count_in(std::string_view text) {
   int64_t count = -1;
-  const char* end = text.data() + text.size();
-  require(std::from_chars(text.data(), end, count).ptr == end && count >= 0);
+  const char* end = std::to_address(text.end());
+  require(std::from_chars(std::to_address(text.begin()), end, count).ptr == end && count >= 0);
   return count;
 }
 
