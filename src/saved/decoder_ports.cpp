@@ -1,5 +1,6 @@
 #include "saved/decoder_ports.h"
 
+#include <algorithm>
 #include <charconv>
 #include <memory>
 #include <ranges>
@@ -52,6 +53,12 @@ std::optional<DecoderPorts> take_decoder_ports(file::Contents& contents) {
     ports.caches.push_back(std::move(cache));
   }
   contents.inputs.resize(1);
+  for (program::Program& program : contents.programs) {
+    std::erase_if(program.dimensions, [&](const program::Dimension& dimension) {
+      return std::ranges::count(contents.inputs[0].shape, dimension.name) == 0;
+    });
+    for (program::Dimension& dimension : program.dimensions) dimension.high = ports.capacity;
+  }
   contents.outputs[0].shape[0] = "1";
   contents.metadata.erase(kWindows);
   return ports;

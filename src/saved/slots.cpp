@@ -97,8 +97,7 @@ void Slots::make_room(Sequence& sequence, int64_t more) {
   const int64_t length = std::ssize(sequence.tokens);
   for (size_t i = 0; i < pools_.size(); ++i) {
     PagePool& pool = pools_[i];
-    auto& [pages, first] = sequence.tables[i];
-    for (; first < first_needed(pool, length); ++first) pool.release(pages[first]);
+    std::vector<int64_t>& pages = sequence.tables[i].pages;
     for (int64_t page = length / kPageLength; page < ceil_div(length + more, kPageLength); ++page) {
       if (page < std::ssize(pages)) {
         pages[page] = pool.own(pages[page]);
@@ -162,7 +161,11 @@ std::span<const Argument> Slots::prepare(std::span<const Request> requests) {
 
 void Slots::commit(std::span<const Request> requests) {
   for (const Request& request : requests) {
-    std::vector<int64_t>& tokens = sequences_.at(request.slot).tokens;
+    auto& [tokens, tables] = sequences_.at(request.slot);
+    for (size_t i = 0; i < pools_.size(); ++i) {
+      auto& [pages, first] = tables[i];
+      while (first < first_needed(pools_[i], std::ssize(tokens))) pools_[i].release(pages[first++]);
+    }
     tokens.insert(tokens.end(), request.tokens.begin(), request.tokens.end());
   }
 }

@@ -1,7 +1,7 @@
 // A decoder's sequences: their tokens, and the pages that hold their keys and values.
 //
 // Copies share their pages until one of them writes to a page. A sliding window gives up the pages
-// that it has left behind at the start of a sequence's next call, so any one call can be undone.
+// that it had left behind before a call, so the last call can always be undone.
 #pragma once
 
 #include <array>

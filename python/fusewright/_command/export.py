@@ -109,6 +109,8 @@ def execute(settings: Namespace) -> Report:
         lines.append("wrote no tokenizer: the source has none of a kind that is known")
     if "relative_error" in details:
         lines.append(_verdict(details))
+    if reason := file["metadata"].get("no_slots"):
+        lines.append(f"it holds one sequence in a float32 cache, and has no slots: {reason}")
     if prompt := file["metadata"].get("default_prompt"):
         lines.append(f"as encode does, put its default_prompt before each text: {prompt!r}")
     data = {"output": str(output), "bytes": file["bytes"], "targets": targets, **details}
@@ -153,6 +155,8 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
         repository = (GgufRepository if is_gguf(settings.source) else Repository)(settings.source)
         task, recipe = _prepare(repository, settings)
         metadata = {"task": task, **recipe.metadata}
+        if settings.cache and settings.cache != metadata["cache"]:
+            raise InvalidInputError(f"--cache needs a paged cache, but {metadata['no_slots']}")
         _check_not_the_models(output, repository)
         if recipe.tokenizer:
             _check_not_the_models(tokenizer, repository)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from fusewright._base.causes import cause_of
 from fusewright._base.errors import UnsupportedError
 from fusewright._hub import check, lengths
 from fusewright._hub.paged_decoder import PagedDecoder
@@ -33,10 +34,10 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
         decoder.require_same_answers(check.tolerance(model, "highest"))
         capacity = limit or _MOST_TOKENS
         metadata = decoder.metadata() | {"cache": cache}
-    except UnsupportedError as reason:
+    except Exception as reason:  # the model's code has never met such a call
         capacity, cache = usual, "float32"
         decoder = SingleDecoder(model, layers, capacity)
-        metadata = {"cache": cache, "no_slots": str(reason)}
+        metadata = {"cache": cache, "no_slots": cause_of(reason)}
 
     metadata["max_length"] = str(capacity)
     if (ends := model.generation_config.eos_token_id) is not None:

@@ -81,7 +81,10 @@ def _attend(
             raise UnsupportedError(f"its attention has {extra}")
     layer = next(paged_layers, None) if paged_layers else None
     if layer is None or layer.window != (sliding_window or 0):
-        raise UnsupportedError("its layers do not each attend to a cache and a window of their own")
+        raise UnsupportedError("its attention does not name the cache and the window that it reads")
+    stored_keys, stored_values = layer.keys.tensors[0], layer.values.tensors[0]
+    if (k.shape[1], k.shape[3], v.shape[3]) != (*stored_keys.shape[1:3], stored_values.shape[3]):
+        raise UnsupportedError("it caches its keys and values in a compressed form")
 
     keys, values = layer.keys.append(k, layer.places), layer.values.append(v, layer.places)
     grouped = q[0].float().unflatten(0, (k.shape[1], -1)).transpose(1, 2)

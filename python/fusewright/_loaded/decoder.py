@@ -17,6 +17,8 @@ from fusewright._loaded import arrays
 
 # `generate` reads a long prompt in pieces, whose activations fit the CPU's caches.
 _PIECE = 512
+# It keeps the slot as it was meanwhile. No user can name it.
+_SPARE_SLOT = -(2**63)
 
 _Tokens: TypeAlias = ArrayLike | Sequence[int]
 
@@ -104,16 +106,42 @@ class Decoder:
     ) -> Iterator[int]:
         """Append the prompt to the slot, and yield the tokens that follow, up to an end token."""
         [(_, new)] = _listed({slot: prompt})
-        left = _integer(max_new_tokens, "max_new_tokens")
+        left, guesses = _integer(max_new_tokens, "max_new_tokens"), _integer(guesses, "guesses")
         if left < 1:
             raise InvalidInputError(f"max_new_tokens is {left}, expected 1 or more")
-        while len(new) > _PIECE:
-            self.advance({slot: new[:_PIECE]})
-            new = new[_PIECE:]
         while left > 0:
-            found = self.predict({slot: new}, sampling, guesses=min(guesses, left - 1))[slot]
+            found = self._in_session(
+                self._predict_in_pieces, slot, new, sampling, min(guesses, left - 1)
+            )
             yield from found
             new, left = found[-1:], 0 if found[-1] in self._ends else left - len(found)
+
+    def _predict_in_pieces(
+        self,
+        session: _native.Session,
+        slot: int,
+        tokens: list[int],
+        sampling: Sampling,
+        guesses: int,
+    ) -> list[int]:
+        def predict(slot: int, tokens: list[int]) -> list[int]:
+            prompts = [(slot, tokens, _chosen(sampling, slot))]
+            return _native.predict(session, prompts, guesses, self._pool, self._threads())[0]
+
+        if len(tokens) <= _PIECE:
+            return predict(slot, tokens)
+        *pieces, last = (tokens[i : i + _PIECE] for i in range(0, len(tokens), _PIECE))
+        slots = _native.slots_of(session)
+        slots.copy(slot, _SPARE_SLOT)
+        try:
+            for piece in pieces:
+                _native.advance(session, [(slot, piece, 1)], arrays.NUMPY.allocate, self._threads())
+            return predict(slot, last)
+        except BaseException:
+            slots.copy(_SPARE_SLOT, slot)
+            raise
+        finally:
+            slots.rewind(_SPARE_SLOT, 0)
 
     def length(self, slot: int) -> int:
         """The number of tokens that the slot holds."""
@@ -134,7 +162,7 @@ class Decoder:
 
 
 def _integer(value: object, name: str) -> int:
-    if not isinstance(value, int | np.integer) or not -(2**63) <= value < 2**63:
+    if not isinstance(value, int | np.integer) or not _SPARE_SLOT < value < 2**63:
         raise InvalidInputError(f"{name} is {value!r}, expected an int")
     return int(value)
 

@@ -47,24 +47,25 @@ def sample(model: Any) -> Tensor:
     generator = torch.Generator().manual_seed(0)
 
     def draw(ids: Tensor, logits: Tensor) -> Tensor:
-        """Greedy search then takes the drawn token, whatever the model's own settings."""
+        """Greedy search then takes the drawn token."""
         advance()
         cumulative = logits.softmax(-1).cumsum(-1)
         chance = torch.rand(len(ids), 1, generator=generator).to(logits.device)
         token = torch.searchsorted(cumulative, chance).clamp(max=logits.shape[-1] - 1)
         return torch.full_like(logits, -torch.inf).scatter(-1, token, 0)
 
-    with evaluating(model), progress_bar("sampling text", length - 1) as advance:
-        text: Tensor = model.generate(
-            ids,
-            attention_mask=torch.ones_like(ids),
-            logits_processor=[draw],
-            do_sample=False,
-            num_beams=1,
-            min_new_tokens=length - 1,
-            max_new_tokens=length - 1,
-            max_length=None,
-            pad_token_id=0,
-            return_dict_in_generate=False,
-        )
+    # The model's own settings may ask for beams, stop strings or an assistant.
+    own = model.generation_config
+    model.generation_config = type(own)(
+        eos_token_id=own.eos_token_id,
+        pad_token_id=0,
+        min_new_tokens=length - 1,
+        max_new_tokens=length - 1,
+    )
+    try:
+        with evaluating(model), progress_bar("sampling text", length - 1) as advance:
+            mask = torch.ones_like(ids)
+            text: Tensor = model.generate(ids, attention_mask=mask, logits_processor=[draw])
+    finally:
+        model.generation_config = own
     return text

@@ -4,6 +4,7 @@ A language model's outliers sit in the same few features whatever the text, so r
 where they are.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 
@@ -11,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fusewright._base.causes import cause_of
+from fusewright._base.errors import FallbackWarning
 from fusewright._quantize import own_text
 from fusewright._quantize.observers import Arguments, input_rows, watch
 
@@ -41,7 +44,12 @@ def input_sizes(model: nn.Module, layers: Iterable[nn.Module]) -> dict[nn.Module
         inputs[layer] = arguments[0]
 
     ids = own_text.random_tokens(writer, _SEQUENCES, _LENGTH)
-    watch(writer, layers, [own_text.as_batch(ids)], record)
+    try:
+        watch(writer, layers, [own_text.as_batch(ids)], record)
+    except Exception as error:  # such as a model whose embedding was taken out
+        message = f"quantize does not smooth a model that cannot read tokens: {cause_of(error)}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+        return {}
     readers = Counter(map(id, inputs.values()))
     return {
         layer: torch.linalg.vector_norm(F.normalize(input_rows(x).float()), dim=0)

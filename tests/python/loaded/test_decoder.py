@@ -11,7 +11,7 @@ from transformers.generation import logits_process
 import fusewright as fw
 from support import tiny_models
 from support.c_programs import build, run
-from support.command import export, result_of
+from support.command import error_of, export, result_of
 from support.hub import relative_error
 
 WINDOW, CAPACITY = 70, 700
@@ -57,7 +57,9 @@ def test_a_plain_call_appends_to_slot_0(saved):
         ("input_ids", (1, "sequence")),
         ("logits", (1, tiny_models.WORDS)),
     ]
-    assert [x["name"] for x in result_of("inspect", saved[1])["inputs"]] == ["input_ids"]
+    file = result_of("inspect", saved[1])
+    assert [x["name"] for x in file["inputs"]] == ["input_ids"]
+    assert file["dimensions"] == [{"name": "sequence", "min": 1, "max": CAPACITY}]
     program(np.array([tokens[:4]]))
     twin = copy.deepcopy(program)
     program(np.array([[5, 5]]))
@@ -102,6 +104,21 @@ def test_an_error_leaves_every_slot_as_it_was(saved, decoder, tokens, cause):
     with pytest.raises((fw.InvalidInputError, IndexError), match=cause):
         decoder.advance(tokens)
     assert_logits(decoder.advance({0: [9]})[0], saved[0], [*before, 9])
+
+
+def test_an_error_keeps_a_window_and_undoes_a_long_prompt(saved, decoder):
+    before = text(210)
+    decoder.advance({0: before[:10]})
+    decoder.advance({0: before[10:]})
+    with pytest.raises(IndexError):
+        decoder.advance({0: [-1000]})
+    with pytest.raises(fw.InvalidInputError, match="do not fit"):
+        list(decoder.generate(text(CAPACITY), 1))
+    with pytest.raises(fw.InvalidInputError, match="do not fit"):
+        list(decoder.generate(text(CAPACITY + 1), 1, slot=1))
+    assert (decoder.length(0), decoder.length(1)) == (210, 0)
+    decoder.rewind(0, 20)
+    assert_logits(decoder.advance({0: [9]})[0], saved[0], [*before[:20], 9])
 
 
 def test_the_c_api(saved, tmp_path):
@@ -177,12 +194,23 @@ def test_quantized_logits_do_not_depend_on_the_batch(tmp_path, cache):
     assert np.array_equal(decoder.advance({1: [3, 4], 2: tokens[-1:]})[2], whole[-1:])
 
 
-def test_attention_that_cannot_be_paged_keeps_one_sequence(tmp_path):
-    config = transformers.AutoConfig.for_model("bloom", **tiny_models.DECODER)
+LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "num_key_value_heads": 4, "first_k_dense_replace": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "reason"),
+    [
+        ("deepseek_v3", LATENT, "it caches its keys and values in a compressed form"),
+        pytest.param("bloom", {}, "its attention cannot be replaced", marks=pytest.mark.models),
+    ],
+)
+def test_attention_that_cannot_be_paged_keeps_one_sequence(tmp_path, name, sizes, reason):
+    config = transformers.AutoConfig.for_model(name, **tiny_models.DECODER | sizes)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     model.save_pretrained(tmp_path)
     program, tokens = fw.load(export(tmp_path, tmp_path / "m.fw", "--max-length", 8)), text(5)
     program(np.array([tokens[:4]]))
     assert_logits(program(np.array([tokens[4:]]))["logits"], model, tokens)
-    with pytest.raises(fw.UnsupportedError, match="no slots: its attention cannot be replaced"):
+    with pytest.raises(fw.UnsupportedError, match=f"no slots: {reason}"):
         program.decoder()
+    assert reason in error_of("export", tmp_path, "-o", tmp_path / "m.fw", "--cache", "int8")

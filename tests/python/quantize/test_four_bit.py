@@ -95,9 +95,11 @@ def test_a_language_model_calibrates_itself(tied):
     model = llama(tied)
     expected, state = model(IDS).logits, torch.get_rng_state()
     again, plain = copy.deepcopy(model), copy.deepcopy(model)
+    again.generation_config.update(stop_strings=["a"], num_beams=2, num_return_sequences=2)
     fw.quantize(nn.ModuleList([model]), "int4")
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.equal(fw.quantize(again, "int4")(IDS).logits, model(IDS).logits)
+    assert again.generation_config.num_beams == 2
     fw.quantize(plain, "int4", calibration=[])
     assert error(model(IDS).logits, expected) < error(plain(IDS).logits, expected) < 0.15
     assert model.lm_head.quantized.scheme.bits == 6

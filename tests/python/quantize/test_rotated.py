@@ -86,6 +86,18 @@ def test_a_language_model_is_smoothed_where_a_layer_has_its_input_to_itself():
     assert error(model(IDS).logits, expected) < 0.02
 
 
+def test_a_model_that_cannot_read_tokens_is_rotated_with_a_warning():
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=64, intermediate_size=64, num_hidden_layers=1
+    )
+    model, states = transformers.LlamaForCausalLM(config).eval(), torch.randn(1, 5, 64)
+    model.model.embed_tokens = None
+    expected = model(inputs_embeds=states).logits
+    with pytest.warns(fw.FallbackWarning, match="cannot read tokens"):
+        rotated(model)
+    assert error(model(inputs_embeds=states).logits, expected) < 0.02
+
+
 def test_siblings_round_their_input_once():
     norm, *layers = nn.LayerNorm(128), *(rotated(nn.Linear(128, 32)) for _ in range(3))
 

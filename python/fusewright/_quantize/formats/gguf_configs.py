@@ -75,6 +75,11 @@ def _special_tokens(metadata: Mapping[str, Any]) -> Settings:
 
 def _decoder(file: Description, model_type: str) -> Settings:
     width, heads = file("embedding_length"), file("attention.head_count")
+    key_heads = file("attention.head_count_kv", heads)
+    if not all(isinstance(count, int) and count > 0 for count in (heads, key_heads)):
+        raise InvalidInputError(
+            f"it has {heads} heads and {key_heads} key heads, expected 1 or more"
+        )
     head = file("attention.key_length", width // heads)
     return {
         "model_type": model_type,
@@ -82,7 +87,7 @@ def _decoder(file: Description, model_type: str) -> Settings:
         "intermediate_size": file("feed_forward_length"),
         "num_hidden_layers": file("block_count"),
         "num_attention_heads": heads,
-        "num_key_value_heads": file("attention.head_count_kv", heads),
+        "num_key_value_heads": key_heads,
         "head_dim": head,
         "rms_norm_eps": file("attention.layer_norm_rms_epsilon"),
         "max_position_embeddings": file("context_length"),
