@@ -90,7 +90,9 @@ class Model:
 
     def _quantized(self, kind: str, again: bool) -> Path:
         def write(folder: Path) -> None:
-            _save(fw.quantize(self._float32(), kind, **QUANTIZERS[kind]), folder)
+            # Careful rounding takes minutes, and does not change a random model's speed.
+            plain = {"calibration": []} if self.sizes and kind == "int4" else {}
+            _save(fw.quantize(self._float32(), kind, **QUANTIZERS[kind], **plain), folder)
 
         return self.kept(kind, write, _code(PACKAGE / "_quantize") if again else ())
 
