@@ -1,6 +1,5 @@
 """Comparing an exported file with the library's own answers."""
 
-import ctypes
 import gc
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from fusewright import LoadedProgram
 from fusewright._base.errors import UnsupportedError
+from fusewright._base.heap import trim_heap
 from fusewright._hub.recipe import Recipe, Reference, Trial
 from fusewright._quantize.tensors import Activations
 
@@ -31,8 +31,7 @@ def without_weights(recipe: Recipe) -> Recipe:
     trials = [Trial(each.inputs, each.expected().copy) for each in recipe.reference.trials]
     recipe.module.to("meta")
     gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what was freed
-        trim(0)
+    trim_heap()
     return replace(recipe, reference=replace(recipe.reference, trials=trials))
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from torch import Tensor, nn
 
 from fusewright._base.errors import UnsupportedError
+from fusewright._base.heap import trim_heap
 from fusewright._quantize.experts import convert_experts, float_stacks
 from fusewright._quantize.layers import convert, float_matrix
 from fusewright._quantize.packed import PackedWeight
@@ -74,6 +75,7 @@ def fill(model: nn.Module, source: Source) -> None:
             ties[parameter].setdefault(owner(name), []).append(name)
     for parameter, holders in ties.items():
         _fill_tied(source, parameter, holders)
+        trim_heap()
     source.finish(model)
 
 

@@ -83,8 +83,11 @@ def _times(
         parts = zip(*(torch.split(each, panels) for each in weight), strict=True)
         blocks = (decode(from_panels(w), from_panels(s), from_panels(o), bits) for w, s, o in parts)
         with without_autocast():
-            if transposed:
-                return torch.cat([x @ block.t() for block in blocks], -1)
+            if transposed:  # small results kept for a `cat` would pin every block's memory
+                result = x.new_empty(*x.shape[:-1], len(weight[0]) * PANEL)
+                for part, block in zip(result.split(panels * PANEL, -1), blocks, strict=True):
+                    part.copy_(x @ block.t())
+                return result
             columns = torch.split(x, panels * PANEL, -1)
             return functools.reduce(torch.add, map(torch.matmul, columns, blocks))
     result = x.new_empty(len(x), weight[0].shape[1] * PANEL if transposed else depth)
