@@ -20,9 +20,12 @@ _TOLERANCES = {"highest": 1e-3, "high": 1e-2, "medium": 1e-1}
 _TOLERANCE_OF_CODES = 1e-1
 
 
+def rounds_inputs(module: nn.Module) -> bool:
+    return any(isinstance(part, Activations) for part in module.modules())
+
+
 def tolerance(module: nn.Module, precision: str) -> float:
-    has_codes = any(isinstance(part, Activations) for part in module.modules())
-    return _TOLERANCE_OF_CODES if has_codes else _TOLERANCES[precision]
+    return _TOLERANCE_OF_CODES if rounds_inputs(module) else _TOLERANCES[precision]
 
 
 @torch.no_grad()

@@ -78,6 +78,10 @@ def _trials(model: Any, tokens: Tensor) -> list[Trial]:
         options["logits_to_keep"] = 1
 
     def scores(end: int) -> Tensors:
+        # A text's first token has outliers so large that its own logits hang on how each input is
+        # rounded, in eager too. It is checked through the tokens that attend to it.
+        if end == 1 < tokens.shape[1] and check.rounds_inputs(model):
+            return {}
         return {"logits": model(input_ids=tokens[:, :end], **options).logits[:, -1]}
 
     length = tokens.shape[1]

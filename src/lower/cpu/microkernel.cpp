@@ -14,8 +14,9 @@ constexpr int kUnroll = 4;
 constexpr int kRowsOfSmallTile = 4;
 
 Value accumulate(const Product& product, Value x, Value panel_vector, Value sum) {
-  return product.vnni ? kernel::dot(product.vnni->dot, x, panel_vector, sum)
-                      : mul_add(x, panel_vector, sum);
+  if (!product.vnni) return mul_add(x, panel_vector, sum);
+  sum = kernel::dot(product.vnni->dot, x, panel_vector, sum);
+  return product.vnni->dot == kernel::Op::DotPairs ? kernel::pinned(sum) : sum;
 }
 
 // The low or the high two of each word's signed bytes, as a pair of int16.
