@@ -4,12 +4,16 @@
 // or 0 for all. It may then have four more operands, from which a back end may take any result:
 //
 //   codes   i16[..., lines, groups * length]   the left operand's rows, and zeros after them
-//   steps   f32[..., lines, groups]            an element is about its code times its group's step
-//   codes, steps                               likewise for the right operand's columns
+//   steps   f32[..., lines, groups]            an element is about its code times the size of its
+//   step codes, steps                               likewise for the right operand's columns
 //
 // No group's codes have a Euclidean norm above kLargestCodeNorm, so by Cauchy-Schwarz no sum of
 // their products overflows an int32. A step is NaN if its group has no such form. If the left codes
 // have no lines, the matmul is to do without any of these.
+//
+// A negative step is a warning. On the left, many of the group's elements are lost beside several
+// large ones; on the right, it has several elements near zero. Where both meet, a result may
+// consist of the lost elements alone.
 #pragma once
 
 #include <cstddef>

@@ -23,14 +23,15 @@ constexpr double kLargestCode = std::numeric_limits<int16_t>::max();
 constexpr double kLeastPeak = 0x1p-110;
 constexpr double kLargestPeak = 0x1p120;
 // A group's range is too wide if half of its codes are below the first, or a sixth of a row's are
-// below the second. In MiniLM, BERT, GPT-2, SmolLM2 and ResNet-50, that is so of 2% of the rows at
-// most.
+// below the second. After a trained GELU, that is so of up to 40% of the rows.
 constexpr double kLeastFineCode = 64;
 constexpr double kLeastCode = 4;
 constexpr double kVotesOfVanishing = 5;
 // A dense group has so many elements that reach this share of its peak.
 constexpr double kFewestThatCount = 8;
 constexpr double kLeastThatCounts = 0x1p-12;
+// A wide row keeps its form if as many reach this share.
+constexpr double kLeastOfLarge = 0x1p-6;
 
 constexpr int64_t kExponentBits = 0x7f800000;
 constexpr int64_t kFractionBits = 0x007fffff;
@@ -79,12 +80,21 @@ class Converter {
     Value has_form = apply(Op::And, apply(Op::LessEqual, number(peak, kLeastPeak), peak),
                            apply(Op::LessEqual, peak, number(peak, kLargestPeak)));
     const Value codes = apply(Op::Mul, groups, to_elements(reciprocal(step)));
-    has_form = apply(Op::And, has_form, has_narrow_range(codes, !is_right));
-    if (is_right) has_form = apply(Op::And, has_form, is_dense(shares));
+    const Value is_narrow = has_narrow_range(codes, !is_right);
+    const Value has_large =
+        several(apply(Op::LessEqual, number(shares, kLeastOfLarge), apply(Op::Abs, shares)));
+    has_form = apply(Op::And, has_form,
+                     is_right ? apply(Op::And, is_narrow, is_dense(shares))
+                              : apply(Op::Or, is_narrow, has_large));
+    const Value is_plain =
+        is_right ? apply(Op::Not,
+                         several(apply(Op::Less, apply(Op::Abs, codes), number(codes, kLeastCode))))
+                 : is_narrow;
+    const Value sign = apply(Op::Where, is_plain, number(peak, 1), number(peak, -1));
     const Value or_none = apply(Op::Where, apply(Op::Equal, peak, number(peak, 0)), peak,
                                 number(peak, std::numeric_limits<double>::quiet_NaN()));
     return {out_.cast(apply(Op::Round, out_.reshape(codes, flat_)), DType::I16),
-            apply(Op::Where, has_form, step, or_none)};
+            apply(Op::Where, has_form, apply(Op::Mul, step, sign), or_none)};
   }
 
  private:
@@ -115,6 +125,10 @@ class Converter {
           out_.reshape(apply(Op::LessEqual, end, out_.iota(flat_.back())), shape);
       counts = apply(Op::Or, counts, out_.broadcast(is_padding, grouped_));
     }
+    return several(counts);
+  }
+
+  Value several(Value counts) {
     const Value total = reduce(Op::Sum, out_.cast(counts, DType::F32));
     return apply(Op::LessEqual, number(total, kFewestThatCount), total);
   }

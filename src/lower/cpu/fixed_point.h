@@ -30,6 +30,8 @@ class FixedPoint {
 
   // For each row, its part in the size that results must reach. See `repair`.
   Pointer row_bars(Emitter& kb, const Point& point, const Span& rows) const;
+  // Any later rows have no form, so `repair` computes all their results anyway.
+  static Expr useful_rows(Emitter& kb, const Span& rows, const Pointer& row_bars);
   void repair(Emitter& kb, const Point& point, const Span& rows, const Span& columns,
               const Pointer& row_bars, const Block& sums) const;
 

@@ -165,6 +165,12 @@ class Gemm {
       return Block{all_sums.at(panel * b_.rows_per_task, 0), b_.panel_width};
     };
     if (blocks() != 1) clear(kb, all_sums, part.panels * b_.rows_per_task, width_);
+    Pointer bars;
+    Expr row_count = part.rows.count;
+    if (fixed_point_ != nullptr) {
+      bars = fixed_point_->row_bars(kb, point, part.rows);
+      row_count = FixedPoint::useful_rows(kb, part.rows, bars);
+    }
 
     kb.loop(blocks(), [&](Expr block) {
       Span steps = depth_.piece(block, b_.steps_per_block);
@@ -173,8 +179,7 @@ class Gemm {
       const Broadcaster rows = rows_block(kb, part.task, part.rows, steps);
       kb.loop(part.panels, [&](Expr panel) {
         const Span columns = part.columns.piece(panel, b_.panel_width);
-        Product product{rows, part.rows.count, panel_block(kb, part.task, columns, steps),
-                        steps.count};
+        Product product{rows, row_count, panel_block(kb, part.task, columns, steps), steps.count};
         product.vnni = b_.vnni;
         product.run = b_.run;
         if (fixed_point_ != nullptr)
@@ -187,8 +192,6 @@ class Gemm {
                       width_);
       });
     });
-    const Pointer bars =
-        fixed_point_ != nullptr ? fixed_point_->row_bars(kb, point, part.rows) : Pointer();
     kb.loop(part.panels, [&](Expr panel) {
       const Span columns = part.columns.piece(panel, b_.panel_width);
       if (fixed_point_ != nullptr)

@@ -29,8 +29,8 @@ void unscale(Emitter& kb, const Contraction& matmul, double scale, const Point& 
       if (const auto active = kb.mask(lanes)) is_lost = is_lost & *active;
       kb.when(any(is_lost), [&] {
         const Pointer place = sums.at(i, j);
-        plain_sums(kb, matmul, point.with(rows.axis, rows.first + i), columns.axis,
-                   columns.first + j, lanes, place);
+        const PlainLine line{point.with(rows.axis, rows.first + i), place};
+        plain_sums(kb, matmul, {&line, 1}, columns.axis, columns.first + j, lanes);
         kb.store_vector(place, select(is_lost, kb.load_vector(place, width), sum));
       });
     });

@@ -136,6 +136,13 @@ def large_features_that_some_columns_ignore():
     return x, w
 
 
+def large_features_that_one_column_ignores():
+    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x[:, :20] *= 1e6
+    w[:20, 77] = 0
+    return x, w
+
+
 def huge_weights_for_absent_features():
     x, w = torch.randn(30, 256), torch.randn(256, 128)
     x[:, :8], w[:8, ::2] = 0, 1e6
@@ -159,6 +166,7 @@ def extreme_scales():
         one_huge_feature,
         an_outlier_that_a_column_ignores,
         large_features_that_some_columns_ignore,
+        large_features_that_one_column_ignores,
         huge_weights_for_absent_features,
         selected_features,
         extreme_scales,
@@ -168,6 +176,13 @@ def test_a_range_too_wide_for_fixed_point_keeps_tf32_s_bound(operands):
     x, w = operands()
     error = (frozen(w)(x) - x.double() @ w.double()).abs()
     assert (error <= 2**-10 * (x.double().abs() @ w.double().abs())).all()
+
+
+def test_rows_after_a_gelu_stay_in_fixed_point():
+    x, w = F.gelu(2 * torch.randn(30, 256) - 2), torch.randn(256, 128)
+    actual = frozen(w, target=runnable("avx2"))(x)
+    assert_as_exact(actual, x, w, "high")
+    assert ((actual - x @ w).abs().amax(1) > 1e-4).all()
 
 
 def test_small_integers_are_exact():
