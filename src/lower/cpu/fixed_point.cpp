@@ -155,7 +155,11 @@ void FixedPoint::repair(Emitter& kb, const Point& point, const Span& rows, const
         const Expr i = kb.bind(kb.load(doubtful + place), rows.capacity);
         lines.push_back({point.with(rows.axis, rows.first + i), sums.at(i, first)});
       }
-      plain_sums(kb, exact_, lines, columns.axis, columns.first + first, lanes);
+      const auto compute = [&](const Lanes& some) {
+        plain_sums(kb, exact_, lines, columns.axis, columns.first + first, some);
+      };
+      kb.when_less(width - 1, lanes.active, [&] { compute({width}); });
+      kb.when_less(lanes.active, width, [&] { compute(lanes); });
     });
   });
 }
