@@ -135,6 +135,7 @@ def _export_archive(settings: Namespace) -> dict[str, Any]:
     with _step("loading", settings):
         import torch
 
+        from fusewright import ops  # noqa: F401  (the archive may name them)
         from fusewright._torch.private import exported_programs_in
 
         programs = exported_programs_in(settings.source)

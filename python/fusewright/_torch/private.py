@@ -398,9 +398,6 @@ def exported_programs_in(archive: str | Path) -> dict[str, ExportedProgram]:
     """`torch.export.load` only logs the cause of a failure, whereas this raises it."""
     from torch.export.pt2_archive._package import load_pt2
 
-    # The archive may name these modules' ops.
-    from fusewright._torch.ops import batchmatmul, packed_matmul  # noqa: F401
-
     return load_pt2(str(archive)).exported_programs
 
 
