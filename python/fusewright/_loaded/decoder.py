@@ -109,9 +109,10 @@ class Decoder:
         left, guesses = _integer(max_new_tokens, "max_new_tokens"), _integer(guesses, "guesses")
         if left < 1:
             raise InvalidInputError(f"max_new_tokens is {left}, expected 1 or more")
+        chosen = _chosen(sampling, slot)
         while left > 0:
             found = self._in_session(
-                self._predict_in_pieces, slot, new, sampling, min(guesses, left - 1)
+                self._predict_in_pieces, slot, new, chosen, min(guesses, left - 1)
             )
             yield from found
             new, left = found[-1:], 0 if found[-1] in self._ends else left - len(found)
@@ -121,22 +122,22 @@ class Decoder:
         session: _native.Session,
         slot: int,
         tokens: list[int],
-        sampling: Sampling,
+        sampling: _native.Sampling,
         guesses: int,
     ) -> list[int]:
-        def predict(slot: int, tokens: list[int]) -> list[int]:
-            prompts = [(slot, tokens, _chosen(sampling, slot))]
+        def predict(last: list[int]) -> list[int]:
+            prompts = [(slot, last, sampling)]
             return _native.predict(session, prompts, guesses, self._pool, self._threads())[0]
 
         if len(tokens) <= _PIECE:
-            return predict(slot, tokens)
+            return predict(tokens)
         *pieces, last = (tokens[i : i + _PIECE] for i in range(0, len(tokens), _PIECE))
         slots = _native.slots_of(session)
         slots.copy(slot, _SPARE_SLOT)
         try:
             for piece in pieces:
                 _native.advance(session, [(slot, piece, 1)], arrays.NUMPY.allocate, self._threads())
-            return predict(slot, last)
+            return predict(last)
         except BaseException:
             slots.copy(_SPARE_SLOT, slot)
             raise
