@@ -53,8 +53,11 @@ void bind_decoder(nb::module_& module) {
   nb::class_<saved::Slots>(module, "Slots")
       .def("length", [](const saved::Slots& s, int64_t slot) { return s.tokens(slot).size(); })
       .def("rewind", &saved::Slots::rewind)
-      .def("copy", &saved::Slots::copy);
+      .def("copy", &saved::Slots::copy)
+      .def("hold_back", &saved::Slots::hold_back)
+      .def("reveal", &saved::Slots::reveal);
   module.def("slots_of", &Session::slots, nb::rv_policy::reference, nb::keep_alive<0, 1>())
+      .def("end_tokens_of", [](const Session& s) { return s.model().decoder().value().end_tokens; })
       .def("advance", &advance)
       .def("predict", &predict);
 }

@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kShortestMatch = 2;
 constexpr int64_t kLongestMatch = 4;
 constexpr int64_t kMostGuesses = 64;
+// The activations of so many tokens fit the CPU's caches.
+constexpr size_t kLongestPiece = 512;
 
 // Appends what followed the latest earlier occurrence of the text's longest ending. As in LZ77, the
 // copy may run on into itself.
@@ -58,10 +60,8 @@ std::vector<int64_t> accept(const Draft& draft, float* logits, size_t width,
   }
 }
 
-}  // namespace
-
-std::vector<std::vector<int64_t>> predict(Session& session, std::span<const Prompt> prompts,
-                                          const runtime::Resources& resources) {
+Predictions predict_in_one_call(Session& session, std::span<const Prompt> prompts,
+                                const runtime::Resources& resources) {
   Slots& slots = session.slots();
   const DecoderPorts& ports = session.model().decoder().value();
   std::vector<Draft> drafts;
@@ -77,7 +77,7 @@ std::vector<std::vector<int64_t>> predict(Session& session, std::span<const Prom
 
   auto* logits = static_cast<float*>(results.tensors[0].memory.data);
   const int64_t width = results.tensors[0].layout.shape[1];
-  std::vector<std::vector<int64_t>> predictions;
+  Predictions predictions;
   try {
     for (size_t i = 0; i < prompts.size(); logits += drafts[i++].rows() * width) {
       predictions.push_back(
@@ -88,6 +88,30 @@ std::vector<std::vector<int64_t>> predict(Session& session, std::span<const Prom
     for (size_t i = 0; i < prompts.size(); ++i) slots.rewind(prompts[i].slot, drafts[i].cached);
     throw;
   }
+  return predictions;
+}
+
+bool is_long(const Prompt& prompt) { return prompt.tokens.size() > kLongestPiece; }
+
+}  // namespace
+
+Predictions predict(Session& session, std::span<const Prompt> prompts,
+                    const runtime::Resources& resources) {
+  if (std::ranges::none_of(prompts, is_long))
+    return predict_in_one_call(session, prompts, resources);
+  std::vector<Request> whole;
+  for (const Prompt& prompt : prompts) whole.push_back({prompt.slot, prompt.tokens});
+  Predictions predictions;
+  session.slots().undo_on_error(whole, [&] {
+    std::vector<Prompt> rest(prompts.begin(), prompts.end());
+    for (Prompt& prompt : rest) {
+      for (; is_long(prompt); prompt.tokens = prompt.tokens.subspan(kLongestPiece)) {
+        runtime::Values unread;
+        session.advance({{{prompt.slot, prompt.tokens.first(kLongestPiece)}}}, resources, unread);
+      }
+    }
+    predictions = predict_in_one_call(session, rest, resources);
+  });
   return predictions;
 }
 

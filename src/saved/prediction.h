@@ -22,9 +22,12 @@ struct Prompt {
   int64_t most_guesses = 0;
 };
 
+using Predictions = std::vector<std::vector<int64_t>>;
+
 // For each prompt, the tokens that follow it: one, and one more for each guess that was right. None
-// follows an end token. The slot then holds all but the last of them.
-std::vector<std::vector<int64_t>> predict(Session& session, std::span<const Prompt> prompts,
-                                          const runtime::Resources& resources);
+// follows an end token. The slot then holds all but the last of them. A long prompt is read in
+// pieces.
+Predictions predict(Session& session, std::span<const Prompt> prompts,
+                    const runtime::Resources& resources);
 
 }  // namespace fw::saved

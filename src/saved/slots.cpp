@@ -55,18 +55,66 @@ void Slots::rewind(int64_t slot, int64_t length) {
     }
   }
   sequence.tokens.resize(length);
+  sequence.held_back.clear();
   if (length == 0) sequences_.erase(slot);
 }
 
-void Slots::copy(int64_t source, int64_t target) {
-  if (source == target) return;
-  rewind(target, 0);
-  if (!sequences_.contains(source)) return;
-  const Sequence& sequence = sequences_.emplace(target, sequences_.at(source)).first->second;
-  for (size_t i = 0; i < pools_.size(); ++i) {
-    const auto& [pages, first] = sequence.tables[i];
+// It shares the slot's pages.
+Slots::Sequence Slots::copy_of(int64_t slot) {
+  if (!sequences_.contains(slot)) return {};
+  Sequence copy{sequences_.at(slot).tokens, sequences_.at(slot).tables, {}};
+  for (size_t i = 0; i < copy.tables.size(); ++i) {
+    const auto& [pages, first] = copy.tables[i];
     for (const int64_t page : std::span(pages).subspan(first)) pools_[i].share(page);
   }
+  return copy;
+}
+
+void Slots::release(const Sequence& sequence) {
+  for (size_t i = 0; i < sequence.tables.size(); ++i) {
+    const auto& [pages, first] = sequence.tables[i];
+    for (const int64_t page : std::span(pages).subspan(first)) pools_[i].release(page);
+  }
+}
+
+void Slots::replace(int64_t slot, Sequence sequence) {
+  rewind(slot, 0);
+  if (!sequence.tables.empty()) sequences_.emplace(slot, std::move(sequence));
+}
+
+void Slots::copy(int64_t source, int64_t target) {
+  if (source != target) replace(target, copy_of(source));
+}
+
+void Slots::hold_back(int64_t slot, int64_t count) {
+  if (count < 0 || count >= std::ssize(tokens(slot)))
+    throw InvalidInput(name_of(slot) + " cannot hold back " + std::to_string(count) + " tokens");
+  Sequence& sequence = sequences_.at(slot);
+  sequence.held_back.assign(sequence.tokens.end() - count, sequence.tokens.end());
+  sequence.tokens.resize(sequence.tokens.size() - count);
+}
+
+bool Slots::reveal(int64_t slot) {
+  const auto found = sequences_.find(slot);
+  if (found == sequences_.end() || found->second.held_back.empty()) return false;
+  Sequence& sequence = found->second;
+  sequence.tokens.push_back(sequence.held_back.front());
+  sequence.held_back.erase(sequence.held_back.begin());
+  return true;
+}
+
+// Rewinding would not do, since a sliding window gives up pages between the calls.
+void Slots::undo_on_error(std::span<const Request> requests, const std::function<void()>& calls) {
+  check(requests);
+  std::map<int64_t, Sequence> before;
+  try {
+    for (const Request& request : requests) before.emplace(request.slot, copy_of(request.slot));
+    calls();
+  } catch (...) {
+    for (auto& [slot, sequence] : before) replace(slot, std::move(sequence));
+    throw;
+  }
+  for (const auto& [slot, sequence] : before) release(sequence);
 }
 
 void Slots::clear() {
@@ -94,6 +142,7 @@ void Slots::check(std::span<const Request> requests) const {
 
 // A call that fails leaves these pages with the sequence, where they do no harm.
 void Slots::make_room(Sequence& sequence, int64_t more) {
+  sequence.held_back.clear();
   const int64_t length = std::ssize(sequence.tokens);
   for (size_t i = 0; i < pools_.size(); ++i) {
     PagePool& pool = pools_[i];
@@ -161,7 +210,7 @@ std::span<const Argument> Slots::prepare(std::span<const Request> requests) {
 
 void Slots::commit(std::span<const Request> requests) {
   for (const Request& request : requests) {
-    auto& [tokens, tables] = sequences_.at(request.slot);
+    auto& [tokens, tables, held_back] = sequences_.at(request.slot);
     for (size_t i = 0; i < pools_.size(); ++i) {
       auto& [pages, first] = tables[i];
       while (first < first_needed(pools_[i], std::ssize(tokens))) pools_[i].release(pages[first++]);

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <vector>
@@ -30,6 +31,14 @@ class Slots {
   void copy(int64_t source, int64_t target);
   void clear();
 
+  // Takes the last tokens of the last call out of the slot, but keeps their keys and values until
+  // it next changes.
+  void hold_back(int64_t slot, int64_t count);
+  // Puts the first of those back. False if there is none.
+  bool reveal(int64_t slot);
+  // If `calls` throws, the requests' slots are put back as they were, however many calls it made.
+  void undo_on_error(std::span<const Request> requests, const std::function<void()>& calls);
+
   // Makes room for the tokens, and returns the program's arguments, which last until the next call.
   std::span<const Argument> prepare(std::span<const Request> requests);
   // After the program has run.
@@ -45,6 +54,7 @@ class Slots {
   struct Sequence {
     std::vector<int64_t> tokens;
     std::vector<Table> tables;  // for each pool
+    std::vector<int64_t> held_back;
   };
 
   struct Integers {
@@ -53,6 +63,9 @@ class Slots {
   };
 
   void check(std::span<const Request> requests) const;
+  [[nodiscard]] Sequence copy_of(int64_t slot);
+  void replace(int64_t slot, Sequence sequence);
+  void release(const Sequence& sequence);
   void make_room(Sequence& sequence, int64_t more);
   void describe(std::span<const Request> requests);
 

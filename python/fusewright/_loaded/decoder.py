@@ -15,11 +15,6 @@ from fusewright import _native
 from fusewright._base.errors import InvalidInputError
 from fusewright._loaded import arrays
 
-# `generate` reads a long prompt in pieces, whose activations fit the CPU's caches.
-_PIECE = 512
-# It keeps the slot as it was meanwhile. No user can name it.
-_SPARE_SLOT = -(2**63)
-
 _Tokens: TypeAlias = ArrayLike | Sequence[int]
 
 
@@ -58,10 +53,8 @@ class Decoder:
     Any int names a slot, which starts empty. An error leaves every slot as it was.
     """
 
-    def __init__(
-        self, in_session: Callable[..., Any], threads: Callable[[], int], ends: frozenset[int]
-    ) -> None:
-        self._in_session, self._threads, self._ends = in_session, threads, ends
+    def __init__(self, in_session: Callable[..., Any], threads: Callable[[], int]) -> None:
+        self._in_session, self._threads = in_session, threads
         self._pool = _native.BufferPool()
 
     def advance(
@@ -109,40 +102,23 @@ class Decoder:
         left, guesses = _integer(max_new_tokens, "max_new_tokens"), _integer(guesses, "guesses")
         if left < 1:
             raise InvalidInputError(f"max_new_tokens is {left}, expected 1 or more")
-        chosen = _chosen(sampling, slot)
+        chosen, ends = _chosen(sampling, slot), self._in_session(_native.end_tokens_of)
+        found: list[int] = []
+
+        # Right guesses enter the slot only as they are yielded, since the caller may stop at any.
+        def step(session: _native.Session) -> list[int]:
+            slots = _native.slots_of(session)
+            if found and slots.reveal(slot):
+                return found
+            prompts, most = [(slot, new, chosen)], min(guesses, left - 1)
+            [tokens] = _native.predict(session, prompts, most, self._pool, self._threads())
+            slots.hold_back(slot, len(tokens) - 1)
+            return tokens
+
         while left > 0:
-            found = self._in_session(
-                self._predict_in_pieces, slot, new, chosen, min(guesses, left - 1)
-            )
-            yield from found
-            new, left = found[-1:], 0 if found[-1] in self._ends else left - len(found)
-
-    def _predict_in_pieces(
-        self,
-        session: _native.Session,
-        slot: int,
-        tokens: list[int],
-        sampling: _native.Sampling,
-        guesses: int,
-    ) -> list[int]:
-        def predict(last: list[int]) -> list[int]:
-            prompts = [(slot, last, sampling)]
-            return _native.predict(session, prompts, guesses, self._pool, self._threads())[0]
-
-        if len(tokens) <= _PIECE:
-            return predict(tokens)
-        *pieces, last = (tokens[i : i + _PIECE] for i in range(0, len(tokens), _PIECE))
-        slots = _native.slots_of(session)
-        slots.copy(slot, _SPARE_SLOT)
-        try:
-            for piece in pieces:
-                _native.advance(session, [(slot, piece, 1)], arrays.NUMPY.allocate, self._threads())
-            return predict(last)
-        except BaseException:
-            slots.copy(_SPARE_SLOT, slot)
-            raise
-        finally:
-            slots.rewind(_SPARE_SLOT, 0)
+            token, *found = self._in_session(step)
+            yield token
+            new, left = [token], 0 if token in ends else left - 1
 
     def length(self, slot: int) -> int:
         """The number of tokens that the slot holds."""
@@ -163,7 +139,7 @@ class Decoder:
 
 
 def _integer(value: object, name: str) -> int:
-    if not isinstance(value, int | np.integer) or not _SPARE_SLOT < value < 2**63:
+    if not isinstance(value, int | np.integer) or not -(2**63) <= value < 2**63:
         raise InvalidInputError(f"{name} is {value!r}, expected an int")
     return int(value)
 

@@ -99,8 +99,7 @@ class LoadedProgram:
         if not self._model.is_decoder:
             reason = self.metadata.get("no_slots", "`fusewright export` did not give it any")
             raise UnsupportedError(f"this file has no slots: {reason}")
-        ends = frozenset(map(int, self.metadata.get("eos_token_ids", "").split()))
-        return Decoder(self._in_session, self._thread_count, ends)
+        return Decoder(self._in_session, self._thread_count)
 
     def _run_flat(self, leaves: Sequence[Any]) -> list[Any]:
         if len(leaves) != len(self.inputs):

@@ -114,11 +114,15 @@ def test_an_error_keeps_a_window_and_undoes_a_long_prompt(saved, decoder):
         decoder.advance({0: [-1000]})
     with pytest.raises(fw.InvalidInputError, match="do not fit"):
         list(decoder.generate(text(CAPACITY), 1))
-    with pytest.raises(fw.InvalidInputError, match="do not fit"):
-        list(decoder.generate(text(CAPACITY + 1), 1, slot=1))
+    with pytest.raises(IndexError):
+        decoder.predict({1: [*text(600), -1000], 0: [3]})
     assert (decoder.length(0), decoder.length(1)) == (210, 0)
     decoder.rewind(0, 20)
     assert_logits(decoder.advance({0: [9]})[0], saved[0], [*before[:20], 9])
+
+    with pytest.raises(IndexError):
+        list(decoder.generate([*text(600), -1000], 1))
+    assert_logits(decoder.advance({0: [8]})[0], saved[0], [*before[:20], 9, 8])
 
 
 def test_the_c_api(saved, tmp_path):
@@ -146,6 +150,15 @@ def test_a_right_guess_is_kept(decoder):
     sampling = fw.Sampling(frequency_penalty=-100)
     assert decoder.predict({0: [7] * 9}, sampling, guesses=3) == {0: [7] * 4}
     assert decoder.length(0) == 12
+
+
+def test_the_slot_holds_no_guess_that_is_yet_to_be_yielded(saved, decoder):
+    tokens = decoder.generate([7] * 62, 20, fw.Sampling(frequency_penalty=-100), guesses=5)
+    for length in range(62, 66):
+        assert (next(tokens), decoder.length(0)) == (7, length)
+    assert_logits(decoder.advance({0: [9]})[0], saved[0], [7] * 65 + [9])
+    assert next(tokens) == 7
+    assert_logits(decoder.advance({0: [4]})[0], saved[0], [7] * 65 + [9, 7, 4])
 
 
 @pytest.mark.parametrize(
