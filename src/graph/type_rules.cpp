@@ -324,6 +324,7 @@ Type matmul_type(const Site& site) {
   if (has_fixed_point) {
     check_fixed_point(site, kLeftCodes, a);
     check_fixed_point(site, kRightCodes, b);
+    site.expect_type(kLeastSpikes, site.type(kLeftCodes + 1), kLeftCodes + 1);
   }
   return like(a, rows(a), columns(b));
 }

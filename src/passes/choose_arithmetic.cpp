@@ -49,7 +49,8 @@ class Chooser {
 
   void run() {
     out_.run([&](Value original, const Node& node) -> std::optional<Value> {
-      const bool multiplies = node.op == Op::Matmul || node.op == Op::Attention;
+      const bool multiplies = node.op == Op::Matmul || node.op == Op::Convolve ||
+                              node.op == Op::Attention || node.op == Op::AttentionGradient;
       if (!multiplies || compute_type(node.type.dtype) != DType::F32 ||
           frozen_.is_fixed(original)) {
         return std::nullopt;
@@ -102,7 +103,7 @@ class Chooser {
     const Encoded right = is_frozen ? converted_ahead(matmul.operands[1])
                                     : converted(matmul.operands[1], true, is_used);
     matmul.operands.insert(matmul.operands.end(),
-                           {left.codes, left.steps, right.codes, right.steps});
+                           {left.codes, left.steps, right.codes, right.steps, left.least_spikes});
     if (is_used != 0) journal_.note(kFixedPoint, matmul);
   }
 
@@ -127,9 +128,9 @@ class Chooser {
   Encoded converted_ahead(Value weight) {
     const auto [entry, is_new] = ahead_.try_emplace(weight);
     if (!is_new) return entry->second;
-    const auto [codes, steps] = to_fixed_point(out_, transposed(weight), true);
-    return entry->second = {transposed(in_panels(out_, transposed(codes), DType::I16)),
-                            transposed(out_.keep(transposed(steps)))};
+    const Encoded plain = to_fixed_point(out_, transposed(weight), true);
+    return entry->second = {transposed(in_panels(out_, transposed(plain.codes), DType::I16)),
+                            transposed(out_.keep(transposed(plain.steps)))};
   }
 
   Journal& journal_;

@@ -1,12 +1,12 @@
 // Chooses each float contraction's arithmetic, given the precision that the user asks for.
 //
-// Below the highest, a matmul or an attention is marked with the bits that it must keep. A matmul
-// that is large enough also gets its operands in 16-bit block fixed point (graph/fixed_point.h),
-// which x86 multiplies about twice as fast as float32:
+// Below the highest, a matmul, a convolution or an attention is marked with the bits that it must
+// keep. A matmul that is large enough also gets its operands in 16-bit block fixed point
+// (graph/fixed_point.h), which x86 multiplies about twice as fast as float32:
 //
-//                             %qx, %sx = ...     one reduction kernel for all the readers of %x
-//   %y = matmul %x, %w   =>   %qw, %sw = ...     ahead and in panels, if %w is frozen
-//                             %y = matmul %x, %w, %qx, %sx, %qw, %sw number=11
+//                             %qx, %sx, %lx = ...   one kernel for all the readers of %x
+//   %y = matmul %x, %w   =>   %qw, %sw = ...        ahead and in panels, if %w is frozen
+//                             %y = matmul %x, %w, %qx, %sx, %qw, %sw, %lx number=11
 #pragma once
 
 #include <cstdint>

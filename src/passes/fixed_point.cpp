@@ -28,11 +28,14 @@ constexpr double kLeastFineCode = 64;
 constexpr double kLeastCode = 4;
 constexpr double kVotesOfVanishing = 5;
 // A dense group has so many elements that reach this share of its peak.
-constexpr double kFewestThatCount = 8;
+constexpr double kFewestThatCount = graph::kMostSpikes + 1;
 constexpr double kLeastThatCounts = 0x1p-12;
 // A wide row keeps its form if as many reach this share.
 constexpr double kLeastOfLarge = 0x1p-6;
+// Each cut is that share of the one before, from the peak down.
+constexpr int kCutsForSpikes = 3;
 
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr int64_t kExponentBits = 0x7f800000;
 constexpr int64_t kFractionBits = 0x007fffff;
 
@@ -68,7 +71,8 @@ class Converter {
   // Steps are powers of two, so small integers stay exact. The norms are taken relative to the
   // group's peak, since squares could overflow.
   Encoded convert(bool is_right) {
-    const Value groups = out_.reshape(x_, grouped_);
+    Value groups = out_.reshape(x_, grouped_);
+    const Value least_spikes = is_right ? 0 : remove_spikes(groups);
     const Value peak = reduce(Op::ReduceMax, apply(Op::Abs, groups));
     const Value unit = apply(Op::Max, peak, number(peak, kLeastPeak));
     const Value shares = apply(Op::Mul, groups, to_elements(reciprocal(unit)));
@@ -91,13 +95,28 @@ class Converter {
                          several(apply(Op::Less, apply(Op::Abs, codes), number(codes, kLeastCode))))
                  : is_narrow;
     const Value sign = apply(Op::Where, is_plain, number(peak, 1), number(peak, -1));
-    const Value or_none = apply(Op::Where, apply(Op::Equal, peak, number(peak, 0)), peak,
-                                number(peak, std::numeric_limits<double>::quiet_NaN()));
+    const Value or_none =
+        apply(Op::Where, apply(Op::Equal, peak, number(peak, 0)), peak, number(peak, kNaN));
     return {out_.cast(apply(Op::Round, out_.reshape(codes, flat_)), DType::I16),
-            apply(Op::Where, has_form, apply(Op::Mul, step, sign), or_none)};
+            apply(Op::Where, has_form, apply(Op::Mul, step, sign), or_none), least_spikes};
   }
 
  private:
+  // A group's spikes are those above the lowest cut that only a few reach. Returns a size that they
+  // reach even if a fused producer rounds them differently when it computes them again.
+  Value remove_spikes(Value& groups) {
+    const Value sizes = apply(Op::Abs, groups);
+    const auto reach = [&](Value cut) { return apply(Op::LessEqual, to_elements(cut), sizes); };
+    Value cut = reduce(Op::ReduceMax, sizes);
+    Value least = number(cut, kNaN);
+    for (int i = 0; i < kCutsForSpikes; ++i) {
+      cut = scaled(cut, kLeastOfLarge);
+      least = apply(Op::Where, several(reach(cut)), least, cut);
+    }
+    groups = apply(Op::Where, reach(least), number(groups, 0), groups);
+    return scaled(least, 0.5);
+  }
+
   // A vote of the elements that are not zero. Trained weights may have many that vanish, for inputs
   // that are dead, so only a row's get more than one vote.
   Value has_narrow_range(Value codes, bool guards_vanishing) {

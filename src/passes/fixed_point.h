@@ -8,13 +8,14 @@ namespace fw::passes {
 struct Encoded {
   graph::Value codes = 0;
   graph::Value steps = 0;
+  graph::Value least_spikes = 0;  // of a left operand
 };
 
 // Whether the depth makes no whole number of groups.
 bool needs_padding(sym::Expr depth);
 
-// Of x[..., lines, depth]. A group gets no form if its range is too wide, as beside a huge outlier,
-// since some line of the other operand may ignore the outlier. Nor does a group of the right
+// Of x[..., lines, depth]. A group gets no form if its range is too wide even without its spikes,
+// since some line of the other operand may ignore its large elements. Nor does a group of the right
 // operand in which only a few elements count: it picks out single inputs, however coarsely they are
 // rounded.
 Encoded to_fixed_point(graph::Builder& out, graph::Value x, bool is_right);

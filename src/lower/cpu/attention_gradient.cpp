@@ -5,12 +5,12 @@
 //
 // where D is each query's sum of P * (V dO'). A block keeps its scores for all the keys, so nothing
 // is computed twice, the forward pass saves no logsumexp, and memory is linear in the length. As in
-// attention.cpp, queries lie across the lanes.
+// flash_attention.cpp, queries lie across the lanes. If the products are of bfloat16 pairs, each
+// operand is paired along its product's depth.
 #include <optional>
 
 #include "lower/convert.h"
-#include "lower/cpu/job.h"
-#include "lower/cpu/microkernel.h"
+#include "lower/cpu/bfloat16_pairs.h"
 #include "lower/cpu/scores.h"
 #include "lower/math/exponentials.h"
 
@@ -36,17 +36,23 @@ class AttentionGradient {
         dtype_(compute_type(node_.type.dtype)),
         width_(job.target.lanes(dtype_)),
         tile_(job.target.tile()),
-        panel_width_(tile_.vectors * width_) {
+        panel_width_(tile_.vectors * width_),
+        has_pairs_(may_multiply_pairs(job)) {
     if (node_.operands.size() > graph::kBias + 1)
       bias_ = job.matrix_operand(graph::kBias, queries_, keys_);
   }
+
+  [[nodiscard]] std::string arithmetic() const { return has_pairs_ ? "bf16 pairs" : ""; }
 
   void emit(Emitter& kb) const {
     const Point head = batched_task(kb, batch_, {}).point;
     const Span all_keys = Span::whole(keys_);
     const Span all_queries = Span::whole(queries_);
-    const Block k = packed(kb, k_, head, all_keys);
-    const Block v = packed(kb, v_, head, all_keys);
+    const Span features = Span::whole(features_);
+    const Block plain_k = packed(kb, k_, head, all_keys);
+    const Block k_down = down(kb, plain_k, all_keys, features);
+    const Block k = across(kb, plain_k, all_keys, features);
+    const Block v = across(kb, packed(kb, v_, head, all_keys), all_keys, features);
     const Block for_k = block(kb, keys_.extent, features_.extent);
     const Block for_v = block(kb, keys_.extent, features_.extent);
     for (const Block& sums : {for_k, for_v}) clear(kb, sums, keys_.extent + tile_.rows, width_);
@@ -66,13 +72,19 @@ class AttentionGradient {
       });
 
       const Block for_q = block(kb, kQueriesPerBlock, features_.extent);
-      multiply_by_features(kb, for_v, true, by_rows(kb, weights), keys,
-                           packed(kb, gradient_, head, queries), queries);
-      multiply_by_features(kb, for_k, true, by_rows(kb, slopes), keys,
-                           packed(kb, q_, head, queries), queries);
+      const Block slopes_down = down(kb, slopes, keys, queries);
       multiply_by_features(
-          kb, for_q, false, [&](Expr query, Expr key) { return kb.load(slopes.at(key, query)); },
-          queries, k, keys);
+          kb, for_q, false,
+          [&](Expr query, Expr key) { return kb.load(slopes_down.at(key, query)); }, queries,
+          k_down, keys);
+      const auto add_to = [&](const Block& sums, const Block& left, ScalarId right) {
+        const Broadcaster rows = by_rows(kb, across(kb, left, keys, queries));
+        multiply_by_features(kb, sums, true, rows, keys,
+                             down(kb, packed(kb, right, head, queries), queries, features),
+                             queries);
+      };
+      add_to(for_v, weights, gradient_);
+      add_to(for_k, slopes, q_);
       write(kb, head, for_q, queries.first, queries.count);
     });
     write(kb, head, for_k, queries_.extent, keys_.extent);
@@ -104,6 +116,26 @@ class AttentionGradient {
     return result;
   }
 
+  // As the operand of a product whose depth runs down its rows.
+  Block down(Emitter& kb, const Block& source, const Span& rows, const Span& columns) const {
+    if (!has_pairs_) return source;
+    const Block words = block(kb, sym::ceil_div(rows.capacity, 2), source.pitch);
+    pair_rows(kb, source, rows.count, columns.count, words, width_);
+    return words;
+  }
+
+  // Likewise across its columns. Pairs take the source's place.
+  Block across(Emitter& kb, const Block& source, const Span& rows, const Span& columns) const {
+    if (has_pairs_) pair_columns(kb, source, rows.count, columns.count, source, width_);
+    return source;
+  }
+
+  [[nodiscard]] Product product(const Broadcaster& left, const Span& rows, const Block& right,
+                                Expr steps) const {
+    return has_pairs_ ? in_pairs({left, rows.count, right, sym::ceil_div(steps, 2)})
+                      : Product{left, rows.count, right, steps};
+  }
+
   static Broadcaster by_rows(Emitter& kb, const Block& source) {
     return [&kb, source](Expr row, Expr step) { return kb.load(source.at(row, step)); };
   }
@@ -113,10 +145,12 @@ class AttentionGradient {
                            ScalarId right, const Point& head, const Span& queries) const {
     const Block panel = block(kb, features_.extent, panel_width_);
     pack_panel(kb, right, head, Span::whole(features_), queries, panel, width_);
-    multiply(kb,
-             {by_rows(kb, left), keys.count, panel, features_.extent,
-              [&](Expr key, int query, Value dot) { kb.store_vector(result.at(key, query), dot); }},
-             tile_, width_);
+    if (has_pairs_) pair_rows(kb, panel, features_.extent, panel_width_, panel, width_);
+    Product dots = product(by_rows(kb, left), keys, panel, features_.extent);
+    dots.deliver = [&](Expr key, int query, Value dot) {
+      kb.store_vector(result.at(key, query), dot);
+    };
+    multiply(kb, dots, tile_, width_);
   }
 
   // sums[row, :] is, or grows by, the sum of left(row, step) * right[step, :].
@@ -127,8 +161,8 @@ class AttentionGradient {
       const Span own = features.piece(panel, panel_width_);
       const Expr vectors = features.count % panel_width_ == 0 ? tile_.vectors : own.pieces(width_);
       multiply_into(kb, {sums.at(0, own.first), sums.pitch}, adds,
-                    {left, rows.count, {right.at(0, own.first), right.pitch}, steps.count}, vectors,
-                    tile_, width_);
+                    product(left, rows, {right.at(0, own.first), right.pitch}, steps.count),
+                    vectors, tile_, width_);
     });
   }
 
@@ -144,7 +178,7 @@ class AttentionGradient {
     const Scores scores{kb.value(scale_, head), bias_, std::nullopt, node_.attributes.causal};
     const Value highest =
         adjust_scores(kb, scores, head, keys, queries, weights, panel_width_, width_);
-    const Value shift = select(equal(highest, -math::kInfinity), 0, highest);
+    const Value shift = shift_for(highest);
 
     const auto total = every_query(0);
     const auto weighted = every_query(0);
@@ -192,13 +226,14 @@ class AttentionGradient {
   int width_;
   target::Tile tile_;
   int panel_width_;
+  bool has_pairs_;
 };
 
 }  // namespace
 
 void schedule_attention_gradient(Job& job) {
   const AttentionGradient gradient(job);
-  job.add_launch([&](Emitter& kb) { gradient.emit(kb); });
+  job.add_launch([&](Emitter& kb) { gradient.emit(kb); }, gradient.arithmetic());
 }
 
 }  // namespace fw::lower::cpu

@@ -39,8 +39,9 @@ void schedule_gemm(Job& job, const Contraction& matmul, Expr lines);
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
                           bool has_one_row);
 
-class FixedPoint;
-void schedule_fixed_point_gemm(Job& job, const FixedPoint& form, Expr rows);
+// For a matmul that has operands in block fixed point too. Its left operand is the small one.
+sym::Condition uses_fixed_point(const Job& job);
+void schedule_fixed_point_gemm(Job& job, const Contraction& exact, Expr rows);
 
 // Whether the target has a matrix unit, and the dtypes and sizes repay it.
 bool suits_amx(const Job& job, const Contraction& matmul, Expr rows);

@@ -10,14 +10,17 @@
 //
 // So im2col is done for one block at a time, which stays in L1. Both packing and the epilogue go by
 // *runs*: the pixels that a panel has of one line of an image.
+//
+// If the products are of bfloat16 pairs, a launch of its own pairs the filters' steps within each
+// block, and a task pairs those of its panel.
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "base/format.h"
-#include "lower/cpu/job.h"
-#include "lower/cpu/microkernel.h"
+#include "lower/cpu/bfloat16_pairs.h"
 #include "lower/cpu/prefetch.h"
 #include "lower/traffic.h"
 
@@ -31,6 +34,8 @@ using graph::kFirstSpatialAxis;
 constexpr int64_t kFewestFilters = 96;
 constexpr int64_t kMostFilters = 256;
 constexpr int64_t kPlentyOfTasks = 16;
+// With fewer filters or pixels, pairing the other operand takes more instructions than it saves.
+constexpr int64_t kFewestLinesForPairs = 32;
 
 class Convolution {
  public:
@@ -56,6 +61,78 @@ class Convolution {
     choose_blocks();
   }
 
+  void schedule() {
+    if (may_multiply_pairs(job_) && !sym::proves_lt(filters_.extent, kFewestLinesForPairs) &&
+        !sym::proves_lt(pixels_.count, kFewestLinesForPairs)) {
+      words_ =
+          job_.add_workspace(dtype_, group_.extent * blocks() * filters_.extent * words_pitch());
+      job_.add_launch([&](Emitter& kb) { pair_filters(kb); }, "bf16 pairs");
+    }
+    job_.add_launch([&](Emitter& kb) { emit(kb); }, words_ ? "bf16 pairs" : "");
+  }
+
+ private:
+  // One block of the depth.
+  struct Steps {
+    Span outer;
+    Span inner;
+    Span all;
+  };
+
+  [[nodiscard]] int panel_width() const { return tile_.vectors * width_; }
+  [[nodiscard]] Expr blocks() const {
+    return outer_.pieces(outer_length_) * inner_.pieces(inner_length_);
+  }
+
+  Steps steps_of(Emitter& kb, Expr block) const {
+    const std::vector<Expr> place =
+        kb.unflatten(block, {{outer_.pieces(outer_length_), inner_.pieces(inner_length_)}});
+    const Span outer = outer_.piece(place[0], outer_length_);
+    const Span inner = inner_.piece(place[1], inner_length_);
+    return {outer,
+            inner,
+            {depth_.index, outer.first * inner_.count + inner.first, outer.count * inner.count,
+             outer.capacity * inner.capacity}};
+  }
+
+  [[nodiscard]] Expr words_pitch() const {
+    return sym::round_up(sym::min(outer_length_, outer_.count) * inner_length_, width_) / 2;
+  }
+  Block paired_filters(Emitter& kb, Expr group, Expr block, Expr first) const {
+    const Expr row = (group * blocks() + block) * filters_.extent + first;
+    return {kb.buffer(words_.value(), dtype_) + row * words_pitch(), words_pitch()};
+  }
+
+  void pair_filters(Emitter& kb) const {
+    const Span all = Span::whole(filters_);
+    const Task task = batched_task(kb, {{group_}}, {all.pieces(width_), blocks()});
+    const Span filters = all.piece(task.place[0], width_);
+    const Span steps = steps_of(kb, task.place[1]).all;
+    const Block floats = scratch_block(kb, dtype_, width_, steps.capacity, width_);
+    pack(kb, {weight_}, task.point, filters, steps, floats, width_);
+    pair_columns(kb, floats, filters.count, steps.count,
+                 paired_filters(kb, task.batch, task.place[1], filters.first), width_);
+  }
+
+  Product plain_product(Emitter& kb, const Task& task, const Span& filters, const Span& steps,
+                        const Block& panel) const {
+    Product product{broadcaster_for(kb, {weight_}, task.point, filters, steps,
+                                    is_plain_load(job_.scalars, weight_, depth_.index), width_),
+                    filters.count, panel, steps.count};
+    product.before_chunk = [=, this, &kb](Expr tile, Expr step) {
+      fetch_next_tile(kb, task.point, filters, steps, tile, step);
+    };
+    return product;
+  }
+
+  // The tiles read the filters' words in order, which the hardware prefetches.
+  Product paired_product(Emitter& kb, const Block& words, const Span& filters, const Span& steps,
+                         const Block& panel) const {
+    pair_rows(kb, panel, steps.count, panel_width(), panel, width_);
+    const auto word = [&kb, words](Expr filter, Expr k) { return kb.load(words.at(filter, k)); };
+    return in_pairs({word, filters.count, panel, sym::ceil_div(steps.count, 2)});
+  }
+
   void emit(Emitter& kb) const {
     const Span all_filters = Span::whole(filters_);
     // Consecutive tasks share their filters.
@@ -68,29 +145,20 @@ class Convolution {
     const Block panel =
         scratch_block(kb, dtype_, outer_length_ * inner_length_, panel_width() + width_, width_);
     const Block sums = scratch_block(kb, dtype_, filters_per_task_ + width_, panel_width(), width_);
-    const Expr inner_blocks = inner_.pieces(inner_length_);
-    const Expr blocks = outer_.pieces(outer_length_) * inner_blocks;
-    if (blocks != 1) clear(kb, sums, sym::round_up(filters.count, tile_.rows), width_);
+    if (blocks() != 1) clear(kb, sums, sym::round_up(filters.count, tile_.rows), width_);
 
-    kb.loop(blocks, [&](Expr number) {
-      const std::vector<Expr> place =
-          kb.unflatten(number, {{outer_.pieces(outer_length_), inner_blocks}});
-      const Span outer = outer_.piece(place[0], outer_length_);
-      const Span inner = inner_.piece(place[1], inner_length_);
-      const Span steps{depth_.index, outer.first * inner_.count + inner.first,
-                       outer.count * inner.count, outer.capacity * inner.capacity};
-      clear(kb, panel, steps.count, width_);
+    kb.loop(blocks(), [&](Expr block) {
+      const Steps steps = steps_of(kb, block);
+      clear(kb, panel, steps.all.count, width_);
       for_runs(kb, task.point, pixels, 0, [&](const Point& line, const Span& run, Expr column) {
-        pack_run(kb, line, run, outer, inner, {panel.at(0, column), panel.pitch});
+        pack_run(kb, line, run, steps.outer, steps.inner, {panel.at(0, column), panel.pitch});
       });
 
-      Product product{broadcaster_for(kb, {weight_}, task.point, filters, steps,
-                                      is_plain_load(job_.scalars, weight_, depth_.index), width_),
-                      filters.count, panel, steps.count};
-      product.before_chunk = [&](Expr tile, Expr step) {
-        fetch_next_tile(kb, task.point, filters, steps, tile, step);
-      };
-      multiply_into(kb, sums, blocks != 1, product, pixels.pieces(width_), tile_, width_);
+      const Product product =
+          words_ ? paired_product(kb, paired_filters(kb, task.batch, block, filters.first), filters,
+                                  steps.all, panel)
+                 : plain_product(kb, task, filters, steps.all, panel);
+      multiply_into(kb, sums, blocks() != 1, product, pixels.pieces(width_), tile_, width_);
     });
 
     for_runs(kb, task.point, pixels, joined_axes(),
@@ -99,9 +167,6 @@ class Convolution {
                             width_);
              });
   }
-
- private:
-  [[nodiscard]] int panel_width() const { return tile_.vectors * width_; }
 
   void describe_input() {
     const graph::Shape& shape = job_.graph[node_.operands[0]].type.shape;
@@ -268,13 +333,11 @@ class Convolution {
   Expr outer_length_;
   Expr inner_length_;
   Expr filters_per_task_;
+  std::optional<fusion::BufferId> words_;  // of the filters, if the products are of pairs
 };
 
 }  // namespace
 
-void schedule_convolution(Job& job) {
-  const Convolution convolution(job);
-  job.add_launch([&](Emitter& kb) { convolution.emit(kb); });
-}
+void schedule_convolution(Job& job) { Convolution(job).schedule(); }
 
 }  // namespace fw::lower::cpu

@@ -1,166 +1,140 @@
 #include "lower/cpu/fixed_point.h"
 
-#include <algorithm>
-#include <cmath>
 #include <limits>
-#include <vector>
 
 #include "graph/fixed_point.h"
-#include "lower/cpu/plain_sums.h"
 
 namespace fw::lower::cpu {
 namespace {
 
-constexpr int kNeighbours = 16;
-// Rows that share their loads of the weight. With AVX2, their sums take 12 registers.
-constexpr int kRepairedTogether = 3;
+using enum DType;
 
-// The usual error of a group's sum, in units of the two steps: each code is off by up to a half,
-// and a step is a power of two, which leaves the norms at about 0.7 of the largest.
-const double kUsualError = 0.7 * graph::kLargestCodeNorm * std::sqrt(2.0 / 12);
+constexpr int64_t kRowsPerTask = 32;
+
+// The words of a summary: the bar, the number of spikes, and then each one's place and value.
+constexpr int kCountWord = 1;
+Expr spike_word(Expr number) { return number * 2 + 2; }
+
+const graph::Shape& shape_of(const Job& job, size_t operand) {
+  return job.graph[job.graph[job.group.anchor.value()].operands[operand]].type.shape;
+}
 
 }  // namespace
 
-std::optional<FixedPoint> FixedPoint::of(Job& job, const Contraction& exact) {
-  const graph::Node& node = job.graph[job.group.anchor.value()];
-  if (node.operands.size() != graph::kFixedPointOperands) return std::nullopt;
-  const graph::Shape& codes = job.graph[node.operands[graph::kLeftCodes]].type.shape;
-  const graph::Shape& steps = job.graph[node.operands[graph::kLeftCodes + 1]].type.shape;
-
-  FixedPoint form;
-  // The pass multiplies the rows by an indicator, unless the codes are for all sizes.
-  const Expr lines = codes[codes.size() - 2];
-  form.is_used_ =
-      lines == node.type.shape[codes.size() - 2] ? sym::Condition(true) : less(0, lines);
-  if (form.is_used_.is(false)) return std::nullopt;
-  form.exact_ = form.codes_ = exact;
-  form.groups_ = fusion::make_axis("group", steps.back());
-  form.group_length_ = (codes.back() / steps.back()).constant().value();
-  const Axis depth = form.codes_.depth = fusion::make_axis("code", codes.back());
-  form.codes_.dtype = DType::I32;
-  form.codes_.small.element = job.matrix_operand(graph::kLeftCodes, exact.small.axis, depth);
-  form.codes_.large.element = job.matrix_operand(graph::kRightCodes, exact.large.axis, depth);
-  form.row_step_ = job.matrix_operand(graph::kLeftCodes + 1, exact.small.axis, form.groups_);
-  form.column_step_ = job.matrix_operand(graph::kRightCodes + 1, exact.large.axis, form.groups_);
-  // On noise, half of the results are 3,000 times the error.
-  form.least_result_ = std::ldexp(kUsualError, static_cast<int>(node.attributes.number) - 2);
-  return form;
+// The pass multiplies the rows by an indicator, unless the codes are for all sizes.
+sym::Condition uses_fixed_point(const Job& job) {
+  if (job.graph[job.group.anchor.value()].operands.size() != graph::kFixedPointOperands)
+    return sym::Condition(false);
+  const Expr lines = shape_of(job, graph::kLeftCodes).end()[-2];
+  return lines == shape_of(job, 0).end()[-2] ? sym::Condition(true) : less(0, lines);
 }
 
-// Idle lanes get any value.
-Value FixedPoint::column_steps(Emitter& kb, const Point& point, const Span& columns, Expr first,
-                               int width, Expr group) const {
-  const Point corner = point.with(groups_.index, group);
-  if (exact_.large.axis.extent % width == 0) {
-    Point place = corner.along(columns.axis, columns.first + first, {width});
-    return splat(kb.value(column_step_, place), width);
-  }
-  const auto steps = kb.variable(splat(kb.constant(DType::F32, 0), width));
-  for_vectors(kb, sym::min(columns.count - first, width), width,
-              [&](Expr /*0*/, const Lanes& lanes) {
-                Point place = corner.along(columns.axis, columns.first + first, lanes);
-                kb.set(steps, kb.value(column_step_, place));
-              });
-  return kb.get(steps);
+FixedPoint::FixedPoint(Job& job, const Contraction& matmul)
+    : exact(matmul),
+      codes(matmul),
+      groups(fusion::make_axis("group", shape_of(job, graph::kLeftCodes + 1).back())) {
+  codes.depth = fusion::make_axis("code", shape_of(job, graph::kLeftCodes).back());
+  codes.dtype = I32;
+  codes.small.element = job.matrix_operand(graph::kLeftCodes, exact.small.axis, codes.depth);
+  codes.large.element = job.matrix_operand(graph::kRightCodes, exact.large.axis, codes.depth);
+  group_length = (codes.depth.extent / groups.extent).constant().value();
+  row_step = job.matrix_operand(graph::kLeftCodes + 1, exact.small.axis, groups);
+  column_step = job.matrix_operand(graph::kRightCodes + 1, exact.large.axis, groups);
+  least_spike = job.matrix_operand(graph::kLeastSpikes, exact.small.axis, groups);
 }
 
-Product::Scaler FixedPoint::scaler(Emitter& kb, const Point& point, const Span& rows,
-                                   const Span& columns, Expr group) const {
-  const int width = exact_.width;
-  const Pointer steps = kb.scratch(DType::F32, sym::round_up(columns.capacity, width));
-  kb.loop(columns.pieces(width), [&](Expr i) {
-    kb.store_vector(steps + i * width,
-                    abs(column_steps(kb, point, columns, i * width, width, group)));
-  });
-  return [=, this, &kb](Expr row, Expr column, Value sums, std::optional<Value> before) {
-    Point place = point.with(rows.axis, rows.first + sym::min(row, rows.count - 1))
-                      .with(groups_.index, group);
-    // One step at a time, since their product could underflow.
-    const Value partly = convert(sums, DType::F32) * abs(kb.value(row_step_, place));
-    const Value step = kb.load_vector(steps + column, width);
-    return before ? mul_add(partly, step, *before) : partly * step;
+RowSummaries::RowSummaries(Job& job, const FixedPoint& form) : form_(form) {
+  const Span all = Span::whole(form.exact.small.axis);
+  const auto emit = [&](Emitter& kb, fusion::BufferId summaries) {
+    summaries_ = summaries;
+    const Task task = batched_task(kb, form.exact.batch, {all.pieces(kRowsPerTask)});
+    const Span rows = all.piece(task.place[0], kRowsPerTask);
+    kb.loop(rows.count, [&](Expr i) {
+      summarize(kb, task.point.with(rows.axis, rows.first + i),
+                summary(kb, task.batch, rows.first + i));
+    });
   };
+  const Expr rows = sym::product(extents_of(form.exact.batch)) * all.count;
+  summaries_ = job.pack_operand(graph::kLeftCodes, "summaries", I32,
+                                rows * spike_word(most_spikes() + 1), emit);
+}
+
+Expr RowSummaries::most_spikes() const { return form_.groups.extent * graph::kMostSpikes; }
+
+// It has room for one spike more, which takes the writes that do not count.
+Pointer RowSummaries::summary(Emitter& kb, Expr batch, Expr row) const {
+  return kb.buffer(summaries_, I32) +
+         (batch * form_.exact.small.axis.extent + row) * spike_word(most_spikes() + 1);
 }
 
 // The groups' errors add up as their steps' squares do. The root of the largest step times their
-// sum is close to that, and cannot overflow. A bar has the sign of its row's lowest step.
-Pointer FixedPoint::row_bars(Emitter& kb, const Point& point, const Span& rows) const {
-  const Pointer bars = kb.scratch(DType::F32, rows.capacity);
-  kb.loop(rows.count, [&](Expr i) {
-    const auto largest = kb.variable(kb.constant(DType::F32, 0));
-    const auto total = kb.variable(kb.constant(DType::F32, 0));
-    const auto sign = kb.variable(kb.constant(DType::F32, 1));
-    kb.loop(groups_.extent, [&](Expr group) {
-      Point place = point.with(rows.axis, rows.first + i).with(groups_.index, group);
-      const Value step = abs(kb.value(row_step_, place));
-      kb.set(sign, select(kb.value(row_step_, place) < 0, -1, kb.get(sign)));
-      kb.set(largest, select(kb.get(largest) < step, step, kb.get(largest)));
-      kb.set(total, kb.get(total) + step);
-    });
-    const auto root = [&](kernel::Variable x) { return apply(kernel::Op::Sqrt, {kb.get(x)}); };
-    kb.store(bars + i,
-             kb.get(sign) * (groups_.extent == 1 ? kb.get(total) : root(largest) * root(total)));
+// sum is close to that, and cannot overflow.
+void RowSummaries::summarize(Emitter& kb, const Point& row, const Pointer& summary) const {
+  const auto largest = kb.variable(kb.constant(F32, 0));
+  const auto total = kb.variable(kb.constant(F32, 0));
+  const auto sign = kb.variable(kb.constant(F32, 1));
+  const auto spikes = kb.variable(kb.index(0));
+  kb.loop(form_.groups.extent, [&](Expr group) {
+    Point place = row.with(form_.groups.index, group);
+    const Value step = kb.value(form_.row_step, place);
+    kb.set(sign, select(step < 0, -1, kb.get(sign)));
+    kb.set(largest, select(kb.get(largest) < abs(step), abs(step), kb.get(largest)));
+    kb.set(total, kb.get(total) + abs(step));
+    list_spikes(kb, row, group, summary, spikes);
   });
-  return bars;
+  const auto root = [&](kernel::Variable x) { return apply(kernel::Op::Sqrt, {kb.get(x)}); };
+  const Value bar =
+      kb.get(sign) * (form_.groups.extent == 1 ? kb.get(total) : root(largest) * root(total));
+  const Value overflows = kb.get(spikes) > kb.index(most_spikes());
+  kb.store(summary, bitcast(select(overflows, std::numeric_limits<float>::quiet_NaN(), bar), I32));
+  kb.store(summary + kCountWord, convert(select(overflows, 0, kb.get(spikes)), I32));
 }
 
-Expr FixedPoint::useful_rows(Emitter& kb, const Span& rows, const Pointer& row_bars) {
-  const auto end = kb.variable(kb.index(0));
-  kb.loop(rows.count, [&](Expr i) {
-    kb.set(end, select(is_nan(kb.load(row_bars + i)), kb.get(end), kb.index(i + 1)));
-  });
-  return kb.bind(kb.get(end), rows.capacity + 1);
-}
-
-void FixedPoint::repair(Emitter& kb, const Point& point, const Span& rows, const Span& columns,
-                        const Pointer& row_bars, const Block& sums) const {
-  const int width = std::min<int>(kNeighbours, static_cast<int>(sums.pitch.constant().value()));
-  const bool is_whole = exact_.large.axis.extent % width == 0;
-  kb.loop(columns.pieces(width), [&](Expr number) {
-    const Expr first = number * width;
-    const Lanes lanes{width, is_whole ? width : sym::min(columns.count - first, width)};
-    const auto total = kb.variable(splat(kb.constant(DType::F32, 0), width));
-    const auto lowest = kb.variable(splat(kb.constant(DType::F32, 0), width));
-    kb.loop(groups_.extent, [&](Expr group) {
-      const Value steps = column_steps(kb, point, columns, first, width, group);
-      kb.set(total, kb.get(total) + abs(steps));
-      kb.set(lowest, select(steps < 0, steps, kb.get(lowest)));
-    });
-    const Value bars = kb.get(total) * (kb.constant(DType::F32, least_result_) /
-                                        convert(kb.index(groups_.extent), DType::F32));
-    const auto own = [&, active = kb.mask(lanes)](Value x) { return active ? x & *active : x; };
-
-    const Value has_holes = any(own(kb.get(lowest) < 0));
-
-    const Pointer doubtful = kb.scratch(DType::I64, rows.capacity);
-    const auto found = kb.variable(kb.index(0));
-    kb.loop(rows.count, [&](Expr i) {
-      const Value bar = kb.load(row_bars + i);
-      const Value size = abs(kb.load_vector(sums.at(i, first), width));
-      const Value is_small = own(size < bars * abs(bar));
-      const Value is_lost = own(~(size <= std::numeric_limits<float>::max()));
-      const Value is_unfit = is_nan(bar) | ((bar < 0) & has_holes);
-      kb.rarely((count(is_small) > kb.index(lanes.active / 2)) | any(is_lost) | is_unfit, [&] {
-        kb.store(doubtful + kb.bind(kb.get(found), rows.capacity), kb.index(i));
-        kb.set(found, kb.get(found) + 1);
+void RowSummaries::list_spikes(Emitter& kb, const Point& row, Expr group, const Pointer& summary,
+                               kernel::Variable count) const {
+  const Axis& depth = form_.exact.depth;
+  const int width = form_.exact.width;
+  Point place = row.with(form_.groups.index, group);
+  const Value least = kb.value(form_.least_spike, place);
+  kb.when(~is_nan(least), [&] {
+    const Span steps = Span::whole(depth).piece(group, form_.group_length);
+    const Pointer found = kb.scratch(F32, width);
+    for_vectors(kb, steps.count, width, [&](Expr i, const Lanes& lanes) {
+      Point of_floats = row.along(depth.index, steps.first + i, lanes);
+      Point of_codes = row.along(form_.codes.depth.index, steps.first + i, lanes);
+      const Value x = splat(kb.value(form_.exact.small.element, of_floats), width);
+      const Value is_spike =
+          (abs(x) >= least) & equal(kb.value(form_.codes.small.element, of_codes), 0);
+      kb.when(any(is_spike), [&] {
+        kb.store_vector(found, select(~is_spike, 0, x));
+        kb.loop(lanes.active, [&](Expr lane) {
+          const Value last = kb.index(most_spikes());
+          const Expr number =
+              kb.bind(select(kb.get(count) < last, kb.get(count), last), most_spikes() + 1);
+          const Value value = kb.load(found + lane);
+          kb.store(summary + spike_word(number), convert(kb.index(steps.first + i + lane), I32));
+          kb.store(summary + (spike_word(number) + 1), bitcast(value, I32));
+          kb.set(count, select(equal(value, 0), kb.get(count), kb.get(count) + 1));
+        });
       });
     });
+  });
+}
 
-    // The last row repeats to fill its tile.
-    const Expr total_rows = kb.bind(kb.get(found), rows.capacity + 1);
-    kb.loop(sym::ceil_div(total_rows, kRepairedTogether), [&](Expr tile) {
-      std::vector<PlainLine> lines;
-      for (int j = 0; j < kRepairedTogether; ++j) {
-        const Expr place = sym::min(tile * kRepairedTogether + j, total_rows - 1);
-        const Expr i = kb.bind(kb.load(doubtful + place), rows.capacity);
-        lines.push_back({point.with(rows.axis, rows.first + i), sums.at(i, first)});
-      }
-      const auto compute = [&](const Lanes& some) {
-        plain_sums(kb, exact_, lines, columns.axis, columns.first + first, some);
-      };
-      kb.when_less(width - 1, lanes.active, [&] { compute({width}); });
-      kb.when_less(lanes.active, width, [&] { compute(lanes); });
-    });
+Value RowSummaries::bar(Emitter& kb, Expr batch, Expr row) const {
+  return bitcast(kb.load(summary(kb, batch, row)), F32);
+}
+
+Expr RowSummaries::spike_count(Emitter& kb, Expr batch, Expr row) const {
+  return kb.bind(convert(kb.load(summary(kb, batch, row) + kCountWord), I64), most_spikes() + 1);
+}
+
+void RowSummaries::for_spikes(Emitter& kb, Expr batch, Expr row,
+                              const std::function<void(Expr, Value)>& body) const {
+  kb.loop(spike_count(kb, batch, row), [&](Expr number) {
+    const Pointer spike = summary(kb, batch, row) + spike_word(number);
+    body(kb.bind(convert(kb.load(spike), I64), form_.exact.depth.extent),
+         bitcast(kb.load(spike + 1), F32));
   });
 }
 

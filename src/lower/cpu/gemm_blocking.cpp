@@ -217,6 +217,7 @@ Blocking fixed_point_blocking(const Job& job, const Contraction& codes, int64_t 
                               const std::optional<PackedWeight>& weight, target::Tile tile) {
   Blocking b = stream_panels(job, codes, weight, tile);
   b.steps_per_block = length / b.vnni.value().steps();
+  b.has_whole_blocks = true;
   return b;
 }
 

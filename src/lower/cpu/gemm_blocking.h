@@ -32,6 +32,7 @@ struct Blocking {
   Expr rows_per_task;
   Expr columns_per_task;
   Expr steps_per_block;
+  bool has_whole_blocks = false;  // so that no loop needs a remainder for a short last one
 };
 
 // Picks a strategy from the operands' strides. `tile` is for panels that the small operand makes.

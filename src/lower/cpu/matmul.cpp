@@ -1,9 +1,8 @@
-// Matmul and batch matmul: the choice among GEMV (gemv.cpp), GEMM on vectors (gemm.cpp) and GEMM on
-// AMX (amx_matmul.cpp).
+// Matmul and batch matmul: the choice among GEMV (gemv.cpp), GEMM on vectors (gemm.cpp), in
+// fixed point (fixed_point_gemm.cpp) and on AMX (amx_matmul.cpp).
 #include <utility>
 
 #include "lower/cpu/contraction.h"
-#include "lower/cpu/fixed_point.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -84,10 +83,9 @@ void schedule_matmul(Job& job) {
   Contraction matmul = describe(job);
   const Expr rows = matmul.small.axis.extent;
   matmul.small.axis.extent = job.argument(rows);
-  const auto form = FixedPoint::of(job, matmul);
-  const sym::Condition is_plain = form ? !form->is_used() : sym::Condition(true);
-  if (form) job.only_if(!is_plain, [&] { schedule_fixed_point_gemm(job, *form, rows); });
-  job.only_if(is_plain, [&] { schedule_plain(job, matmul, rows); });
+  const sym::Condition is_fixed_point = uses_fixed_point(job);
+  job.only_if(is_fixed_point, [&] { schedule_fixed_point_gemm(job, matmul, rows); });
+  job.only_if(!is_fixed_point, [&] { schedule_plain(job, matmul, rows); });
 }
 
 }  // namespace fw::lower::cpu

@@ -1,7 +1,6 @@
 #include "lower/cpu/paired_attention.h"
 
-#include "graph/fixed_point.h"
-#include "lower/convert.h"
+#include "lower/cpu/bfloat16_pairs.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -12,31 +11,10 @@ constexpr int64_t kKeysPerTask = 64;
 // With fewer queries, the conversion costs more than the products save.
 constexpr int64_t kFewestQueries = 16;
 
-Value paired(Value low, Value high) {
-  const auto bits = [](Value x) { return bitcast(cast(x, BF16), U32); };
-  return bitcast((bits(low) >> 16) | (bits(high) & 0xffff0000), F32);
-}
-
-void pair_rows(Emitter& kb, const Block& block, Expr count, Expr step, Expr distance) {
-  const auto width = static_cast<int>(block.pitch.constant().value());
-  kb.loop(count, [&](Expr i) {
-    kb.store_vector(block.at(i, 0),
-                    paired(kb.load_vector(block.at(i * step, 0), width),
-                           kb.load_vector(block.at(i * step + distance, 0), width)));
-  });
-}
-
-Product in_pairs(Product product) {
-  product.vnni = VnniLayout{kernel::Op::DotFloats};
-  return product;
-}
-
 }  // namespace
 
 bool PairedAttention::suits(const Job& job, const Attention& attention) {
-  const graph::Node& node = attention.node;
-  return job.target.instructions.bfloat16_dot && attention.features.extent % 2 == 0 &&
-         (node.type.dtype == BF16 || node.attributes.number == graph::kBfloat16Bits) &&
+  return may_multiply_pairs(job) && attention.features.extent % 2 == 0 &&
          !sym::proves_lt(attention.queries.extent, kFewestQueries);
 }
 
@@ -78,7 +56,11 @@ void PairedAttention::convert(Emitter& kb) const {
 }
 
 void PairedAttention::pair_queries(Emitter& kb, const Block& queries) const {
-  pair_rows(kb, queries, half_, 1, half_);
+  const auto width = static_cast<int>(queries.pitch.constant().value());
+  kb.loop(half_, [&](Expr i) {
+    kb.store_vector(queries.at(i, 0), paired(kb.load_vector(queries.at(i, 0), width),
+                                             kb.load_vector(queries.at(half_ + i, 0), width)));
+  });
 }
 
 Product PairedAttention::scores(Emitter& kb, Expr batch, const Span& keys,
@@ -90,7 +72,7 @@ Product PairedAttention::scores(Emitter& kb, Expr batch, const Span& keys,
 
 Product PairedAttention::sums(Emitter& kb, Expr batch, const Span& keys,
                               const Block& weights) const {
-  pair_rows(kb, weights, keys.count / 2, 2, 1);
+  pair_rows(kb, weights, keys.count / 2 * 2, weights.pitch, weights, a_.width);
   const Block values{words(kb, batch).at(keys.first, first_value_), pitch_};
   const auto word = [=, &kb](Expr output, Expr k) { return kb.load(values.at(2 * k, output)); };
   return in_pairs({word, a_.outputs.extent, weights, keys.count / 2});

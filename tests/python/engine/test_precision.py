@@ -185,6 +185,18 @@ def test_rows_after_a_gelu_stay_in_fixed_point():
     assert ((actual - x @ w).abs().amax(1) > 1e-4).all()
 
 
+@pytest.mark.parametrize(("target", "freeze"), [("avx2", True), ("avx512-bf16", False)])
+def test_spikes_are_exact_and_the_rest_of_their_rows_stays_in_fixed_point(target, freeze):
+    """No code could hold the spikes' weights. The depth and the columns end in part of a vector."""
+    x, w, places = torch.randn(300, 498), torch.randn(498, 301), [0, 5, 6, 7, 300, 497]
+    x[::2, places] = torch.tensor([1e7, -1e3, 3e5, -2e6, 1e3, 1e7])
+    w[places, :] *= 1e-7
+    options = {"precision": "high", "freeze": freeze, "target": runnable(target)}
+    actual = torch.compile(linear(w), backend="fusewright", options=options)(x)
+    assert_as_exact(actual, x, w, "high")
+    assert ((actual - x @ w).abs().amax(1) > 1e-3).all()
+
+
 def test_small_integers_are_exact():
     x, w = torch.randint(-40, 40, (33, 512)).float(), torch.randint(-40, 40, (512, 96)).float()
     assert torch.equal(frozen(w)(x), x @ w)
@@ -218,6 +230,36 @@ def test_frozen_convolutions_are_narrow():
     assert arithmetic_of(model, x, **options) == {"i16 pairs"}
     actual = torch.compile(model, backend="fusewright", options=options)(x)
     assert (actual - model(x)).norm() < 4e-4 * model(x).norm()
+
+
+def gradients(fn, inputs, dy):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    y = fn(*inputs)
+    return y, *torch.autograd.grad(y, inputs, dy)
+
+
+@pytest.mark.parametrize(
+    ("fn", "shapes", "narrow"),
+    [
+        (lambda x, w: F.conv2d(x, w, padding=2), [(1, 7, 9, 11), (35, 7, 5, 5)], 1),
+        (
+            lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+            [(1, 2, 101, 22)] * 3,
+            4,
+        ),
+    ],
+    ids=["convolution", "attention"],
+)
+def test_medium_multiplies_pairs_of_bfloat16(fn, shapes, narrow):
+    """`narrow` counts the result and the gradients that have such a kernel."""
+    inputs = [torch.randn(shape) for shape in shapes]
+    options = {"precision": "medium", "target": runnable("avx512-bf16")}
+    dy = torch.randn_like(fn(*inputs))
+    actual = gradients(torch.compile(fn, backend="fusewright", options=options), inputs, dy)
+    expected = gradients(fn, inputs, dy)
+    errors = [(a - b).norm() / b.norm() for a, b in zip(actual, expected, strict=True)]
+    assert max(errors) < 2**-7
+    assert min(errors[:narrow]) > 2**-12
 
 
 def test_siblings_share_the_conversion_of_their_input():
