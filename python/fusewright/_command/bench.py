@@ -8,9 +8,9 @@ import numpy as np
 
 import fusewright
 from fusewright._base.errors import InvalidInputError
+from fusewright._base.progress import step
 from fusewright._command import flags
 from fusewright._command.ports import read_inputs
-from fusewright._command.progress import step
 from fusewright._command.report import Report, table, type_text
 from fusewright._command.samples import choose_sizes, make_inputs
 from fusewright._loaded.describe import describe

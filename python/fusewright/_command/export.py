@@ -16,12 +16,13 @@ from typing import TYPE_CHECKING, Any
 
 import fusewright
 from fusewright import _native
+from fusewright._base import progress
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import Error, InvalidInputError
 from fusewright._base.mistaken_files import is_gguf, refuse_mistaken
 from fusewright._base.options import PRECISIONS
 from fusewright._base.torch_release import require_torch
-from fusewright._command import flags, progress
+from fusewright._command import flags
 from fusewright._command.destinations import check_destination, check_not_read
 from fusewright._command.report import Report, size_text
 from fusewright._hub.tasks import (

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fusewright._quantize.packed import Packing
+from fusewright._quantize.packed import PackedWeight, Packing
 from fusewright._torch.ops.rotation import rotate_input, rotate_weight
 
 GROUP = 64
@@ -39,9 +39,16 @@ class Moments:
         return type(self)(self.products + other.products, self.count + other.count)
 
 
-def packing(rows: int, columns: int, bits: int) -> Packing:
-    """The levels lie evenly on both sides of 0, since rotated weights are close to Gaussian."""
-    return Packing(rows, columns, bits, GROUP, zero=(2**bits - 1) / 2, rotated=True)
+def packed(
+    like: Tensor, bits: int, codes: Tensor, scales: Tensor, column_scale: Tensor | None = None
+) -> PackedWeight:
+    """The results of `round_matrix`, for a matrix or a stack of this shape and dtype."""
+    codes, scales = (x.reshape(*like.shape[:-1], -1) for x in (codes, scales))
+    # The levels lie evenly on both sides of 0, since rotated weights are close to Gaussian.
+    scheme = Packing(like.shape[-2], like.shape[-1], bits, GROUP, (2**bits - 1) / 2, rotated=True)
+    return PackedWeight.from_codes(
+        scheme, like.dtype, codes, scales=scales, column_scale=column_scale
+    )
 
 
 def round_matrix(

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fusewright._base.errors import InvalidInputError
+from fusewright._base.progress import progress_bar
 from fusewright._quantize import own_text, smoothing
 from fusewright._quantize.experts import activate, float_stacks
-from fusewright._quantize.feedback import Moments, packing, round_matrix
+from fusewright._quantize.feedback import Moments, packed, round_matrix
 from fusewright._quantize.layers import float_matrix, is_linear
 from fusewright._quantize.observers import Arguments, check_batches, input_rows, watch
 from fusewright._quantize.packed import PackedWeight
-from fusewright._quantize.progress import progress_bar
 from fusewright._quantize.selection import Group, heads_of, is_tied_head
 
 BITS = 4
@@ -100,8 +100,8 @@ def _round(group: Group, is_head: bool, moments: Sequence[Moments | None]) -> We
         each = zip(down, of_experts or [None] * len(down), strict=True)
         downs = [round_matrix(matrix, BITS, own) for matrix, own in each]
         return {
-            up_name: _packed(up, BITS, *round_matrix(up.flatten(0, 1), BITS, of_input)),
-            down_name: _packed(down, BITS, *map(torch.cat, zip(*downs, strict=True))),
+            up_name: packed(up, BITS, *round_matrix(up.flatten(0, 1), BITS, of_input)),
+            down_name: packed(down, BITS, *map(torch.cat, zip(*downs, strict=True))),
         }
     matrix = float_matrix(group[0])
     assert matrix is not None
@@ -112,14 +112,4 @@ def _round(group: Group, is_head: bool, moments: Sequence[Moments | None]) -> We
             sizes = of_input.products.diagonal().sqrt()
         columns = smoothing.column_scale(matrix, sizes)
     codes, scales = round_matrix(matrix, bits, of_input, columns)
-    return {"weight": _packed(matrix, bits, codes, scales, columns)}
-
-
-def _packed(
-    like: Tensor, bits: int, codes: Tensor, scales: Tensor, column_scale: Tensor | None = None
-) -> PackedWeight:
-    codes, scales = (x.reshape(*like.shape[:-1], -1) for x in (codes, scales))
-    scheme = packing(like.shape[-2], like.shape[-1], bits)
-    return PackedWeight.from_codes(
-        scheme, like.dtype, codes, scales=scales, column_scale=column_scale
-    )
+    return {"weight": packed(matrix, bits, codes, scales, columns)}

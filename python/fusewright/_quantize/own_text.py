@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fusewright._base.progress import progress_bar
 from fusewright._quantize.observers import evaluating
-from fusewright._quantize.progress import progress_bar
 
 _SEQUENCES = 32
 _LENGTH = 96
