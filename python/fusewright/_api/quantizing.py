@@ -35,7 +35,7 @@ def quantize(
     With `activations`, each row of a layer's input is quantized at run time. With `calibration`
     too, the model is first run on those batches, and `observer` fixes one scale for each input.
     Without it or a `granularity`, "int8" rotates inputs and weights, which is more accurate, and
-    also covers convolutions and large embeddings.
+    also covers convolutions, large embeddings and stacked experts.
 
     "int4" also covers large embeddings and stacked experts, and always multiplies in integers. It
     rounds with error feedback from `calibration`, or else from text that a language model samples

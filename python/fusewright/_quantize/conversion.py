@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from fusewright._base.errors import InvalidInputError
 from fusewright._quantize import four_bit, selection, smoothing
 from fusewright._quantize.experts import convert_experts, float_stacks
+from fusewright._quantize.feedback import packed, round_matrix
 from fusewright._quantize.layers import QuantizedLayer, convert, float_matrix, is_linear
 from fusewright._quantize.observers import OBSERVERS, observe
+from fusewright._quantize.packed import PackedWeight
 from fusewright._quantize.recording import record
 from fusewright._quantize.scheme import MX_BLOCK, Rounding, Scheme, scale_for
 from fusewright._quantize.selection import Choice, Group, Skip
@@ -108,6 +110,12 @@ def rotated_weight(group: Group, input_sizes: Mapping[nn.Module, Tensor]) -> Wei
     return Weight.quantize(matrix, Scheme(torch.int8, rotation=block), column_scale=columns)
 
 
+def rotated_stacks(experts: nn.Module) -> dict[str, PackedWeight]:
+    """Only packed products can be routed, so these have a scale for each group of a row."""
+    stacks = float_stacks(experts).items()
+    return {name: packed(x, 8, *round_matrix(x.flatten(0, 1), 8, None)) for name, x in stacks}
+
+
 def plain_weight(group: Group, scheme: Scheme, by_default: bool) -> Weight:
     """`by_default`: the caller chose no granularity."""
     matrix = float_matrix(group[0])
@@ -137,10 +145,12 @@ def quantize_to_8_bits(
 
     def is_chosen(module: nn.Module) -> bool:
         is_more = selection.is_large_embedding(module) or selection.is_faster_in_int8(module)
-        return is_linear(module) or (rotates and is_more)
+        return is_linear(module) or (rotates and (is_more or bool(float_stacks(module))))
 
     # All that can fail comes before the first change to the model.
     groups, names = choose_layers(model, skip, is_chosen)
+    stacks = {group[0]: rotated_stacks(group[0]) for group in groups if float_stacks(group[0])}
+    groups = [group for group in groups if group[0] not in stacks]
     linear = {layer: names[layer] for group in groups for layer in group if is_linear(layer)}
     sizes = smoothing.input_sizes(model, linear) if rotates else {}
     weights = [
@@ -149,6 +159,8 @@ def quantize_to_8_bits(
     ]
     ranges = {} if calibration is None else observe(model, linear, calibration, observer)
 
+    for experts, own in stacks.items():
+        convert_experts(experts, own)
     for group, weight in zip(groups, weights, strict=True):
         for layer in group:
             inputs = None

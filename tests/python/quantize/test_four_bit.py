@@ -133,6 +133,17 @@ def test_experts_are_close(make):
 
 
 @torch.no_grad()
+def test_rotated_int8_covers_experts(tmp_path):
+    model, inputs = mixtral(), routed(9)
+    experts = model.model.layers[0].mlp.experts
+    expected = experts(*inputs)
+    fw.quantize(model, "int8", activations=True).save_pretrained(tmp_path)
+    assert not any(parameter.dim() == 3 for parameter in model.parameters())
+    assert error(torch.compile(experts, backend="fusewright")(*inputs), expected) < 0.02
+    assert torch.equal(fw.load_quantized(tmp_path)(IDS).logits, model(IDS).logits)
+
+
+@torch.no_grad()
 def test_a_saved_file_routes_any_number_of_tokens(tmp_path):
     experts = fw.quantize(mixtral().model.layers[0].mlp.experts, "int4")
     tokens = {0: torch.export.Dim("tokens", min=1)}
