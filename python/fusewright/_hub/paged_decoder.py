@@ -4,6 +4,7 @@ The model reads all the sequences' new tokens as one row. Only its attention, wh
 lets us replace, tells them apart.
 """
 
+import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,16 +21,24 @@ from fusewright._base.errors import UnsupportedError
 from fusewright._hub.recipe import Inputs, Tensors
 from fusewright._hub.tokens import some_tokens
 from fusewright._native import PAGE_LENGTH
+from fusewright._quantize.scheme import Scheme, block_maxima, encode, scale_for
 from fusewright._torch.ops.paged_attention import paged_attention
 
 _IMPLEMENTATION = "fusewright_pages"
-_LARGEST_CODE = 127
 _PAGE_BITS = PAGE_LENGTH.bit_length() - 1
+
+
+def _factors(x: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    """What a cache stores, whose product is x: int8 codes come with a scale for each row."""
+    if dtype.is_floating_point:
+        return [x.to(dtype)]
+    scales = scale_for(block_maxima(x, Scheme(dtype)), Scheme(dtype))
+    return [encode(x / scales, dtype), scales]
 
 
 @dataclass(frozen=True)
 class _Cache:
-    """One layer's keys or values. int8 codes come with a second tensor, of scales.
+    """One layer's keys or values, in a tensor for each of their factors.
 
     Values are [pages, heads, 64, features]. Keys are transposed, so that a vector spans positions.
     """
@@ -39,17 +48,12 @@ class _Cache:
 
     def append(self, x: Tensor, places: Tensor) -> Tensor:
         """Write x[1, heads, tokens, features], and return all pages in float32, the heads first."""
-        x = x[0].transpose(0, 1).float()
-        parts = [x]
-        if len(self.tensors) == 2:
-            scale = x.abs().amax(-1, keepdim=True).clamp(min=1e-30) / _LARGEST_CODE
-            parts = [(x / scale).round(), scale]
+        parts = _factors(x[0].transpose(0, 1).float(), self.tensors[0].dtype)
         page, line, every = places >> _PAGE_BITS, places & (PAGE_LENGTH - 1), slice(None)
         index = (page, every, every, line) if self.is_transposed else (page, every, line)
         for pages, part in zip(self.tensors, parts, strict=True):
-            pages[index] = part.to(pages.dtype)
-        values, *scales = (pages.float().transpose(0, 1) for pages in self.tensors)
-        return values * scales[0] if scales else values
+            pages[index] = part
+        return functools.reduce(torch.mul, (p.float().transpose(0, 1) for p in self.tensors))
 
 
 @dataclass(frozen=True)
@@ -149,10 +153,9 @@ class PagedDecoder(nn.Module):
             config._attn_implementation = before
 
     def metadata(self) -> dict[str, str]:
-        count = 2 * self._parts(self._dtype)
-        return {
-            "fusewright.kv_windows": " ".join(str(w) for w in self._windows for _ in range(count))
-        }
+        layers = zip(self._windows, self._empty_caches(self._dtype), strict=True)
+        windows = (str(window) for window, (keys, values) in layers for _ in keys + values)
+        return {"fusewright.kv_windows": " ".join(windows)}
 
     def inputs(self) -> Inputs:
         tokens, sequences = Dim("sequence", min=1), Dim("slots", min=1)
@@ -183,15 +186,10 @@ class PagedDecoder(nn.Module):
 
     def _empty_caches(self, dtype: torch.dtype) -> list[tuple[list[Tensor], list[Tensor]]]:
         def zeros(heads: int, width: int, is_transposed: bool) -> list[Tensor]:
-            parts = [(width, dtype), (1, torch.float32)][: self._parts(dtype)]
-            pages = [((n, PAGE_LENGTH) if is_transposed else (PAGE_LENGTH, n), t) for n, t in parts]
-            return [torch.zeros(2, heads, *page, dtype=own) for page, own in pages]
+            parts = _factors(torch.zeros(2, heads, PAGE_LENGTH, width), dtype)
+            return [x.new_zeros((x.mT if is_transposed else x).shape) for x in parts]
 
         return [(zeros(h, keys, True), zeros(h, values, False)) for h, keys, values in self._widths]
-
-    @staticmethod
-    def _parts(dtype: torch.dtype) -> int:
-        return 2 if dtype == torch.int8 else 1
 
     def _call(
         self, texts: Tensor, firsts: list[int], ends: list[int], caches: Any
