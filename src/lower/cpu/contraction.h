@@ -37,7 +37,7 @@ void schedule_gemv(Job& job, Contraction matmul, int most_rows);
 // `lines` is the small operand's extent, not hidden behind a kernel argument.
 void schedule_gemm(Job& job, const Contraction& matmul, Expr lines);
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
-                          bool has_one_row);
+                          Expr rows);
 
 // For a matmul that has operands in block fixed point too. Its left operand is the small one.
 sym::Condition uses_fixed_point(const Job& job);

@@ -258,14 +258,12 @@ void schedule_fixed_point_gemm(Job& job, const Contraction& exact, Expr rows) {
   const Contraction& codes = form.codes;
   const auto weight =
       find_packed_weight(job.scalars, codes.large.element, codes.depth, codes.large.axis);
-  const sym::Condition has_one_row = weight ? equal(rows, 1) : sym::Condition(false);
-  for (const bool is_one : {true, false}) {
-    job.only_if(is_one ? has_one_row : !has_one_row, [&] {
-      const target::Tile tile = tile_for_panels(job, codes, is_one);
-      const Blocking blocking = fixed_point_blocking(job, codes, form.group_length, weight, tile);
-      FixedPointGemm(job, form, summaries, blocking).schedule();
-    });
-  }
+  const auto schedule = [&](target::Tile tile) {
+    const Blocking blocking = fixed_point_blocking(job, codes, form.group_length, weight, tile);
+    FixedPointGemm(job, form, summaries, blocking).schedule();
+  };
+  weight ? for_tiles_of_packed(job, codes, *weight, rows, schedule)
+         : schedule(tile_for_panels(job, codes));
 }
 
 }  // namespace fw::lower::cpu

@@ -14,6 +14,9 @@ constexpr int64_t kStepsPerPackingTask = 256;
 constexpr int64_t kPackedTile = 64;
 // A single row is multiplied by this many packed panels at a time, each a stream from memory.
 constexpr int kStreams = 4;
+// Small tiles widen bytes in registers. On Zen 3, that is 1.27 times as fast for 4 rows as widening
+// the panel first, 1.1 times for 8, and 0.93 times for 64.
+constexpr int64_t kMostRowsOfSmallTiles = 8;
 
 void schedule_with(Job& job, const Contraction& matmul, const Blocking& blocking) {
   const Gemm gemm(job, matmul, blocking, matmul.small_is_left ? 0 : 1);
@@ -217,13 +220,24 @@ void Gemm::add_prefetches(Emitter& kb, Product& product, const Part& part, Expr 
   };
 }
 
-target::Tile tile_for_panels(const Job& job, const Contraction& matmul, bool has_one_row) {
-  const int width = matmul.width;
-  if (has_one_row)
-    return {1, std::min(kStreams * kPackedWidth / width, job.target.vector_registers / 2)};
+target::Tile tile_for_panels(const Job& job, const Contraction& matmul) {
   const target::Tile wide = job.target.wide_tile();
-  const bool is_only_panel = sym::ceil_div(matmul.large.axis.extent, width) == wide.vectors;
-  return is_only_panel || wide.vectors * width % kPackedWidth == 0 ? wide : job.target.tile();
+  const bool is_only_panel = sym::ceil_div(matmul.large.axis.extent, matmul.width) == wide.vectors;
+  return is_only_panel || wide.vectors * matmul.width % kPackedWidth == 0 ? wide
+                                                                          : job.target.tile();
+}
+
+void for_tiles_of_packed(Job& job, const Contraction& matmul, const PackedWeight& weight, Expr rows,
+                         const std::function<void(target::Tile)>& schedule) {
+  const int streams =
+      std::min(kStreams * kPackedWidth / matmul.width, job.target.vector_registers / 2);
+  const target::Tile usual = tile_for_panels(job, matmul);
+  const bool widens =
+      weight.steps == 4 && job.target.instructions.integer_dot == target::IntegerDot::Pairs;
+  const int64_t few = widens ? kMostRowsOfSmallTiles : 1;
+  job.only_if(equal(rows, 1), [&] { schedule({1, streams}); });
+  job.only_if(within(rows, {2, few}), [&] { schedule({kRowsOfSmallTile, usual.vectors}); });
+  job.only_if(less(few, rows), [&] { schedule(usual); });
 }
 
 // The broad tile is a few percent faster, but only if the small operand's `lines` fill its panels.
@@ -239,9 +253,10 @@ void schedule_gemm(Job& job, const Contraction& matmul, Expr lines) {
 }
 
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
-                          bool has_one_row) {
-  const target::Tile tile = tile_for_panels(job, matmul, has_one_row);
-  schedule_with(job, matmul, packed_weight_blocking(job, matmul, weight, tile));
+                          Expr rows) {
+  for_tiles_of_packed(job, matmul, weight, rows, [&](target::Tile tile) {
+    schedule_with(job, matmul, packed_weight_blocking(job, matmul, weight, tile));
+  });
 }
 
 }  // namespace fw::lower::cpu

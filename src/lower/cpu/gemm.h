@@ -85,7 +85,11 @@ class Gemm {
   std::optional<fusion::BufferId> packed_rows_;
 };
 
-// For panels of a packed weight.
-target::Tile tile_for_panels(const Job& job, const Contraction& matmul, bool has_one_row);
+// For many rows, if the large operand makes the panels.
+target::Tile tile_for_panels(const Job& job, const Contraction& matmul);
+
+// Has `schedule` add launches for each tile that suits some number of `rows`, under that condition.
+void for_tiles_of_packed(Job& job, const Contraction& matmul, const PackedWeight& weight, Expr rows,
+                         const std::function<void(target::Tile)>& schedule);
 
 }  // namespace fw::lower::cpu

@@ -56,23 +56,19 @@ void schedule_plain(Job& job, const Contraction& matmul, Expr rows) {
   }
 
   const bool uses_amx = suits_amx(job, by_size, rows);
-  const auto few_rows = [&](int most_rows) {
-    packed ? schedule_packed_gemm(job, matmul, *packed, most_rows == 1)
-           : schedule_gemv(job, matmul, most_rows);
-  };
-  const auto many_rows = [&] {
-    if (uses_amx) {
-      schedule_amx(job, by_size);
-    } else if (packed) {
-      schedule_packed_gemm(job, matmul, *packed, false);
-    } else {
-      schedule_gemm(job, by_size, left_is_larger ? by_size.small.axis.extent : rows);
-    }
-  };
-  const int64_t few = packed && !uses_amx ? 1 : kMostGemvRows;
-  job.only_if(equal(rows, 1), [&] { few_rows(1); });
-  job.only_if(within(rows, {2, few}), [&] { few_rows(kMostGemvRows); });
-  job.only_if(less(few, rows), many_rows);
+  const sym::Condition has_many =
+      packed && !uses_amx ? sym::Condition(false) : less(kMostGemvRows, rows);
+  if (packed) {
+    job.only_if(!has_many, [&] { schedule_packed_gemm(job, matmul, *packed, rows); });
+  } else {
+    job.only_if(equal(rows, 1), [&] { schedule_gemv(job, matmul, 1); });
+    job.only_if(within(rows, {2, kMostGemvRows}),
+                [&] { schedule_gemv(job, matmul, kMostGemvRows); });
+  }
+  job.only_if(has_many, [&] {
+    uses_amx ? schedule_amx(job, by_size)
+             : schedule_gemm(job, by_size, left_is_larger ? by_size.small.axis.extent : rows);
+  });
 }
 
 }  // namespace

@@ -10,8 +10,6 @@ namespace fw::lower::cpu {
 namespace {
 
 constexpr int kUnroll = 4;
-// With fewer rows, each sum would wait for the latency of its last multiply-add.
-constexpr int kRowsOfSmallTile = 4;
 
 Value accumulate(const Product& product, Value x, Value panel_vector, Value sum) {
   if (!product.vnni) return mul_add(x, panel_vector, sum);
@@ -146,7 +144,7 @@ Broadcaster broadcaster_for(Emitter& kb, const Operand& source, const Point& poi
 
 void widen_panel(Emitter& kb, Product& product, Expr capacity, Expr vectors, target::Tile tile,
                  int width) {
-  if (product.steps_per_load() == 1 || tile.rows == 1) return;
+  if (product.steps_per_load() == 1 || tile.rows <= kRowsOfSmallTile) return;
   const Block copy = scratch_block(kb, DType::I32, capacity, tile.vectors * width, width);
   kb.loop(vectors, [&](Expr vector) {
     kb.loop(product.depth / 2, [&](Expr word) {

@@ -60,8 +60,10 @@ struct Product {
 };
 
 inline constexpr int kStepsPerChunk = 16;
+// With fewer rows, each sum would wait for the latency of its last multiply-add.
+inline constexpr int kRowsOfSmallTile = 4;
 
-// Has a product of many rows read a copy of its panel in which each word serves one step.
+// Has a product of large tiles read a copy of its panel in which each word serves one step.
 void widen_panel(Emitter& kb, Product& product, Expr capacity, Expr vectors, target::Tile tile,
                  int width);
 

@@ -53,7 +53,8 @@ class PackedMatmul {
         quads_(ratio(depth_.extent, groups_.extent) / 4),
         planes_(bits_ == 8 && integer_dot() != target::IntegerDot::MixedBytes ? 2 : 1),
         width_(job.target.lanes(F32)) {
-    tile_.vectors = std::max(2, (has_one_row ? 2 : 1) * kPackedWidth / width_);
+    // On Zen 3, one row reads a single stream of 16 columns 4 to 8% faster than two.
+    tile_.vectors = std::max(2, kPackedWidth / width_);
     tile_.rows = has_one_row ? 1 : job.target.vector_registers / 2 / tile_.vectors;
   }
 
@@ -135,12 +136,11 @@ class PackedMatmul {
     const Span all_rows = Span::whole(rows_);
     const Span all_columns = Span::whole(columns_);
     const Expr rows_per_task = balanced_length(rows_.extent, kMostRowsPerTask, tile_.rows);
-    const int64_t strip_width = tile_.rows == 1 ? panel_width() : kStripWidth;
     Task task =
-        batched_task(kb, batch_, {all_rows.pieces(rows_per_task), all_columns.pieces(strip_width)});
+        batched_task(kb, batch_, {all_rows.pieces(rows_per_task), all_columns.pieces(kStripWidth)});
     kb.hoist({codes_, scale_, offset_}, task.point, {words_.index, groups_.index, columns_.index});
     const Span rows = all_rows.piece(task.place[0], rows_per_task);
-    const Span strip = all_columns.piece(task.place[1], strip_width);
+    const Span strip = all_columns.piece(task.place[1], kStripWidth);
 
     kb.loop(strip.pieces(panel_width()), [&](Expr panel) {
       const Span columns = strip.piece(panel, panel_width());
