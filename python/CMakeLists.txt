@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(
   _native NB_STATIC NB_SUPPRESS_WARNINGS
+  bindings/arguments.cpp
   bindings/compiler.cpp
   bindings/decoder.cpp
   bindings/dlpack.cpp
@@ -19,13 +20,14 @@ nanobind_add_module(
   bindings/saving.cpp
   bindings/sizes.cpp
   bindings/torch_host.cpp
+  bindings/tripwire.cpp
   bindings/walk.cpp)
 target_link_libraries(_native PRIVATE fw_saving fw_runtime_cuda)
 target_compile_options(_native PRIVATE ${FW_WARNINGS})
 
 # nanobind optimizes for size. These files run on every call.
 set_source_files_properties(
-  bindings/decoder.cpp
+  bindings/arguments.cpp bindings/decoder.cpp
   bindings/dlpack.cpp bindings/executable.cpp bindings/frozen.cpp bindings/guards.cpp
   bindings/torch_host.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 

@@ -21,6 +21,8 @@ void bind_compiler(nb::module_& module);
 void bind_executable(nb::module_& module);
 void bind_frozen(nb::module_& module);
 void bind_guards(nb::module_& module);
+void bind_arguments(nb::module_& module);
+void bind_tripwire(nb::module_& module);
 void bind_decoder(nb::module_& module);
 void bind_saved(nb::module_& module);
 void bind_saving(nb::module_& module);

@@ -64,6 +64,13 @@ TensorReader::TensorReader(nb::handle example) {
   device_ = view.device;
 }
 
+std::optional<nb::dlpack::dltensor> TensorReader::describe(nb::handle tensor) const {
+  nb::dlpack::dltensor view;
+  if (describe_(tensor.ptr(), &view) == 0) return view;
+  PyErr_Clear();
+  return std::nullopt;
+}
+
 runtime::Tensor TensorReader::read(nb::handle tensor) const {
   nb::dlpack::dltensor view;
   if (describe_(tensor.ptr(), &view) != 0) throw nb::python_error();

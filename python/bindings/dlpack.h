@@ -5,6 +5,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <optional>
+
 #include "runtime/host.h"
 
 namespace fw::python {
@@ -16,6 +18,8 @@ class TensorReader {
 
   // The result borrows from `tensor`. Needs the GIL.
   [[nodiscard]] runtime::Tensor read(nanobind::handle tensor) const;
+  // For a tensor on any device. Empty if DLPack has no way to describe it, as for a sparse one.
+  [[nodiscard]] std::optional<nanobind::dlpack::dltensor> describe(nanobind::handle tensor) const;
 
  private:
   int (*describe_)(void* object, nanobind::dlpack::dltensor* out) = nullptr;

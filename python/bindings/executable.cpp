@@ -151,7 +151,8 @@ class Executable {
 
 void bind_executable(nb::module_& module) {
   nb::class_<Torch>(module, "Torch")
-      .def(nb::init<const nb::module_&, nb::handle, nb::object, const nb::dict&, nb::object>());
+      .def(nb::init<const nb::module_&, nb::handle, nb::object, const nb::dict&, nb::object>())
+      .def("signature", &Torch::signature);
   nb::class_<Positions>(module, "Positions")
       .def(nb::init<std::vector<size_t>, std::vector<size_t>>());
   nb::class_<Executable>(module, "Executable")

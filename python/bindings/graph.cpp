@@ -233,6 +233,11 @@ void bind_graph(nb::module_& module) {
       .def_ro("op", &SourceLine::op)
       .def_ro("file", &SourceLine::file)
       .def_ro("line", &SourceLine::line)
+      .def("of_op",
+           [](SourceLine source, std::string op) {
+             source.op = std::move(op);
+             return source;
+           })
       .def("__str__", [](const SourceLine& source) { return to_string(source); });
   module.attr("INDEXED") = graph::kIndexed;
   module.attr("PAGE_LENGTH") = kPageLength;

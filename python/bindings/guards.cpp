@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -41,18 +42,45 @@ bool has_length(PyObject* holder, PyObject* length) {
   return now == PyLong_AsSize_t(length);
 }
 
-// The tuples are flat: (holder, key, value, holder, key, ...), (owner, name, value, ...) and
-// (holder, length, ...). They stay Python's, so that its collector sees the cycles through them.
-bool any_rebound(const nb::tuple& items, const nb::tuple& attributes, const nb::tuple& lengths) {
-  const auto at = [](const nb::tuple& flat, size_t i) { return PyTuple_GET_ITEM(flat.ptr(), i); };
-  for (size_t i = 0; i + 2 < items.size(); i += 3) {
-    if (!has_item(at(items, i), at(items, i + 1), at(items, i + 2))) return true;
+PyObject* at(PyObject* tuple, Py_ssize_t i) { return PyTuple_GET_ITEM(tuple, i); }
+
+// `entries` is (length or None, key, value, key, value, ...).
+bool has_entries(PyObject* holder, PyObject* entries) {
+  if (at(entries, 0) != Py_None && !has_length(holder, at(entries, 0))) return false;
+  for (Py_ssize_t i = 1; i + 1 < PyTuple_GET_SIZE(entries); i += 2) {
+    if (!has_item(holder, at(entries, i), at(entries, i + 1))) return false;
   }
-  for (size_t i = 0; i + 1 < lengths.size(); i += 2) {
-    if (!has_length(at(lengths, i), at(lengths, i + 1))) return true;
+  return true;
+}
+
+// A number that changes whenever the holder does, or 0 if there is none.
+uint64_t version_of([[maybe_unused]] PyObject* holder) {
+#if PY_VERSION_HEX < 0x030C0000  // later releases deprecate it
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): CPython's way to downcast
+  if (PyDict_Check(holder)) return reinterpret_cast<PyDictObject*>(holder)->ma_version_tag;
+#endif
+  return 0;
+}
+
+// Each of `holders` has its `entries`, and its version in `versions` as of its last check. The
+// `attributes` are (owner, name, value, owner, ...). All stay Python's, so that its collector sees
+// the cycles through them.
+bool any_rebound(const nb::tuple& holders, const nb::tuple& entries, nb::bytearray& versions,
+                 const nb::tuple& attributes) {
+  const std::span checked(static_cast<uint64_t*>(versions.data()), versions.size() / 8);
+  if (checked.size() != holders.size() || entries.size() != holders.size())
+    throw nb::value_error("expected entries and a version for each holder");
+  for (Py_ssize_t i = 0; i < std::ssize(checked); ++i) {
+    const uint64_t version = version_of(at(holders.ptr(), i));
+    if (version != 0 && version == checked[i]) continue;
+    if (!has_entries(at(holders.ptr(), i), at(entries.ptr(), i))) return true;
+    checked[i] = version;
   }
-  for (size_t i = 0; i + 2 < attributes.size(); i += 3) {
-    if (!is_same(PyObject_GetAttr(at(attributes, i), at(attributes, i + 1)), at(attributes, i + 2)))
+  for (Py_ssize_t i = 0; i + 2 < PyTuple_GET_SIZE(attributes.ptr()); i += 3) {
+    PyObject* owner = at(attributes.ptr(), i);
+    PyObject* value = at(attributes.ptr(), i + 2);
+    if (PyCell_Check(owner) ? PyCell_GET(owner) != value
+                            : !is_same(PyObject_GetAttr(owner, at(attributes.ptr(), i + 1)), value))
       return true;
   }
   return false;

@@ -57,6 +57,8 @@ NB_MODULE(_native, module) {
   fw::python::bind_executable(module);
   fw::python::bind_frozen(module);
   fw::python::bind_guards(module);
+  fw::python::bind_arguments(module);
+  fw::python::bind_tripwire(module);
   fw::python::bind_saved(module);
   fw::python::bind_decoder(module);
   fw::python::bind_saving(module);

@@ -7,6 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <functional>
 
 #include "base/format.h"
@@ -53,6 +54,21 @@ Expr divisor(Expr e) {
       fmt::format("{} is neither true nor false by itself: ask Facts.decide", text).c_str());
 }
 
+// The outermost operator, by its name in Python, and its operands.
+nb::tuple parts_of(Expr e) {
+  constexpr std::array kNames{"", "", "add", "mul", "floordiv", "mod", "min", "max"};
+  const std::vector<Expr> operands(e.operands().begin(), e.operands().end());
+  return nb::make_tuple(kNames.at(static_cast<size_t>(e.kind())), operands);
+}
+
+nb::tuple parts_of(Condition c) {
+  constexpr std::array kNames{"ge", "eq", "ne", "and_", "or_"};
+  const char* name = kNames.at(static_cast<size_t>(c.kind()));
+  if (c.kind() < Condition::Kind::All)
+    return nb::make_tuple(name, std::vector<Expr>{c.subject(), 0});
+  return nb::make_tuple(name, std::vector<Condition>(c.parts().begin(), c.parts().end()));
+}
+
 void bind_expr(nb::module_& module) {
   nb::class_<Interned<Expr>> type(module, "Expr");
   bind_common(type);
@@ -65,6 +81,7 @@ void bind_expr(nb::module_& module) {
   bind_operator(type, "__lt__", "__gt__", sym::less);
   bind_operator(type, "__le__", "__ge__", sym::less_equal);
   type.def("__neg__", [](Interned<Expr> a) { return -a.value; })
+      .def("_parts", [](Interned<Expr> a) { return parts_of(a.value); })
       .def("__bool__", [](Interned<Expr> a) -> bool { refuse_truth(to_string(a.value)); });
 
   module.def("size_min", [](Expr a, Expr b) { return min(a, b); })
@@ -85,6 +102,7 @@ void bind_condition(nb::module_& module) {
   bind_operator(type, "__and__", "__rand__", std::bit_and());
   bind_operator(type, "__or__", "__ror__", std::bit_or());
   type.def("__invert__", [](Interned<Condition> c) { return !c.value; })
+      .def("_parts", [](Interned<Condition> c) { return parts_of(c.value); })
       .def("__bool__", [](Interned<Condition> c) {
         if (!c.value.is(true) && !c.value.is(false)) refuse_truth(to_string(c.value));
         return c.value.is(true);
@@ -97,6 +115,7 @@ void bind_condition(nb::module_& module) {
 void bind_facts(nb::module_& module) {
   nb::class_<Facts>(module, "Facts")
       .def(nb::init<size_t>())
+      .def("introduce", &Facts::introduce)
       .def("assume", &Facts::assume)
       .def("decide",
            [](Facts& facts, Condition question) -> std::optional<bool> {

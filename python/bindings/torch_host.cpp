@@ -73,6 +73,18 @@ std::optional<runtime::Tensor> Torch::read_plain(nb::handle object) const {
   }
 }
 
+nb::object Torch::signature(nb::handle tensor) const {
+  const std::optional<nb::dlpack::dltensor> view = describe(tensor);
+  if (!view || is_neg_(tensor).is(Py_True)) return nb::none();
+  const bool is_complex = view->dtype.code == static_cast<uint8_t>(nb::dlpack::dtype_code::Complex);
+  if (is_complex && tensor.attr("is_conj")().is(Py_True)) return nb::none();
+  int64_t number = nb::getattr(tensor, requires_grad_).is(Py_True) ? 1 : 0;
+  for (const int part : {int{view->dtype.code}, int{view->dtype.bits}, view->ndim,
+                         view->device.device_type, view->device.device_id})
+    number = number * 256 + part;
+  return nb::int_(number);
+}
+
 Memory TorchHost::allocate(const Layout& layout) {
   const nb::gil_scoped_acquire gil;
   // Each round of a loop comes by here, so Ctrl-C ends one that would never end by itself.

@@ -20,6 +20,10 @@ class Torch {
         nb::object stream);
 
   [[nodiscard]] runtime::Tensor read(nb::handle tensor) const { return reader_.read(tensor); }
+  [[nodiscard]] auto describe(nb::handle tensor) const { return reader_.describe(tensor); }
+  // A number for all that a trace fixes of a tensor, but for its sizes and strides. None for one
+  // that only PyTorch can read.
+  [[nodiscard]] nb::object signature(nb::handle tensor) const;
   [[nodiscard]] nb::object allocate(const runtime::Layout& layout) const;
   [[nodiscard]] int threads() const { return nb::cast<int>(get_num_threads_()); }
   [[nodiscard]] void* stream() const {

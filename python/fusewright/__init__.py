@@ -1,4 +1,4 @@
-"""A tensor-graph compiler behind `torch.compile(model, backend="fusewright")`.
+"""A tensor-graph compiler for PyTorch: `fw.compile(model)`, or `fw.accelerate(pipeline)`.
 
 Importing this package does not import PyTorch.
 """
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from fusewright import sym
-from fusewright._api.compiling import backend, compile, explain
+from fusewright._api.compiling import accelerate, backend, compile, explain, restore
 from fusewright._api.quantizing import load_quantized, quantize
 from fusewright._api.verifying import verify
 from fusewright._base.errors import (
@@ -33,11 +33,13 @@ from fusewright._verify.result import Verification
 
 if _TYPE_CHECKING:
     from fusewright import ops, testing
+    from fusewright._frontends.direct.captured import CapturedFunction
     from fusewright._frontends.direct.function import TypedFunction
 
 __version__ = _version("fusewright")
 
 __all__ = [
+    "CapturedFunction",
     "DTypeVar",
     "Decoder",
     "Dim",
@@ -57,6 +59,7 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "__version__",
+    "accelerate",
     "backend",
     "compile",
     "explain",
@@ -65,6 +68,7 @@ __all__ = [
     "ops",
     "quantize",
     "refreeze",
+    "restore",
     "rule",
     "stats",
     "sym",
@@ -74,11 +78,14 @@ __all__ = [
 ]
 
 
+_CLASSES = {"CapturedFunction": "captured", "TypedFunction": "function"}
+
+
 def __getattr__(name: str) -> _Any:
-    """These three import PyTorch, so they wait until they are used."""
-    if name not in ("TypedFunction", "ops", "testing"):
+    """These import PyTorch, so they wait until they are used."""
+    if name not in (*_CLASSES, "ops", "testing"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _require_torch(f"fusewright.{name}")
-    if name == "TypedFunction":
-        return _import_module("fusewright._frontends.direct.function").TypedFunction
+    if name in _CLASSES:
+        return getattr(_import_module(f"fusewright._frontends.direct.{_CLASSES[name]}"), name)
     return _import_module(f"fusewright.{name}")

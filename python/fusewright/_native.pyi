@@ -36,6 +36,8 @@ class Expr:
     @property
     def symbols(self) -> list[Expr]: ...
     def substitute(self, replacements: Mapping[Expr, _Size], /) -> _Size: ...
+    def _parts(self) -> tuple[str, list[_Size]]:
+        """The outermost operator's name, and its operands. A symbol has none."""
 
 @final
 class Condition:
@@ -49,6 +51,7 @@ class Condition:
     @property
     def symbols(self) -> list[Expr]: ...
     def substitute(self, replacements: Mapping[Expr, _Size], /) -> Condition: ...
+    def _parts(self) -> tuple[str, list[Any]]: ...
 
 def symbol(name: str, low: int | None, high: int | None, /) -> Expr: ...
 def size_min(a: _Size, b: _Size, /) -> _Size: ...
@@ -61,6 +64,7 @@ def indicator(condition: _Claim, /) -> _Size: ...
 @final
 class Facts:
     def __init__(self, cache_size: int, /) -> None: ...
+    def introduce(self, symbol: Expr, /) -> None: ...
     def assume(self, fact: _Claim, /) -> None: ...
     def decide(self, question: _Claim, /) -> bool | None: ...
     def range(self, size: _Size, /) -> tuple[int | None, int | None]: ...
@@ -77,6 +81,7 @@ class SourceLine:
     def file(self) -> str: ...
     @property
     def line(self) -> int: ...
+    def of_op(self, op: str, /) -> SourceLine: ...
 
 @final
 class Graph:
@@ -360,6 +365,7 @@ class Torch:
         stream: Callable[[], int],
         /,
     ) -> None: ...
+    def signature(self, tensor: Any, /) -> int | None: ...
 
 class Positions:
     def __init__(self, inputs: Sequence[int], sizes: Sequence[int], /) -> None: ...
@@ -419,7 +425,11 @@ class WeightWatcher:
 # Checks before a call: see python/bindings/guards.cpp.
 
 def any_rebound(
-    items: tuple[Any, ...], attributes: tuple[Any, ...], lengths: tuple[Any, ...], /
+    holders: tuple[Any, ...],
+    entries: tuple[tuple[Any, ...], ...],
+    versions: bytearray,
+    attributes: tuple[Any, ...],
+    /,
 ) -> bool: ...
 def find_overlap(
     views: Sequence[tuple[int, int, Sequence[int], Sequence[int], int] | None],
@@ -427,6 +437,29 @@ def find_overlap(
     /,
 ) -> tuple[int, int] | None:
     """A view is an address, an element's bytes, a shape, strides, and a unit stride's bytes."""
+
+# Direct capture: see python/bindings/arguments.cpp and tripwire.cpp.
+
+def flatten(
+    torch: Torch, roles: Mapping[type, int], /, *trees: Any
+) -> tuple[tuple[Any, ...], list[Any], list[Any]]:
+    """The trees' structure, their leaves and their containers."""
+
+@final
+class SizeGuards:
+    def __init__(
+        self,
+        torch: Torch,
+        leaves: Sequence[_Sizes],
+        floats: Sequence[float | None],
+        conditions: Sequence[_Claim],
+        /,
+    ) -> None: ...
+    def admit(self, leaves: list[Any], /) -> bool: ...
+
+def call_with_tripwire(
+    body: Callable[[], Any], functions: list[Any], report: Callable[[Any], None], /
+) -> Any: ...
 
 # Saved files: see src/file/contents.h, src/saving and src/saved.
 

@@ -1,9 +1,9 @@
-"""`compile`, `explain` and the back end of `torch.compile`."""
+"""`compile`, `accelerate`, `explain` and the back end of `torch.compile`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from fusewright._base.fallback import Warner
 from fusewright._base.options import check_mode
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.fx import GraphModule
 
+    from fusewright._frontends.direct.captured import CapturedFunction
     from fusewright._frontends.direct.function import TypedFunction
+
+T = TypeVar("T")
 
 
 class Backend:
@@ -51,21 +54,44 @@ backend = Backend()
 @overload
 def compile(exported: ExportedProgram, /, **options: Any) -> Program: ...
 @overload
-def compile(function: Callable[..., Any], /, **options: Any) -> TypedFunction: ...
+def compile(
+    function: Callable[..., Any], /, **options: Any
+) -> CapturedFunction | TypedFunction: ...
 @overload
-def compile(**options: Any) -> Callable[[Callable[..., Any]], TypedFunction]: ...
+def compile(**options: Any) -> Callable[[Callable[..., Any]], CapturedFunction | TypedFunction]: ...
 
 
 def compile(subject: Any = None, /, **options: Any) -> Any:
-    """Compile once, for every input size that `subject` allows.
+    """Compile a module, a function or the result of `torch.export.export`, for all input sizes.
 
-    `subject` is the result of `torch.export.export`, or a function with a typed signature. Without
-    it, this returns a decorator. The options are those of `torch.compile`.
+    A module or a function is traced at its first call, or from its typed signature if it has one.
+    Without a subject, this returns a decorator. The options are those of `torch.compile`.
     """
     require_torch("fusewright.compile")
     from fusewright._api.dispatch import compile_subject
 
     return compile_subject(subject, options)
+
+
+def accelerate(thing: T, /, **options: Any) -> T:
+    """Compile in place what `thing` runs, and return it. `restore` undoes that.
+
+    It is a module, such as a `SentenceTransformer` or a model that can `generate`, or a pipeline.
+    """
+    require_torch("fusewright.accelerate")
+    from fusewright._api.dispatch import accelerate_subject
+
+    accelerate_subject(thing, options)
+    return thing
+
+
+def restore(thing: T, /) -> T:
+    """Undo `accelerate`, and return `thing`."""
+    require_torch("fusewright.restore")
+    from fusewright._frontends.direct import accelerate
+
+    accelerate.restore(thing)
+    return thing
 
 
 def explain(

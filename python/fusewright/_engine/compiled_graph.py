@@ -16,7 +16,6 @@ from fusewright._engine.constants import narrowest_dtypes
 from fusewright._engine.executable import load
 from fusewright._engine.freezing import FrozenProgram
 from fusewright._fx.importer import ImportedGraph, Role
-from fusewright._rules.matching import Matchable
 from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.cuda import native_target
 from fusewright._torch.shared_memory import find_overlap
@@ -42,7 +41,7 @@ def compile_graph(
     """
     if not options.fallback:
         forbid(imported.fallbacks)
-    rules = [Matchable(r, imported.callees) for r in options.rules if r.name not in options.disable]
+    rules = _matchable(imported, options)
     compilation = _native.compile(
         imported.graph,
         for_file or native_target(options.target, imported.device.torch_device),
@@ -62,6 +61,14 @@ def compile_graph(
     if not options.fallback:
         forbid(from_rules)
     return compilation, imported.fallbacks + from_rules
+
+
+def _matchable(imported: ImportedGraph, options: Options) -> list[Any]:
+    if not options.rules:
+        return []
+    from fusewright._rules.matching import Matchable  # it imports sympy
+
+    return [Matchable(r, imported.callees) for r in options.rules if r.name not in options.disable]
 
 
 def describe_graph(

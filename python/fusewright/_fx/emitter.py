@@ -5,6 +5,6 @@ from fusewright._lowerings.tensor import Emitter
 
 
 class FxEmitter(Emitter):
-    """Its sizes are sympy expressions of PyTorch's."""
+    """Its sizes are those of the tracer that made the graph."""
 
     sizes: Sizes

@@ -14,12 +14,13 @@ from fusewright._fx import nodes
 from fusewright._fx.emitter import FxEmitter
 from fusewright._fx.host_calls import Callee
 from fusewright._fx.inputs import Argument, Inputs, declare_inputs, random_keys
+from fusewright._fx.native_sizes import NativeSizes, is_native
 from fusewright._fx.outputs import Epilogue, as_good_as_fresh, declare_outputs
 from fusewright._fx.scope import Opaque, Scope
 from fusewright._fx.sizes import Sizes
 from fusewright._fx.state import changed_inputs, freezable
 from fusewright._fx.translator import Shared, Translator
-from fusewright._lowerings.aten.grouped_matmul import lower_ops_of_transformers
+from fusewright._lowerings.aten import lower_ops_defined_since
 from fusewright._lowerings.tensor import Tensor
 from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.device import Device, device_of
@@ -49,6 +50,14 @@ class ImportedGraph:
     """The positions of the mutated arguments, if the runtime cannot check them for overlap."""
 
 
+def sizes_for(module: GraphModule) -> Sizes:
+    if is_native(module):
+        return NativeSizes()
+    from fusewright._fx.sympy_sizes import SympySizes  # direct capture must not pay for sympy
+
+    return SympySizes()
+
+
 def import_guarded(
     module: GraphModule,
     *,
@@ -57,9 +66,12 @@ def import_guarded(
     target: str = "host",
     may_fall_back: bool = True,
 ) -> ImportedGraph:
-    """For a graph that is called only behind Dynamo's guards."""
+    """For a graph that is called only behind guards on its inputs: Dynamo's, or a trace's."""
     emitter = FxEmitter(
-        Sizes(), guarded=True, device=device_of(module, target), may_fall_back=may_fall_back
+        sizes_for(module),
+        guarded=True,
+        device=device_of(module, target),
+        may_fall_back=may_fall_back,
     )
     return import_graph(module, emitter, {}, role=role, eager_random=eager_random)
 
@@ -121,7 +133,7 @@ def import_body(
     `ties` maps a placeholder that is no input to the one that holds the same tensor. The last
     result lists the mutations of inputs that are left for PyTorch to make.
     """
-    lower_ops_of_transformers()
+    lower_ops_defined_since()
     translator = Translator(emitter, shared)
     scope = translator.scope
     with disable_current_modes():  # to read real constants while tracing is still under way

@@ -64,7 +64,7 @@ def _may_not_be_positive(emitter: FxEmitter, operand: object) -> bool:
     x = operand.meta["val"] if isinstance(operand, Node) else operand
     if not isinstance(x, torch.SymInt | torch.SymFloat):
         return isinstance(x, int | float) and x <= 0
-    return not (emitter.guarded and x.node.shape_env.bound_sympy(x.node.expr).lower > 0)
+    return not (emitter.guarded and emitter.sizes.bounds(x)[0] > 0)
 
 
 def _is_finite(x: Tensor) -> Tensor:

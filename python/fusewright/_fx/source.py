@@ -15,8 +15,8 @@ from fusewright._torch.private import OpOverload
 _Frame: TypeAlias = tuple[str, int, str, str]
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n {4}(.*))?')
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def source_line(node: Node) -> SourceLine:
@@ -46,10 +46,8 @@ def op_name(node: Node) -> str:
 @functools.lru_cache(maxsize=1024)
 def _users_frame(stack_trace: str) -> _Frame | None:
     """The innermost frame outside PyTorch, if there is one."""
-    frames = [
-        frame for frame in _FRAME.findall(stack_trace) if not frame[0].startswith(_OWN_FOLDER)
-    ]
-    frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    frames = [frame for frame in _FRAME.findall(stack_trace) if not frame[0].startswith(OWN_FOLDER)]
+    frames = [frame for frame in frames if not frame[0].startswith(TORCH_FOLDER)] or frames
     if not frames:
         return None
     file, line, function, code = frames[-1]

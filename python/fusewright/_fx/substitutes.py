@@ -10,10 +10,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from fusewright._fx.attention import attention_of_any_size, backward_without_logsumexp
-from fusewright._fx.recurrent import RECURRENT_LAYERS
+from fusewright._fx.attention import backward_without_logsumexp
 from fusewright._lowerings.registry import aten
 from fusewright._torch.private import is_in_backward, suggest_memory_format
 
@@ -25,8 +23,6 @@ class When(Enum):
     """Among the decompositions of every front end."""
     AUTOGRAD = auto()
     """Where AOTAutograd traces a forward graph together with its backward."""
-    UNBACKED = auto()
-    """In a typed function, whose sizes have no values for the op's own tracing to ask about."""
 
 
 def _keep_channels_last(op: Callable[..., torch.Tensor], x: torch.Tensor, *others: Any) -> Any:
@@ -47,7 +43,9 @@ def _order_in_memory(
     # No guard covers the offset of an input. Autograd names one only in a tensor of its own.
     if offset is not None and not is_in_backward():
         return None
-    if free_unbacked_symbols([x, *shape, *strides, offset or 0]) or not x.is_contiguous():
+    sizes = *x.shape, *x.stride(), *shape, *strides, offset
+    is_unbacked = any(isinstance(n, torch.SymInt) and n.node.hint is None for n in sizes)
+    if is_unbacked or not x.is_contiguous():
         return None
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
     elements = 1
@@ -127,11 +125,6 @@ def _assert_eagerly(op: Callable[..., None], claim: Any, message: str, token: to
     return token.clone()
 
 
-def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
-    """A write to one of the op's own results would ask for the value of every size."""
-    return [x.select(dim, i) for i in range(x.size(dim))]
-
-
 SUBSTITUTES: dict[When, dict[Any, Any]] = {
     When.ALWAYS: {
         aten._assert_async.default: _assert_with_message,
@@ -151,9 +144,4 @@ SUBSTITUTES: dict[When, dict[Any, Any]] = {
         aten.unique_consecutive.default: _unique_consecutive,
     },
     When.AUTOGRAD: {_ATTENTION_BACKWARD: backward_without_logsumexp},
-    When.UNBACKED: {
-        aten.scaled_dot_product_attention.default: attention_of_any_size,
-        aten.unbind.int: _unbind,
-        **RECURRENT_LAYERS,
-    },
 }

@@ -25,7 +25,7 @@ from fusewright._fx.replay import attribute
 from fusewright._fx.scope import Scope
 from fusewright._fx.source import source_line
 from fusewright._fx.strided import STRIDED
-from fusewright._lowerings.assertions import ASSERTIONS
+from fusewright._lowerings.assertions import ASSERTIONS, assume
 from fusewright._lowerings.aten import COMPLEX_LOWERINGS, LOWERINGS
 from fusewright._lowerings.aten.sampling import RANDOM_OPS
 from fusewright._lowerings.complex import Complex, PartResult
@@ -111,8 +111,8 @@ class Translator:
         divisor = division.args[1]
         if not isinstance(divisor, Node) or not nodes.is_symbolic_int(divisor):
             return
-        number = traced(divisor).node
-        if not self.emitter.guarded or 0 in number.shape_env.bound_sympy(number.expr):
+        low, high = self.emitter.sizes.bounds(traced(divisor))
+        if not self.emitter.guarded or low <= 0 <= high:
             is_nonzero = self.condition(divisor)
             self.locate(division)
             self.emitter.require(is_nonzero, "division by zero")
@@ -220,7 +220,7 @@ class Translator:
     def _assert(self, node: Node) -> None:
         subject, *others = node.args
         value: Any
-        if node.target is aten._assert_scalar.default:
+        if node.target in (aten._assert_scalar.default, assume):
             value = self.condition(subject)
         else:
             value = self.operand(subject) if isinstance(subject, Node) else subject
@@ -237,7 +237,9 @@ class Translator:
         elif isinstance(number, torch.SymBool):
             for symbol in number.node.expr.free_symbols:  # it is `symbol == 1`
                 self.emitter.require(self.emitter.sizes.define(symbol, x.item(0, 1)))
-        if isinstance(number, torch.SymBool | torch.SymFloat) and not number.node.expr.free_symbols:
+        if isinstance(number, torch.SymBool | torch.SymFloat) and self.emitter.sizes.is_known(
+            number
+        ):
             self._check_asserted_value(x, number)
         # The cast rounds what a kernel holds in a wider type.
         rounded = x.derived(x.builder.cast(x.value, DTYPE_NAMES[x.dtype])).reshape(())

@@ -5,6 +5,7 @@ These private names belong with those of `_torch/private.py`, which is in a high
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import _C
@@ -21,8 +22,17 @@ _is_jit_tracing: Callable[[], bool] = _C._is_tracing
 def is_being_recorded() -> bool:
     """Whether a tracer other than Dynamo is active. It would see only a call's allocations."""
     if _count_modes():
-        return any(map(_C._get_dispatch_mode, _FAKE_AND_PROXY))
+        modes = map(_C._get_dispatch_stack_at, range(_count_modes()))
+        return any(map(_C._get_dispatch_mode, _FAKE_AND_PROXY)) or any(
+            getattr(mode, "records_ops", False) for mode in modes
+        )
     return _is_jit_tracing()
+
+
+def disable_current_modes() -> AbstractContextManager[object]:
+    """PyTorch's own imports sympy, even if there is no mode to disable."""
+    has_modes = _count_modes() or torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
+    return _disable_current_modes() if has_modes else nullcontext()
 
 
 @functools.cache
@@ -33,5 +43,5 @@ def native_torch() -> _native.Torch:
     """
     empty = _C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
     dtypes = {short: getattr(torch, long) for short, long in LONG_NAMES.items()}
-    with _disable_current_modes():
+    with disable_current_modes():
         return _native.Torch(torch, torch.empty(0, device="cpu"), empty, dtypes, int)

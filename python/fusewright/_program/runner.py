@@ -21,9 +21,8 @@ from fusewright._engine.compiled_graph import Boxed, CompiledGraph, Watch
 from fusewright._engine.freezing import FrozenProgram
 from fusewright._engine.options import check_runs_here
 from fusewright._fx.emitter import FxEmitter
-from fusewright._fx.importer import Role, import_graph
+from fusewright._fx.importer import Role, import_graph, sizes_for
 from fusewright._fx.nodes import is_symbolic_int, traced
-from fusewright._fx.sizes import Sizes
 from fusewright._fx.state import mark_state
 from fusewright._program.source import Source
 from fusewright._torch.device import device_of
@@ -37,7 +36,7 @@ class _Compiled:
         self.functional, self.arguments = source.functional, source.arguments
         options = as_run(options)
         emitter = FxEmitter(
-            Sizes(),
+            sizes_for(self.functional.module),
             guarded=False,
             device=device_of(self.functional.module, options.target),
             may_fall_back=options.fallback,

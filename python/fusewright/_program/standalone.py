@@ -14,10 +14,9 @@ from torch.fx import Node
 from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._base.fallback import Fallback
 from fusewright._fx.emitter import FxEmitter
-from fusewright._fx.importer import ImportedGraph, import_body
+from fusewright._fx.importer import ImportedGraph, import_body, sizes_for
 from fusewright._fx.inputs import Argument
 from fusewright._fx.nodes import is_number, traced
-from fusewright._fx.sizes import Sizes
 from fusewright._fx.source import source_line
 from fusewright._fx.translator import Shared, Translator
 from fusewright._lowerings.shapes import contiguous_strides
@@ -61,7 +60,7 @@ def refuse(reasons: Sequence[object]) -> None:
 @with_compile_lock
 def import_standalone(source: Source, *, eager_random: bool) -> Standalone:
     graph, described = source.functional.module.graph, source.arguments.described
-    emitter = FxEmitter(Sizes(), guarded=False)
+    emitter = FxEmitter(sizes_for(source.functional.module), guarded=False)
     if guards := source.declare_dimensions(emitter):
         refuse([f"the guard {guard}, which has no formula" for guard in guards.guards])
     weights, ties = _used_weights(source)

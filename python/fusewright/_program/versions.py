@@ -1,6 +1,6 @@
 """A Program's compilations: one for each state of what tracing reads besides the arguments.
 
-That is the default dtype, and for a typed function the Python values that it can reach.
+That is the default dtype, and for a typed function autocast and the values that it can reach.
 """
 
 from __future__ import annotations
@@ -26,13 +26,16 @@ from fusewright._base.options import Options
 from fusewright._engine.compiled_graph import Watch, describe_graph
 from fusewright._loaded.pytorch import is_being_recorded
 from fusewright._program import saving
+from fusewright._program.numpy_calls import call_on_arrays, has_arrays
+from fusewright._program.reach import Reach
 from fusewright._program.runner import Runner
 from fusewright._program.snapshot import Snapshot
 from fusewright._program.source import Source
 from fusewright._report.findings import Findings
 from fusewright._report.text import render_kernels
-from fusewright._torch.caller_modes import plain_inference
+from fusewright._torch.caller_modes import autocast_dtypes, plain_inference
 from fusewright._torch.compile_lock import with_compile_lock
+from fusewright._torch.private import between_graphs, is_any_autocast_enabled
 
 _MOST_VERSIONS = 8
 
@@ -51,6 +54,7 @@ class Subject(Protocol):
 class _Version:
     runner: Runner
     default_dtype: torch.dtype
+    autocast: Hashable
     snapshot: Snapshot
 
     def rebound(self, now: Snapshot) -> _Version | None:
@@ -61,7 +65,7 @@ class _Version:
         if not new.keys() <= set(map(id, state)):
             return None
         runner = self.runner.with_state([new.get(id(x), x) for x in state]) if new else self.runner
-        return _Version(runner, self.default_dtype, now)
+        return _Version(runner, self.default_dtype, self.autocast, now)
 
 
 class Versions:
@@ -87,6 +91,10 @@ class Versions:
         if (
             version is None
             or version.default_dtype is not get_default_dtype()
+            or (
+                (version.autocast or is_any_autocast_enabled())
+                and version.autocast != self._autocast()
+            )
             or ((has_changed := version.snapshot.has_changed) and has_changed())
         ):
             version = self._refresh()
@@ -102,6 +110,10 @@ class Versions:
         try:
             return runner.call(args, kwargs)
         except InvalidInputError as refusal:
+            if has_arrays(args, kwargs):
+                return call_on_arrays(
+                    lambda *given, **named: self.call(given, named, False), args, kwargs
+                )
             return self._retyped(refusal, version).call(args, kwargs)
 
     def _retyped(self, refusal: InvalidInputError, version: _Version) -> Runner:
@@ -140,10 +152,11 @@ class Versions:
 
     @with_compile_lock
     def _refresh(self) -> _Version:
-        now = Snapshot(self._subject.function)
-        known = self._kept.get((get_default_dtype(), now.fingerprint))
+        now = Snapshot(Reach(self._subject.function))
+        known = self._kept.get((get_default_dtype(), self._autocast(), now.fingerprint))
         version = (known and known.rebound(now)) or self._compile()
-        key, alive = (version.default_dtype, version.snapshot.fingerprint), version.snapshot.tensors
+        key = version.default_dtype, version.autocast, version.snapshot.fingerprint
+        alive = version.snapshot.tensors
         # A version that has other tensors would keep a model's former weights in memory.
         others = [
             (other, x)
@@ -154,10 +167,19 @@ class Versions:
         return version
 
     def _compile(self) -> _Version:
+        with plain_inference(keeps_autocast=bool(self._autocast())):
+            source = self._subject.trace()
         with plain_inference():
-            runner = Runner(self._subject.trace(), self._options, self._warner, self._watch)
+            runner = Runner(source, self._options, self._warner, self._watch)
         # After the trace, so that the function's own side effects do not count as changes.
-        return _Version(runner, get_default_dtype(), Snapshot(self._subject.function))
+        return _Version(
+            runner, get_default_dtype(), self._autocast(), Snapshot(Reach(self._subject.function))
+        )
+
+    def _autocast(self) -> Hashable:
+        """An export has its casts already."""
+        is_cast = self._subject.function is not None and is_any_autocast_enabled()
+        return autocast_dtypes() if is_cast else None
 
 
-_call_between_graphs = torch.compiler.disable(Versions.call)
+_call_between_graphs = between_graphs(Versions.call)

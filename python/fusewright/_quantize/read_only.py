@@ -1,38 +1,14 @@
 """The float copy of a quantized weight. A write to it could not reach the codes, so it raises."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fusewright._base.errors import InvalidInputError
-from fusewright._torch.private import (
-    FunctionalTensor,
-    base_getter,
-    has_changed_data,
-    pytree,
-    version_of,
-)
-
-
-def refuse_write() -> NoReturn:
-    raise InvalidInputError(
-        "the weight of a quantized layer cannot be written: it is a float copy of its codes. "
-        "Merge adapters, resize and edit weights before quantizing, or work on weight.clone()"
-    )
-
-
-def _check_unwritten(copy: Tensor) -> None:
-    if isinstance(copy, FunctionalTensor) and has_changed_data(copy):
-        refuse_write()
-
-
-# The guard while tracing. The front ends defer this op to the end of a trace, where
-# functionalization has seen every write. It is composite, so no compiled graph holds it.
-torch.library.define("fusewright::check_unwritten", "(Tensor copy) -> ()")
-torch.library.impl("fusewright::check_unwritten", "CompositeImplicitAutograd", _check_unwritten)
+from fusewright._torch.ops.unwritten import refuse_write
+from fusewright._torch.private import base_getter, pytree, version_of
 
 
 def read_only(compute: Callable[[], Tensor]) -> Tensor:

@@ -13,7 +13,7 @@ from fusewright._fx.decompositions import DECOMPOSITIONS
 from fusewright._fx.emitter import FxEmitter
 from fusewright._fx.inputs import Argument, declare_inputs
 from fusewright._fx.nodes import mutates_input
-from fusewright._fx.sizes import Sizes, only_rules_out_a_small_size, tensor_sizes
+from fusewright._fx.sympy_sizes import SympySizes, only_rules_out_a_small_size, tensor_sizes
 from fusewright._fx.translator import Shared, Translator
 from fusewright._lowerings.registry import Result, lowers
 from fusewright._lowerings.shapes import ALWAYS, Size, contiguous_strides
@@ -54,7 +54,7 @@ class Variables:
         self._symbols = list(dict.fromkeys(s for size in open_sizes for s in size.symbols))
         hints = {s: _within_bounds(s, _FIRST_HINT + 2 * i) for i, s in enumerate(self._symbols)}
         self._env = ShapeEnv()
-        self._sizes = Sizes()
+        self._sizes = SympySizes()
         theirs: dict[Size, Any] = {}
         values: dict[Size, Any] = {}
         for size in open_sizes:

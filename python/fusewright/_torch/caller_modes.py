@@ -2,9 +2,39 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 import torch
+
+_AUTOCAST_DEVICES = ("cpu", "cuda")
+
+
+class Modes(NamedTuple):
+    """The modes that change what a function's ops are."""
+
+    records_gradients: bool
+    default_dtype: torch.dtype
+    autocast: tuple[torch.dtype | None, ...]
+    """For each kind of device."""
+
+    @staticmethod
+    def current() -> "Modes":
+        return Modes(torch.is_grad_enabled(), torch.get_default_dtype(), autocast_dtypes())
+
+    def restore(self) -> None:
+        torch.set_grad_enabled(self.records_gradients)
+        torch.set_default_dtype(self.default_dtype)
+        for device, dtype in zip(_AUTOCAST_DEVICES, self.autocast, strict=True):
+            torch.set_autocast_enabled(device, dtype is not None)
+            torch.set_autocast_dtype(device, dtype or torch.get_autocast_dtype(device))
+
+
+def autocast_dtypes() -> tuple[torch.dtype | None, ...]:
+    return tuple(
+        torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        for device in _AUTOCAST_DEVICES
+    )
 
 
 @contextmanager
@@ -21,13 +51,13 @@ def keeping_subnormals() -> Iterator[None]:
 
 
 @contextmanager
-def plain_inference() -> Iterator[None]:
+def plain_inference(*, keeps_autocast: bool = False) -> Iterator[None]:
     """What a Program is traced under: no gradients, no autocast, and no inference tensors."""
     with (
         keeping_subnormals(),
         torch.inference_mode(False),
         torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda", enabled=False),
+        nullcontext() if keeps_autocast else torch.autocast("cpu", enabled=False),
+        nullcontext() if keeps_autocast else torch.autocast("cuda", enabled=False),
     ):
         yield

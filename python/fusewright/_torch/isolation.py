@@ -8,7 +8,10 @@ import torch
 
 
 def compile_apart(
-    fn: Callable[..., Any], backend: Callable[..., Any], dynamic: bool | None
+    fn: Callable[..., Any],
+    backend: Callable[..., Any] | str,
+    dynamic: bool | None,
+    options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs)
@@ -20,4 +23,4 @@ def compile_apart(
     apart: dict[str, Any] = {}
     if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
         apart["isolate_recompiles"] = True
-    return torch.compile(call, backend=backend, dynamic=dynamic, **apart)
+    return torch.compile(call, backend=backend, dynamic=dynamic, options=options, **apart)

@@ -10,6 +10,7 @@ import abc
 import contextlib
 import copy
 import importlib
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -20,18 +21,20 @@ from typing import Any
 import torch
 from torch import _C
 from torch._C import DispatchKey
-from torch._decomp import get_decompositions
+from torch._decomp import decomposition_table, get_decompositions, meta_table
 from torch._ops import HigherOrderOperator, OperatorBase, OpOverload
 from torch._prims_common import clone_preserve_strides, suggest_memory_format
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch._tensor_str import printoptions
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.testing._comparison import default_tolerances
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._python_dispatch import _disable_current_modes as disable_current_modes
+
+from fusewright._loaded.pytorch import disable_current_modes
 
 __all__ = [
     "DispatchKey",
@@ -71,12 +74,41 @@ def has_kernel(op: OpOverload, key: DispatchKey) -> bool:
     return _C._dispatch_has_kernel(name) and _C._dispatch_has_kernel_for_dispatch_key(name, key)
 
 
-def fused_multiply_add() -> OpOverload:
-    """The `fma` op, which Inductor defines but Dynamo emits for every back end."""
-    from torch._inductor import inductor_prims
+def python_rule(op: OpOverload) -> Callable[..., Any] | None:
+    """The Python function by which a fake tensor would find the types of the op's results."""
+    custom = torch._library.simple_registry.singleton.find(op.name()).fake_impl.kernel
+    found: Callable[..., Any] | None = (
+        custom
+        or meta_table.get(op)
+        or getattr(op, "prim_meta_impl", None)
+        or decomposition_table.get(op)
+    )
+    return found
 
-    op: OpOverload = inductor_prims.fma
-    return op
+
+def new_wrapper(kind: type[torch.Tensor], tensor_type: Any) -> Any:
+    """A tensor with no data, which is asked in Python for its sizes and strides."""
+    x = torch.Tensor._make_wrapper_subclass(
+        kind,
+        (1,),
+        dtype=tensor_type.dtype,
+        device=tensor_type.device,
+        dispatch_sizes_strides_policy="sizes",
+    )
+    if tensor_type.is_conj or tensor_type.is_neg:
+        _C._set_conj(x, tensor_type.is_conj)
+        _C._set_neg(x, tensor_type.is_neg)
+    return x
+
+
+def become(x: torch.Tensor, value: torch.Tensor) -> None:
+    """Turn a wrapper into a plain tensor, for whatever holds it."""
+    with in_plain_eager():
+        _C._swap_tensor_impl(x, value.detach())
+    x.__class__, x.__dict__ = torch.Tensor, {}
+
+
+disabled_torch_function = _C._disabled_torch_function_impl
 
 
 def define_quantized_decomposed_ops() -> None:
@@ -120,8 +152,57 @@ def global_forward_hooks() -> list[dict[int, Any]]:
 
 # The calling thread's state.
 
-below_autograd = _C._AutoDispatchBelowAutograd
+as_on_entry = _C._RestorePythonTLSSnapshot
+"""Within a dispatch mode: the dispatcher's state as it was when the op was called."""
 without_autocast = _C._DisableAutocast
+
+
+def below_autograd() -> AbstractContextManager[None]:
+    keys = _C.DispatchKeySet(DispatchKey.ADInplaceOrView)
+    for key in (DispatchKey.AutogradFunctionality, DispatchKey.AutogradOther):
+        keys = keys.add(key)
+    guard: AbstractContextManager[None] = _C._ExcludeDispatchKeyGuard(keys)
+    return guard
+
+
+@contextlib.contextmanager
+def in_plain_eager() -> Iterator[None]:
+    """For real ops in the middle of a trace: no modes, no autocast and no gradients."""
+    included, excluded = (
+        _C.DispatchKeySet(x) for x in (DispatchKey.BackendSelect, DispatchKey.Python)
+    )
+    for key in (DispatchKey.PythonTLSSnapshot, DispatchKey.AutocastCPU, DispatchKey.AutocastCUDA):
+        excluded = excluded.add(key)
+    with _C._ForceDispatchKeyGuard(included, excluded), _C.DisableTorchFunction(), torch.no_grad():
+        yield
+
+
+@contextlib.contextmanager
+def pushed(mode: TorchDispatchMode) -> Iterator[None]:
+    """Enter a mode again from within its own handler, at a tenth of the cost of `with mode`."""
+    _C._push_on_torch_dispatch_stack(mode)
+    try:
+        yield
+    finally:
+        _C._pop_torch_dispatch_stack(None)
+
+
+@contextlib.contextmanager
+def without_autocast_cache() -> Iterator[None]:
+    """A weight's cached cast would be taken for a constant, or a traced one be cached."""
+    before = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(before)
+
+
+is_any_autocast_enabled = _C._is_any_autocast_enabled
+count_dispatch_modes = _C._len_torch_dispatch_stack
+count_function_modes = _C._len_torch_function_stack
+function_modes = torch.overrides._get_current_function_mode_stack
+is_jit_tracing = _C._is_tracing
 
 
 def is_in_backward() -> bool:
@@ -142,14 +223,16 @@ def _with_compiling_flag() -> Iterator[None]:
         torch.compiler._is_compiling_flag = before
 
 
-# Functionalization, set up as AOTAutograd does it.
-
-
 @contextlib.contextmanager
-def functionalizing() -> Iterator[None]:
-    in_cpp = _C.DispatchKeySet(DispatchKey.Functionalize)
-    with _C._ExcludeDispatchKeyGuard(in_cpp), FunctionalTensorMode():
+def claiming_to_export() -> Iterator[None]:
+    before, torch.compiler._is_exporting_flag = torch.compiler._is_exporting_flag, True
+    try:
         yield
+    finally:
+        torch.compiler._is_exporting_flag = before
+
+
+# Functionalization.
 
 
 def has_changed_data(x: FunctionalTensor) -> bool:
@@ -159,25 +242,10 @@ def has_changed_data(x: FunctionalTensor) -> bool:
     return functional_utils.has_data_mutation(x)
 
 
-def has_changed_layout(x: FunctionalTensor) -> bool:
-    return torch._functionalize_has_metadata_mutation(x.elem)
+# Symbolic sizes.
 
-
-# Symbolic sizes. `_frontends/direct/symbols.py` also overrides methods of ShapeEnv.
-
-# These ask about a size only in order to raise an error, which can wait for the call.
-SIZE_VALIDATORS = {
-    "torch.nn.functional._verify_batch_size",
-    "torch.nn.functional._verify_spatial_size",
-}
-
-# These assert that a tensor's extent in memory, or its length, is above some bound. That fails for
-# some empty tensors, which the ops themselves accept.
-OVERCAUTIOUS_RULES = {
-    "torch._prims._clone_meta",
-    "torch._refs.logsumexp",
-    "torch._subclasses.fake_impls.run_and_return_new_tensor_of_input_device",
-}
+SIZE_VALIDATORS = {"_verify_batch_size", "_verify_spatial_size"}
+"""Functions of `torch.nn.functional` that ask about a size only in order to raise an error."""
 
 
 def size_functions() -> ModuleType:
@@ -203,10 +271,20 @@ def constant_source(name: str) -> Any:
 # Dynamo.
 
 
-def compile_lock() -> "threading.RLock":
-    from torch._dynamo import convert_frame
+def dynamo_lock() -> "threading.RLock | None":
+    """None until Dynamo is imported."""
+    return getattr(sys.modules.get("torch._dynamo.convert_frame"), "compile_lock", None)
 
-    return convert_frame.compile_lock
+
+def without_dynamo() -> AbstractContextManager[None]:
+    """It would skip, for good, each function that it met under a dispatch mode."""
+    return torch.compiler.set_stance("force_eager") if dynamo_lock() else contextlib.nullcontext()
+
+
+def between_graphs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `torch.compiler.disable`, but it imports Dynamo only when it is called."""
+    disabled: Callable[..., Any] = torch._disable_dynamo(function)
+    return disabled
 
 
 def dynamo_settings(**settings: object) -> AbstractContextManager[None]:
@@ -418,6 +496,14 @@ def with_copied_state(exported: ExportedProgram, memo: dict[int, Any]) -> Export
     other._state_dict = copy.deepcopy(exported.state_dict, memo)
     other._constants = copy.deepcopy(exported.constants, memo)
     return other
+
+
+def lazy_graph_module(attributes: dict[str, Any], graph: Graph) -> GraphModule:
+    """Its Python code is generated only if it is needed."""
+    root = torch.nn.Module()
+    for name, value in attributes.items():
+        setattr(root, name, value)
+    return _LazyGraphModule(root, graph)
 
 
 def rename(node: Node, name: str) -> None:

@@ -36,6 +36,14 @@ class Annotations:
         kind, *extras = typing.get_args(annotation)
         return next((x for x in extras if isinstance(x, Tensor | Dim | Formula)), kind)
 
+    def may_be_ours(self, parameter: inspect.Parameter) -> bool:
+        """Text that is no call, and names what only a type checker imports, is someone else's."""
+        try:
+            self.of(parameter)
+        except Exception:
+            return "(" in str(parameter.annotation)
+        return True
+
     def _evaluate(self, name: str, text: str) -> object:
         try:
             return eval(text, self._globals, self._locals)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch.compiler import is_dynamo_compiling
@@ -15,9 +16,10 @@ from fusewright._engine.compiled_graph import Watch
 from fusewright._frontends.direct.parameters import DTypes, Parameters
 from fusewright._frontends.direct.tracing import Overload
 from fusewright._loaded.pytorch import is_being_recorded
+from fusewright._program.numpy_calls import call_on_arrays, has_arrays
 from fusewright._program.program import Program
 from fusewright._program.versions import Versions
-from fusewright._torch.compile_lock import COMPILE_LOCK
+from fusewright._torch.compile_lock import with_compile_lock
 
 
 class TypedFunction:
@@ -55,12 +57,28 @@ class TypedFunction:
         except (AttributeError, KeyError, TypeError):
             program = None
         if program is None:
+            if has_arrays(args, kwargs):
+                return call_on_arrays(self, args, kwargs)
             program = self._overloads[self._overload_for(args, kwargs)]
         try:
             return program._versions.call(args, kwargs, False)
         except InvalidInputError:
             self._overload_for(args, kwargs)  # the Program knows of no dtypes but its own
             raise
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        targets: Sequence[str] | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> None:
+        """As `Program.save`, for a function that has one overload."""
+        if len(self._overloads) > 1:
+            raise InvalidInputError(
+                f"it has {self._overloads}, and a file holds one: save one of those"
+            )
+        next(iter(self._overloads.values())).save(path, targets=targets, metadata=metadata)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it is a global, as a function is. Any other copy compiles for itself."""
@@ -94,15 +112,16 @@ class _Overloads(Mapping[Any, Program]):
             raise KeyError(f"there is no overload for {key}, only for {self._keys}")
         dtypes = self._meanings[key]
         if dtypes not in self.compiled:
-            with COMPILE_LOCK:
-                if dtypes not in self.compiled:
-                    subject = Overload(
-                        self._function, self._parameters, dtypes, self._options.target
-                    )
-                    self.compiled[dtypes] = Program(
-                        Versions(subject, self._options, self._watch).compiled()
-                    )
+            self._compile(dtypes)
         return self.compiled[dtypes]
+
+    @with_compile_lock
+    def _compile(self, dtypes: DTypes) -> None:
+        if dtypes not in self.compiled:  # another thread may have been first
+            subject = Overload(self._function, self._parameters, dtypes, self._options.target)
+            self.compiled[dtypes] = Program(
+                Versions(subject, self._options, self._watch).compiled()
+            )
 
     def __contains__(self, key: object) -> bool:
         return key in self._meanings

@@ -27,30 +27,31 @@ class Constant:
 Kind: TypeAlias = Tensor | Formula | type[int] | type[float]
 
 
+def _forward_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.forward if isinstance(function, torch.nn.Module) else function
+
+
+def is_typed(function: Callable[..., Any]) -> bool:
+    """Whether it declares a tensor or a size, or else needs no argument but ints and floats."""
+    try:
+        declared = inspect.signature(_forward_of(function)).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    annotations = Annotations(_forward_of(function))
+    kinds = {p.name: annotations.of(p) for p in declared if annotations.may_be_ours(p)}
+    if any(isinstance(kind, Tensor | Dim | Formula) for kind in kinds.values()):
+        return True
+    required = [p for p in declared if p.default is p.empty] or declared
+    return all(kinds.get(p.name) in (int, float) for p in required)
+
+
 class Parameters:
     def __init__(self, function: Callable[..., Any]) -> None:
-        module = function if isinstance(function, torch.nn.Module) else None
-        if module is not None:
-            function = module.forward
+        function = _forward_of(function)
         self._title = getattr(function, "__name__", type(function).__name__)
-        try:
-            self._signature = inspect.signature(function)
-        except (TypeError, ValueError):
-            raise InvalidInputError(
-                f"got a {type(function).__name__}, expected the result of torch.export.export "
-                "or a function with a typed signature"
-            ) from None
+        self._signature = inspect.signature(function)
         annotations, declared = Annotations(function), self._signature.parameters
-        annotated = {name: annotations.of(p) for name, p in declared.items()}
-        try:
-            kinds = {name: self._kind(p, annotated[name]) for name, p in declared.items()}
-        except InvalidInputError:
-            if module is None or any(isinstance(x, Tensor) for x in annotated.values()):
-                raise
-            raise InvalidInputError(
-                f"got a {type(module).__name__}, expected the result of torch.export.export "
-                "or a module whose forward has a typed signature"
-            ) from None
+        kinds = {name: self._kind(p, annotations.of(p)) for name, p in declared.items()}
 
         self.inputs = {name: x for name, x in kinds.items() if not isinstance(x, Constant)}
         self.constants = {name: x.value for name, x in kinds.items() if isinstance(x, Constant)}

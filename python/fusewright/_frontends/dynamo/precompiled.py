@@ -11,7 +11,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from fusewright._base.errors import UnsupportedError
-from fusewright._torch.compile_lock import COMPILE_LOCK
+from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.private import (
     pickled_graph,
     serializable_callable,
@@ -32,10 +32,11 @@ class Precompiled:
     def __call__(self, *arguments: Any) -> Any:
         return (self._run or self._compile())(*arguments)
 
+    @with_compile_lock
     def _compile(self) -> Callable[..., Any]:
         """Compile at the first call, whose grad mode and autocast state have passed the guards."""
         assert isinstance(self._graph, bytes)
-        with COMPILE_LOCK, tracing_unpickled_graph(self._graph) as (module, examples):
+        with tracing_unpickled_graph(self._graph) as (module, examples):
             self._run = self._backend(module, examples, options=self._options)
         return self._run
 

@@ -14,7 +14,7 @@ from fusewright._base.errors import InvalidInputError
 from fusewright._frontends.export.stored_guards import parse_guards
 from fusewright._fx.emitter import FxEmitter
 from fusewright._fx.nodes import traced
-from fusewright._fx.sizes import only_rules_out_a_small_size, tensor_sizes
+from fusewright._fx.sympy_sizes import only_rules_out_a_small_size, tensor_sizes
 from fusewright._program.arguments import Arguments
 from fusewright._torch.declined import Declined
 from fusewright._torch.private import guards_as_text

@@ -50,4 +50,10 @@ from fusewright._lowerings.aten import (  # noqa: F401
 from fusewright._lowerings.complex import COMPLEX_LOWERINGS
 from fusewright._lowerings.registry import LOWERINGS
 
-__all__ = ["COMPLEX_LOWERINGS", "LOWERINGS"]
+__all__ = ["COMPLEX_LOWERINGS", "LOWERINGS", "lower_ops_defined_since"]
+
+
+def lower_ops_defined_since() -> None:
+    """Register the ops of those modules that take too long to import, if they are imported."""
+    grouped_matmul.lower_ops_of_transformers()
+    multiply_add.lower_ops_of_inductor()

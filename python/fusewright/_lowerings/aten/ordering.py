@@ -13,7 +13,7 @@ from fusewright._lowerings.expectations import expect
 from fusewright._lowerings.registry import Result, aten, lowers
 from fusewright._lowerings.shapes import Size, product
 from fusewright._lowerings.tensor import Tensor, concat, maximum, where
-from fusewright._native import INDEXED, equal, indicator
+from fusewright._native import INDEXED, equal, indicator, proves_le
 
 
 def _keys(x: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ def _median_along(
 
 def _median(skips_nan: bool, out: Result, x: Tensor) -> Tensor:
     x = x.flatten()
-    if x.dtype.is_floating_point and out.emitter.sizes.traced_value(x.shape[0]) in (0, None):
+    if x.dtype.is_floating_point and not proves_le(1, x.shape[0]):
         x = x.pad(0, 0, indicator(equal(x.shape[0], 0)), math.nan)
     expect(out, x.shape[0] != 0, "there are no elements to choose from")
     return _median_along(skips_nan, out, x, 0)[0]

@@ -118,6 +118,7 @@ def test_reductions():
         "layer_norm": lambda x: F.layer_norm(x, (4,)),
         "sum": lambda x: x.sum(),
         "mean": lambda x: x.mean(1),
+        "by Python": lambda x: x.sum(0) / max(len(x), 1) * math.sqrt(x.shape[1]),
         "logsumexp": lambda x: x.logsumexp(1),
         "argmax": lambda x: x.argmax(2),
     }
@@ -214,10 +215,10 @@ def test_control_flow():
     assert_close(torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), x.sin())  # eager is unharmed
 
 
-def test_a_branch_may_use_only_its_operands():
+def test_a_branch_may_use_any_tensor():
     compiled = typed(lambda x, y: torch.cond(x.sum() > 0, y.add, torch.neg, (x,)), f32(M), f32(M))
-    with pytest.raises(fw.UnsupportedError, match="not among its operands"):
-        compiled.overloads[()]
+    assert compiled(torch.ones(2), torch.ones(2)).tolist() == [2, 2]
+    assert compiled(-torch.ones(1), torch.ones(1)).tolist() == [1]
 
 
 def test_results_are_any_pytree():
@@ -245,7 +246,6 @@ def test_a_typed_function_may_call_another():
         (lambda x: x + 1 if x.shape[1] > 3 else x, "whether M > 3, but each call may choose M"),
         (lambda x: [x for _ in range(x.shape[1])], "the value of M"),
         (lambda x: x * int(x.numel()), r"the value of B\*M, but each call may choose B and M"),
-        (lambda x: x / len(x), "the value of B"),
         (lambda x: x if x.sum() > 0 else -x, "depends on a tensor's data"),
     ],
 )
@@ -381,7 +381,7 @@ def test_a_traced_tensor_may_not_be_kept():
         model.rows, total = model.rows + 1, total + x.sum()
         log.append(x)
 
-    with pytest.raises(fw.UnsupportedError, match=r"assigns to log.0, model.rows, total,"):
+    with pytest.raises(fw.UnsupportedError, match=r"assigns to log, model.rows, total,"):
         typed(fn, f32(M)).overloads[()]
     assert model.rows is rows
     assert total is start
@@ -519,6 +519,10 @@ def test_annotations_as_text():
         fw.compile(fn)
 
 
+def takes_any_number(x: f32(M), *xs):
+    return x
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -530,11 +534,11 @@ def test_annotations_as_text():
         (lambda: f32(M, "N"), "dimension 1 is 'N'"),
         (lambda: fw.Tensor(M, T), "expected a list of sizes"),
         (lambda: fw.Tensor([M], float), "expected a torch dtype"),
-        (lambda: fw.compile(lambda x: x), "x of <lambda> has no annotation"),
-        (lambda: fw.compile(lambda *xs: xs), r"takes \*xs"),
+        (lambda: typed(max, f32(M), inspect.Parameter.empty), "y of wrapper has no annotation"),
+        (lambda: fw.compile(takes_any_number), r"takes \*xs"),
         (lambda: fw.compile(Counter.forward), "pass the bound one"),
         (lambda: fw.compile(3), "got a int"),
-        (lambda: typed(abs, torch.Tensor), "has the annotation torch.Tensor"),
+        (lambda: typed(max, f32(M), torch.Tensor), "has the annotation torch.Tensor"),
         (lambda: typed(abs, f32(M, fw.Dim("M", max=3))), "differ, but have the same name"),
         (lambda: typed(max, f32(fw.Dim("y")), int), "the int y has the name of"),
     ],

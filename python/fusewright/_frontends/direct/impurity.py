@@ -1,0 +1,111 @@
+"""Notices what traced code does that no later call could repeat: input and output, and chance."""
+
+import builtins
+import datetime
+import io
+import os
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import numpy as np
+import torch
+
+from fusewright import _native
+from fusewright._frontends.direct.side_effects import line_naming
+from fusewright._program.reach import Reach
+from fusewright._tracer.lines import ENTRY
+from fusewright._tracer.refusals import Untraceable
+
+_CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
+_FILES = (io.StringIO(), io.BytesIO(), io.TextIOWrapper(io.BufferedRandom(io.BytesIO())))
+_IMPURE: dict[str, list[Any]] = {
+    "draws from Python's random": [random.random, random.getrandbits, os.urandom],
+    "reads the clock": [
+        *(getattr(time, name + unit) for name in _CLOCKS for unit in ("", "_ns")),
+        *(time.sleep, datetime.datetime.now),
+    ],
+    "does input or output": [
+        *(builtins.print, builtins.input, builtins.open),
+        *(
+            getattr(x, name)
+            for x in (_FILES[2], _FILES[2].buffer, _FILES[0])
+            for name in ("read", "write")
+        ),
+    ],
+    "sets PyTorch's generator": [torch.default_generator.manual_seed, torch.default_generator.seed],
+}
+_REASONS = {x.__name__: reason for reason, functions in _IMPURE.items() for x in functions}
+
+# What these modules do, such as log a warning or import another, may happen just once.
+_EXEMPT = (
+    "fusewright._tracer",
+    "importlib",
+    "_frozen_importlib",
+    "linecache",
+    "logging",
+    "warnings",
+)
+
+
+def _report(function: Any) -> None:
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_code.co_name != ENTRY:
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith(_EXEMPT) and not module.endswith(".methods"):
+            return
+        frame = frame.f_back
+    raise Untraceable(f"it {_REASONS[function.__name__]}")
+
+
+def call_if_pure(call: Callable[[], Any], reach: Reach) -> Any:
+    """Raises before an impure function runs. NumPy's are found afterwards, and undone."""
+    for x in reach.reached:
+        if isinstance(x, Iterator) and not isinstance(x, io.IOBase) and "next" in reach.names:
+            name = reach.paths[id(x)]
+            raise Untraceable(
+                f"it can advance the iterator {name}", line_naming(reach, _last(name))
+            )
+    generators = [(name, x, _state_of(x)) for name, x in _numpy_generators(reach)]
+    try:
+        returned = _native.call_with_tripwire(
+            call, [x for xs in _IMPURE.values() for x in xs], _report
+        )
+    finally:
+        drawn = [
+            (name, x, before)
+            for name, x, before in generators
+            if repr(_state_of(x)) != repr(before)
+        ]
+        for _, x, before in drawn:
+            if hasattr(x, "set_state"):
+                x.set_state(before)
+            else:
+                x.bit_generator.state = before
+    if drawn:
+        raise Untraceable("it draws from NumPy's random", line_naming(reach, drawn[0][0]))
+    return returned
+
+
+def _last(path: str) -> str:
+    return path.rpartition(".")[2]
+
+
+def _numpy_generators(reach: Reach) -> Iterator[tuple[str, Any]]:
+    """Each with a name by which the code gets at it."""
+    if "random" in reach.names:
+        yield "random", np.random
+    for x in reach.reached if "numpy.random" in sys.modules else ():
+        owner = x.__self__ if isinstance(x, BuiltinMethodType | MethodType) else x
+        if isinstance(owner, np.random.Generator | np.random.RandomState):
+            yield _last(reach.paths[id(x)]), owner
+
+
+def _state_of(generator: Any) -> Any:
+    if hasattr(generator, "get_state"):
+        name, key, *others = generator.get_state()
+        return name, key.tolist(), *others
+    return generator.bit_generator.state

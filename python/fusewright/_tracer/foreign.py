@@ -1,0 +1,124 @@
+"""The types of the ops that have no rule of ours: the long tail, and users' custom ops.
+
+PyTorch's Python has a rule for most, which runs on traced tensors as it would on fake ones. It does
+import sympy.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from fusewright._lowerings.aten import LOWERINGS
+from fusewright._torch.private import (
+    DispatchKey,
+    has_kernel,
+    in_plain_eager,
+    python_rule,
+    pytree,
+    schema,
+)
+from fusewright._tracer import layouts
+from fusewright._tracer.layouts import TensorType
+from fusewright._tracer.memory import Memory
+from fusewright._tracer.mutation import OnCopies
+from fusewright._tracer.numbers import SYMBOLIC
+from fusewright._tracer.refusals import Untraceable
+from fusewright._tracer.symbols import GuardedSymbols
+from fusewright._tracer.tensors import Traced
+
+_DEPENDS_ON_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+
+
+class ForeignRules:
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._symbols = memory, memory.recorder.symbols
+        self._asked: list[object] = []
+
+    @property
+    def is_asking(self) -> bool:
+        """If so, the ops that are being recorded serve only to find a type."""
+        return bool(self._asked)
+
+    def types(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """NotImplemented if only running the op can tell."""
+        can_run = isinstance(self._symbols, GuardedSymbols) and not self._asked
+        inner = op.op if isinstance(op, OnCopies) else op
+        if not schema(inner).returns and inner is op:
+            return None
+        rule = None if op in self._asked else python_rule(inner)
+        if rule and not (can_run and _DEPENDS_ON_DATA.intersection(inner.tags)):
+            self._asked.append(op)
+            try:
+                with self._symbols.taking_for_nonzero():
+                    found = (
+                        op.with_kernel(rule, **kwargs) if inner is not op else rule(*args, **kwargs)
+                    )
+                return _each(found, self._type_of)
+            except Exception:
+                if not can_run:
+                    raise
+            finally:
+                self._asked.pop()
+        if inner is op and has_kernel(op, DispatchKey.Meta) and not rule and not can_run:
+            return self._on_the_meta_device(op, args, kwargs)
+        if op in LOWERINGS:  # a lowering needs formulas for its result's sizes
+            pytree.tree_map_only((Traced, *SYMBOLIC), _fixed, (args, kwargs))
+        return NotImplemented
+
+    def _type_of(self, x: Any) -> Any:
+        if not isinstance(x, torch.Tensor):
+            return x if x is None else _kind_of(x)
+        own = self._memory.traced(x)._type
+        return layouts.like(self._symbols, own)._replace(is_conj=own.is_conj)
+
+    def _on_the_meta_device(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A rule in C++ takes only ints."""
+        devices = [x.device for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Traced)]
+        args, kwargs = pytree.tree_map_only((Traced, *SYMBOLIC), _fixed, (args, kwargs))
+        device = kwargs.get("device") or next(iter(devices), torch.device("cpu"))
+        with in_plain_eager():
+            found = op(*args, **(kwargs | {"device": "meta"} if "device" in kwargs else kwargs))
+        return _each(
+            found, lambda x: x if x is None else layouts.type_of(x)._replace(device=device)
+        )
+
+    def types_by_running(self, node: Node) -> Any:
+        """The ranks and dtypes that the op gives for the example. Each call binds the sizes."""
+        if not isinstance(self._symbols, GuardedSymbols):
+            raise Untraceable(f"there is no rule for the sizes of what {node.target} returns")
+        is_fixed = node.target in LOWERINGS
+
+        def type_of(x: Any) -> Any:
+            if not isinstance(x, torch.Tensor):
+                return x if x is None else _kind_of(x)
+            if x.layout != torch.strided or x.is_nested or x.is_quantized:
+                raise Untraceable(f"{node.target} returns a sparse, nested or quantized tensor")
+            order = layouts.memory_order(self._symbols, x.shape, [layouts.type_of(x)])
+            shape = [size if is_fixed else self._symbols.new_computed() for size in x.shape]
+            return layouts.dense(x.dtype, shape, x.device, order)
+
+        return _each(self._memory.recorder.example(node, may_be_random=True), type_of)
+
+
+def _each(found: Any, function: Any) -> TensorType | list[Any] | None:
+    if isinstance(found, list | tuple):
+        return [_each(part, function) for part in found]
+    return function(found)  # type: ignore[no-any-return]
+
+
+def _kind_of(number: Any) -> type:
+    kind: type = number.node.pytype if isinstance(number, SYMBOLIC) else type(number)
+    if kind not in (int, float, bool):
+        raise Untraceable(f"an op returns a {kind.__name__}")
+    return kind
+
+
+def _fixed(x: Any) -> Any:
+    """A number's value, or a meta tensor with the values of a tensor's sizes."""
+    if not isinstance(x, Traced):
+        return x.node.pytype(x)
+    shape, strides = ([*map(int, sizes)] for sizes in (x.shape, x.stride()))
+    with in_plain_eager():
+        return torch.empty_strided(shape, strides, dtype=x.dtype, device="meta")

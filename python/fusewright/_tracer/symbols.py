@@ -1,0 +1,249 @@
+"""A trace's symbolic sizes, what it knows of them, and how it answers questions about them."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fusewright import _native
+from fusewright._base.errors import InvalidInputError
+from fusewright._lowerings.shapes import Size
+from fusewright._native import Condition, Expr, SourceLine, equal
+from fusewright._tracer.lines import here
+
+_CACHED_ANSWERS = 4096
+_GENERIC_SIZE = 257
+
+
+def bounds_of(symbol: Expr) -> tuple[int | None, int | None]:
+    """Its own, before any fact."""
+    return _native.Facts(1).range(symbol)
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """A condition on the inputs' sizes, on which the trace relies."""
+
+    claim: Condition
+    line: SourceLine
+    selects: bool
+    """Whether it is the answer to a branch, and not what an op needs."""
+
+
+class Choice(NamedTuple):
+    """A branch that the trace took."""
+
+    answer: Hashable
+    line: SourceLine
+
+
+class Symbols:
+    """A subclass says what becomes of a question that the facts leave open.
+
+    An input's symbol is checked before a call. The others stand for values that an op computes, and
+    the graph checks those as it runs.
+    """
+
+    check: Callable[[Condition, bool], None]
+    """Records a check in the graph. The flag is set if it selects this trace among others."""
+    compute: Callable[[Expr], int]
+    """The value that an op gives a symbol, for the example inputs."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[Expr, int | None] = {}
+        """The inputs' symbols, each with its value in the example, if there is one."""
+        self.assumptions: list[Assumption] = []
+        self.strides: set[Expr] = set()
+        """Those of the inputs' symbols that stand for strides."""
+        self.choices: list[Choice] = []
+        self.simplified: dict[Any, Any] = {}
+        """A cache of what has been simplified, which each new fact empties."""
+        self._facts = _native.Facts(_CACHED_ANSWERS)
+        self._input_facts = _native.Facts(_CACHED_ANSWERS)
+        self._generic: dict[Expr, Size] = {}
+        self.computed = 0
+        """How many symbols stand for computed values."""
+        self.takes_sizes_for_nonzero = False
+
+    def new_input(self, name: str, low: int | None, high: int | None, example: int | None) -> Expr:
+        symbol = _native.symbol(name, low, high)
+        self.inputs[symbol] = example
+        self._facts.introduce(symbol)
+        self._input_facts.introduce(symbol)
+        return symbol
+
+    def new_stride(self, name: str, example: int, least: Size) -> Expr:
+        """A stride that leaves gaps, and so lies beyond the `least` that a dense tensor has."""
+        symbol = self.new_input(name, 0, None, example)
+        self.strides.add(symbol)
+        self._generic[symbol] = self.generic(least) + 1
+        return symbol
+
+    def new_computed(self, low: int | None = 0, high: int | None = None) -> Expr:
+        self.computed += 1
+        symbol = _native.symbol(f"_u{self.computed}", low, high)
+        self._facts.introduce(symbol)
+        return symbol
+
+    def simplify(self, size: Size) -> Size:
+        return size if isinstance(size, int) else self._facts.simplify(size)
+
+    def settle(self, size: Size) -> Size:
+        """Simplify only by what holds before the graph runs."""
+        return size if isinstance(size, int) else self._input_facts.simplify(size)
+
+    def substitutes(self) -> dict[Expr, Size]:
+        """The formulas of those inputs' symbols that follow from the others."""
+        return {x: formula for x in self.inputs if (formula := self.settle(x)) != x}
+
+    def settled_range(self, size: Size) -> tuple[int | None, int | None]:
+        return self._input_facts.range(size)
+
+    def decide(self, claim: Condition | bool) -> bool | None:
+        return claim if isinstance(claim, bool) else self._facts.decide(claim)
+
+    def proves(self, claim: Condition | bool) -> bool:
+        return self.decide(claim) is True
+
+    def are_equal(self, a: Size, b: Size) -> bool:
+        return a == b or self.proves(equal(a, b))
+
+    def is_of_inputs(self, subject: Expr | Condition) -> bool:
+        return all(symbol in self.inputs for symbol in subject.symbols)
+
+    def hint(self, size: Size) -> int | None:
+        """The size's value in the example, if the inputs' sizes tell it."""
+        if isinstance(size, int):
+            return size
+        values: Any = {symbol: self.inputs.get(symbol) for symbol in size.symbols}
+        found = None if None in values.values() else size.substitute(values)
+        return found if isinstance(found, int) else None
+
+    def generic(self, size: Size) -> int:
+        """A value for when no size is small, by which strides can be ranked."""
+        if isinstance(size, int):
+            return size
+        if size not in self._generic:
+            values = {x: self._generic.get(x, _GENERIC_SIZE) for x in size.symbols}
+            self._generic[size] = size.substitute(values)
+        value = self._generic[size]
+        assert isinstance(value, int)
+        return value
+
+    def choose(self, claim: Condition | bool, spelled: str = "") -> bool:
+        """The answer for a branch, which the traced code `spelled` in some way."""
+        answer = self.decide(claim)
+        if answer is not None:
+            return answer
+        assert isinstance(claim, Condition)
+        return self._choose(claim, spelled)
+
+    def require(self, claim: Condition | bool) -> bool:
+        """Demand what an op needs. False if that cannot be."""
+        answer = self.decide(claim)
+        if answer is not None:
+            return answer
+        assert isinstance(claim, Condition)
+        return self._require(claim)
+
+    def value(self, size: Size) -> int:
+        """Fix a size, for code that needs an int."""
+        size = self.simplify(size)
+        return size if isinstance(size, int) else self._value(size)
+
+    def agree(self, a: Size, b: Size) -> bool:
+        """Whether two sizes may be taken for equal, where a slower way would serve in any case."""
+        return self.are_equal(a, b)
+
+    def broadcasts(self, have: Size, want: Size) -> bool:
+        """Whether a symbolic size is a 1 that stretches to another size."""
+        return False
+
+    def is_one(self, size: Size) -> bool:
+        """For `squeeze`, whose lowering checks that a symbolic size is not."""
+        return self.are_equal(size, 1)
+
+    @contextmanager
+    def taking_for_nonzero(self) -> Iterator[None]:
+        """For code that asks whether a tensor is empty, though its general path would do."""
+        before, self.takes_sizes_for_nonzero = self.takes_sizes_for_nonzero, True
+        try:
+            yield
+        finally:
+            self.takes_sizes_for_nonzero = before
+
+    def _choose(self, claim: Condition, spelled: str) -> bool:
+        raise NotImplementedError
+
+    def _require(self, claim: Condition) -> bool:
+        raise NotImplementedError
+
+    def _value(self, size: Expr) -> int:
+        raise NotImplementedError
+
+    def _assume(self, claim: Condition, *, selects: bool) -> None:
+        if selects:
+            self.choices.append(Choice(claim, here()))
+        if self.is_of_inputs(claim):
+            self.assumptions.append(Assumption(claim, here("check"), selects))
+            self._input_facts.assume(claim)
+        else:
+            self.check(claim, selects)
+        self._facts.assume(claim)
+        self.simplified.clear()
+
+    # What PyTorch's Python asks of a size's ShapeEnv.
+
+    def evaluate_sym_node(self, node: Any, size_oblivious: bool, fallback_value: bool) -> bool:
+        answer = self._maybe_evaluate_static(node.expr)
+        return fallback_value if answer is None else answer
+
+    def _maybe_evaluate_static(self, claim: object) -> bool | None:
+        with suppress(InvalidInputError):
+            if isinstance(claim, Condition | bool):
+                return self.decide(claim)
+        return None
+
+
+class GuardedSymbols(Symbols):
+    """Answers as the example would, and notes a guard that calls must pass."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._values: dict[Expr, int] = {}
+
+    def example(self, subject: Any) -> Any:
+        """The value of a size or a condition in the example. It may have to run some ops."""
+        if not isinstance(subject, Expr | Condition):
+            return subject
+        for symbol in subject.symbols:
+            if symbol not in self._values:
+                given = self.inputs.get(symbol)
+                self._values[symbol] = self.compute(symbol) if given is None else given
+        found = subject.substitute({symbol: self._values[symbol] for symbol in subject.symbols})
+        return bool(found) if isinstance(found, Condition) else found
+
+    def agree(self, a: Size, b: Size) -> bool:
+        return self.example(a) == self.example(b) and self.choose(equal(a, b))
+
+    def broadcasts(self, have: Size, want: Size) -> bool:
+        return self.example(have) == 1 != self.example(want) and self.is_one(have)
+
+    def is_one(self, size: Size) -> bool:
+        return self.choose(equal(size, 1))
+
+    def _choose(self, claim: Condition, spelled: str) -> bool:
+        answer: bool = self.example(claim)
+        self._assume(claim if answer else ~claim, selects=True)
+        return answer
+
+    def _require(self, claim: Condition) -> bool:
+        if self.is_of_inputs(claim) and not self.example(claim):
+            return False
+        self._assume(claim, selects=False)
+        return True
+
+    def _value(self, size: Expr) -> int:
+        value: int = self.example(size)
+        self._assume(equal(size, value), selects=True)
+        return value
