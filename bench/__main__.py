@@ -8,6 +8,7 @@ from bench import (
     calls,
     cold,
     fastest,
+    instructions,
     page,
     precisions,
     scaling,
@@ -24,6 +25,8 @@ from bench.workloads import BRANCHES, COLD, DYNAMIC, HALVES, MATMULS, MODELS
 SECTIONS = [
     (suite.NETWORKS, fastest.networks),
     (precisions.TRAINED, precisions.precisions),
+    (precisions.ODD, precisions.odd_precisions),
+    (instructions.LAYERS, instructions.peaks),
     (suite.ODD_WIDTHS, fastest.odd_widths),
     (suite.DECODING, fastest.decoding),
     (suite.TYPED_LAYERS, fastest.typed_layers),

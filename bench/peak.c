@@ -1,4 +1,4 @@
-/* As many float32 multiply-adds as one core can issue: independent chains, all in registers. */
+/* As many multiply-adds as one core can issue: independent chains, all in registers. */
 #include <stdint.h>
 
 #if defined(__AVX512F__)
@@ -29,6 +29,39 @@ float run(int64_t steps, float scale, float shift) {
   }
   return total;
 }
+
+/* A loop of a dot product, in assembly: %0 is a chain, %1 a spare register and %2 an operand. It
+ * returns the products that a step takes in each lane, where `run` takes one. */
+#if defined(__aarch64__)
+#define REGISTER "w"
+#else
+#define REGISTER "v"
+#endif
+#define DOT_LOOP(name, products, instructions)                                               \
+  int name(int64_t steps) {                                                                  \
+    Vector chains[kChains] = {0}, spare, operand = (Vector){0} + 0.7f;                       \
+    for (int64_t step = 0; step < steps; ++step) {                                           \
+      _Pragma("GCC unroll 24") for (int i = 0; i < kChains; ++i) __asm__ volatile(           \
+          instructions : "+" REGISTER(chains[i]), "=&" REGISTER(spare) : REGISTER(operand)); \
+    }                                                                                        \
+    return products;                                                                         \
+  }
+
+#if defined(__AVX512VNNI__)
+DOT_LOOP(i16_pairs, 2, "vpdpwssd %2, %2, %0")
+DOT_LOOP(bytes, 4, "vpdpbusd %2, %2, %0")
+#elif defined(__AVXVNNI__)
+DOT_LOOP(i16_pairs, 2, "%{vex%} vpdpwssd %2, %2, %0")
+DOT_LOOP(bytes, 4, "%{vex%} vpdpbusd %2, %2, %0")
+#elif defined(__AVX2__)
+DOT_LOOP(i16_pairs, 2, "vpmaddwd %2, %2, %1; vpaddd %1, %0, %0")
+DOT_LOOP(bytes, 4, "vpmaddubsw %2, %2, %1; vpaddw %1, %0, %0")
+#elif defined(__ARM_FEATURE_DOTPROD)
+DOT_LOOP(bytes, 4, "sdot %0.4s, %2.16b, %2.16b")
+#endif
+#if defined(__AVX512BF16__)
+DOT_LOOP(bf16_pairs, 2, "vdpbf16ps %2, %2, %0")
+#endif
 
 /* Reads the bytes as fast as one core can: several streams, each prefetched well ahead. */
 uint32_t read_all(const uint32_t* memory, int64_t bytes) {

@@ -1,4 +1,4 @@
-"""The machine's limits, measured now: the float32 FMA peak, and the memory bandwidth."""
+"""The machine's limits, measured now: the peaks of its multiply-adds, and the memory bandwidth."""
 
 import ctypes
 import functools
@@ -39,6 +39,14 @@ def _together(calls: list[Callable[[], object]], units: int, duration: float) ->
 def flop_timer(threads: int) -> Callable[[float], Timing]:
     call = functools.partial(_code().run, STEPS, 0.5, 1.0)
     return functools.partial(_together, [call] * threads, STEPS * _code().flop_per_step())
+
+
+def dot_timer(threads: int, loop: str) -> Callable[[float], Timing] | None:
+    """For one of peak.c's loops of narrow products, if this CPU has its instruction."""
+    if (run := getattr(_code(), loop, None)) is None:
+        return None
+    call = functools.partial(run, ctypes.c_int64(STEPS))
+    return functools.partial(_together, [call] * threads, STEPS * _code().flop_per_step() * call())
 
 
 def byte_timer(threads: int, total_bytes: int) -> Callable[[float], Timing]:
