@@ -1,8 +1,7 @@
 import argparse
-import multiprocessing
 import os
 from argparse import Namespace
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import torch
@@ -10,14 +9,16 @@ import transformers
 
 from bench import language, page
 from bench.language import measure
-from bench.language.measure import PROMPT, SEQUENCES, Figures, after
+from bench.language.measure import Row, Trial
 from bench.language.models import MODELS, Model
 from bench.peak import BYTES_BEYOND_CACHES, byte_timer
+from bench.race import Round, lead_of, limit_of, seconds_of, share_of, take_turns
 from bench.table import TABLES, print_header, print_row
 
 OURS = {"int8": "int8", "int4": "int4", "imported": "Q4_K_M"}  # each row's format
 RIVALS = ("int8", "Q8_0"), ("int4", "Q4_0"), ("int4", "Q4_K_M"), ("imported", "Q4_K_M")
 ROWS = "Q8_0", "int8", "Q4_0", "int4", "Q4_K_M", "imported"
+MOST_PROMPT_ROUNDS = 3  # a prompt takes seconds, and hardly depends on the memory's varying speed
 
 
 def prepare(model: Model, row: str, settings: Namespace) -> Path:
@@ -30,44 +31,61 @@ def prepare(model: Model, row: str, settings: Namespace) -> Path:
     return model.gguf(row)
 
 
-def run(model: Model, row: str, path: Path, settings: Namespace) -> Figures:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        engine = measure.ours if row in OURS else measure.theirs
-        return process.submit(engine, model, path, settings).result()
+def race(rows: dict[str, Row], trial: Trial, rounds: int, threads: int) -> list[Round]:
+    """The rows' ways and the memory's limit take turns. Each row keeps its fastest way's times."""
+    ways = {
+        name: {f"{name} {i}": turn for i, turn in enumerate(row.turns_at(trial))}
+        for name, row in rows.items()
+    }
+    turns = {way: turn for own in ways.values() for way, turn in own.items()}
+    results = take_turns(turns | {"limit": byte_timer(threads, BYTES_BEYOND_CACHES)}, rounds)
+    best = {name: min(own, key=lambda way: seconds_of(results, way)) for name, own in ways.items()}
+    return [{name: r[way] for name, way in best.items()} | {"limit": r["limit"]} for r in results]
 
 
-def compare(model: Model, files: dict[str, Path], settings: Namespace) -> None:
+def compare(model: Model, rows: dict[str, Row], settings: Namespace) -> None:
     """Each rate of decoding has the share of the memory bandwidth that weights and cache take."""
-    depths = {after(depth): depth for depth in sorted(settings.depths)}
-    titles = [f"prompt of {PROMPT}", *depths, f"{SEQUENCES} together"]
-    bandwidth = 1 / byte_timer(settings.threads, BYTES_BEYOND_CACHES)(0.5).median
+    prompt, together = measure.prompt(), measure.together()
+    decodings = [measure.decoding(depth) for depth in sorted(settings.depths)]
+    rounds = {}
+    for row in rows.values():
+        row.start(alone=True)
+    for trial in reversed(decodings):  # each rewinds the last one's text
+        rounds[trial.title] = race(rows, trial, settings.rounds, settings.threads)
+    few = min(settings.rounds, MOST_PROMPT_ROUNDS)
+    rounds[prompt.title] = race(rows, prompt, few, settings.threads)
+    divergences = {name: row.divergence() for name, row in rows.items()}
+    for row in rows.values():
+        row.start(alone=False)
+    rounds[together.title] = race(rows, together, settings.rounds, settings.threads)
 
-    def cell(figures: Figures, title: str) -> str:
-        rate = figures.rates[title]
-        if title not in depths:
+    trials = [prompt, *decodings, together]
+    sizes = {name: row.path.stat().st_size for name, row in rows.items()}
+
+    def cell(name: str, trial: Trial) -> str:
+        rate = trial.tokens_in_a_call / seconds_of(rounds[trial.title], name)
+        if trial not in decodings:
             return f"{rate:,.0f}"
-        read = figures.bytes * model.share_read() + model.cache_bytes(depths[title])
-        return f"{rate:.1f}, {rate * read / bandwidth:.0%}"
+        read = round(sizes[name] * model.share_read()) + model.cache_bytes(trial.start)
+        return f"{rate:.1f}, {share_of(rounds[trial.title], name, read):.0%}"
 
     print()
-    print_header(f"{model.name}, at {bandwidth / 1e9:.0f} GB/s", "MB", *titles, "KL")
-    results = {}
-    for row, path in files.items():
-        results[row] = figures = run(model, row, path, settings)
+    bandwidth = limit_of([r for each in rounds.values() for r in each])
+    print_header(f"{model.name}, at {bandwidth} GB/s", "MB", *(x.title for x in trials), "KL")
+    for name, divergence in divergences.items():
         print_row(
-            f"fusewright {OURS[row]}" if row in OURS else f"llama.cpp {row}",
-            f"{figures.bytes / 1e6:.0f}",
-            *(cell(figures, title) for title in titles),
-            "" if figures.divergence is None else f"{figures.divergence:.4f}",
+            f"fusewright {OURS[name]}" if name in OURS else f"llama.cpp {name}",
+            f"{sizes[name] / 1e6:.0f}",
+            *(cell(name, trial) for trial in trials),
+            "" if divergence is None else f"{divergence:.4f}",
         )
-    for row, rival in RIVALS:
-        if (ours := results.get(row)) and (theirs := results.get(rival)):
-            print_row(
-                f"{OURS[row]} / {rival}",
-                f"{ours.bytes / theirs.bytes:.2f}x",
-                *(f"{ours.rates[title] / theirs.rates[title]:.2f}x" for title in titles),
-                f"{ours.divergence / theirs.divergence:.2f}x" if theirs.divergence else "",
-            )
+    for ours, theirs in (pair for pair in RIVALS if rows.keys() >= set(pair)):
+        print_row(
+            f"{OURS[ours]} / {theirs}",
+            f"{sizes[ours] / sizes[theirs]:.2f}x",
+            *(f"{lead_of(rounds[trial.title], ours, [theirs]):.2f}x" for trial in trials),
+            f"{divergences[ours] / divergences[theirs]:.2f}x" if divergences[theirs] else "",
+        )
 
 
 def main() -> None:
@@ -83,7 +101,7 @@ def main() -> None:
         default=(0, 1536, 8192),
         help="the tokens in the cache while decoding",
     )
-    parser.add_argument("--rounds", type=int, default=3, help="repeats of each measurement")
+    parser.add_argument("--rounds", type=int, default=7, help="turns at each measurement")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--prepare", action="store_true", help="make the files, and time nothing")
     parser.add_argument(
@@ -97,8 +115,14 @@ def main() -> None:
     print(f"{page.cpu_name()}, {settings.threads} threads, tokens a second")
     for model in (model for model in MODELS if model.name in settings.models):
         files = {row: prepare(model, row, settings) for row in settings.rows}
-        if not settings.prepare:
-            compare(model, files, settings)
+        if settings.prepare:
+            continue
+        with ExitStack() as stack:
+            rows = {
+                name: stack.enter_context(closing(Row(model, path, settings)))
+                for name, path in files.items()
+            }
+            compare(model, rows, settings)
     if settings.page and TABLES:
         page.write(settings.page, "language", TABLES)
 

@@ -49,6 +49,15 @@ def quantize(source: Path, kind: str, output: Path) -> None:
         raise SystemExit(f"llama.cpp could not quantize {source} to {kind}")
 
 
+@functools.cache
+def _model(path: Path) -> Any:
+    """Decoders share it, until the process ends."""
+    api = _api()
+    if not (model := api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())):
+        raise SystemExit(f"llama.cpp could not load {path}")
+    return model
+
+
 class Decoder:
     """The calls of our own decoder. Weights are repacked for the CPU, and the cache is float16."""
 
@@ -56,22 +65,18 @@ class Decoder:
         self, path: Path, threads: int, slots: int, capacity: int, flash_attention: bool
     ) -> None:
         self._api = api = _api()
-        self._model = api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())
-        if not self._model:
-            raise SystemExit(f"llama.cpp could not load {path}")
         options = api.llama_context_default_params()
         options.n_ctx, options.n_seq_max = slots * capacity, slots
         options.n_threads = options.n_threads_batch = threads
         options.flash_attn_type = int(flash_attention)
-        self._context = api.llama_init_from_model(self._model, options)
+        self._context = api.llama_init_from_model(_model(path), options)
         self._memory = api.llama_get_memory(self._context)
         self._batch = api.llama_batch_init(LONGEST_CALL, 0, 1)
-        self._vocabulary = api.llama_vocab_n_tokens(api.llama_model_get_vocab(self._model))
+        self._vocabulary = api.llama_vocab_n_tokens(api.llama_model_get_vocab(_model(path)))
 
     def close(self) -> None:
         self._api.llama_batch_free(self._batch)
         self._api.llama_free(self._context)
-        self._api.llama_model_free(self._model)
 
     def length(self, slot: int) -> int:
         return self._api.llama_memory_seq_pos_max(self._memory, slot) + 1
