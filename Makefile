@@ -24,7 +24,7 @@ test-cpp test-asan test-python lint: export FUSEWRIGHT_TEST_CACHE := $(TEST_CACH
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup test test-cpp test-asan test-tsan test-python test-models test-long conformance \
-        test-gpu fuzz ulps fuzz-readers demo bench bench-wide bench-language bench-gpu gpu-setup \
+        test-gpu zoo fuzz ulps fuzz-readers demo bench bench-wide bench-language bench-gpu gpu-setup \
         wheel lint format clean
 .NOTPARALLEL:
 
@@ -59,6 +59,9 @@ test-gpu: gpu-setup
 
 conformance: setup
 	PYTHONPATH=tests/python $(BIN)/python -m conformance $(ARGS)
+
+zoo: setup
+	HF_HUB_OFFLINE=1 PYTHONPATH=tests/python $(BIN)/python -m zoo $(ARGS)
 
 fuzz: setup
 	PYTHONPATH=tests/python $(BIN)/python -m fuzz $(ARGS)
