@@ -29,3 +29,9 @@ def uncached_llvm(monkeypatch):
 def fresh_start():
     torch.compiler.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def without_gradients():
+    with torch.no_grad():
+        yield

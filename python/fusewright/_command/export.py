@@ -20,7 +20,7 @@ from fusewright._base import progress
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import Error, InvalidInputError
 from fusewright._base.mistaken_files import is_gguf, refuse_mistaken
-from fusewright._base.options import PRECISIONS
+from fusewright._base.options import PRECISIONS, Options
 from fusewright._base.torch_release import require_torch
 from fusewright._command import flags
 from fusewright._command.destinations import check_destination, check_not_read
@@ -35,10 +35,9 @@ from fusewright._hub.tasks import (
 from fusewright._loaded.describe import describe
 
 if TYPE_CHECKING:
-    from torch.export import ExportedProgram
-
     from fusewright._hub.recipe import Recipe
     from fusewright._hub.repository import Repository
+    from fusewright._program.source import Source
 
 _TOKENIZER_SUFFIX = ".tokenizer.json"
 
@@ -142,7 +141,9 @@ def _export_archive(settings: Namespace) -> dict[str, Any]:
         programs = exported_programs_in(settings.source)
         exported = programs.get("model") or torch.export.load(settings.source)
     with _step("compiling", settings):
-        _compile(exported, settings.output, settings.targets, settings.precision, {})
+        target = settings.targets[0] if settings.targets else "host"
+        program = fusewright.compile(exported, target=target, precision=settings.precision)
+        program.save(settings.output, targets=_distinct(settings.targets))
     return {}
 
 
@@ -177,19 +178,19 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     if not Path(settings.source).exists():  # a local path is useless to the file's users
         metadata["model"] = settings.source
     with _step("tracing", settings):
-        exported = recipe.trace()
+        traced = recipe.trace()
 
     # An existing export is replaced only after the new one has passed the check.
     with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
         runnable = draft = Path(folder, "draft")
         with _step("compiling", settings):
-            _compile(exported, draft, settings.targets, settings.precision, metadata)
+            _save(traced, draft, settings.targets, settings.precision, metadata)
         with _step("checking", settings):
             if not any(map(_native.runs_on_host, settings.targets or ["host"])):
                 runnable = Path(folder, "for-this-cpu")
-                _compile(exported, runnable, ["host"], settings.precision, metadata)
+                _save(traced, runnable, ["host"], settings.precision, metadata)
             if task == GENERATION:  # these models are large, and their answers small
-                del exported
+                del traced
                 recipe = check.without_weights(recipe)
             error = check.compare(fusewright.load(runnable), recipe, settings.precision)
         if recipe.tokenizer:
@@ -245,18 +246,16 @@ def _check_replaceable(tokenizer: Path, text: str, output: Path) -> None:
     )
 
 
-def _compile(
-    exported: ExportedProgram,
-    path: Path,
-    targets: list[str] | None,
-    precision: str,
-    metadata: dict[str, str],
+def _save(
+    traced: Source, path: Path, targets: list[str] | None, precision: str, metadata: dict[str, str]
 ) -> None:
-    targets = targets and list(dict.fromkeys(targets))
-    program = fusewright.compile(
-        exported, target=targets[0] if targets else "host", precision=precision
-    )
-    program.save(path, targets=targets, metadata=metadata)
+    from fusewright._program.saving import save
+
+    save(traced, Options(precision=precision), path, _distinct(targets), metadata)
+
+
+def _distinct(targets: list[str] | None) -> list[str] | None:
+    return targets and list(dict.fromkeys(targets))
 
 
 @contextmanager

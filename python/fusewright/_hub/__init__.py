@@ -1,1 +1,1 @@
-"""From a Hugging Face model to a module that `torch.export` can trace."""
+"""From a Hugging Face model to a module that is ready to trace."""

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.export import Dim
 
 from fusewright._base.errors import InvalidInputError, UnsupportedError
+from fusewright._frontends.direct.signature import Dim
 from fusewright._hub.recipe import Inputs, OnePass, Recipe, Reference, Trial
 from fusewright._hub.repository import Repository
 

@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export import Dim
 from transformers import AttentionInterface
 
 from fusewright._base.errors import UnsupportedError
+from fusewright._frontends.direct.signature import Dim
 from fusewright._hub.recipe import Inputs, Tensors
 from fusewright._hub.tokens import some_tokens
 from fusewright._native import PAGE_LENGTH

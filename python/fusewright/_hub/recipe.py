@@ -4,36 +4,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import torch
 from torch import Tensor, nn
-from torch.export import ExportedProgram
 
+from fusewright._frontends.direct.tracing import trace_for_export
 from fusewright._hub.traceable import traceable
+from fusewright._program.source import Source
 
 Tensors: TypeAlias = dict[str, Tensor]
 
 
 class OnePass(nn.Module):
-    """Names a model's inputs explicitly, because export has no dynamic shapes for **kwargs."""
+    """Calls a model as `compute` says."""
 
     def __init__(self, model: Any, compute: Callable[[Any, Tensors], Tensors]) -> None:
         super().__init__()
         self.model, self._compute = model.eval(), compute
 
-    def forward(
-        self,
-        input_ids: Tensor | None = None,
-        attention_mask: Tensor | None = None,
-        token_type_ids: Tensor | None = None,
-        pixel_values: Tensor | None = None,
-    ) -> Tensors:
-        inputs = {
-            "input_ids": input_ids,
-            "attention_mask": attention_mask,
-            "token_type_ids": token_type_ids,
-            "pixel_values": pixel_values,
-        }
-        return self._compute(self.model, {name: x for name, x in inputs.items() if x is not None})
+    def forward(self, **inputs: Tensor) -> Tensors:
+        return self._compute(self.model, inputs)
 
 
 @dataclass(frozen=True)
@@ -80,11 +68,8 @@ class Recipe:
     tokenizer: str | None = None
     """The text of a tokenizer.json."""
 
-    @torch.no_grad()
-    def trace(self) -> ExportedProgram:
+    def trace(self) -> Source:
         example = self.inputs.example
-        shapes = dict.fromkeys(example, self.inputs.axes) | self.inputs.own_axes
         with traceable(self.module):
-            return torch.export.export(
-                self.module, (), example, dynamic_shapes=shapes, strict=False
-            )
+            dims = dict.fromkeys(example, self.inputs.axes) | self.inputs.own_axes
+            return trace_for_export(self.module, example, dims)

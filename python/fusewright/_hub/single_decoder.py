@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export import Dim
 from transformers.cache_utils import Cache, CacheLayerMixin
 
+from fusewright._frontends.direct.signature import Dim
 from fusewright._hub.recipe import Inputs, Tensors
 from fusewright._hub.tokens import some_tokens
 from fusewright._torch.private import assert_async
@@ -89,8 +89,6 @@ class SingleDecoder(nn.Module):
         after = start + input_ids.shape[1]
         full = f"the tokens do not fit in the cache, which holds {self._capacity}"
         assert_async(after <= self._capacity, full)
-        # `end` gets its own symbol. Export assumes at least 2 tokens, so from a bound on start +
-        # tokens it would conclude that the last position is never filled by a single token.
         end: Any = after.clamp(max=self._capacity).item()
         torch._check(end >= 1)
         torch._check(end <= self._capacity)

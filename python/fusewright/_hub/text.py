@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.export import Dim
 
+from fusewright._frontends.direct.signature import Dim
 from fusewright._hub import lengths
 from fusewright._hub.recipe import Inputs, Recipe, Reference, Tensors, Trial
 from fusewright._hub.sample_texts import SampleTexts

@@ -146,7 +146,8 @@ class Number:
     def guard_or_true(self, *where: object) -> bool:
         return self.shape_env.evaluate_sym_node(self, False, True)
 
-    statically_known_true = guard_or_false
+    def statically_known_true(self, *where: object) -> bool:
+        return bool(self.shape_env._maybe_evaluate_static(self.value))
 
     # Arithmetic. `_define` adds the rest.
 

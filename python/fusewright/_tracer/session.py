@@ -1,7 +1,7 @@
 """One trace, from its inputs to its graph."""
 
 import gc
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -44,14 +44,19 @@ class Session:
         x = self.memory.input(name, dense(torch.float64, (), torch.device("cpu")), holder)
         return self._tracer.call(aten._local_scalar_dense.default, x)
 
-    def run(self, code: Callable[[], Any], names: Iterable[tuple[dict[str, Any], str]]) -> Any:
+    def run(
+        self,
+        code: Callable[[], Any],
+        names: Iterable[tuple[dict[str, Any], str]],
+        replaced: Mapping[Any, Any],
+    ) -> Any:
         """`is_compiling` is true meanwhile, so that libraries skip their branches on values."""
         with (
             private.claiming_to_compile(),
             private.without_dynamo(),
             private.without_autocast_cache(),
             private.below_autograd(),
-            standing_in(self._tracer, names),
+            standing_in(self._tracer, names, replaced),
             Methods(),
             self._tracer,
         ):

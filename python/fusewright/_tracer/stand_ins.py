@@ -8,7 +8,7 @@ import builtins
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -53,18 +53,25 @@ def _in_this_thread(real: Callable[..., Any], traced: Callable[..., Any]) -> Cal
 
 
 @contextmanager
-def standing_in(tracer: Tracer, names: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
-    """`names` are the global names that the code uses, each with the scope that it looks in."""
+def standing_in(
+    tracer: Tracer, names: Iterable[tuple[dict[str, Any], str]], replaced: Mapping[Any, Any]
+) -> Iterator[None]:
+    """`names` are the global names that the code uses, each with the scope that it looks in.
+
+    `replaced` has more stand-ins, for this thread alone.
+    """
+    own = {
+        torch.cond: functools.partial(control_flow.cond, tracer),
+        torch.while_loop: functools.partial(control_flow.while_loop, tracer),
+        **replaced,
+    }
     stand_ins: dict[Any, Any] = {
         len: _len,
         isinstance: _isinstance,
         max: _extreme(max, torch.sym_max),
         min: _extreme(min, torch.sym_min),
         _SQRT: _sqrt,
-        torch.cond: _in_this_thread(torch.cond, functools.partial(control_flow.cond, tracer)),
-        torch.while_loop: _in_this_thread(
-            torch.while_loop, functools.partial(control_flow.while_loop, tracer)
-        ),
+        **{real: _in_this_thread(real, traced) for real, traced in own.items()},
     }
     by_id = {id(real): stand_in for real, stand_in in stand_ins.items()}
     attributes = (vars(math), "sqrt"), (vars(torch), "cond"), (vars(torch), "while_loop")

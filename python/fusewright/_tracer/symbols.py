@@ -223,6 +223,17 @@ class GuardedSymbols(Symbols):
         found = subject.substitute({symbol: self._values[symbol] for symbol in subject.symbols})
         return bool(found) if isinstance(found, Condition) else found
 
+    def evaluate_sym_node(self, node: Any, size_oblivious: bool, fallback_value: bool) -> bool:
+        """The fallback is always safe, but eager's layouts may need the answer for large sizes."""
+        claim = node.expr
+        if isinstance(claim, Condition) and self.is_of_inputs(claim):
+            kind, (subject, *_) = claim._parts()
+            value = self.generic(subject) if isinstance(subject, Expr) else 0
+            if_large = {"ge": value >= 0, "eq": False, "ne": True}.get(kind) if value else None
+            if if_large == self.example(claim) != fallback_value:
+                return self.choose(claim)
+        return super().evaluate_sym_node(node, size_oblivious, fallback_value)
+
     def agree(self, a: Size, b: Size) -> bool:
         return self.example(a) == self.example(b) and self.choose(equal(a, b))
 

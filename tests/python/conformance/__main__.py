@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from conformance import table, trial, workers
+from conformance import direct, table, trial, workers
 from conformance.outcome import Outcome
 from conformance.samples import DTYPES, OPS, draw, supports
 from conformance.workers import Job
@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--pick", type=int, help="only this many pairs of an op and a dtype, chosen by the seed")
     add("--seed", type=int, default=0)
     add("--dynamic", action="store_true", help="compile for symbolic sizes")
+    add("--direct", action="store_true", help="through fw.compile, and at two more sizes too")
     add("--channels-last", action="store_true", help="only images and volumes, in that layout")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="worker processes")
     add("--journal", type=Path, help="keep outcomes in this file, and skip those already there")
@@ -66,6 +67,8 @@ def main() -> int:
 
     def run(name: str, dtype: str) -> Outcome:
         samples = draw(name, dtype, arguments.samples, arguments.seed, arguments.channels_last)
+        if arguments.direct:
+            return direct.run(name, samples)
         return trial.run(name, samples, arguments.dynamic)
 
     remaining = [job for job in jobs if job not in known]
@@ -81,7 +84,7 @@ def main() -> int:
 
     print(table.summary(outcomes))
     is_partial = arguments.names or arguments.dtype or arguments.pick
-    if not (is_partial or arguments.dynamic or arguments.channels_last):
+    if not (is_partial or arguments.dynamic or arguments.direct or arguments.channels_last):
         PAGE.write_text(table.page(outcomes, arguments.samples))
     return int(any(outcome.wrong for outcome in outcomes.values()))
 

@@ -11,6 +11,7 @@ class Outcome:
     """Of those, the ones whose result is random or uninitialized."""
     untraceable: int = 0
     """Those that eager can run, and aot_eager cannot."""
+    compiles: int = 0
     fallbacks: list[str] = field(default_factory=list)
     wrong: list[str] = field(default_factory=list)
     """Differences from eager, errors and crashes."""

@@ -57,6 +57,17 @@ class Sample:
 
         return Sample(self.number, *tree_map(widen, self.fresh()))
 
+    def resized(self, change: Callable[[int], int]) -> "Sample":
+        """With other sizes in the place of those from 2 up. Elements repeat, or are cut off."""
+
+        def resize(x: torch.Tensor) -> torch.Tensor:
+            for axis, size in enumerate(x.shape if x.layout == torch.strided else ()):
+                if size > 1:
+                    x = x.index_select(axis, torch.arange(change(size)) % size)
+            return x
+
+        return Sample(self.number, *tree_map_only(torch.Tensor, resize, self.fresh()))
+
     def __str__(self) -> str:
         def brief(x: Any) -> Any:
             return f"{x.dtype}{list(x.shape)}" if isinstance(x, torch.Tensor) else x

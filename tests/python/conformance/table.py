@@ -39,7 +39,8 @@ none of its samples does.
   equal elements.
 
 `make conformance ARGS="'*pool*' --samples 0 --dynamic"` runs all samples of some ops, with symbolic
-sizes, and leaves this page alone. `ARGS=--help` lists the options, such as `--channels-last`.
+sizes, and leaves this page alone. `ARGS=--help` lists the options, such as `--channels-last`,
+and `--direct`, which goes through `fw.compile` and then tries larger sizes and sizes of 1.
 
 ## Support
 

@@ -26,13 +26,13 @@ _CAPTURE = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": 
 
 
 @dataclass(frozen=True)
-class _Reference:
+class Reference:
     sample: Sample
     seen: Record
     has_values: bool
 
 
-def _eager(name: str, sample: Sample) -> _Reference | None:
+def in_eager(name: str, sample: Sample) -> Reference | None:
     args, kwargs = call = sample.fresh()
     state = torch.get_rng_state()
     try:
@@ -41,7 +41,7 @@ def _eager(name: str, sample: Sample) -> _Reference | None:
         return None
     is_random = not torch.equal(state, torch.get_rng_state())
     has_values = not is_random and name not in comparison.UNINITIALIZED
-    return _Reference(sample, comparison.record(name, call, result), has_values)
+    return Reference(sample, comparison.record(name, call, result), has_values)
 
 
 def _compiled(name: str, samples: Sequence[Sample], backend: str, dynamic: bool) -> list[Record]:
@@ -60,18 +60,18 @@ def _compiled(name: str, samples: Sequence[Sample], backend: str, dynamic: bool)
     return [comparison.record(name, *pair) for pair in zip(calls, results, strict=True)]
 
 
-def _value_difference(name: str, actual: Record, reference: _Reference) -> str | None:
+def _value_difference(name: str, actual: Record, reference: Reference) -> str | None:
     if not reference.has_values or not comparison.value_difference(
         name, actual, reference.seen, {}
     ):
         return None
-    precise = _eager(name, reference.sample.in_float64())
+    precise = in_eager(name, reference.sample.in_float64())
     return comparison.value_difference(
         name, actual, reference.seen, precise.seen if precise else {}
     )
 
 
-def _difference(name: str, actual: Record, reference: _Reference) -> str | None:
+def difference_from(name: str, actual: Record, reference: Reference) -> str | None:
     return comparison.layout_difference(actual, reference.seen) or _value_difference(
         name, actual, reference
     )
@@ -85,7 +85,7 @@ def _strides_at(fake: torch.Tensor, shape: Sequence[int]) -> list[int | None]:
     return [step if n > 1 else None for step, n in zip(steps, shape, strict=True)]
 
 
-def _with_traced_layout(name: str, reference: _Reference) -> _Reference:
+def with_traced_layout(name: str, reference: Reference) -> Reference:
     """With the strides of PyTorch's fake tensors, which bind every compiler."""
     seen = dict(reference.seen)
     mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
@@ -96,10 +96,10 @@ def _with_traced_layout(name: str, reference: _Reference) -> _Reference:
             if "strides" in facts:
                 strides = _strides_at(x, facts["shape"])
                 seen[label] = facts | {"strides": strides}, value
-    return _Reference(reference.sample, seen, reference.has_values)
+    return Reference(reference.sample, seen, reference.has_values)
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     cause = getattr(error, "inner_exception", error)
     return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
 
@@ -109,13 +109,13 @@ class _Trial:
         self.name, self.dynamic = name, dynamic
         self.outcome = Outcome()
 
-    def run(self, references: Sequence[_Reference]) -> None:
+    def run(self, references: Sequence[Reference]) -> None:
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 seen = self._compile(references, "fusewright")
         except Exception as error:
             if len(references) == 1:
-                self._blame(references[0], None, _first_line(error))
+                self._blame(references[0], None, first_line(error))
             else:
                 for reference in references:
                     self.run([reference])
@@ -124,16 +124,16 @@ class _Trial:
             if warning.category is fw.FallbackWarning:
                 self.outcome.note_fallback(re.findall(r" for (\S+):", str(warning.message))[0])
         for actual, reference in zip(seen, references, strict=True):
-            if difference := _difference(self.name, actual, reference):
+            if difference := difference_from(self.name, actual, reference):
                 self._blame(reference, actual, difference)
             else:
                 self.outcome.samples += 1
                 self.outcome.without_values += not reference.has_values
 
-    def _compile(self, references: Sequence[_Reference], backend: str) -> list[Record]:
+    def _compile(self, references: Sequence[Reference], backend: str) -> list[Record]:
         return _compiled(self.name, [r.sample for r in references], backend, self.dynamic)
 
-    def _blame(self, reference: _Reference, actual: Record | None, difference: str) -> None:
+    def _blame(self, reference: Reference, actual: Record | None, difference: str) -> None:
         """A difference is PyTorch's only if we give just what its tracing does."""
         try:
             (theirs,) = self._compile([reference], "aot_eager")
@@ -144,10 +144,12 @@ class _Trial:
             theirs = reference.seen
         self.outcome.samples += 1
         traced = (
-            _Reference(reference.sample, theirs, reference.has_values),
-            _with_traced_layout(self.name, reference),
+            Reference(reference.sample, theirs, reference.has_values),
+            with_traced_layout(self.name, reference),
         )
-        inherited = actual and any(not _difference(self.name, actual, other) for other in traced)
+        inherited = actual and any(
+            not difference_from(self.name, actual, other) for other in traced
+        )
         notes = self.outcome.inherited if inherited else self.outcome.wrong
         notes.append(f"{reference.sample}: {difference}")
 
@@ -155,7 +157,7 @@ class _Trial:
 def run(name: str, samples: Sequence[Sample], dynamic: bool) -> Outcome:
     trial = _Trial(name, dynamic)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        references = [reference for sample in samples if (reference := _eager(name, sample))]
+        references = [reference for sample in samples if (reference := in_eager(name, sample))]
         for first in range(0, len(references), _SAMPLES_PER_GRAPH):
             trial.run(references[first : first + _SAMPLES_PER_GRAPH])
     return trial.outcome

@@ -1,4 +1,4 @@
-"""Compares a program with eager, run in three ways."""
+"""Compares a program with eager, run in three ways, and captured directly."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -155,7 +155,20 @@ def faults(program: Program, seed: int) -> list[str]:
         for sizes in program.calls:
             if found := list(_faults_of_call(program, sizes, compiled, ways)):
                 return found
-    return []
+        return list(_faults_when_captured(program))
+
+
+def _faults_when_captured(program: Program) -> Iterator[str]:
+    """One function serves all the calls, so that its traces are tried on other sizes."""
+    function = program.function(EAGER)
+    captured = fw.compile(function)
+    for sizes in program.calls:
+        expected = _observe(function, program.arguments(sizes))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            actual = _observe(captured, program.arguments(sizes))
+        found = [*_differences(actual, expected, _tolerances(program, sizes, expected))]
+        found += [str(x.message) for x in caught if function.__name__ + ":" in str(x.message)]
+        yield from (f"captured at {sizes}: {text}" for text in found)
 
 
 def _faults_of_call(program: Program, sizes: Sizes, compiled, ways: _Ways) -> Iterator[str]:

@@ -38,6 +38,7 @@ class Case:
     `raises`: at least one call raises this in eager, and exactly those must when compiled.
     `tol` is (rtol, atol); (0, 0) also compares the sign of zero.
     `fallback`: some op has to run in PyTorch. Otherwise none may.
+    `direct`: through `fw.compile`, and not `torch.compile`.
     """
 
     build: Builder
@@ -47,6 +48,7 @@ class Case:
     grad: bool = False
     fallback: bool = False
     target: str = "host"
+    direct: bool = False
 
 
 class Wrap(torch.nn.Module):
@@ -146,6 +148,8 @@ def assert_same_value(actual: Any, expected: Any, tol: Tolerance | None) -> None
 def check(spec: Case) -> None:
     def compiled(fn: Function) -> Function:
         options = {"fallback": spec.fallback, "target": spec.target}
+        if spec.direct:
+            return fw.compile(fn, **options)
         return torch.compile(
             fn, backend="fusewright", fullgraph=True, dynamic=spec.dynamic, options=options
         )

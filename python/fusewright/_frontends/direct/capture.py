@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fusewright import _native
-from fusewright._frontends.direct.impurity import call_if_pure
+from fusewright._frontends.direct.impurity import call_if_pure, guarded_next
 from fusewright._frontends.direct.outcome import Outcome, OutcomeBuilder
 from fusewright._frontends.direct.side_effects import Baseline, Change, line_naming
 from fusewright._frontends.direct.sources import functional_of
@@ -121,6 +121,7 @@ class Attempt:
             returned = session.run(
                 lambda: call_if_pure(lambda: self.function(*call.args, **call.kwargs), self.reach),
                 self.reach.global_names,
+                {next: guarded_next(self.reach)},
             )
         finally:
             stored, changes = [place.read() for place in self.places], baseline.take_back()
@@ -235,6 +236,8 @@ class _Inputs:
                 strides[axis] = dense
             elif step:
                 strides[axis] = self._symbols.new_stride(f"{name}_stride{axis}", step, dense)
+                for claim in (strides[axis] > dense, strides[axis] < dense):
+                    self._symbols.choose(claim)  # other layouts get traces of their own
             if strides[axis] != 0:
                 dense = strides[axis] * shape[axis]
         return layouts.dense(x.dtype, shape, x.device)._replace(strides=tuple(strides))

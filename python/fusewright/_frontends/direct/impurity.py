@@ -61,14 +61,19 @@ def _report(function: Any) -> None:
     raise Untraceable(f"it {_REASONS[function.__name__]}")
 
 
+def guarded_next(reach: Reach) -> Callable[..., Any]:
+    """In the place of `next`, which may advance only the iterators that the call has made."""
+
+    def stand_in(iterator: Any, /, *default: Any) -> Any:
+        if id(iterator) in reach.paths:
+            raise Untraceable(f"it advances the iterator {reach.paths[id(iterator)]}")
+        return next(iterator, *default)
+
+    return stand_in
+
+
 def call_if_pure(call: Callable[[], Any], reach: Reach) -> Any:
     """Raises before an impure function runs. NumPy's are found afterwards, and undone."""
-    for x in reach.reached:
-        if isinstance(x, Iterator) and not isinstance(x, io.IOBase) and "next" in reach.names:
-            name = reach.paths[id(x)]
-            raise Untraceable(
-                f"it can advance the iterator {name}", line_naming(reach, _last(name))
-            )
     generators = [(name, x, _state_of(x)) for name, x in _numpy_generators(reach)]
     try:
         returned = _native.call_with_tripwire(

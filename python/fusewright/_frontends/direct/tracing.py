@@ -126,7 +126,7 @@ def _run(session: Session, reach: Reach, call: Callable[[], Any]) -> Any:
     """What the code stores is kept, as a side effect of tracing, unless it is a traced value."""
     baseline = Baseline(reach)
     try:
-        returned = session.run(call, reach.global_names)
+        returned = session.run(call, reach.global_names, {})
     finally:
         leaks = [change.path for change in baseline.take_back(_has_traced_values)]
     if leaks:

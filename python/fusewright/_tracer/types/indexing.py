@@ -90,7 +90,7 @@ def index_put(
 
 @types(aten.nonzero.default)
 def nonzero(call: Call, x: TensorType) -> TensorType:
-    return dense(torch.int64, (call.symbols.new_computed(), x.rank), x.device)
+    return dense(torch.int64, (call.symbols.new_computed(), x.rank), x.device, (1, 0))
 
 
 @types(aten.masked_select.default, aten.bincount.default)

@@ -21,6 +21,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import fusewright as fw
+from support.changing import CHANGES, Tower
 from support.harness import each, examples_in, sample
 
 B, M, N = fw.Dim("B"), fw.Dim("M"), fw.Dim("N")
@@ -587,41 +588,6 @@ def test_a_weight_that_no_longer_fits_is_named():
 
 
 # Changes after the first call
-
-
-class Tower(nn.Module):
-    shift = 0.0
-
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Dropout(1.0))
-        self.settings, self.scale_0, self.requests = {"signs": [1]}, 1.0, 0
-
-    @property
-    def offset(self):
-        return self.shift + getattr(self, "extra", 0)
-
-    def forward(self, x: f32(M, 4)):
-        y = self.layers(x.to(self.layers[0].weight.dtype)) * self.settings["signs"][-1]
-        return (y + self.offset) * getattr(self, f"scale_{len(x.shape) - 2}")
-
-
-CHANGES = {
-    "train": lambda m: m.train(),
-    "a submodule": lambda m: m.layers.__setitem__(1, nn.Tanh()),
-    "one more layer": lambda m: m.layers.append(nn.ReLU()),
-    "a layer's setting": lambda m: setattr(m.layers[1], "eps", 3.0),
-    "no bias": lambda m: setattr(m.layers[0], "bias", None),
-    "a list": lambda m: m.settings["signs"].append(-1),
-    "a class's attribute": lambda m: setattr(type(m), "shift", 1.0),
-    "a new attribute": lambda m: setattr(m, "extra", 2),
-    "a computed name": lambda m: setattr(m, "scale_0", 3.0),
-    "a hook": lambda m: m.layers[0].register_forward_hook(lambda *_: torch.eye(4)[:1]),
-    "a parametrization": lambda m: nn.utils.parametrize.register_parametrization(
-        m.layers[0], "weight", nn.Tanh()
-    ),
-    "the dtype": lambda m: m.double(),
-}
 
 
 @torch.no_grad()
