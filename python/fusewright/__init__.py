@@ -29,6 +29,8 @@ from fusewright._loaded.decoder import Decoder, Sampling
 from fusewright._loaded.program import LoadedProgram, Port, load
 from fusewright._program.program import Program
 from fusewright._rules.rule import Rule, rule, tail
+from fusewright._tasks.base import Pipeline
+from fusewright._tasks.pipeline import pipeline
 from fusewright._verify.result import Verification
 
 if _TYPE_CHECKING:
@@ -50,6 +52,7 @@ __all__ = [
     "LoadedProgram",
     "MismatchError",
     "OutOfMemoryError",
+    "Pipeline",
     "Port",
     "Program",
     "Rule",
@@ -66,6 +69,7 @@ __all__ = [
     "load",
     "load_quantized",
     "ops",
+    "pipeline",
     "quantize",
     "refreeze",
     "restore",

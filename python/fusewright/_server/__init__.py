@@ -1,0 +1,1 @@
+"""An HTTP server over pipelines. Nothing here needs PyTorch."""

@@ -1,0 +1,1 @@
+"""Saved models that take raw input: texts, sound and images. Nothing here needs PyTorch."""
