@@ -24,8 +24,8 @@ test-cpp test-asan test-python lint: export FUSEWRIGHT_TEST_CACHE := $(TEST_CACH
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup test test-cpp test-asan test-tsan test-python test-models test-long conformance \
-        test-gpu zoo fuzz ulps fuzz-readers demo bench bench-wide bench-language bench-gpu gpu-setup \
-        wheel lint format clean
+        test-gpu zoo fuzz ulps fuzz-readers demo bench bench-wide bench-language bench-serving bench-gpu \
+        gpu-setup wheel lint format clean
 .NOTPARALLEL:
 
 setup: $(BUILD)/installed
@@ -85,6 +85,9 @@ bench-wide: setup
 bench-language: setup build/llama/installed
 	$(BIN)/python -m bench.language --page docs/performance.md $(ARGS)
 
+bench-serving: setup build/llama/installed
+	$(BIN)/python -m bench.serving --page docs/performance.md $(ARGS)
+
 bench-gpu: gpu-setup
 	$(ON_GPU) -m bench.gpu $(ARGS)
 
@@ -143,6 +146,7 @@ build/llama/installed: | .venv/installed
 	tar -xf build/llama/source/*.tar.gz -C build/llama/source --strip-components 1
 	$(BIN)/pip install --quiet --no-deps --target build/llama/source diskcache==5.6.4 sentencepiece==0.2.3
 	cmake -S build/llama/source/vendor/llama.cpp -B build/llama/cmake -DCMAKE_BUILD_TYPE=Release \
-	    -DGGML_NATIVE=ON -DBUILD_SHARED_LIBS=ON -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF
-	cmake --build build/llama/cmake --parallel $(JOBS) --target llama
+	    -DGGML_NATIVE=ON -DBUILD_SHARED_LIBS=ON -DLLAMA_BUILD_APP=OFF -DLLAMA_BUILD_TESTS=OFF \
+	    -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF
+	cmake --build build/llama/cmake --parallel $(JOBS) --target llama llama-server
 	touch $@
