@@ -39,6 +39,7 @@ def small_calls(calls: Sequence[SmallCall], settings: Namespace) -> None:
     engines = {
         "eager": layer,
         "torch.compile": torch.compile(layer, backend="fusewright"),
+        "fw.compile": fw.compile(lambda x, w, b: layer(x, w, b)),
         "typed": fw.compile(layer),
     }
     for name, engine in engines.items():
@@ -49,5 +50,5 @@ def small_calls(calls: Sequence[SmallCall], settings: Namespace) -> None:
 
     print_header("microseconds for a call", *engines, "goal")
     for call in calls:
-        goal = verdict(str(call.goal_us), times[-1] < call.goal_us)
+        goal = verdict(str(call.goal_us), max(times[-2:]) < call.goal_us)
         print_row(call.name, *(f"{time:.2f}" for time in times), goal)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 import fusewright as fw
 from bench import peers, quality
@@ -48,15 +47,9 @@ class Library:
         with peers.quietly():
             model = self._of_peer(engine) if is_peer else self._load(self.model)
         if engine == "fusewright":
-            inner = model.transformers_model
             if self.int8:
-                fw.quantize(inner, "int8", activations=self.activations)
-            inner.forward = torch.compile(
-                inner.forward,
-                backend="fusewright",
-                dynamic=True,
-                options=RECIPE | {"precision": self.precision},
-            )
+                fw.quantize(model.transformers_model, "int8", activations=self.activations)
+            fw.accelerate(model, **RECIPE, precision=self.precision)
         if self.kind == "SentenceTransformer":
             return partial(model.encode, texts())
         return partial(model.predict, [("Why do salts dissolve?", text) for text in texts()])

@@ -203,6 +203,14 @@ def matmul(a: Any, b: Any) -> Any:
     return torch.bmm(*flat).view(*batch, a.shape[-2], b.shape[-1])
 
 
+COMPOSITES[aten.true_divide.Tensor] = aten.div.Tensor  # to the importer, it is Python's `/`
+
+
+@spells(aten.equal.default)
+def are_equal(a: Traced, b: Traced) -> Any:
+    return a.shape == b.shape and bool((a == b).all())
+
+
 @spells(aten.dropout.default)
 def dropout(x: Traced, p: Any, train: bool) -> Any:
     _require(x, bool(0 <= p <= 1), f"dropout's probability is {p}")

@@ -5,6 +5,7 @@ import sympy.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -55,7 +56,7 @@ class ForeignRules:
                     found = (
                         op.with_kernel(rule, **kwargs) if inner is not op else rule(*args, **kwargs)
                     )
-                return _each(found, self._type_of)
+                return _each(found, partial(self._type_of, _device_of(args, kwargs)))
             except Exception:
                 if not can_run:
                     raise
@@ -67,17 +68,17 @@ class ForeignRules:
             pytree.tree_map_only((Traced, *SYMBOLIC), _fixed, (args, kwargs))
         return NotImplemented
 
-    def _type_of(self, x: Any) -> Any:
+    def _type_of(self, device: torch.device, x: Any) -> Any:
         if not isinstance(x, torch.Tensor):
             return x if x is None else _kind_of(x)
         own = self._memory.traced(x)._type
-        return layouts.like(self._symbols, own)._replace(is_conj=own.is_conj)
+        device = device if own.device.type == "meta" else own.device
+        return layouts.like(self._symbols, own)._replace(is_conj=own.is_conj, device=device)
 
     def _on_the_meta_device(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A rule in C++ takes only ints."""
-        devices = [x.device for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Traced)]
+        device = _device_of(args, kwargs)
         args, kwargs = pytree.tree_map_only((Traced, *SYMBOLIC), _fixed, (args, kwargs))
-        device = kwargs.get("device") or next(iter(devices), torch.device("cpu"))
         with in_plain_eager():
             found = op(*args, **(kwargs | {"device": "meta"} if "device" in kwargs else kwargs))
         return _each(
@@ -100,6 +101,11 @@ class ForeignRules:
             return layouts.dense(x.dtype, shape, x.device, order)
 
         return _each(self._memory.recorder.example(node, may_be_random=True), type_of)
+
+
+def _device_of(args: Sequence[Any], kwargs: dict[str, Any]) -> torch.device:
+    devices = (x.device for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Traced))
+    return kwargs.get("device") or next(devices, torch.device("cpu"))
 
 
 def _each(found: Any, function: Any) -> TensorType | list[Any] | None:

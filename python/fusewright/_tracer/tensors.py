@@ -132,9 +132,12 @@ class Traced(Typed):
         raise Untraceable("it reads a tensor's memory")
 
     def storage_offset(self) -> Any:
+        self.require_own_storage()
+        return super().storage_offset()
+
+    def require_own_storage(self) -> None:
         if self._storage.placeholder:
             raise Untraceable("it reads where an input lies in its storage")
-        return super().storage_offset()
 
 
 def _values(sizes: Sequence[Any]) -> tuple[int, ...]:
@@ -158,12 +161,12 @@ QUERIES: dict[Any, Callable[..., Any]] = {
     ),
     aten.numel.default: lambda x: int(x.numel()),
     aten.size.default: lambda x: _values(x.shape),
-    aten.storage_offset.default: lambda x: int(x.storage_offset()),
+    aten.storage_offset.default: lambda x: int(Typed.storage_offset(x)),
     aten.stride.default: lambda x: _values(x.stride()),
     aten.sym_is_contiguous.default: Typed.is_contiguous,
     aten.sym_numel.default: lambda x: x.numel(),
     aten.sym_size.default: lambda x: tuple(x.shape),
-    aten.sym_storage_offset.default: lambda x: x.storage_offset(),
+    aten.sym_storage_offset.default: Typed.storage_offset,
     aten.sym_stride.default: lambda x: x.stride(),
 }
 """How PyTorch's C++ reads a tensor's metadata."""

@@ -30,12 +30,12 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter, Traced)
 _OPERANDS = (Traced, *SYMBOLIC)
 
 
-def _mapped(x: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
-    """An op's arguments nest only in lists. These become tuples, which can be hashed."""
+def _mapped(x: Any, kind: Any, function: Callable[[Any], Any], sequence: type = list) -> Any:
+    """An op's arguments nest only in lists."""
     if isinstance(x, kind):
         return function(x)
     if isinstance(x, list | tuple) and type(x) is not TensorType:
-        return tuple([_mapped(part, kind, function) for part in x])
+        return sequence([_mapped(part, kind, function, sequence) for part in x])
     return x
 
 
@@ -144,6 +144,9 @@ class Tracer(TorchDispatchMode):
     def _record(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if any(isinstance(x, torch.Generator) for x in (*args, *kwargs.values())):
             raise Untraceable("it draws from a torch.Generator of its own")
+        is_placed = op is aten.as_strided.default and len(args) > 3 and args[3] is not None
+        if is_placed and self._depth > 1:
+            args[0].require_own_storage()  # PyTorch's C++ took its offset for 0
         found = self._type(op, args, kwargs)
         if isinstance(op, OpOverload) and op.is_view:
             if not (isinstance(found, TensorType) and rule_for(op)):
@@ -179,8 +182,8 @@ class Tracer(TorchDispatchMode):
 
     def _type(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Equal calls have equal types, so only a model's first layer costs any time."""
-        operands = _mapped((args, [*kwargs.values()]), _OPERANDS, self._described)
-        kinds = _mapped(operands, int | float | complex, type)  # since 1 == 1.0 == True
+        operands = _mapped((args, [*kwargs.values()]), _OPERANDS, self._described, tuple)
+        kinds = _mapped(operands, int | float | complex, type, tuple)  # since 1 == 1.0 == True
         key = op, *kwargs, operands, kinds, torch.get_default_dtype()
         if key in self._types:
             return self._types[key]

@@ -3,6 +3,7 @@
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -48,38 +49,31 @@ def scores(result):
     return torch.tensor([row["score"] if isinstance(row, dict) else row.tolist() for row in result])
 
 
-@pytest.mark.parametrize("entry", ["SentenceTransformer", "CrossEncoder", "pipeline"])
-def test_the_readmes_recipe_compiles(entry):
-    (recipe,) = [block for block in examples_in("README.md", "Recipes") if f"{entry}(" in block]
+def run_recipe(marker):
+    """The README's result in eager, and as it is written; and the compilations of the latter."""
+    (recipe,) = [block for block in examples_in("README.md", "Recipes") if marker in block]
     require(re.search(r'"([\w-]+/[\w.-]+)"', recipe)[1])
-
-    def run():
-        names = {}
-        exec(recipe, names)
-        return scores(names["result"])
-
-    with torch.compiler.set_stance("force_eager"):
-        expected = run()
-    before = fw.stats()
-    assert relative_error(run(), expected) < 1e-4
-    assert fw.stats().compiles > before.compiles
+    eagers, ours, before = {}, {}, fw.stats()
+    with patch.object(fw, "accelerate", lambda thing, **options: thing):
+        exec(recipe, eagers)
+    exec(recipe, ours)
     assert fw.stats().fallbacks == before.fallbacks
+    return eagers["result"], ours["result"], fw.stats().compiles - before.compiles
+
+
+@pytest.mark.parametrize("entry", ["SentenceTransformer(", "CrossEncoder(", "pipeline("])
+def test_the_readmes_recipe_compiles(entry):
+    expected, actual, compiles = run_recipe(entry)
+    assert relative_error(scores(actual), scores(expected)) < 1e-4
+    assert compiles == 1
 
 
 def test_the_readmes_recipe_for_generation_compiles_twice():
-    (recipe,) = [block for block in examples_in("README.md", "Recipes") if ".generate(" in block]
-    require(re.search(r'"([\w-]+/[\w.-]+)"', recipe)[1])
-    eagers, ours = {}, {}
-    with torch.compiler.set_stance("force_eager"):
-        exec(recipe, eagers)
-    before = fw.stats()
-    exec(recipe, ours)
-    assert ours["result"] == eagers["result"]
-    assert (fw.stats().compiles, fw.stats().fallbacks) == (before.compiles + 2, before.fallbacks)
+    expected, actual, compiles = run_recipe(".generate(")
+    assert (actual, compiles) == (expected, 2)
 
 
-@pytest.mark.long
-def test_after_the_warm_up_mixed_traffic_is_never_traced():
+def test_after_the_warm_up_mixed_traffic_compiles_nothing():
     (recipe,) = examples_in("docs/shapes.md", "Warming up a server")
     for name in re.findall(r'"([\w-]+/[\w.-]+)"', recipe):
         require(name)
@@ -89,22 +83,17 @@ def test_after_the_warm_up_mixed_traffic_is_never_traced():
         for size in (1, 2, 3, 1, 5)
         for entry, texts in [("embed", 1), ("rerank", 2)] * 2
     ]
-    names = {}
 
-    def answer(request):
-        return names[request[0]](*request[1])
-
-    try:
-        start = fw.stats().compiles
-        exec(recipe, names)
+    def answers():
+        exec(recipe, names := {})
         with ThreadPoolExecutor(3) as pool:
-            answers = list(pool.map(answer, requests))
-        assert fw.stats().compiles == start + 4
-        torch.compiler.set_stance("force_eager")
-        for request, actual in zip(requests, answers, strict=True):
-            assert relative_error(actual, answer(request)) < 1e-4
-    finally:
-        torch.compiler.set_stance("default")
+            return list(pool.map(lambda request: names[request[0]](*request[1]), requests))
+
+    with patch.object(fw, "compile", lambda model, **options: model):
+        eagers, before = answers(), fw.stats().compiles
+    for actual, expected in zip(answers(), eagers, strict=True):
+        assert relative_error(actual, expected) < 1e-4
+    assert fw.stats().compiles == before + 2
 
 
 @pytest.mark.parametrize("exported", [False, True])

@@ -25,17 +25,19 @@ _TEXT = """\
 # Models
 
 `make zoo` writes this page. It runs each architecture of `transformers` {version} through
-[`fw.compile`](capture.md), and compares it with eager. Of the {built} that can be made tiny, {clean}
-({share:.1%}) match with no fallback, and {wrong} give a wrong answer.
+[`fw.compile`](capture.md), and compares it with eager. Of the {built} that can be made tiny,
+{clean} ({share:.1%}) match with no fallback, and {wrong} give a wrong answer. In {inherited} more,
+the library's own code for compilers differs from its code for eager, under `torch.compile` too.
 
 ## Method
 
 - The default config of each `AutoModel` is cut down to two layers and small widths, with random
   weights. {unbuilt} more architectures are left out, because no such config runs in eager.
 - One compiled function takes batches of {shapes}, with padding.
-- Every tensor of the result, those in a KV cache included, must be within {tolerance:g} of its largest
-  value. In {loose} models a result may be further off, up to ten times as far as eager itself moves when
-  each weight changes by its last bit: these draw random numbers, or choose among near ties.
+- Every tensor of the result, those in a KV cache included, must be within {tolerance:g} of its
+  largest value. In {loose} models a result may be further off, up to ten times as far as eager
+  itself moves when each weight changes by its last bit: these draw random numbers, or choose among
+  near ties.
 
 `make zoo ARGS="'*bert*'"` runs some architectures, and leaves this page alone.
 
@@ -50,6 +52,8 @@ _TEXT = """\
 def _result(outcome: Outcome) -> str:
     if outcome.wrong:
         return "WRONG"
+    if outcome.inherited:
+        return "differs: the library computes something else if `torch.compiler.is_compiling()`"
     if outcome.fallbacks:
         return "falls back: " + ", ".join(f"`{x}`" for x in sorted(outcome.fallbacks))
     return "one compilation" if outcome.compiles == 1 else "one compilation for each of some shapes"
@@ -60,7 +64,7 @@ def page(outcomes: Mapping[str, Outcome]) -> str:
     groups = defaultdict(list)
     for name in sorted(built):
         groups[_result(built[name])].append(name)
-    clean = sum(not (x.wrong or x.fallbacks) for x in built.values())
+    clean = sum(not (x.wrong or x.fallbacks or x.inherited) for x in built.values())
     order = sorted(groups, key=lambda result: (not result.startswith("one"), result))
     return _TEXT.format(
         version=transformers.__version__,
@@ -69,6 +73,7 @@ def page(outcomes: Mapping[str, Outcome]) -> str:
         clean=clean,
         share=clean / max(len(built), 1),
         wrong=len(groups.get("WRONG", ())),
+        inherited=sum(bool(x.inherited) for x in built.values()),
         loose=sum(bool(x.without_values) for x in built.values()),
         shapes=", ".join(f"{rows} x {length}" for rows, length in SHAPES),
         tolerance=trial.TOLERANCE,
@@ -96,7 +101,7 @@ def main() -> int:
     for (name,), outcome in workers.run_all(_limited, jobs, settings.jobs):
         outcomes[name] = outcome
         if outcome.samples or outcome.wrong:
-            print(f"{name}: {_result(outcome)}", *outcome.wrong[:1], flush=True)
+            print(f"{name}: {_result(outcome)}", *(x[-500:] for x in outcome.wrong[:1]), flush=True)
     text = page(outcomes)
     print(text.split("\n\n")[1])
     if not settings.names:

@@ -1,4 +1,4 @@
-"""An architecture's default config made tiny, and inputs of three shapes. Nothing here names one."""
+"""An architecture's default config made tiny, and inputs of three shapes. It names none."""
 
 import contextlib
 import inspect

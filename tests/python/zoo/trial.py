@@ -10,6 +10,7 @@ import torch
 
 import fusewright as fw
 from conformance.outcome import Outcome
+from fusewright._torch.private import claiming_to_compile
 from zoo.specimens import specimen
 
 TOLERANCE = 1e-4
@@ -65,8 +66,11 @@ def run(architecture: str) -> Outcome:
             far = {path: x for path, x in _errors(actual, expected).items() if x > TOLERANCE}
             rounding = _rounding(model, call, expected) if far else {}
             if unexplained := [x for x in sorted(far) if far[x] > 10 * rounding.get(x, 0)]:
-                outcome.wrong.append(f"{unexplained[0]} is off by {far[unexplained[0]]:.1g}")
-            outcome.without_values += bool(far)
+                with claiming_to_compile():
+                    is_inherited = max(_errors(actual, model(**call)).values()) <= TOLERANCE
+                notes = outcome.inherited if is_inherited else outcome.wrong
+                notes.append(f"{unexplained[0]} is off by {far[unexplained[0]]:.1g}")
+            outcome.without_values += bool(far and not unexplained)
     outcome.compiles = fw.stats().compiles - before
     for warning in (x for x in caught if x.category is fw.FallbackWarning):
         what, why = re.findall(r" for (\S+): (.*)", str(warning.message))[0]

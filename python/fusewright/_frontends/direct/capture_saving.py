@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 
 from fusewright._base.errors import UnsupportedError
 from fusewright._base.options import Options
-from fusewright._frontends.direct.capture import positional_names
+from fusewright._frontends.direct.inputs import positional_names
 from fusewright._frontends.direct.sources import flatten_result, source_of
 from fusewright._frontends.direct.traces import Trace
 from fusewright._fx.native_sizes import mark_native

@@ -89,7 +89,7 @@ class OutcomeBuilder:
         elif isinstance(x, tuple):
             self._known[id(x)] = self._step(trees.new_tuple, type(x), *x)
         else:
-            self._known[id(x)] = self._step(trees.new_empty, type(x))
+            self._known[id(x)] = self._step(trees.new_empty, type(x), trees.factory_of(x))
             self._update(x, Parts([] if isinstance(x, list) else {}, {}))
         return self._known[id(x)]
 

@@ -23,6 +23,19 @@ class Change:
     value: Any
     """The place's new value, or the container's new items."""
 
+    def undo(self) -> None:
+        self._set(self.before)
+
+    def redo(self) -> None:
+        self._set(self.value)
+
+    def _set(self, value: Any) -> None:
+        if self.place:
+            self.place.write(value)
+        else:
+            self.holder.clear()
+            (self.holder.update if isinstance(self.holder, set) else self.holder.extend)(value)
+
 
 class Baseline:
     """Take it before the code runs."""
@@ -32,20 +45,13 @@ class Baseline:
         containers = (x for x in reach.reached if isinstance(x, dict | list | set | deque))
         entered = {id(x) for x, _ in (*reach.lengths, *reach.contents)}
         holders = {id(x): x for x in containers if id(x) in entered} | reach.namespaces
-        self._copies = [
-            (x, dict.copy(x) if isinstance(x, dict) else [*x]) for x in holders.values()
-        ]
+        self._copies = [(x, _entries(x) if isinstance(x, dict) else [*x]) for x in holders.values()]
 
     def take_back(self, is_chosen: Callable[[Any], bool] = lambda value: True) -> list[Change]:
         """Undo the changes whose new values are chosen, and return them."""
         chosen = [change for change in self._changes() if is_chosen(change.value)]
         for change in chosen:
-            if change.place:
-                change.place.write(change.before)
-            else:
-                holder = change.holder
-                holder.clear()
-                (holder.update if isinstance(holder, set) else holder.extend)(change.before)
+            change.undo()
         return chosen
 
     def _changes(self) -> Iterator[Change]:
@@ -68,11 +74,16 @@ class Baseline:
         if isinstance(before, list):
             yield from [(i, old) for i, old in enumerate(before) if holder[i] is not old]
             return
-        now, is_namespace = dict.copy(holder), id(holder) in self._reach.namespaces
+        now, is_namespace = _entries(holder), id(holder) in self._reach.namespaces
         for key in now | before:
             old = before.get(key, MISSING)
             if now.get(key, MISSING) is not old and (not is_namespace or key in self._reach.names):
                 yield key, old
+
+
+def _entries(x: dict[Any, Any]) -> dict[Any, Any]:
+    """`dict.copy` would go through a subclass's own `__getitem__`."""
+    return dict(dict.items(x))
 
 
 def line_naming(reach: Reach, name: str) -> SourceLine:

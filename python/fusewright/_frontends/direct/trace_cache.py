@@ -1,6 +1,5 @@
 """A captured function's traces, and what becomes of a call that none of them serves."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import fields
@@ -11,12 +10,12 @@ import torch
 
 from fusewright._base.errors import InvalidInputError, OverlapError, UnsupportedError
 from fusewright._base.fallback import Fallback, Warner
+from fusewright._base.heap import tidying_afterwards
 from fusewright._base.options import Options
 from fusewright._engine.compiled_graph import Watch
 from fusewright._engine.options import check_runs_here
-from fusewright._frontends.direct.capture import Attempt, Call, Capture, Stores
-from fusewright._frontends.direct.traces import Compiled, Detour, Trace, fingerprint
-from fusewright._frontends.direct.trees import Mirror
+from fusewright._frontends.direct.capture import Call, Capture, Capturer, Stores
+from fusewright._frontends.direct.traces import Compiled, Detour, Trace
 from fusewright._native import SourceLine
 from fusewright._program.places import Place
 from fusewright._program.reach import Reach
@@ -30,9 +29,6 @@ from fusewright._tracer.refusals import Failed, RecordsGradients, Untraceable
 # that needed no new trace earn one more of the latter.
 _MOST_SIBLINGS, _MOST_TRACES, _CALLS_PER_TRACE = 8, 48, 20
 _MOST_VOLATILE = 4096
-
-# First every size is symbolic, then all but 0 and 1, and then none.
-_LEAST_SYMBOLIC = (0, 2, math.inf)
 
 
 class TraceCache:
@@ -75,6 +71,7 @@ class TraceCache:
         return self._extend(key, call, leaves, containers, tried, places, eager)
 
     @with_compile_lock
+    @tidying_afterwards()
     def _extend(
         self,
         key: Hashable,
@@ -86,52 +83,40 @@ class TraceCache:
         eager: Callable[[], Any],
     ) -> Callable[[], Any] | None:
         known = self.traces.get(key, ())
-        if places is not self.places or not set(known) <= set(tried) or self._has_given_up:
+        is_current = all(x.read() is value for x, value in zip(places, call.volatile, strict=True))
+        if places is not self.places or not is_current or set(known) - set(tried):
             return None  # another thread was first
+        if self._has_given_up:
+            return eager
         if self._adopt_rebound_places(known):
             return None
         self._note_varying(key, known, leaves)
-        mirror = Mirror(lambda number, path, x: x)
-        mirror.copy("", [*call])
-        walk = partial(Reach, self._function, *mirror.others, volatile=places)
-        reach = walk(closed=set(map(id, containers)))
+        capturer = Capturer(self._function, call, places, self._varying[key], containers)
+        reach = capturer.reach()
         try:
-            capture = self._capture(key, call, reach)
-            self._refuse_multiplying(capture, known, Snapshot(reach))
-        except RecordsGradients as reason:
-            self._add(key, Detour(Snapshot(reach), self._differentiable, reason.learner))
+            capture, reach = capturer.capture(reach)
+            snapshot = Snapshot(reach)
+            self._refuse_multiplying(capture, known, snapshot)
+        except RecordsGradients as reason:  # Dynamo has guards of its own
+            self._add(key, Detour(self._differentiable, Snapshot(Reach()), reason.learner))
             return partial(self._differentiable, *call.args, **call.kwargs)
+        except Stores as refusal:
+            if not refusal.resized and len(places) + len(refusal.places) <= _MOST_VOLATILE:
+                self._make_volatile(refusal.places)
+                return None
+            reach = capturer.reach(refusal.places, refusal.resized)
+            return partial(self._in_eager, key, Snapshot(reach), refusal, eager)
         except Untraceable as refusal:
-            if isinstance(refusal, Stores):
-                if not refusal.resized and len(places) + len(refusal.places) <= _MOST_VOLATILE:
-                    self._make_volatile(refusal.places)
-                    return None
-                volatile, closed = (
-                    (*places, *refusal.places),
-                    {*map(id, containers), *refusal.resized},
-                )
-                reach = walk(volatile=volatile, closed=closed)
             return partial(self._in_eager, key, Snapshot(reach), refusal, eager)
 
-        graph = fingerprint(capture.functional.module), capture.has_checks
+        graph = capture.code()
         compiled = self._compiled.get(graph) or Compiled(
             capture, self._options, self._warner, self._watch
         )
         self._compiled = dict([*(self._compiled | {graph: compiled}).items()][-_MOST_TRACES:])
-        trace = self.latest = Trace(capture, compiled, Snapshot(reach), leaves)
+        trace = self.latest = Trace(capture, compiled, snapshot, leaves)
         self._add(key, trace)
         return partial(self._first_run, key, trace, leaves, containers, eager)
-
-    def _capture(self, key: Hashable, call: Call, reach: Reach) -> Capture:
-        failures = []
-        for least in _LEAST_SYMBOLIC:
-            try:
-                return Attempt(
-                    self._function, call, self.places, reach, self._varying[key], least
-                ).run()
-            except Failed as failure:
-                failures.append(failure)
-        raise failures[-1]
 
     def _add(self, key: Hashable, new: Trace | Detour) -> None:
         """A trace that has other tensors would keep a model's former weights in memory."""
@@ -225,7 +210,7 @@ class TraceCache:
         result = eager()
         self._report(refusal)
         if not self._has_given_up:
-            with_compile_lock(self._add)(key, Detour(snapshot, self._function, None))
+            with_compile_lock(self._add)(key, Detour(self._function, snapshot))
             if self._is_over_budget():
                 self._has_given_up, self.traces = True, {}
         return result

@@ -1,13 +1,11 @@
 """A captured call, compiled, with the guards that say which other calls it serves."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 import torch
-from torch.fx import GraphModule, Node
-from torch.fx.node import map_arg
 
 from fusewright._base.errors import BrokenAssumptionError, InvalidInputError
 from fusewright._base.fallback import Warner
@@ -16,14 +14,9 @@ from fusewright._engine.compiled_graph import Boxed, CompiledGraph, Watch
 from fusewright._frontends.direct.capture import Capture
 from fusewright._frontends.direct.outcome import OUTPUT
 from fusewright._fx.importer import Role, import_guarded
-from fusewright._fx.nodes import traced
-from fusewright._fx.replay import attribute
 from fusewright._fx.state import mark_state
 from fusewright._program.snapshot import Snapshot
 from fusewright._torch.caller_modes import plain_inference
-from fusewright._torch.dtypes import raw_bytes
-from fusewright._tracer import layouts
-from fusewright._tracer.tensors import Typed
 
 _DTYPE, _REQUIRES_GRAD = attrgetter("dtype"), attrgetter("requires_grad")
 
@@ -99,10 +92,10 @@ class Detour:
     """In a trace's place, for calls that run in PyTorch."""
 
     def __init__(
-        self, snapshot: Snapshot, run: Callable[..., Any], learner: torch.Tensor | None
+        self, run: Callable[..., Any], snapshot: Snapshot, learner: torch.Tensor | None = None
     ) -> None:
-        """`learner` is a tensor whose gradient is the reason."""
-        self.snapshot, self.run = snapshot, run
+        """It holds while the snapshot does, and `learner` requires grad."""
+        self.run, self.snapshot = run, snapshot
         has_stopped = None if learner is None else lambda: not learner.requires_grad
         self.has_changed = _either(snapshot.has_changed, has_stopped)
 
@@ -131,26 +124,3 @@ def _gradients_guard(frozen: list[torch.Tensor]) -> _Guard:
 def _as_input(leaf: Any) -> Any:
     is_float = type(leaf) is float
     return torch.scalar_tensor(leaf, dtype=torch.float64, device="cpu") if is_float else leaf
-
-
-def fingerprint(module: GraphModule) -> Hashable:
-    numbers: dict[Node, int] = {}
-    parts = []
-    for node in module.graph.nodes:
-        numbers[node] = len(numbers)
-        target = _constant(attribute(node)) if node.op == "get_attr" else node.target
-        operands = repr(map_arg((node.args, node.kwargs), lambda x: f"%{numbers[x]}"))
-        parts.append((None if node.op == "placeholder" else target, operands, _type(traced(node))))
-    return tuple(parts)
-
-
-def _constant(value: Any) -> Hashable:
-    return fingerprint(value) if isinstance(value, GraphModule) else raw_bytes(value)
-
-
-def _type(value: Any) -> Hashable:
-    if isinstance(value, Typed):
-        return layouts.simplified(value._type, value._recorder.symbols.settle)
-    if isinstance(value, tuple):
-        return tuple(map(_type, value))
-    return value.node.expr if isinstance(value, torch.SymInt) else type(value)

@@ -18,6 +18,7 @@ from fusewright._frontends.direct.side_effects import Baseline
 from fusewright._frontends.direct.signature import Formula, Tensor
 from fusewright._frontends.direct.sources import flatten_result, functional_of, source_of
 from fusewright._frontends.direct.symbols import DeclaredSymbols
+from fusewright._frontends.direct.trees import has_traced_values
 from fusewright._program.arguments import Arguments
 from fusewright._program.functional import Functional
 from fusewright._program.reach import Reach
@@ -28,7 +29,6 @@ from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.device import CPU
 from fusewright._torch.private import claiming_to_export, pytree
 from fusewright._tracer.layouts import dense
-from fusewright._tracer.numbers import SYMBOLIC
 from fusewright._tracer.refusals import Failed, Untraceable
 from fusewright._tracer.session import Session
 from fusewright._tracer.tensors import Traced
@@ -128,14 +128,10 @@ def _run(session: Session, reach: Reach, call: Callable[[], Any]) -> Any:
     try:
         returned = session.run(call, reach.global_names, {})
     finally:
-        leaks = [change.path for change in baseline.take_back(_has_traced_values)]
+        leaks = [change.path for change in baseline.take_back(has_traced_values)]
     if leaks:
         raise UnsupportedError(
             f"the function assigns to {', '.join(leaks)}, which a Program cannot repeat: "
             "return the value, or change an existing tensor in place"
         )
     return returned
-
-
-def _has_traced_values(tree: Any) -> bool:
-    return pytree.tree_any(lambda x: isinstance(x, (Traced, *SYMBOLIC)), tree)

@@ -4,18 +4,20 @@ Any plain Python object is a container of its attributes, so that a KV cache nee
 """
 
 import enum
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import MemberDescriptorType, MethodType
+from types import MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
 import torch
 
 from fusewright._program.reach import PLAIN
+from fusewright._tracer.numbers import SYMBOLIC
+from fusewright._tracer.tensors import Traced
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
-_BUILT_IN = (object, tuple, list, dict, OrderedDict)
+_BUILT_IN = (object, tuple, list, dict, OrderedDict, defaultdict, SimpleNamespace)
 _BY_VALUE = (*PLAIN, enum.Enum, range, frozenset, MethodType, torch.memory_format, torch.layout)
 
 
@@ -85,10 +87,17 @@ def new_tuple(kind: type, *items: Any) -> Any:
     return kind(items) if is_struct else tuple.__new__(kind, items)
 
 
-def new_empty(kind: type) -> Any:
+def factory_of(x: Any) -> Any:
+    return x.default_factory if isinstance(x, defaultdict) else None
+
+
+def new_empty(kind: type, factory: Any) -> Any:
     """No code of the class runs, here or as the object is filled."""
     base: Any = next(base for base in kind.__mro__ if base in _BUILT_IN)
-    return base.__new__(kind)
+    x = base.__new__(kind)
+    if factory:
+        x.default_factory = factory
+    return x
 
 
 def set_item(x: Any, key: Any, value: Any) -> None:
@@ -101,6 +110,17 @@ def delete_item(x: Any, key: Any) -> None:
 
 def set_list(x: list[Any], *items: Any) -> None:
     list.__setitem__(x, slice(None), items)
+
+
+def has_traced_values(tree: Any) -> bool:
+    waiting, seen = [tree], set()
+    while waiting:
+        if isinstance(x := waiting.pop(), (Traced, *SYMBOLIC)):
+            return True
+        if ROLES[type(x)] is Role.CONTAINER and id(x) not in seen:
+            seen.add(id(x))
+            Parts.of(x).map(lambda key, part: waiting.append(part))
+    return False
 
 
 @dataclass
@@ -132,7 +152,7 @@ class Mirror:
     def _container(self, path: str, x: Any) -> Any:
         number, kind = len(self.containers), type(x)
         self.others.append(kind)
-        self.containers.append(None if isinstance(x, tuple) else new_empty(kind))
+        self.containers.append(None if isinstance(x, tuple) else new_empty(kind, factory_of(x)))
         if not isinstance(x, tuple):
             self._copies[id(x)] = self.containers[number]  # first, since it may hold itself
         parts = Parts.of(x).map(

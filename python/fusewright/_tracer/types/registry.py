@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
+from fusewright._lowerings.registry import aten
 from fusewright._lowerings.shapes import Shape, Size
 from fusewright._native import Condition, Expr, equal, less_equal
 from fusewright._torch.private import in_plain_eager, schema
@@ -38,7 +39,8 @@ def types(*ops: object) -> Callable[[AnyRule], AnyRule]:
 
 
 def rule_for(op: Any) -> Rule | None:
-    return RULES.get(op) or (RULES[POINTWISE] if torch.Tag.pointwise in op.tags else None)
+    is_pointwise = torch.Tag.pointwise in op.tags and op is not aten.equal.default
+    return RULES.get(op) or (RULES[POINTWISE] if is_pointwise else None)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import random
 import time
 import warnings
 import weakref
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -123,10 +124,54 @@ def test_what_it_rebinds_is_rebound_on_every_call():
     assert fw.stats().compiles <= before + 3
 
 
+class Lazy(nn.Module):
+    """Its first call differs from the others if `first` is not 1."""
+
+    def __init__(self, first):
+        super().__init__()
+        self.first, self.is_ready, self.layer = first, False, nn.Tanh()
+
+    def forward(self, x):
+        if self.is_ready:
+            return self.layer(x * 1)
+        self.is_ready = True
+        if self.first == 1:
+            self.layer.register_forward_hook(lambda _, args, y: -y)
+        return self.layer(x * self.first)
+
+
+@pytest.mark.parametrize("first", [1, 2])
+def test_a_first_call_may_set_the_module_up(first):
+    compiled, theirs, x = fw.compile(Lazy(first), fallback=False), Lazy(first), torch.randn(3)
+    for _ in range(3):
+        assert_close(compiled(x), theirs(x))
+
+
+def test_an_argument_that_it_also_reaches_by_name():
+    notes = {"x": torch.ones(1)}
+
+    def fn(given):
+        given["x"] = given["x"] + 1
+        return notes["x"] * 1
+
+    with pytest.warns(fw.FallbackWarning, match="uses notes as an argument and by name"):
+        assert fw.compile(fn)(notes).tolist() == [2]
+
+
 def test_a_constant_in_a_cache_of_its_own_becomes_real():
     ramp = functools.cache(lambda: torch.arange(3.0) * 2)
     assert fw.compile(lambda x: x + ramp(), fallback=False)(torch.ones(3)).tolist() == [1, 3, 5]
     assert (type(ramp()), ramp().tolist()) == (torch.Tensor, [0, 2, 4])
+
+
+def test_a_table_with_a_lookup_of_its_own_is_left_alone():
+    class Instances(OrderedDict):
+        def __getitem__(self, key):
+            return super().__getitem__(key)()
+
+    table, x = Instances(tanh=nn.Tanh), torch.randn(2)
+    assert_close(fw.compile(lambda x: table["tanh"](x), fallback=False)(x), x.tanh())
+    assert [*dict.values(table)] == [nn.Tanh]
 
 
 def unrepeatable():
