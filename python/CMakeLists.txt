@@ -8,6 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(
   _native NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/arguments.cpp
+  bindings/batch.cpp
   bindings/compiler.cpp
   bindings/decoder.cpp
   bindings/dlpack.cpp

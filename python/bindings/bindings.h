@@ -24,6 +24,7 @@ void bind_guards(nb::module_& module);
 void bind_arguments(nb::module_& module);
 void bind_tripwire(nb::module_& module);
 void bind_decoder(nb::module_& module);
+void bind_batch(nb::module_& module);
 void bind_saved(nb::module_& module);
 void bind_saving(nb::module_& module);
 

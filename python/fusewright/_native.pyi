@@ -490,19 +490,31 @@ class Feed:
     kind: FeedKind
     number: int
 
+MAIN_ENTRY: str
+
 @final
-class Contents:
+class Entry:
     """Reading a field copies it."""
 
-    written_by: str
+    name: str
     programs: list[Program]
     inputs: list[Port]
     outputs: list[Port]
-    stored: list[Stored]
     feeds: list[Feed]
     size_feeds: list[int]
     python_signature: str
+
+@final
+class Range:
+    bytes: int
+
+@final
+class Contents:
+    written_by: str
+    entries: list[Entry]
+    stored: list[Stored]
     metadata: dict[str, str]
+    assets: dict[str, Range]
 
 def best_first(targets: Sequence[str], /) -> list[Target]: ...
 
@@ -515,19 +527,22 @@ class FileBuilder:
         """A source is an argument's number, or a weight's name, tensor, order and `is_state`."""
 
     def frozen_inputs(self) -> dict[int, str]: ...
-    def finish(
-        self, contents: Contents, compilations: Sequence[Compilation], cache: DiskCache | None, /
+    def add_entry(
+        self, entry: Entry, compilations: Sequence[Compilation], cache: DiskCache | None, /
     ) -> None: ...
+    def add_asset(self, name: str, data: bytes, /) -> None: ...
+    def finish(self, written_by: str, metadata: Mapping[str, str], /) -> None: ...
     def close(self) -> None:
         """Remove the partial file, if it was not finished."""
 
 @final
 class Model:
     contents: Contents
-    program: Program
+    target: str
     is_decoder: bool
 
-    def changes(self, argument: int, /) -> bool: ...
+    def changes(self, entry: int, argument: int, /) -> bool: ...
+    def asset(self, name: str, /) -> bytes: ...
 
 @final
 class Session:
@@ -536,6 +551,7 @@ class Session:
     def reset(self) -> None: ...
     def run(
         self,
+        entry: int,
         arguments: Sequence[tuple[int, str, Sequence[int]]],
         seed: int,
         allocator: Callable[[str, tuple[int, ...]], tuple[Any, int]],
@@ -544,8 +560,15 @@ class Session:
     ) -> list[Any]:
         """An argument is an address, a dtype and a shape. `allocator` returns the address too."""
 
+    def encode(
+        self,
+        slots: Sequence[int],
+        arguments: Sequence[tuple[int, str, Sequence[int]]],
+        threads: int,
+        /,
+    ) -> None: ...
     def run_as_given(
-        self, tensors: tuple[Any, ...], torch: Torch, threads: int | None, /
+        self, entry: int, tensors: tuple[Any, ...], torch: Torch, threads: int | None, /
     ) -> list[Any] | None: ...
 
 @final
@@ -575,6 +598,34 @@ class Slots:
     def copy(self, source: int, target: int, /) -> None: ...
     def hold_back(self, slot: int, count: int, /) -> None: ...
     def reveal(self, slot: int, /) -> bool: ...
+
+class GenerationState(enum.Enum):
+    RUNNING = 0
+    ENDED = 1
+    AT_LIMIT = 2
+    FAILED = 3
+
+@final
+class Progress:
+    id: int
+    state: GenerationState
+    token: int
+    reused: int
+    error: str
+
+@final
+class Batch:
+    def __init__(self, model: Model, running: int, cached_tokens: int, /) -> None: ...
+    def join(
+        self,
+        prompt: Sequence[int],
+        sampling: Sampling,
+        most_tokens: int,
+        end_tokens: Sequence[int],
+        /,
+    ) -> int: ...
+    def leave(self, id: int, /) -> None: ...
+    def step(self, pool: BufferPool, threads: int, /) -> list[Progress]: ...
 
 def slots_of(session: Session, /) -> Slots: ...
 def end_tokens_of(session: Session, /) -> list[int]: ...

@@ -12,8 +12,6 @@ namespace {
 constexpr int64_t kShortestMatch = 2;
 constexpr int64_t kLongestMatch = 4;
 constexpr int64_t kMostGuesses = 64;
-// The activations of so many tokens fit the CPU's caches.
-constexpr size_t kLongestPiece = 512;
 
 // Appends what followed the latest earlier occurrence of the text's longest ending. As in LZ77, the
 // copy may run on into itself.

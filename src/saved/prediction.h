@@ -15,6 +15,9 @@
 
 namespace fw::saved {
 
+// The activations of so many tokens fit the CPU's caches.
+constexpr size_t kLongestPiece = 512;
+
 struct Prompt {
   int64_t slot = 0;
   std::span<const int64_t> tokens;  // which are new to the slot

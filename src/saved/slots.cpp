@@ -22,9 +22,13 @@ std::string name_of(int64_t slot) { return "slot " + std::to_string(slot); }
 }  // namespace
 
 Slots::Slots(const DecoderPorts& ports)
-    : capacity_(ports.capacity), arguments_(DecoderPorts::kFirstCache + ports.caches.size()) {
+    : capacity_(ports.capacity),
+      has_sources_(ports.has_sources()),
+      source_pool_(ports, DecoderPorts::kSource),
+      arguments_(ports.count()) {
   std::set<int64_t> windows;
   for (const DecoderPorts::Cache& cache : ports.caches) windows.insert(cache.window);
+  windows.erase(DecoderPorts::kSource);
   pools_.reserve(windows.size());
   for (const int64_t window : windows) pools_.emplace_back(ports, window);
 }
@@ -34,6 +38,14 @@ std::span<const int64_t> Slots::tokens(int64_t slot) const {
   return found == sequences_.end() ? std::span<const int64_t>() : found->second.tokens;
 }
 
+bool Slots::can_rewind(int64_t slot, int64_t length) const {
+  if (length < 0 || length > std::ssize(tokens(slot))) return false;
+  for (size_t i = 0; i < pools_.size() && length > 0; ++i) {
+    if (first_needed(pools_[i], length) < sequences_.at(slot).tables[i].first) return false;
+  }
+  return true;
+}
+
 void Slots::rewind(int64_t slot, int64_t length) {
   const auto refuse = [&](const std::string& why) {
     throw InvalidInput("cannot rewind " + name_of(slot) + " to " + std::to_string(length) +
@@ -41,13 +53,10 @@ void Slots::rewind(int64_t slot, int64_t length) {
   };
   if (length < 0 || length > std::ssize(tokens(slot)))
     refuse("it has " + std::to_string(tokens(slot).size()));
+  if (!can_rewind(slot, length)) refuse("its sliding window has left them behind");
   if (!sequences_.contains(slot)) return;
-  Sequence& sequence = sequences_.at(slot);
-  for (size_t i = 0; i < pools_.size() && length > 0; ++i) {
-    if (first_needed(pools_[i], length) < sequence.tables[i].first)
-      refuse("its sliding window has left them behind");
-  }
 
+  Sequence& sequence = sequences_.at(slot);
   for (size_t i = 0; i < pools_.size(); ++i) {
     auto& [pages, first] = sequence.tables[i];
     for (; std::ssize(pages) > ceil_div(length, kPageLength); pages.pop_back()) {
@@ -56,13 +65,17 @@ void Slots::rewind(int64_t slot, int64_t length) {
   }
   sequence.tokens.resize(length);
   sequence.held_back.clear();
-  if (length == 0) sequences_.erase(slot);
+  if (length > 0) return;
+  for (const int64_t page : sequence.source.pages) source_pool_.release(page);
+  sequences_.erase(slot);
 }
 
 // It shares the slot's pages.
 Slots::Sequence Slots::copy_of(int64_t slot) {
   if (!sequences_.contains(slot)) return {};
-  Sequence copy{sequences_.at(slot).tokens, sequences_.at(slot).tables, {}};
+  Sequence copy = sequences_.at(slot);
+  copy.held_back.clear();
+  for (const int64_t page : copy.source.pages) source_pool_.share(page);
   for (size_t i = 0; i < copy.tables.size(); ++i) {
     const auto& [pages, first] = copy.tables[i];
     for (const int64_t page : std::span(pages).subspan(first)) pools_[i].share(page);
@@ -71,6 +84,7 @@ Slots::Sequence Slots::copy_of(int64_t slot) {
 }
 
 void Slots::release(const Sequence& sequence) {
+  for (const int64_t page : sequence.source.pages) source_pool_.release(page);
   for (size_t i = 0; i < sequence.tables.size(); ++i) {
     const auto& [pages, first] = sequence.tables[i];
     for (const int64_t page : std::span(pages).subspan(first)) pools_[i].release(page);
@@ -84,6 +98,12 @@ void Slots::replace(int64_t slot, Sequence sequence) {
 
 void Slots::copy(int64_t source, int64_t target) {
   if (source != target) replace(target, copy_of(source));
+}
+
+void Slots::set_source(int64_t slot, std::span<const Argument> pages, int64_t row, int64_t length) {
+  Sequence sequence{.tables = std::vector<Table>(pools_.size())};
+  sequence.source = {source_pool_.store(pages, row, ceil_div(length, kPageLength)), length};
+  replace(slot, std::move(sequence));
 }
 
 void Slots::hold_back(int64_t slot, int64_t count) {
@@ -127,6 +147,8 @@ void Slots::check(std::span<const Request> requests) const {
   for (const auto& [slot, more, rows] : requests) {
     if (!seen.insert(slot).second) throw InvalidInput(name_of(slot) + " is given tokens twice");
     if (more.empty()) throw InvalidInput(name_of(slot) + " is given no tokens");
+    if (has_sources_ && !sequences_.contains(slot))
+      throw InvalidInput(name_of(slot) + " has no source: encode one first");
     if (rows < 1 || rows > std::ssize(more)) {
       throw InvalidInput(name_of(slot) + " wants " + std::to_string(rows) +
                          " rows of logits, expected 1 to " + std::to_string(more.size()));
@@ -194,6 +216,30 @@ void Slots::describe(std::span<const Request> requests) {
   tables.shape = {std::ssize(pools_), std::ssize(requests), longest};
 }
 
+void Slots::describe_sources(std::span<const Request> requests) {
+  for (Integers& integers : source_integers_) integers.values.clear();
+  auto& [starts, lengths, table] = source_integers_;
+  std::vector<const Source*> runs;
+  int64_t tokens = 0;
+  for (const Request& request : requests) {
+    const Source& source = sequences_.at(request.slot).source;
+    if (runs.empty() || runs.back()->pages != source.pages) {
+      runs.push_back(&source);
+      starts.values.push_back(tokens);
+      lengths.values.push_back(source.length);
+    }
+    tokens += std::ssize(request.tokens);
+  }
+  starts.values.push_back(tokens);
+
+  const int64_t longest = ceil_div(std::ranges::max(lengths.values), kPageLength);
+  table.values.resize(runs.size() * longest);
+  for (int64_t i = 0; i < std::ssize(runs); ++i)
+    std::ranges::copy(runs[i]->pages, table.values.begin() + (i * longest));
+  for (Integers* list : {&starts, &lengths}) list->shape = {std::ssize(list->values)};
+  table.shape = {std::ssize(runs), longest};
+}
+
 std::span<const Argument> Slots::prepare(std::span<const Request> requests) {
   check(requests);
   for (const Request& request : requests) {
@@ -202,15 +248,20 @@ std::span<const Argument> Slots::prepare(std::span<const Request> requests) {
     make_room(sequence, std::ssize(request.tokens));
   }
   describe(requests);
-  for (size_t i = 0; i < integers_.size(); ++i)
-    arguments_[i] = {integers_[i].values.data(), DType::I64, integers_[i].shape};
+  std::ranges::transform(integers_, arguments_.begin(), &Integers::argument);
   for (const PagePool& pool : pools_) pool.pass(arguments_);
+  if (has_sources_) {
+    describe_sources(requests);
+    std::ranges::transform(source_integers_, arguments_.end() - DecoderPorts::kSourcePorts,
+                           &Integers::argument);
+    source_pool_.pass(arguments_);
+  }
   return arguments_;
 }
 
 void Slots::commit(std::span<const Request> requests) {
   for (const Request& request : requests) {
-    auto& [tokens, tables, held_back] = sequences_.at(request.slot);
+    auto& [tokens, tables, held_back, source] = sequences_.at(request.slot);
     for (size_t i = 0; i < pools_.size(); ++i) {
       auto& [pages, first] = tables[i];
       while (first < first_needed(pools_[i], std::ssize(tokens))) pools_[i].release(pages[first++]);

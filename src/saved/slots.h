@@ -27,9 +27,13 @@ class Slots {
   explicit Slots(const DecoderPorts& ports);
 
   [[nodiscard]] std::span<const int64_t> tokens(int64_t slot) const;
+  // False if the slot is shorter, or a sliding window has left that length behind.
+  [[nodiscard]] bool can_rewind(int64_t slot, int64_t length) const;
   void rewind(int64_t slot, int64_t length);
   void copy(int64_t source, int64_t target);
   void clear();
+  // Empties the slot, and gives it a source: one row of the encoder's pages, of this length.
+  void set_source(int64_t slot, std::span<const Argument> pages, int64_t row, int64_t length);
 
   // Takes the last tokens of the last call out of the slot, but keeps their keys and values until
   // it next changes.
@@ -51,15 +55,24 @@ class Slots {
     size_t first = 0;
   };
 
+  // It never changes, so copies share it for good.
+  struct Source {
+    std::vector<int64_t> pages;
+    int64_t length = 0;
+  };
+
   struct Sequence {
     std::vector<int64_t> tokens;
     std::vector<Table> tables;  // for each pool
     std::vector<int64_t> held_back;
+    Source source;
   };
 
   struct Integers {
     std::vector<int64_t> values;
     std::vector<int64_t> shape;
+
+    [[nodiscard]] Argument argument() { return {values.data(), DType::I64, shape}; }
   };
 
   void check(std::span<const Request> requests) const;
@@ -68,11 +81,15 @@ class Slots {
   void release(const Sequence& sequence);
   void make_room(Sequence& sequence, int64_t more);
   void describe(std::span<const Request> requests);
+  void describe_sources(std::span<const Request> requests);
 
   int64_t capacity_;
+  bool has_sources_;
   std::vector<PagePool> pools_;
+  PagePool source_pool_;
   std::map<int64_t, Sequence> sequences_;
   std::array<Integers, DecoderPorts::kFirstCache> integers_;
+  std::array<Integers, DecoderPorts::kSourcePorts> source_integers_;
   std::vector<Argument> arguments_;
 };
 

@@ -1,0 +1,49 @@
+// Continuous batching of a saved language model's generations.
+#include "saved/batch.h"
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "bindings.h"
+#include "runtime/workspace.h"
+#include "saved/buffer_pool.h"
+
+namespace fw::python {
+
+void bind_batch(nb::module_& module) {
+  using saved::Batch;
+  using saved::Progress;
+  using Tokens = std::vector<int64_t>;
+  nb::enum_<Progress::State>(module, "GenerationState")
+      .value("RUNNING", Progress::State::Running)
+      .value("ENDED", Progress::State::Ended)
+      .value("AT_LIMIT", Progress::State::AtLimit)
+      .value("FAILED", Progress::State::Failed);
+  nb::class_<Progress>(module, "Progress")
+      .def_ro("id", &Progress::id)
+      .def_ro("state", &Progress::state)
+      .def_ro("token", &Progress::token)
+      .def_ro("reused", &Progress::reused)
+      .def_ro("error", &Progress::error);
+  nb::class_<Batch>(module, "Batch")
+      .def(nb::new_([](std::shared_ptr<const saved::Model> model, int64_t running, int64_t cached) {
+        return new Batch(std::move(model), {running, cached});
+      }))
+      .def("join",
+           [](Batch& batch, Tokens prompt, const saved::Sampling& sampling, int64_t most_tokens,
+              Tokens end_tokens) {
+             return batch.join({std::move(prompt), sampling, most_tokens, std::move(end_tokens)});
+           })
+      .def("leave", &Batch::leave)
+      .def(
+          "step",
+          [](Batch& batch, saved::BufferPool& pool, int threads) {
+            return batch.step({pool, *runtime::borrow_workspace(), threads});
+          },
+          nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace fw::python
