@@ -1,0 +1,95 @@
+"""Generations that share a language model's steps. src/saved/batch.h schedules them."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from fusewright import _native
+from fusewright._base.errors import Error, InvalidInputError
+from fusewright._base.forks import fork_safe_lock
+from fusewright._loaded.decoder import Sampling
+from fusewright._loaded.program import LoadedProgram
+from fusewright._tasks.streaming import TextStream
+
+_State = _native.GenerationState
+
+
+@dataclass(eq=False)
+class Generation:
+    """One text in the making."""
+
+    prompt: list[int]
+    sampling: Sampling
+    most_tokens: int
+    end_tokens: list[int]
+    stream: TextStream
+    new_tokens: int = 0
+    reused_tokens: int = 0
+    """Those of the prompt that the prefix cache had."""
+    outcome: str | Error | None = None
+    """At the end, "stop", "length" or an error. It is set after the last piece has been added."""
+    _pieces: deque[str] = field(default_factory=deque)
+
+    def take(self) -> tuple[str, str | None]:
+        """The text since the last call, and why it ends if it does."""
+        outcome = self.outcome
+        if isinstance(outcome, Error):
+            raise outcome
+        return "".join([self._pieces.popleft() for _ in range(len(self._pieces))]), outcome
+
+    def _record(self, progress: _native.Progress) -> None:
+        state = progress.state
+        if state is _State.FAILED:
+            self.outcome = InvalidInputError(progress.error)
+            return
+        self.new_tokens, self.reused_tokens = self.new_tokens + 1, progress.reused
+        self._pieces.append(self.stream.push([progress.token], is_last=state is not _State.RUNNING))
+        if state is _State.ENDED or self.stream.is_stopped:
+            self.outcome = "stop"
+        elif state is _State.AT_LIMIT:
+            self.outcome = "length"
+
+
+class Batch:
+    """`join` and `leave` never wait: they take effect at the next step, on any thread."""
+
+    def __init__(self, program: LoadedProgram, running: int, cached_tokens: int) -> None:
+        self._native = _native.Batch(program._model, running, cached_tokens)
+        self._threads, self._pool = program._thread_count, _native.BufferPool()
+        self._lock = fork_safe_lock()
+        self._changes: deque[Callable[[], None]] = deque()
+        self._members: dict[int, Generation] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._members or self._changes)
+
+    def join(self, generation: Generation) -> None:
+        self._changes.append(partial(self._add, generation))
+
+    def leave(self, generation: Generation) -> None:
+        if generation.outcome is None:
+            self._changes.append(partial(self._remove, generation))
+
+    def step(self) -> list[Generation]:
+        """Returns the generations that have advanced."""
+        with self._lock:
+            while self._changes:
+                self._changes.popleft()()
+            advanced = []
+            for progress in self._native.step(self._pool, self._threads()):
+                advanced.append(generation := self._members[progress.id])
+                generation._record(progress)
+                if generation.outcome is not None:
+                    self._remove(generation)
+            return advanced
+
+    def _add(self, new: Generation) -> None:
+        number = self._native.join(new.prompt, new.sampling._native(), new.most_tokens, new.end_tokens)
+        self._members[number] = new
+
+    def _remove(self, generation: Generation) -> None:
+        for number in [n for n, member in self._members.items() if member is generation]:
+            self._native.leave(number)
+            del self._members[number]

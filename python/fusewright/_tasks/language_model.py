@@ -1,0 +1,181 @@
+"""The pipeline of a language model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from fusewright._base.errors import InvalidInputError, UnsupportedError
+from fusewright._loaded.decoder import Sampling
+from fusewright._loaded.program import LoadedProgram
+from fusewright._tasks.base import Pipeline
+from fusewright._tasks.batch import Batch, Generation
+from fusewright._tasks.streaming import TextStream, stop_strings
+from fusewright._tasks.tokenizer import TOKENIZER_ASSET, Tokenizer, require_text
+
+if TYPE_CHECKING:
+    from fusewright._tasks.templates import ChatTemplate
+
+GENERATION_ASSET = "generation.json"
+CHAT_ASSET = "chat.json"
+
+RUNNING = 32
+"""By default, the most generations in one step."""
+CACHED_TOKENS = 8192
+"""By default, the size of the prefix cache."""
+
+# As in transformers' pipeline.
+_USUAL_NEW_TOKENS = 256
+# A template may build a control token out of a role.
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_SAMPLING = [each.name for each in fields(Sampling)]
+
+
+class LanguageModel(Pipeline):
+    """Calls from several threads share the model's steps, and reuse one another's prefixes."""
+
+    def __init__(self, program: LoadedProgram) -> None:
+        super().__init__(program)
+        self.capacity = int(program.metadata["max_length"])
+        """The most tokens of a prompt and its continuation."""
+        self._tokenizer = Tokenizer(self._asset(TOKENIZER_ASSET))
+        self._defaults = self._settings(GENERATION_ASSET)
+        self._batch = Batch(program, RUNNING, CACHED_TOKENS)
+
+    def generate(
+        self,
+        text: str | Sequence[str],
+        max_new_tokens: int | None = None,
+        *,
+        stream: bool = False,
+        **settings: Any,
+    ) -> Any:
+        """The text that follows, whole or as an iterator of pieces. A list of texts gives a list.
+
+        The settings are `stop` and the fields of `Sampling`. By default they are the model's own.
+        """
+        if not isinstance(text, list | tuple):
+            return self._result(self.plan(self.read(text), max_new_tokens, **settings), stream)
+        if stream:
+            raise InvalidInputError("stream=True takes one text, not a list")
+        generations = [self.plan(self.read(each), max_new_tokens, **settings) for each in text]
+        try:
+            for generation in generations:
+                self._batch.join(generation)
+            return ["".join(self._follow(generation)) for generation in generations]
+        finally:
+            for generation in generations:
+                self._batch.leave(generation)
+
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        max_new_tokens: int | None = None,
+        *,
+        stream: bool = False,
+        variables: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Any:
+        """The assistant's answer, as `generate` gives it. `variables` go to the chat template."""
+        prompt = self.read_chat(messages, variables or {})
+        return self._result(self.plan(prompt, max_new_tokens, is_reply=True, **settings), stream)
+
+    def read(self, text: Any) -> list[int]:
+        return self._tokenizer.encode(require_text(text, "the prompt"), trusted=self.trusts_text)
+
+    def read_chat(self, messages: object, variables: Mapping[str, Any]) -> list[int]:
+        """Nothing that a message says is a control token."""
+        if not isinstance(messages, list | tuple) or not messages:
+            raise InvalidInputError("messages must be a list of one or more")
+        said = self._masked([_message(each) for each in messages])
+        text = self._template.render(said, **{"add_generation_prompt": True, **self._masked(variables)})
+        return self._tokenizer.encode_masked(text)
+
+    def plan(
+        self,
+        prompt: list[int],
+        max_new_tokens: int | None,
+        *,
+        is_reply: bool = False,
+        stop: str | Iterable[str] | None = None,
+        **sampling: Any,
+    ) -> Generation:
+        """A generation that has passed every check, and ends within the model's capacity."""
+        defaults = self._defaults
+        if reason := defaults.get("refusal"):
+            raise UnsupportedError(reason)
+        if unknown := sampling.keys() - set(_SAMPLING):
+            raise InvalidInputError(f"{min(unknown)} is not one of stop, {', '.join(_SAMPLING)}")
+        if not 0 < len(prompt) < self.capacity:
+            raise InvalidInputError(
+                f"the prompt has {len(prompt)} tokens, expected 1 to {self.capacity - 1}"
+            )
+        if max_new_tokens is None:
+            max_new_tokens = self.own_limit(prompt) or _USUAL_NEW_TOKENS
+        if type(max_new_tokens) is not int or max_new_tokens < 1:
+            raise InvalidInputError(f"max_new_tokens is {max_new_tokens!r}, expected 1 or more")
+        stops = stop_strings(defaults.get("stop_strings") if stop is None else stop)
+        return Generation(
+            prompt,
+            Sampling(**defaults["sampling"] | sampling),
+            min(max_new_tokens, self.capacity - len(prompt)),
+            defaults["end_tokens"],
+            TextStream(self._tokenizer, stops, () if is_reply else prompt),
+        )
+
+    def own_limit(self, prompt: Sequence[int]) -> int | None:
+        """The most new tokens by the model's generation settings, if they say."""
+        rest = self._defaults.get("max_length", 0) - len(prompt)
+        limit: int = self._defaults.get("max_new_tokens", rest)
+        return limit if limit > 0 else None
+
+    def _result(self, generation: Generation, stream: bool) -> str | Iterator[str]:
+        def pieces() -> Iterator[str]:
+            try:
+                self._batch.join(generation)
+                yield from self._follow(generation)
+            finally:
+                self._batch.leave(generation)
+
+        return pieces() if stream else "".join(pieces())
+
+    def _follow(self, generation: Generation) -> Iterator[str]:
+        reason = None
+        while reason is None:
+            if generation.outcome is None:
+                self._batch.step()
+            text, reason = generation.take()
+            if text:
+                yield text
+        if reason == "length" and len(generation.prompt) + generation.new_tokens == self.capacity:
+            warnings.warn(f"the text ends at the model's limit of {self.capacity} tokens", stacklevel=2)
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._tokenizer.mask(value)
+        if isinstance(value, Mapping):
+            return dict(self._masked(list(value.items())))
+        return list(map(self._masked, value)) if isinstance(value, list | tuple) else value
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        if CHAT_ASSET not in self.program.assets:
+            raise UnsupportedError("this model has no chat template: it can only continue a text")
+        from fusewright._tasks.templates import ChatTemplate  # only chat needs Jinja
+
+        return ChatTemplate(**self._settings(CHAT_ASSET))
+
+
+def _message(message: object) -> dict[str, Any]:
+    """Its content is one text, so that no control token can form where parts meet."""
+    if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
+        raise InvalidInputError(f"a message must be a dict with a role among {', '.join(_ROLES)}")
+    content = message.get("content")
+    if isinstance(content, list):
+        if not all(isinstance(part, Mapping) and part.get("type") == "text" for part in content):
+            raise InvalidInputError("the parts of a message's content must be of the type text")
+        content = "".join(require_text(part.get("text"), "a part's text") for part in content)
+    return {**message, "content": require_text(content, "a message's content")}
