@@ -1,6 +1,6 @@
 """A captured function's traces, and what becomes of a call that none of them serves."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import fields
 from functools import cached_property, partial
@@ -15,6 +15,7 @@ from fusewright._base.options import Options
 from fusewright._engine.compiled_graph import Watch
 from fusewright._engine.options import check_runs_here
 from fusewright._frontends.direct.capture import Call, Capture, Capturer, Stores
+from fusewright._frontends.direct.fingerprint import covers
 from fusewright._frontends.direct.traces import Compiled, Detour, Trace
 from fusewright._native import SourceLine
 from fusewright._program.places import Place
@@ -42,7 +43,7 @@ class TraceCache:
         self.latest: Trace | None = None
         self.hits = 0
         self._function, self._options, self._watch, self._warner = function, options, watch, warner
-        self._compiled: dict[Hashable, Compiled] = {}
+        self._compiled: deque[tuple[Hashable, Compiled]] = deque(maxlen=_MOST_TRACES)
         self._varying: defaultdict[Hashable, set[int]] = defaultdict(set)
         self._rebindings: Counter[Hashable] = Counter()
         self._made = 0
@@ -109,14 +110,19 @@ class TraceCache:
         except Untraceable as refusal:
             return partial(self._in_eager, key, Snapshot(reach), refusal, eager)
 
-        graph = capture.code()
-        compiled = self._compiled.get(graph) or Compiled(
-            capture, self._options, self._warner, self._watch
-        )
-        self._compiled = dict([*(self._compiled | {graph: compiled}).items()][-_MOST_TRACES:])
+        compiled = self._compile(capture)
         trace = self.latest = Trace(capture, compiled, snapshot, leaves)
         self._add(key, trace)
         return partial(self._first_run, key, trace, leaves, containers, eager)
+
+    def _compile(self, capture: Capture) -> Compiled:
+        code = capture.code()
+        for other, compiled in self._compiled:
+            if covers(other, code, capture.symbols.settle):
+                return compiled
+        compiled = Compiled(capture, self._options, self._warner, self._watch)
+        self._compiled.append((code, compiled))
+        return compiled
 
     def _add(self, key: Hashable, new: Trace | Detour) -> None:
         """A trace that has other tensors would keep a model's former weights in memory."""

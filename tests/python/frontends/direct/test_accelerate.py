@@ -45,6 +45,15 @@ def test_generate_gives_eagers_tokens(model, how, most_compiles):
     assert before < fw.stats().compiles <= before + most_compiles
 
 
+def test_an_encoder_compiles_once_though_it_branches_on_a_length_of_one():
+    model, before = built(transformers.AutoModel, "bert", **DECODER), fw.stats().compiles
+    fast = fw.accelerate(copy.deepcopy(model), fallback=False)
+    for shape in [(1, 9), (1, 1), (3, 1), (2, 2)]:
+        inputs = torch.randint(9, shape), torch.ones(shape, dtype=torch.long)
+        assert_close(fast(*inputs), model(*inputs))
+    assert fw.stats().compiles == before + 1
+
+
 def through_a_file(model):
     torch.save(model, file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
