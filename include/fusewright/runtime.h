@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 /* It grows with each addition. Nothing is ever changed or removed. */
-#define FW_API_VERSION 3
+#define FW_API_VERSION 4
 
 #define FW_API __attribute__((visibility("default")))
 
@@ -60,6 +60,24 @@ typedef struct fw_port {
   const char* const* formulas; /* each size as text: "384", "batch" or "2*n + 1" */
   int is_changed; /* Nonzero for an input that a run writes to. It may overlap no other. */
 } fw_port;
+
+/* A size that varies, and its inclusive bounds. Later releases may append fields. */
+typedef struct fw_dimension {
+  const char* name; /* as in a port's formulas */
+  int64_t min;
+  int64_t max; /* INT64_MAX if it has none */
+} fw_dimension;
+
+/* An entry point. It lasts as long as its program. Later releases may append fields. */
+typedef struct fw_entry {
+  const char* name;
+  size_t input_count;
+  const fw_port* const* inputs;
+  size_t output_count;
+  const fw_port* const* outputs;
+  size_t dimension_count;
+  const fw_dimension* const* dimensions;
+} fw_entry;
 
 /* New tokens for one of a decoder's slots. Any number names a slot, which starts empty. */
 typedef struct fw_request {
@@ -110,6 +128,10 @@ FW_API const char* fw_version(void);
 /* Maps the file, checks it, and picks its best code for this CPU. `flags` is a sum of fw_load_flag.
  */
 FW_API fw_error* fw_program_load(const char* path, unsigned flags, fw_program** program);
+/* A file's entries share its weights and, within a context, its state. NULL past the last one. */
+FW_API size_t fw_program_entry_count(const fw_program* program);
+FW_API const fw_entry* fw_program_entry(const fw_program* program, size_t number);
+/* These four describe entry 0. */
 FW_API size_t fw_program_input_count(const fw_program* program);
 FW_API size_t fw_program_output_count(const fw_program* program);
 /* NULL past the last one. */
@@ -119,6 +141,13 @@ FW_API const fw_port* fw_program_output(const fw_program* program, size_t number
 FW_API const char* fw_program_target(const fw_program* program);
 /* What was saved under this key, or NULL. */
 FW_API const char* fw_program_metadata(const fw_program* program, const char* key);
+/* The keys in ascending order, and NULL past the last one. */
+FW_API const char* fw_program_metadata_key(const fw_program* program, size_t number);
+/* The bytes that were saved under this name, such as a tokenizer, or NULL. They last as long as the
+ * program. `size` may be NULL. */
+FW_API const void* fw_program_asset(const fw_program* program, const char* name, size_t* size);
+/* The names in ascending order, and NULL past the last one. */
+FW_API const char* fw_program_asset_name(const fw_program* program, size_t number);
 /* Its contexts stay usable. */
 FW_API void fw_program_free(fw_program* program);
 
@@ -129,6 +158,9 @@ FW_API fw_error* fw_context_create(const fw_program* program, int threads, fw_co
  * context usable, and no update of its state or of an input is left half done. */
 FW_API fw_error* fw_context_run(fw_context* context, const fw_tensor* inputs, size_t input_count,
                                 fw_tensor* outputs, size_t output_count);
+/* Likewise for any entry. fw_context_run runs entry 0. */
+FW_API fw_error* fw_context_run_entry(fw_context* context, size_t entry, const fw_tensor* inputs,
+                                      size_t input_count, fw_tensor* outputs, size_t output_count);
 /* Puts the state, such as a KV cache, back to what was saved. */
 FW_API void fw_context_reset(fw_context* context);
 /* Makes the random ops of later runs repeatable. Otherwise each context has a seed of its own. */
@@ -138,6 +170,10 @@ FW_API void fw_context_free(fw_context* context);
 /* For a language model with slots. fw_context_run appends to slot 0. An error leaves every slot as
  * it was. */
 
+/* For a model that translates or transcribes. Runs the encoder, entry 1, on a batch. Each slot is
+ * emptied, and attends to one row of that batch until it is freed. */
+FW_API fw_error* fw_context_encode(fw_context* context, const int64_t* slots, size_t slot_count,
+                                   const fw_tensor* inputs, size_t input_count);
 /* Appends each request's tokens to its slot, in one pass. `logits` gets their rows, in order, and
  * lasts as the outputs of a run do. */
 FW_API fw_error* fw_context_advance(fw_context* context, const fw_request* requests, size_t count,

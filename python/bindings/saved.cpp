@@ -18,6 +18,7 @@
 #include "handles.h"
 #include "runtime/cores.h"
 #include "runtime/workspace.h"
+#include "saved/buffer_pool.h"
 #include "saved/session.h"
 #include "torch_host.h"
 
@@ -25,33 +26,53 @@ namespace fw::python {
 namespace {
 
 using file::Contents;
+using file::Entry;
 using file::Feed;
 using file::Port;
 using file::Stored;
 using Path = std::filesystem::path;
 using Integers = std::vector<int64_t>;
 
-nb::list run(saved::Session& session,
-             const std::vector<std::tuple<uintptr_t, std::string_view, Integers>>& arrays,
-             int64_t seed, const nb::callable& allocator, int threads) {
+// Each with its address, its dtype and its shape.
+using Arrays = std::vector<std::tuple<uintptr_t, std::string_view, Integers>>;
+
+std::vector<saved::Argument> arguments_of(const Arrays& arrays) {
   std::vector<saved::Argument> arguments;
   arguments.reserve(arrays.size());
   for (const auto& [address, dtype, shape] : arrays)
     arguments.push_back({std::bit_cast<void*>(address), dtype_named(dtype), shape});
+  return arguments;
+}
 
+void encode(saved::Session& session, const Integers& slots, const Arrays& arrays, int threads) {
+  saved::BufferPool pool;
+  session.encode(slots, arguments_of(arrays), {pool, *runtime::borrow_workspace(), threads});
+}
+
+nb::bytes asset(const saved::Model& model, const std::string& name) {
+  model.require_unchanged();
+  const file::Bytes data = model.data(model.contents().assets.at(name));
+  nb::bytes copy(data.data(), data.size());
+  model.require_unchanged();
+  return copy;
+}
+
+nb::list run(saved::Session& session, size_t entry, const Arrays& arrays, int64_t seed,
+             const nb::callable& allocator, int threads) {
+  const std::vector<saved::Argument> arguments = arguments_of(arrays);
   ArrayHost host(allocator);
   runtime::Values results;
   {
     const nb::gil_scoped_release released;
-    session.run(arguments, seed, {host, *runtime::borrow_workspace(), threads}, results);
+    session.run(entry, arguments, seed, {host, *runtime::borrow_workspace(), threads}, results);
   }
   return to_list(results);
 }
 
 // For a model that draws no random numbers and changes no argument. None unless the arguments are
 // tensors that can be taken as they are. With no number of `threads`, it takes PyTorch's.
-nb::object run_as_given(saved::Session& session, const nb::tuple& tensors, const Torch& torch,
-                        std::optional<int> threads) {
+nb::object run_as_given(saved::Session& session, size_t entry, const nb::tuple& tensors,
+                        const Torch& torch, std::optional<int> threads) {
   std::vector<saved::Argument> arguments;
   arguments.reserve(tensors.size());
   for (const nb::handle object : tensors) {
@@ -63,7 +84,7 @@ nb::object run_as_given(saved::Session& session, const nb::tuple& tensors, const
   {
     const int team = threads ? *threads : torch.threads();
     CallHost host(torch, {}, {});
-    session.run(arguments, 0, {host, *runtime::borrow_workspace(), team}, results);
+    session.run(entry, arguments, 0, {host, *runtime::borrow_workspace(), team}, results);
   }
   return to_list(results);
 }
@@ -118,17 +139,23 @@ void bind_contents(nb::module_& module) {
       .value("STORED", Feed::Kind::Stored)
       .value("SEED", Feed::Kind::Seed);
   nb::class_<Feed>(module, "Feed").def_ro("kind", &Feed::kind).def_ro("number", &Feed::number);
-  nb::class_<Contents>(module, "Contents")
+  nb::class_<Entry>(module, "Entry")
       .def(nb::init<>())
-      .def_rw("written_by", &Contents::written_by)
-      .def_ro("programs", &Contents::programs)
-      .def_rw("inputs", &Contents::inputs)
-      .def_rw("outputs", &Contents::outputs)
+      .def_rw("name", &Entry::name)
+      .def_ro("programs", &Entry::programs)
+      .def_rw("inputs", &Entry::inputs)
+      .def_rw("outputs", &Entry::outputs)
+      .def_ro("feeds", &Entry::feeds)
+      .def_rw("size_feeds", &Entry::size_feeds)
+      .def_rw("python_signature", &Entry::python_signature);
+  nb::class_<file::Range>(module, "Range").def_ro("bytes", &file::Range::bytes);
+  nb::class_<Contents>(module, "Contents")
+      .def_ro("written_by", &Contents::written_by)
+      .def_ro("entries", &Contents::entries)
       .def_ro("stored", &Contents::stored)
-      .def_ro("feeds", &Contents::feeds)
-      .def_rw("size_feeds", &Contents::size_feeds)
-      .def_rw("python_signature", &Contents::python_signature)
-      .def_rw("metadata", &Contents::metadata);
+      .def_ro("metadata", &Contents::metadata)
+      .def_ro("assets", &Contents::assets);
+  module.attr("MAIN_ENTRY") = file::kMainEntry;
 }
 
 }  // namespace
@@ -141,15 +168,16 @@ void bind_saved(nb::module_& module) {
       .def("changes", &saved::Model::changes)
       .def_prop_ro("is_decoder", [](const saved::Model& m) { return m.decoder().has_value(); })
       .def_prop_ro("contents", &saved::Model::contents)
-      .def_prop_ro("program",
-                   [](const saved::Model& m) -> auto& { return m.executable().program(); });
+      .def_prop_ro("target", [](const saved::Model& m) { return m.executable(0).program().target; })
+      .def("asset", &asset);
   nb::class_<saved::Session>(module, "Session")
       .def(nb::init<std::shared_ptr<const saved::Model>>())
       .def(
           "copy", [](const saved::Session& session) { return session; }, Unlocked())
       .def("reset", &saved::Session::reset, Unlocked())
       .def("run", &run)
-      .def("run_as_given", &run_as_given, nb::arg(), nb::arg(), nb::arg().none());
+      .def("encode", &encode, Unlocked())
+      .def("run_as_given", &run_as_given, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module
       .def(
           "load",

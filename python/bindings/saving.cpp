@@ -1,5 +1,6 @@
 // Writing .fw files.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -39,7 +41,7 @@ class FileBuilder {
           saving::Weight{std::move(name), torch_->read(tensor), std::move(order), is_state});
     }
     without_gil([&] { builder_.value().set_inputs(sources, has_seed); });
-    sources_ = given;
+    sources_.append(given);
   }
 
   [[nodiscard]] nb::dict frozen_inputs() const {
@@ -49,23 +51,31 @@ class FileBuilder {
     return dtypes;
   }
 
-  void finish(const file::Contents& contents,
-              const std::vector<const compiler::Compilation*>& compilations,
-              const std::optional<compiler::DiskCache>& cache) {
+  void add_entry(const file::Entry& entry,
+                 const std::vector<const compiler::Compilation*>& compilations,
+                 const std::optional<compiler::DiskCache>& cache) {
     TorchHost host(*torch_, {}, {});
     const int threads = torch_->threads();
-    without_gil([&] { builder_.value().finish(contents, compilations, cache, host, threads); });
+    without_gil([&] { builder_.value().add_entry(entry, compilations, cache, host, threads); });
+  }
+
+  void add_asset(const std::string& name, const nb::bytes& data) {
+    builder_.value().add_asset(name, {static_cast<const std::byte*>(data.data()), data.size()});
+  }
+
+  void finish(const std::string& written_by, const std::map<std::string, std::string>& metadata) {
+    without_gil([&] { builder_.value().finish(written_by, metadata); });
   }
 
   void close() {
     builder_.reset();
-    sources_.reset();
+    sources_.clear();
   }
 
  private:
   std::optional<saving::FileBuilder> builder_;
   const Torch* torch_;
-  nb::object sources_;  // keeps the weights alive
+  nb::list sources_;  // keeps the weights alive
 };
 
 }  // namespace
@@ -75,7 +85,9 @@ void bind_saving(nb::module_& module) {
       .def(nb::init<const std::filesystem::path&, const Torch&>(), nb::keep_alive<1, 3>())
       .def("set_inputs", &FileBuilder::set_inputs)
       .def("frozen_inputs", &FileBuilder::frozen_inputs)
-      .def("finish", &FileBuilder::finish, nb::arg(), nb::arg(), nb::arg().none())
+      .def("add_entry", &FileBuilder::add_entry, nb::arg(), nb::arg(), nb::arg().none())
+      .def("add_asset", &FileBuilder::add_asset)
+      .def("finish", &FileBuilder::finish)
       .def("close", &FileBuilder::close);
   module.def("best_first", &saving::best_first);
 }

@@ -11,6 +11,7 @@ from typing import Any as _Any
 from fusewright import sym
 from fusewright._api.compiling import accelerate, backend, compile, explain, restore
 from fusewright._api.quantizing import load_quantized, quantize
+from fusewright._api.saving import save
 from fusewright._api.verifying import verify
 from fusewright._base.errors import (
     Error,
@@ -26,7 +27,8 @@ from fusewright._base.stats import stats
 from fusewright._base.torch_release import require_torch as _require_torch
 from fusewright._frontends.direct.signature import Dim, DTypeVar, Tensor
 from fusewright._loaded.decoder import Decoder, Sampling
-from fusewright._loaded.program import LoadedProgram, Port, load
+from fusewright._loaded.entry import Port
+from fusewright._loaded.program import LoadedProgram, load
 from fusewright._program.program import Program
 from fusewright._rules.rule import Rule, rule, tail
 from fusewright._tasks.base import Pipeline
@@ -74,6 +76,7 @@ __all__ = [
     "refreeze",
     "restore",
     "rule",
+    "save",
     "stats",
     "sym",
     "tail",

@@ -599,7 +599,7 @@ class Slots:
     def hold_back(self, slot: int, count: int, /) -> None: ...
     def reveal(self, slot: int, /) -> bool: ...
 
-class GenerationState(enum.Enum):
+class GenerationState(Enum):
     RUNNING = 0
     ENDED = 1
     AT_LIMIT = 2

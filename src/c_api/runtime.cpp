@@ -42,16 +42,38 @@ class Ports {
       }
       ports_.push_back({name.c_str(), static_cast<fw_dtype>(dtype), shape.size(), shape.data(),
                         texts.data(), is_changed(ports_.size())});
+      pointers_.push_back(&ports_.back());
     }
   }
 
   [[nodiscard]] size_t size() const { return ports_.size(); }
+  [[nodiscard]] const fw_port* const* data() const { return pointers_.data(); }
   [[nodiscard]] const fw_port* at(size_t i) const { return i < size() ? &ports_[i] : nullptr; }
 
  private:
   std::deque<std::vector<int64_t>> shapes_;
   std::deque<std::vector<const char*>> texts_;
-  std::vector<fw_port> ports_;
+  std::deque<fw_port> ports_;
+  std::vector<const fw_port*> pointers_;
+};
+
+// An entry as C sees it.
+struct Entry {
+  Entry(const fw::saved::Model& model, size_t number)
+      : inputs(model.entry(number).inputs, [&](size_t i) { return model.changes(number, i); }),
+        outputs(model.entry(number).outputs, [](size_t /*number*/) { return false; }) {
+    const fw::file::Entry& entry = model.entry(number);
+    for (const auto& [size, name, low, high] : entry.programs.front().dimensions)
+      pointers.push_back(&dimensions.emplace_back(fw_dimension{name.c_str(), low, high}));
+    view = {entry.name.c_str(), inputs.size(),   inputs.data(),  outputs.size(),
+            outputs.data(),     pointers.size(), pointers.data()};
+  }
+
+  Ports inputs;
+  Ports outputs;
+  std::deque<fw_dimension> dimensions;
+  std::vector<const fw_dimension*> pointers;
+  fw_entry view{};
 };
 
 }  // namespace
@@ -63,8 +85,7 @@ struct fw_error {
 
 struct fw_program {
   std::shared_ptr<const fw::saved::Model> model;
-  Ports inputs{model->contents().inputs, [this](size_t i) { return model->changes(i); }};
-  Ports outputs{model->contents().outputs, [](size_t /*number*/) { return false; }};
+  std::deque<Entry> entries;
 };
 
 struct fw_context {
@@ -129,6 +150,17 @@ fw::saved::Argument argument_of(const fw_tensor& tensor, size_t number) {
   return {tensor.data, static_cast<DType>(dtype), {tensor.shape, tensor.rank}};
 }
 
+void take_arguments(fw_context& context, const fw_tensor* inputs, size_t count) {
+  if (count != 0) require(inputs, "inputs");
+  context.arguments.clear();
+  for (size_t i = 0; i < count; ++i) context.arguments.push_back(argument_of(inputs[i], i));
+}
+
+const char* key_at(const auto& map, size_t number) {
+  if (number >= map.size()) return nullptr;
+  return std::next(map.begin(), static_cast<ptrdiff_t>(number))->first.c_str();
+}
+
 std::span<const int64_t> tokens_of(const auto& given) {
   if (given.token_count != 0) require(given.tokens, "tokens");
   return {given.tokens, given.token_count};
@@ -172,28 +204,40 @@ fw_error* fw_program_load(const char* path, unsigned flags, fw_program** program
     require(path, "path");
     const bool skips = (flags & FW_LOAD_SKIP_WEIGHT_CHECK) != 0;
     if ((flags & ~FW_LOAD_SKIP_WEIGHT_CHECK) != 0) throw InvalidInput("flags has an unknown bit");
-    *program = new fw_program{std::make_shared<fw::saved::Model>(path, !skips)};
+    auto loaded = std::make_unique<fw_program>();
+    loaded->model = std::make_shared<fw::saved::Model>(path, !skips);
+    for (size_t i = 0; i < loaded->model->contents().entries.size(); ++i)
+      loaded->entries.emplace_back(*loaded->model, i);
+    *program = loaded.release();
   });
 }
 
+size_t fw_program_entry_count(const fw_program* program) {
+  return program != nullptr ? program->entries.size() : 0;
+}
+
+const fw_entry* fw_program_entry(const fw_program* program, size_t number) {
+  return number < fw_program_entry_count(program) ? &program->entries[number].view : nullptr;
+}
+
 size_t fw_program_input_count(const fw_program* program) {
-  return program != nullptr ? program->inputs.size() : 0;
+  return program != nullptr ? program->entries.front().inputs.size() : 0;
 }
 
 size_t fw_program_output_count(const fw_program* program) {
-  return program != nullptr ? program->outputs.size() : 0;
+  return program != nullptr ? program->entries.front().outputs.size() : 0;
 }
 
 const fw_port* fw_program_input(const fw_program* program, size_t number) {
-  return program != nullptr ? program->inputs.at(number) : nullptr;
+  return program != nullptr ? program->entries.front().inputs.at(number) : nullptr;
 }
 
 const fw_port* fw_program_output(const fw_program* program, size_t number) {
-  return program != nullptr ? program->outputs.at(number) : nullptr;
+  return program != nullptr ? program->entries.front().outputs.at(number) : nullptr;
 }
 
 const char* fw_program_target(const fw_program* program) {
-  return program != nullptr ? program->model->executable().program().target.c_str() : "";
+  return program != nullptr ? program->model->executable(0).program().target.c_str() : "";
 }
 
 const char* fw_program_metadata(const fw_program* program, const char* key) {
@@ -201,6 +245,24 @@ const char* fw_program_metadata(const fw_program* program, const char* key) {
   const auto& metadata = program->model->contents().metadata;
   const auto entry = metadata.find(key);
   return entry != metadata.end() ? entry->second.c_str() : nullptr;
+}
+
+const char* fw_program_metadata_key(const fw_program* program, size_t number) {
+  return program != nullptr ? key_at(program->model->contents().metadata, number) : nullptr;
+}
+
+const void* fw_program_asset(const fw_program* program, const char* name, size_t* size) {
+  if (size != nullptr) *size = 0;
+  if (program == nullptr || name == nullptr) return nullptr;
+  const auto& assets = program->model->contents().assets;
+  const auto asset = assets.find(name);
+  if (asset == assets.end()) return nullptr;
+  if (size != nullptr) *size = asset->second.bytes;
+  return program->model->data(asset->second).data();
+}
+
+const char* fw_program_asset_name(const fw_program* program, size_t number) {
+  return program != nullptr ? key_at(program->model->contents().assets, number) : nullptr;
 }
 
 void fw_program_free(fw_program* program) { delete program; }
@@ -223,21 +285,23 @@ fw_error* fw_context_create(const fw_program* program, int threads, fw_context**
 
 fw_error* fw_context_run(fw_context* context, const fw_tensor* inputs, size_t input_count,
                          fw_tensor* outputs, size_t output_count) {
+  return fw_context_run_entry(context, 0, inputs, input_count, outputs, output_count);
+}
+
+fw_error* fw_context_run_entry(fw_context* context, size_t entry, const fw_tensor* inputs,
+                               size_t input_count, fw_tensor* outputs, size_t output_count) {
   return guarded([&] {
     require(context, "context");
-    if (input_count != 0) require(inputs, "inputs");
+    take_arguments(*context, inputs, input_count);
     if (output_count != 0) require(outputs, "outputs");
-    const size_t expected = context->session.model().contents().outputs.size();
+    const size_t expected = context->session.model().entry(entry).outputs.size();
     if (output_count != expected) {
       throw InvalidInput("got room for " + std::to_string(output_count) + " outputs, expected " +
                          std::to_string(expected));
     }
-    context->arguments.clear();
-    for (size_t i = 0; i < input_count; ++i)
-      context->arguments.push_back(argument_of(inputs[i], i));
-
     const auto seed = static_cast<int64_t>(context->seeds() >> 2);  // ops add to it
-    context->session.run(context->arguments, seed, resources_of(*context), context->next_results);
+    context->session.run(entry, context->arguments, seed, resources_of(*context),
+                         context->next_results);
     hand_out_results(*context, outputs);
   });
 }
@@ -251,6 +315,16 @@ void fw_context_seed(fw_context* context, uint64_t seed) {
 }
 
 void fw_context_free(fw_context* context) { delete context; }
+
+fw_error* fw_context_encode(fw_context* context, const int64_t* slots, size_t slot_count,
+                            const fw_tensor* inputs, size_t input_count) {
+  return guarded([&] {
+    require(context, "context");
+    require(slots, "slots");
+    take_arguments(*context, inputs, input_count);
+    context->session.encode({slots, slot_count}, context->arguments, resources_of(*context));
+  });
+}
 
 fw_error* fw_context_advance(fw_context* context, const fw_request* requests, size_t count,
                              fw_tensor* logits) {

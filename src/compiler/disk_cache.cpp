@@ -75,7 +75,7 @@ std::optional<program::Program> DiskCache::find(const std::string& key) const {
     file::Contents contents = file::parse(mapping.bytes(), true).contents;
     if (contents.metadata["key"] != key) return std::nullopt;
     utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
-    return std::move(contents.programs.front());
+    return std::move(contents.entries.front().programs.front());
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -87,7 +87,7 @@ void DiskCache::insert(const std::string& key, const program::Program& program) 
     make_private(folder);
     fs::remove(path);  // one that `find` passed over would hand on its permissions
     file::Writer writer(path, file::Writer::Purpose::Caching);
-    writer.finish({.programs = {program}, .metadata = {{"key", key}}});
+    writer.finish({.entries = {{.programs = {program}}}, .metadata = {{"key", key}}});
     if (is_due_for_trimming(*this, fs::file_size(path))) trim(*this);
   } catch (const std::runtime_error&) {  // ours, or the file system's
     return;

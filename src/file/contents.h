@@ -25,7 +25,7 @@ struct Range {
   uint64_t bytes = 0;
 };
 
-// A weight, or the first value of some state. Tied weights have the same range, and state that
+// A weight, or the first value of some state. Equal bytes have the same range, and state that
 // starts as zeros has an empty one.
 struct Stored {
   std::string name;
@@ -44,20 +44,30 @@ struct Feed {
   uint32_t number = 0;
 };
 
-// Which of a file's programs to read. If this CPU can run none, the latter reads them all too.
+// Which of an entry's programs to read. If this CPU can run none, the latter reads them all too.
 enum class Programs : std::uint8_t { All, BestForThisCpu };
 
-struct Contents {
-  std::string written_by;
-  // One graph, compiled for several CPUs, the best first. All have the same inputs and outputs.
+// The name of a file's entry if it is the only one.
+inline constexpr const char* kMainEntry = "main";
+
+// An entry point: one graph, and how it is called.
+struct Entry {
+  std::string name = kMainEntry;
+  // Compiled for several CPUs, the best first. All have the same inputs and outputs.
   std::vector<program::Program> programs;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::vector<Stored> stored;
   std::vector<Feed> feeds;
   std::vector<uint32_t> size_feeds;  // for each size input, the argument
   std::string python_signature;      // see python/fusewright/_loaded/trees.py
+};
+
+struct Contents {
+  std::string written_by;
+  std::vector<Entry> entries;  // a plain call runs the first
+  std::vector<Stored> stored;  // which the entries share
   std::map<std::string, std::string, std::less<>> metadata;
+  std::map<std::string, Range, std::less<>> assets;  // such as a tokenizer, among the weights
 };
 
 }  // namespace fw::file

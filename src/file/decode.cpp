@@ -25,17 +25,25 @@ DType dtype_of(const flatbuffers::String* name) {
 
 Failure failure_of(uint8_t number) { return one_of(number, Failure::Assumption); }
 
-// `get` reads one thing. The verifier has seen to it that no pointer is null or out of bounds.
+// For the fields that only some versions have.
+template <typename T>
+const T* present(const T* field) {
+  if (field == nullptr) throw InvalidInput("its description lacks a field");
+  return field;
+}
+
+// `get` reads one thing. The verifier has seen to it that no pointer is out of bounds, and that no
+// required one is null.
 class Decoder {
  public:
-  explicit Decoder(Bytes code) : code_(code) {}
+  Decoder(Bytes code, Programs wanted) : code_(code), wanted_(wanted) {}
 
-  Contents run(const schema::Contents& c, Programs wanted) const;
+  [[nodiscard]] Contents run(const schema::Contents& c) const;
 
  private:
   template <typename T>
   auto all(const flatbuffers::Vector<T>* list) const {
-    const flatbuffers::Vector<T>& items = *list;
+    const flatbuffers::Vector<T>& items = *present(list);
     // The verifier checks the alignment of a vector's length, but not of its elements.
     using Element = std::remove_pointer_t<T>;
     if (items.size() != 0 && reinterpret_cast<uintptr_t>(items.Data()) % alignof(Element) != 0)
@@ -47,7 +55,7 @@ class Decoder {
   }
 
   static auto get(std::integral auto number) { return number; }
-  static std::string get(const flatbuffers::String* text) { return text->str(); }
+  static std::string get(const flatbuffers::String* text) { return present(text)->str(); }
 
   [[nodiscard]] std::vector<std::byte> get(const schema::Range* range) const {
     const Bytes bytes = part_of(code_, {range->offset(), range->bytes()});
@@ -139,31 +147,49 @@ class Decoder {
     return {one_of(f->kind(), Feed::Kind::Seed), f->number()};
   }
 
-  static std::pair<std::string, std::string> get(const schema::Entry* entry) {
-    return {get(entry->key()), get(entry->value())};
+  static std::pair<std::string, std::string> get(const schema::Text* text) {
+    return {get(text->key()), get(text->value())};
   }
 
-  Bytes code_;
-};
+  static std::pair<std::string, Range> get(const schema::Asset* asset) {
+    return {get(asset->name()), {asset->data()->offset(), asset->data()->bytes()}};
+  }
 
-Contents Decoder::run(const schema::Contents& c, Programs wanted) const {
-  const auto programs = [&]() -> std::vector<program::Program> {
-    for (const schema::Program* each : *c.programs()) {
-      if (wanted == Programs::BestForThisCpu && cpu_has_all(all(each->features())))
+  [[nodiscard]] std::vector<program::Program> programs_of(const auto& table) const {
+    for (const schema::Program* each : *present(table.programs())) {
+      if (wanted_ == Programs::BestForThisCpu && cpu_has_all(all(each->features())))
         return {get(each)};
     }
-    return all(c.programs());
-  };
-  const auto metadata = all(c.metadata());
-  return {get(c.written_by()),
-          programs(),
-          all(c.inputs()),
-          all(c.outputs()),
-          all(c.stored()),
-          all(c.feeds()),
-          all(c.size_feeds()),
-          get(c.python_signature()),
-          {metadata.begin(), metadata.end()}};
+    return all(table.programs());
+  }
+
+  // The table is an Entry, or the Contents of version 1.
+  [[nodiscard]] Entry entry_in(const auto& table, std::string name) const {
+    return {std::move(name),
+            programs_of(table),
+            all(table.inputs()),
+            all(table.outputs()),
+            all(table.feeds()),
+            all(table.size_feeds()),
+            get(table.python_signature())};
+  }
+
+  Entry get(const schema::Entry* entry) const { return entry_in(*entry, get(entry->name())); }
+
+  Bytes code_;
+  Programs wanted_;
+};
+
+Contents Decoder::run(const schema::Contents& c) const {
+  Contents contents{.written_by = get(c.written_by()), .stored = all(c.stored())};
+  for (auto& text : all(c.metadata())) contents.metadata.insert(std::move(text));
+  if (c.entries() == nullptr) {
+    contents.entries.push_back(entry_in(c, kMainEntry));
+    return contents;
+  }
+  contents.entries = all(c.entries());
+  for (auto& asset : all(c.assets())) contents.assets.insert(std::move(asset));
+  return contents;
 }
 
 }  // namespace
@@ -180,7 +206,7 @@ Contents decode(Bytes code, Bytes description, Programs wanted) {
     // There cannot be more tables than this, unless some are reached twice.
     flatbuffers::Verifier verifier(start, description.size(), kDeepestTable, description.size());
     if (schema::VerifyContentsBuffer(verifier))
-      return Decoder(code).run(*schema::GetContents(start), wanted);
+      return Decoder(code, wanted).run(*schema::GetContents(start));
   }
   throw InvalidInput("its description is malformed");
 }

@@ -160,8 +160,18 @@ class Encoder {
 
   static schema::Feed put(const Feed& f) { return {f.number, put(f.kind)}; }
 
-  Offset<schema::Entry> put(const std::pair<const std::string, std::string>& entry) {
-    return schema::CreateEntry(out_, put(entry.first), put(entry.second));
+  Offset<schema::Text> put(const std::pair<const std::string, std::string>& text) {
+    return schema::CreateText(out_, put(text.first), put(text.second));
+  }
+
+  Offset<schema::Asset> put(const std::pair<const std::string, Range>& asset) {
+    const schema::Range data(asset.second.offset, asset.second.bytes);
+    return schema::CreateAsset(out_, put(asset.first), &data);
+  }
+
+  Offset<schema::Entry> put(const Entry& e) {
+    return schema::CreateEntry(out_, put(e.name), all(e.programs), all(e.inputs), all(e.outputs),
+                               all(e.feeds), put(e.size_feeds), put(e.python_signature));
   }
 
   flatbuffers::FlatBufferBuilder out_;
@@ -170,9 +180,8 @@ class Encoder {
 };
 
 Encoded Encoder::run(const Contents& c) {
-  out_.Finish(schema::CreateContents(out_, put(c.written_by), all(c.programs), all(c.inputs),
-                                     all(c.outputs), all(c.stored), all(c.feeds), put(c.size_feeds),
-                                     put(c.python_signature), all(c.metadata)));
+  out_.Finish(schema::CreateContents(out_, put(c.written_by), {}, {}, {}, all(c.stored), {}, {}, {},
+                                     all(c.metadata), all(c.entries), all(c.assets)));
   const Bytes description = std::as_bytes(std::span(out_.GetBufferPointer(), out_.GetSize()));
   return {std::move(code_), {description.begin(), description.end()}};
 }

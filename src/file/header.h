@@ -1,6 +1,6 @@
 // A file is this header and three sections, without gaps:
 //
-//   weights       each at a multiple of kAlignment; mapped, never copied
+//   weights       and assets, each at a multiple of kAlignment; mapped, never copied
 //   code          the kernels and their small constants
 //   description   a FlatBuffer, as in schema.fbs. It comes last, so that weights can be streamed.
 //
@@ -20,7 +20,7 @@ namespace fw::file {
 
 // Like PNG's, it does not survive a transfer as text.
 inline constexpr std::array<char, 8> kMagic = {'\x89', 'F', 'W', 'R', '\r', '\n', '\x1a', '\n'};
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 inline constexpr uint64_t kAlignment = FW_KERNEL_ALIGNMENT;
 
 struct Header {

@@ -73,8 +73,14 @@ void check_length(const Header& header, size_t actual) {
 }
 
 void validate(const Contents& contents, Bytes weights) {
-  if (contents.programs.empty()) throw InvalidInput("it holds no program");
-  for (const program::Program& program : contents.programs) program::validate(program);
+  if (contents.entries.empty()) throw InvalidInput("it holds no program");
+  for (const Entry& entry : contents.entries) {
+    if (entry.programs.empty()) throw InvalidInput("one of its entries has no program");
+    if (std::ranges::count(contents.entries, entry.name, &Entry::name) > 1)
+      throw InvalidInput("two of its entries have the same name");
+    for (const program::Program& program : entry.programs) program::validate(program);
+  }
+  for (const auto& [name, range] : contents.assets) part_of(weights, range);
   for (const Stored& stored : contents.stored) {
     const uint64_t bytes = part_of(weights, stored.data).size();
     const bool fills = std::cmp_equal(bytes_of(stored), bytes) || (stored.is_state && bytes == 0);

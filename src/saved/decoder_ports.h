@@ -12,6 +12,17 @@
 //
 // The caches of one sliding window share a *pool* of page numbers; the pools ascend by window. The
 // metadata's `fusewright.kv_windows` lists each cache's window, which is 0 for the whole text.
+//
+// A decoder is its file's first entry. If it translates or transcribes, each sequence attends to a
+// *source* too, whose keys and values lie in the caches whose window is kSource. Neighbouring
+// sequences with the same source form a run, and these ports follow the caches:
+//
+//   source_starts    i64[runs + 1]
+//   source_lengths   i64[runs]
+//   source_table     i64[runs, longest]
+//
+// The second entry is then the *encoder*. It takes a batch of sources, and returns their lengths,
+// i64[batch], and for each of those caches their pages, T[batch, pages, ...].
 #pragma once
 
 #include <cstdint>
@@ -30,6 +41,14 @@ struct DecoderPorts {
   };
 
   static constexpr size_t kFirstCache = 7;
+  static constexpr size_t kSourcePorts = 3;
+  static constexpr size_t kEncoder = 1;
+  static constexpr int64_t kSource = -1;
+
+  [[nodiscard]] bool has_sources() const;
+  [[nodiscard]] size_t count() const {
+    return kFirstCache + caches.size() + (has_sources() ? kSourcePorts : 0);
+  }
 
   std::vector<Cache> caches;
   int64_t capacity = 0;             // of one sequence, in tokens

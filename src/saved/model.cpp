@@ -33,9 +33,10 @@ bool needs_a_host(const Program& program) {
          std::ranges::any_of(program.regions, needs_a_host);
 }
 
-bool fits(const file::Contents& contents, Feed feed, const program::Buffer& input) {
+bool fits(const file::Contents& contents, const file::Entry& entry, Feed feed,
+          const program::Buffer& input) {
   switch (feed.kind) {
-    case Feed::Kind::Argument: return feed.number < contents.inputs.size();
+    case Feed::Kind::Argument: return feed.number < entry.inputs.size();
     case Feed::Kind::Seed: return true;
     case Feed::Kind::Stored: break;
   }
@@ -43,10 +44,9 @@ bool fits(const file::Contents& contents, Feed feed, const program::Buffer& inpu
          (contents.stored[feed.number].is_state || !input.is_written);
 }
 
-Program take_best(file::Contents& contents) {
-  validate(contents);
+Program take_best(file::Entry& entry) {
   std::string offered;
-  for (Program& program : std::exchange(contents.programs, {})) {
+  for (Program& program : std::exchange(entry.programs, {})) {
     if (cpu_has_all(program.features)) return std::move(program);
     offered += offered.empty() ? "" : ", or ";
     const char* lead = "";
@@ -56,36 +56,47 @@ Program take_best(file::Contents& contents) {
   throw Unsupported("this CPU cannot run it: its code needs " + offered);
 }
 
-}  // namespace
-
-void validate(const file::Contents& contents) {
-  for (const Program& program : contents.programs) {
+void validate(const file::Contents& contents, const file::Entry& entry) {
+  for (const Program& program : entry.programs) {
     require(!needs_a_host(program), "it needs PyTorch");
-    require(program.inputs.size() == contents.feeds.size() &&
-                program.size_inputs.size() == contents.size_feeds.size() &&
-                program.outputs.size() == contents.outputs.size(),
+    require(program.inputs.size() == entry.feeds.size() &&
+                program.size_inputs.size() == entry.size_feeds.size() &&
+                program.outputs.size() == entry.outputs.size(),
             "it does not name its inputs and outputs");
     for (size_t i = 0; i < program.inputs.size(); ++i) {
-      require(fits(contents, contents.feeds[i], program.buffers[program.inputs[i]]),
+      require(fits(contents, entry, entry.feeds[i], program.buffers[program.inputs[i]]),
               "nothing feeds one of its inputs");
     }
   }
-  for (const uint32_t argument : contents.size_feeds)
-    require(argument < contents.inputs.size(), "nothing feeds one of its sizes");
+  for (const uint32_t argument : entry.size_feeds)
+    require(argument < entry.inputs.size(), "nothing feeds one of its sizes");
+}
+
+}  // namespace
+
+void validate(const file::Contents& contents) {
+  for (const file::Entry& entry : contents.entries) validate(contents, entry);
 }
 
 Model::Model(const std::string& path, bool check_weights)
-    : path_(path),
-      mapping_(path),
-      trusted_stamp_(mapping_.stamp().value_or(0)),
-      parsed_(file::blaming(path,
-                            [&] {
-                              return file::parse(mapping_.bytes(), check_weights,
-                                                 file::Programs::BestForThisCpu);
-                            })),
-      executable_(
-          file::blaming(path, [&] { return runtime::Executable(take_best(parsed_.contents)); })),
-      decoder_(file::blaming(path, [&] { return take_decoder_ports(parsed_.contents); })) {}
+    : path_(path), mapping_(path), trusted_stamp_(mapping_.stamp().value_or(0)) {
+  file::blaming(path, [&] {
+    parsed_ = file::parse(mapping_.bytes(), check_weights, file::Programs::BestForThisCpu);
+    validate(parsed_.contents);
+    for (file::Entry& entry : parsed_.contents.entries) {
+      executables_.emplace_back(take_best(entry));
+      entry.programs.emplace_back().dimensions = executables_.back().program().dimensions;
+    }
+    decoder_ = take_decoder_ports(parsed_.contents);
+  });
+}
+
+const file::Entry& Model::entry(size_t number) const {
+  const size_t count = contents().entries.size();
+  if (number < count) return contents().entries[number];
+  throw InvalidInput("there is no entry " + std::to_string(number) + ": the file has " +
+                     std::to_string(count));
+}
 
 // A new stamp may mean no more than `touch` or a rename, so the checksum decides. The header is
 // compared too, because a write within the same tick of the system's clock leaves the stamp alone.
@@ -106,10 +117,10 @@ void Model::require_unchanged() const {
                      "file that is in use, write a new one and rename it, as `mv` does");
 }
 
-bool Model::changes(size_t argument) const {
-  const Program& program = executable_.program();
+bool Model::changes(size_t entry, size_t argument) const {
+  const Program& program = executable(entry).program();
   for (size_t i = 0; i < program.inputs.size(); ++i) {
-    const auto [kind, number] = contents().feeds[i];
+    const auto [kind, number] = contents().entries[entry].feeds[i];
     if (kind == Feed::Kind::Argument && number == argument)
       return program.buffers[program.inputs[i]].is_written;
   }

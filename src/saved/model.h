@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 
@@ -22,14 +23,20 @@ class Model {
   // Its errors name the file.
   Model(const std::string& path, bool check_weights);
 
-  // Without the programs, of which the executable has the best.
+  // Each entry is left with one program, which has nothing but its dimensions.
   [[nodiscard]] const file::Contents& contents() const { return parsed_.contents; }
-  [[nodiscard]] const runtime::Executable& executable() const { return executable_; }
+  // Throws InvalidInput if there is no such entry.
+  [[nodiscard]] const file::Entry& entry(size_t number) const;
+  // The entry's best program for this CPU.
+  [[nodiscard]] const runtime::Executable& executable(size_t entry) const {
+    return executables_.at(entry);
+  }
   [[nodiscard]] const std::optional<DecoderPorts>& decoder() const { return decoder_; }
   // Whether a run changes that argument in place.
-  [[nodiscard]] bool changes(size_t argument) const;
-  [[nodiscard]] file::Bytes data(const file::Stored& stored) const {
-    return parsed_.weights.subspan(stored.data.offset, stored.data.bytes);
+  [[nodiscard]] bool changes(size_t entry, size_t argument) const;
+  // Of a stored tensor or an asset.
+  [[nodiscard]] file::Bytes data(file::Range range) const {
+    return parsed_.weights.subspan(range.offset, range.bytes);
   }
   // Throws InvalidInput if the file has been rewritten in place, so that the weights are not those
   // that were loaded.
@@ -40,7 +47,7 @@ class Model {
   file::Mapping mapping_;
   mutable std::atomic<int64_t> trusted_stamp_;  // the latest at which the weights were right
   file::Parsed parsed_;
-  runtime::Executable executable_;
+  std::deque<runtime::Executable> executables_;
   std::optional<DecoderPorts> decoder_;
 };
 

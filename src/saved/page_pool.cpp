@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 
 namespace fw::saved {
 
@@ -68,6 +69,29 @@ int64_t PagePool::own(int64_t page) {
   }
   release(page);
   return copy;
+}
+
+std::vector<int64_t> PagePool::store(std::span<const Argument> batches, int64_t row,
+                                     int64_t count) {
+  const auto fits = [&](const Argument& batch, const Cache& cache) {
+    const auto& shape = batch.shape;
+    return batch.dtype == cache.dtype && shape.size() == cache.shape.size() + 1 && row < shape[0] &&
+           count <= shape[1] &&
+           std::ranges::equal(shape.subspan(2), std::span(cache.shape).subspan(1));
+  };
+  if (!std::ranges::equal(batches, caches_, fits))
+    throw InvalidInput("the encoder's results do not fit the decoder's cache");
+  while (std::ssize(free_) < count) grow();
+  std::vector<int64_t> pages(count);
+  for (int64_t& page : pages) page = take();
+  for (size_t i = 0; i < caches_.size(); ++i) {
+    const int64_t bytes = caches_[i].page_bytes;
+    const auto* from =
+        static_cast<const std::byte*>(batches[i].data) + (row * batches[i].shape[1] * bytes);
+    for (int64_t j = 0; j < count; ++j)
+      std::copy_n(from + (j * bytes), bytes, caches_[i].memory.data() + (pages[j] * bytes));
+  }
+  return pages;
 }
 
 void PagePool::pass(std::span<Argument> arguments) const {

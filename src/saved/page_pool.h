@@ -27,6 +27,10 @@ class PagePool {
   // The page itself if the caller is its only user, or else a copy in its stead.
   int64_t own(int64_t page);
 
+  // Takes pages for the first `count` of a row of `batches`, which has a T[batch, pages, ...] for
+  // each cache, and copies them there. Throws InvalidInput if they have other types.
+  std::vector<int64_t> store(std::span<const Argument> batches, int64_t row, int64_t count);
+
   // Sets its caches among the program's arguments.
   void pass(std::span<Argument> arguments) const;
 

@@ -39,6 +39,19 @@ std::span<const int64_t> tokens_in(const Argument& argument, const file::Port& p
   return {static_cast<const int64_t*>(data), static_cast<size_t>(shape[1])};
 }
 
+std::span<const int64_t> lengths_in(std::span<const Argument> encoded, size_t slots) {
+  if (encoded.empty() || encoded[0].dtype != DType::I64 || encoded[0].shape.size() != 1)
+    throw InvalidInput("the encoder does not return its sources' lengths");
+  const std::span lengths(static_cast<const int64_t*>(encoded[0].data), encoded[0].shape[0]);
+  if (lengths.size() != slots) {
+    throw InvalidInput("got " + std::to_string(lengths.size()) + " sources for " +
+                       std::to_string(slots) + " slots");
+  }
+  if (std::ranges::any_of(lengths, [](int64_t length) { return length < 1; }))
+    throw InvalidInput("a source is empty");
+  return lengths;
+}
+
 }  // namespace
 
 Session::Session(std::shared_ptr<const Model> model) : model_(std::move(model)) {
@@ -46,18 +59,24 @@ Session::Session(std::shared_ptr<const Model> model) : model_(std::move(model)) 
   if (const auto& decoder = model_->decoder()) slots_.emplace(*decoder);
   for (const file::Stored& stored : contents.stored) {
     const auto& pages = state_.emplace_back(stored.is_state ? bytes_of(stored) : 0);
-    if (stored.is_state) std::ranges::copy(model_->data(stored), pages.data());
+    if (stored.is_state) std::ranges::copy(model_->data(stored.data), pages.data());
   }
-  for (const uint32_t number : contents.size_feeds)
-    size_names_.push_back(contents.inputs[number].name);
-  for (const auto [kind, number] : contents.feeds) {
-    runtime::Tensor& input = inputs_.tensors.emplace_back();
+  for (const file::Entry& entry : contents.entries) calls_.push_back(call_of(entry));
+}
+
+Session::Call Session::call_of(const file::Entry& entry) const {
+  Call call;
+  for (const uint32_t number : entry.size_feeds)
+    call.size_names.push_back(entry.inputs[number].name);
+  for (const auto [kind, number] : entry.feeds) {
+    runtime::Tensor& input = call.inputs.tensors.emplace_back();
     if (kind != Feed::Kind::Stored) continue;
-    const file::Stored& stored = contents.stored[number];
+    const file::Stored& stored = model_->contents().stored[number];
     input.layout = {stored.dtype, stored.shape, stored.strides};
     input.memory.data = stored.is_state ? state_[number].data()
-                                        : const_cast<std::byte*>(model_->data(stored).data());
+                                        : const_cast<std::byte*>(model_->data(stored.data).data());
   }
+  return call;
 }
 
 Session::Session(const Session& other) : Session(other.model_) {
@@ -74,56 +93,70 @@ void Session::reset() {
     const file::Stored& stored = model_->contents().stored[i];
     if (!stored.is_state) continue;
     if (stored.data.bytes == 0) std::fill_n(state_[i].data(), bytes_of(stored), std::byte{});
-    std::ranges::copy(model_->data(stored), state_[i].data());
+    std::ranges::copy(model_->data(stored.data), state_[i].data());
   }
 }
 
-void Session::feed(std::span<const Argument> arguments) {
-  const file::Contents& contents = model_->contents();
+void Session::feed(const file::Entry& entry, std::span<const Argument> arguments,
+                   runtime::Values& inputs) {
   size_t axes = 0;
-  for (const auto [kind, number] : contents.feeds)
+  for (const auto [kind, number] : entry.feeds)
     axes += kind == Feed::Kind::Argument ? arguments[number].shape.size() : 0;
-  inputs_.numbers.resize(axes);
+  inputs.numbers.resize(axes);
 
-  std::span<int64_t> room = inputs_.numbers;
-  for (size_t i = 0; i < contents.feeds.size(); ++i) {
-    const auto [kind, number] = contents.feeds[i];
-    if (kind == Feed::Kind::Seed) inputs_.tensors[i] = {{&seed_}, {DType::I64}};
+  std::span<int64_t> room = inputs.numbers;
+  for (size_t i = 0; i < entry.feeds.size(); ++i) {
+    const auto [kind, number] = entry.feeds[i];
+    if (kind == Feed::Kind::Seed) inputs.tensors[i] = {{&seed_}, {DType::I64}};
     if (kind != Feed::Kind::Argument) continue;
     const auto& [data, dtype, shape] = arguments[number];
     int64_t stride = 1;
     for (size_t axis = shape.size(); axis-- > 0; stride = checked_mul(stride, shape[axis]))
       room[axis] = stride;
-    inputs_.tensors[i] = {{data}, {dtype, shape, room.first(shape.size())}};
+    inputs.tensors[i] = {{data}, {dtype, shape, room.first(shape.size())}};
     room = room.subspan(shape.size());
   }
 
-  inputs_.sizes.clear();
-  for (const uint32_t number : contents.size_feeds) {
+  inputs.sizes.clear();
+  for (const uint32_t number : entry.size_feeds) {
     const auto& [data, dtype, shape] = arguments[number];
     if (dtype != DType::I64 || !shape.empty())
-      throw InvalidInput(contents.inputs[number].name + " is an integer: expected i64 of rank 0");
-    inputs_.sizes.push_back(*static_cast<const int64_t*>(data));
+      throw InvalidInput(entry.inputs[number].name + " is an integer: expected i64 of rank 0");
+    inputs.sizes.push_back(*static_cast<const int64_t*>(data));
   }
 }
 
-void Session::run(std::span<const Argument> arguments, int64_t seed,
+void Session::run(size_t entry, std::span<const Argument> arguments, int64_t seed,
                   const runtime::Resources& resources, runtime::Values& results) {
-  const std::vector<file::Port>& ports = model_->contents().inputs;
+  const std::vector<file::Port>& ports = model_->entry(entry).inputs;
   check_count(arguments.size(), ports);
   for (size_t i = 0; i < ports.size(); ++i) check(arguments[i], ports[i]);
   seed_ = seed;
-  if (slots_) {
+  if (slots_ && entry == 0) {
     advance({{{0, tokens_in(arguments[0], ports[0])}}}, resources, results);
   } else {
-    execute(arguments, resources, results);
+    execute(entry, arguments, resources, results);
   }
 }
 
 void Session::advance(std::span<const Request> requests, const runtime::Resources& resources,
                       runtime::Values& results) {
-  execute(slots().prepare(requests), resources, results);
+  execute(0, slots().prepare(requests), resources, results);
   slots().commit(requests);
+}
+
+void Session::encode(std::span<const int64_t> targets, std::span<const Argument> arguments,
+                     const runtime::Resources& resources) {
+  const auto& ports = model_->decoder();
+  if (!ports || !ports->has_sources()) throw Unsupported("this file's slots take no source");
+  runtime::Values results;
+  run(DecoderPorts::kEncoder, arguments, 0, resources, results);
+  std::vector<Argument> outputs;
+  for (const auto& [memory, layout] : results.tensors)
+    outputs.push_back({memory.data, layout.dtype, layout.shape});
+  const std::span<const int64_t> lengths = lengths_in(outputs, targets.size());
+  for (int64_t row = 0; row < std::ssize(targets); ++row)
+    slots().set_source(targets[row], std::span(outputs).subspan(1), row, lengths[row]);
 }
 
 Slots& Session::slots() {
@@ -133,12 +166,13 @@ Slots& Session::slots() {
       "cache has them");
 }
 
-void Session::execute(std::span<const Argument> arguments, const runtime::Resources& resources,
-                      runtime::Values& results) {
-  feed(arguments);
+void Session::execute(size_t entry, std::span<const Argument> arguments,
+                      const runtime::Resources& resources, runtime::Values& results) {
+  auto& [inputs, size_names] = calls_[entry];
+  feed(model_->entry(entry), arguments, inputs);
   model_->require_unchanged();
   try {
-    model_->executable().run({inputs_.tensors, inputs_.sizes, size_names_}, resources, results);
+    model_->executable(entry).run({inputs.tensors, inputs.sizes, size_names}, resources, results);
   } catch (const InvalidInput&) {
     model_->require_unchanged();  // which would be the real cause
     throw;

@@ -27,27 +27,36 @@ class Session {
 
   // Puts the state back to what was saved.
   void reset();
-  // `seed` is for the random ops. Once the tables have grown, only the host allocates. A decoder
-  // appends the tokens to slot 0.
-  void run(std::span<const Argument> arguments, int64_t seed, const runtime::Resources& resources,
-           runtime::Values& results);
+  // `seed` is for the random ops. Once the tables have grown, only the host allocates. A decoder's
+  // first entry appends the tokens to slot 0.
+  void run(size_t entry, std::span<const Argument> arguments, int64_t seed,
+           const runtime::Resources& resources, runtime::Values& results);
 
   // These throw Unsupported unless the model is a decoder. The one result holds the requests' rows
   // of logits, in order. An error leaves every slot as it was.
   void advance(std::span<const Request> requests, const runtime::Resources& resources,
                runtime::Values& results);
+  // Runs the encoder on a batch. Each slot is emptied, and gets one row as its source.
+  void encode(std::span<const int64_t> targets, std::span<const Argument> arguments,
+              const runtime::Resources& resources);
   Slots& slots();
 
  private:
-  void feed(std::span<const Argument> arguments);
-  void execute(std::span<const Argument> arguments, const runtime::Resources& resources,
-               runtime::Values& results);
+  // What an entry's program is run on.
+  struct Call {
+    runtime::Values inputs;
+    std::vector<std::string> size_names;
+  };
+
+  [[nodiscard]] Call call_of(const file::Entry& entry) const;
+  void feed(const file::Entry& entry, std::span<const Argument> arguments, runtime::Values& inputs);
+  void execute(size_t entry, std::span<const Argument> arguments,
+               const runtime::Resources& resources, runtime::Values& results);
 
   std::shared_ptr<const Model> model_;
   std::vector<runtime::Pages> state_;  // for each stored tensor; none for a weight
   std::optional<Slots> slots_;
-  runtime::Values inputs_;
-  std::vector<std::string> size_names_;
+  std::vector<Call> calls_;  // for each entry
   int64_t seed_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "saving/file_builder.h"
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <string_view>
 
@@ -117,41 +118,65 @@ std::vector<FileBuilder::Input> FileBuilder::with_constants(
   return inputs;
 }
 
-// State that is all zeros takes no bytes. Views of the same memory, such as a weight and its
-// transpose, share theirs.
-file::Stored FileBuilder::store(const Dense& weight) {
-  file::Stored stored = weight.stored;
+// State that is all zeros takes no bytes. Equal bytes are written once: those of a weight and its
+// transpose, or of a weight that two entries have packed alike.
+file::Range FileBuilder::write(const Dense& weight) {
   const file::Bytes bytes(static_cast<const std::byte*>(weight.memory.data),
-                          file::bytes_of(stored));
+                          file::bytes_of(weight.stored));
   const auto is_zero = [](std::byte byte) { return byte == std::byte{}; };
-  if (stored.is_state && std::ranges::all_of(bytes, is_zero)) return stored;
-  const auto [entry, is_new] = written_.try_emplace({bytes.data(), bytes.size()});
-  if (is_new) entry->second = writer_.add_weight(bytes);
-  stored.data = entry->second;
-  return stored;
+  if (weight.stored.is_state && std::ranges::all_of(bytes, is_zero)) return {};
+  if (bytes.empty()) return {};
+  const uint64_t sum = file::checksum(bytes);
+  for (auto [each, end] = written_.equal_range(sum); each != end; ++each) {
+    const auto& [memory, range] = each->second;
+    if (range.bytes == bytes.size() && std::memcmp(memory.data, bytes.data(), bytes.size()) == 0)
+      return range;
+  }
+  const file::Range range = writer_.add_weight(bytes);
+  written_.emplace(sum, std::pair(weight.memory, range));
+  return range;
 }
 
-void FileBuilder::finish(file::Contents contents,
-                         std::span<const compiler::Compilation* const> compilations,
-                         const std::optional<compiler::DiskCache>& cache, runtime::Host& host,
-                         int threads) {
+uint32_t FileBuilder::store(const Dense& weight) {
+  file::Stored stored = weight.stored;
+  stored.data = write(weight);
+  const auto& [name, dtype, shape, strides, data, is_state] = stored;
+  const Identity identity = is_state ? Identity(weight.original, "", 0, dtype, shape, strides)
+                                     : Identity(nullptr, name, data.offset, dtype, shape, strides);
+  const auto [found, is_new] = numbers_.try_emplace(identity, contents_.stored.size());
+  if (is_new) contents_.stored.push_back(std::move(stored));
+  return found->second;
+}
+
+void FileBuilder::add_entry(file::Entry entry,
+                            std::span<const compiler::Compilation* const> compilations,
+                            const std::optional<compiler::DiskCache>& cache, runtime::Host& host,
+                            int threads) {
   if (compilations.empty()) throw InvalidInput("a file needs at least one target");
   for (const compiler::Compilation* compilation : compilations)
-    contents.programs.push_back(compilation->program);
+    entry.programs.push_back(compilation->program);
   const auto& preparation = compilations.front()->preparation;  // the same for every target
   const std::vector<Input> inputs =
       preparation ? with_constants(*preparation, cache, host, threads) : inputs_;
   for (const Input& input : inputs) {
-    if (const auto* weight = std::get_if<Dense>(&input)) {
-      allow_interruption();
-      contents.feeds.push_back({Feed::Kind::Stored, static_cast<uint32_t>(contents.stored.size())});
-      contents.stored.push_back(store(*weight));
-    } else {
-      contents.feeds.push_back(std::get<Feed>(input));
-    }
+    allow_interruption();
+    const auto* weight = std::get_if<Dense>(&input);
+    entry.feeds.push_back(weight != nullptr ? Feed{Feed::Kind::Stored, store(*weight)}
+                                            : std::get<Feed>(input));
   }
-  saved::validate(contents);
-  writer_.finish(contents);
+  contents_.entries.push_back(std::move(entry));
+}
+
+void FileBuilder::add_asset(const std::string& name, file::Bytes bytes) {
+  contents_.assets[name] = writer_.add_weight(bytes);
+}
+
+void FileBuilder::finish(std::string written_by,
+                         const std::map<std::string, std::string>& metadata) {
+  contents_.written_by = std::move(written_by);
+  contents_.metadata = {metadata.begin(), metadata.end()};
+  saved::validate(contents_);
+  writer_.finish(contents_);
 }
 
 }  // namespace fw::saving

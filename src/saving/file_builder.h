@@ -1,4 +1,4 @@
-// Assembles a .fw file from a graph's compilations and the tensors that feed its inputs.
+// Assembles a .fw file from graphs' compilations and the tensors that feed their inputs.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -26,7 +27,7 @@ struct Weight {
   std::string name;
   runtime::Tensor tensor;
   std::vector<size_t> order;  // its axes from the outermost in the file
-  bool is_state = false;      // a run changes it
+  bool is_state = false;      // some entry changes it
 };
 
 // What feeds one of the graph's inputs: a weight, or the argument with this number.
@@ -38,17 +39,20 @@ class FileBuilder {
   // Fails at once if the file cannot be created.
   explicit FileBuilder(const std::string& path);
 
-  // One source for each of the graph's inputs, but for a last one that takes the random seed.
+  // Begins an entry. It has one source for each of the graph's inputs, but for a last one that
+  // takes the random seed.
   void set_inputs(const std::vector<Source>& sources, bool has_seed);
 
   // The inputs to compile as frozen, by number, each with its narrowest dtype. A weight that shares
   // its memory with another is left out: it keeps its layout, and so is stored once.
   [[nodiscard]] std::map<size_t, DType> frozen_inputs() const;
 
-  // Adds the programs, the feeds and the stored tensors to `contents`, and writes the file. The
-  // last three arguments serve to compute the constants.
-  void finish(file::Contents contents, std::span<const compiler::Compilation* const> compilations,
-              const std::optional<compiler::DiskCache>& cache, runtime::Host& host, int threads);
+  // Gives the entry its programs and its feeds, and writes the tensors that no earlier entry has.
+  // The last three arguments serve to compute the constants.
+  void add_entry(file::Entry entry, std::span<const compiler::Compilation* const> compilations,
+                 const std::optional<compiler::DiskCache>& cache, runtime::Host& host, int threads);
+  void add_asset(const std::string& name, file::Bytes bytes);
+  void finish(std::string written_by, const std::map<std::string, std::string>& metadata);
 
  private:
   // A weight without gaps, in the order of the file.
@@ -61,17 +65,24 @@ class FileBuilder {
       return {memory, {stored.dtype, stored.shape, stored.strides}};
     }
   };
+  // State is known by its address, and anything else by its name and its place in the file.
+  using Identity = std::tuple<const void*, std::string, uint64_t, DType, std::vector<int64_t>,
+                              std::vector<int64_t>>;
   using Input = std::variant<Dense, file::Feed>;
 
   static Dense make_dense(const Weight& weight);
   [[nodiscard]] std::vector<Input> with_constants(const passes::Preparation& preparation,
                                                   const std::optional<compiler::DiskCache>& cache,
                                                   runtime::Host& host, int threads) const;
-  file::Stored store(const Dense& weight);
+  file::Range write(const Dense& weight);
+  uint32_t store(const Dense& weight);
 
   file::Writer writer_;
-  std::vector<Input> inputs_;
-  std::map<std::pair<const void*, size_t>, file::Range> written_;  // by address and length
+  file::Contents contents_;
+  std::vector<Input> inputs_;  // of the entry that has been begun
+  // By the checksum of their bytes, which are kept so that they can be compared.
+  std::multimap<uint64_t, std::pair<runtime::Memory, file::Range>> written_;
+  std::map<Identity, uint32_t> numbers_;  // in contents_.stored
 };
 
 }  // namespace fw::saving

@@ -14,7 +14,8 @@ void open(fw::file::Bytes file) {
   try {
     fw::file::Contents contents = fw::file::parse(file, true).contents;
     fw::saved::validate(contents);
-    for (auto& program : contents.programs) fw::runtime::Executable{std::move(program)};
+    for (auto& entry : contents.entries)
+      for (auto& program : entry.programs) fw::runtime::Executable{std::move(program)};
   } catch (const fw::InvalidInput&) {
     return;
   } catch (const fw::Unsupported&) {

@@ -22,6 +22,7 @@ _PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
 
 def declare(parser: ArgumentParser) -> None:
     flags.declare_call(parser)
+    parser.add_argument("--entry", metavar="NAME", help="by default the file's first")
     parser.add_argument(
         "--dim",
         type=_dimension,
@@ -53,18 +54,22 @@ def execute(settings: Namespace) -> Report:
         settings.program, threads=settings.threads, check_weights=settings.check_weights
     )
     load = time.perf_counter() - start
+    name = settings.entry or next(iter(program.entries))
+    if (entry := program.entries.get(name)) is None:
+        known = ", ".join(program.entries)
+        raise InvalidInputError(f"there is no entry {name!r}; the entries are {known}")
 
     if settings.inputs:
-        inputs = read_inputs(settings.inputs, program.inputs)
+        inputs = read_inputs(settings.inputs, entry.inputs)
     else:
-        dimensions = describe(settings.program, check_weights=False)["dimensions"]
-        sizes = choose_sizes(dimensions, program.inputs, dict(settings.dim))
-        inputs = make_inputs(program.inputs, sizes)
+        described = describe(settings.program, check_weights=False)["entries"][name]
+        sizes = choose_sizes(described["dimensions"], entry.inputs, dict(settings.dim))
+        inputs = make_inputs(entry.inputs, sizes)
 
     def time_call() -> float:
         program.reset()  # or a KV cache would fill up
         start = time.perf_counter()
-        program._run_flat(inputs)
+        entry._run_flat(inputs)
         return time.perf_counter() - start
 
     with step("timing"):
@@ -72,7 +77,7 @@ def execute(settings: Namespace) -> Report:
     seconds = {"load": load, "first_call": first}
     seconds |= {name: float(np.percentile(later, rank)) for name, rank in _PERCENTILES.items()}
 
-    named = {port.name: x for port, x in zip(program.inputs, inputs, strict=True)}
+    named = {port.name: x for port, x in zip(entry.inputs, inputs, strict=True)}
     data = {
         "target": program.target,
         "inputs": [{"name": n, "dtype": x.dtype.name, "shape": x.shape} for n, x in named.items()],

@@ -9,7 +9,7 @@ import tempfile
 import warnings
 import zipfile
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -169,7 +169,7 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     if settings.quantize:
         terminal = sys.stderr  # for int4's progress bar
         with _step("quantizing", settings, settings.quantize == "int4"), redirect_stderr(terminal):
-            fusewright.quantize(recipe.module, settings.quantize, activations=settings.activations)
+            fusewright.quantize(recipe.whole, settings.quantize, activations=settings.activations)
         metadata["quantization"] = settings.quantize
     if settings.precision != "highest":
         metadata["precision"] = settings.precision
@@ -184,11 +184,11 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
         runnable = draft = Path(folder, "draft")
         with _step("compiling", settings):
-            _save(traced, draft, settings.targets, settings.precision, metadata)
+            _save(traced, draft, settings.targets, settings.precision, metadata, recipe.assets)
         with _step("checking", settings):
             if not any(map(_native.runs_on_host, settings.targets or ["host"])):
                 runnable = Path(folder, "for-this-cpu")
-                _save(traced, runnable, ["host"], settings.precision, metadata)
+                _save(traced, runnable, ["host"], settings.precision, metadata, recipe.assets)
             if task == GENERATION:  # these models are large, and their answers small
                 del traced
                 recipe = check.without_weights(recipe)
@@ -247,11 +247,18 @@ def _check_replaceable(tokenizer: Path, text: str, output: Path) -> None:
 
 
 def _save(
-    traced: Source, path: Path, targets: list[str] | None, precision: str, metadata: dict[str, str]
+    traced: Mapping[str, Source],
+    path: Path,
+    targets: list[str] | None,
+    precision: str,
+    metadata: dict[str, str],
+    assets: Mapping[str, bytes],
 ) -> None:
-    from fusewright._program.saving import save
+    from fusewright._program.saving import Savable, save
 
-    save(traced, Options(precision=precision), path, _distinct(targets), metadata)
+    options = Options(precision=precision)
+    entries = {name: Savable(source, options) for name, source in traced.items()}
+    save(entries, path, _distinct(targets), metadata, assets)
 
 
 def _distinct(targets: list[str] | None) -> list[str] | None:

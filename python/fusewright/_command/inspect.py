@@ -19,14 +19,18 @@ def declare(parser: ArgumentParser) -> None:
 
 def execute(settings: Namespace) -> Report:
     file = describe(settings.program, check_weights=settings.check_weights)
-    sections: dict[str, Iterable[_Row]] = {
-        "inputs": map(_port, file["inputs"]),
-        "outputs": map(_port, file["outputs"]),
-        "dimensions": map(_dimension, file["dimensions"]),
+    sections: dict[str, Iterable[_Row]] = {}
+    for name, entry in file["entries"].items():
+        of = f" of {name}" if len(file["entries"]) > 1 else ""
+        sections[f"inputs{of}"] = map(_port, entry["inputs"])
+        sections[f"outputs{of}"] = map(_port, entry["outputs"])
+        sections[f"dimensions{of}"] = map(_dimension, entry["dimensions"])
+    sections |= {
         "weights": _totals(file["weights"]),
         "state": _totals(file["state"]),
         "targets": map(_target, file["targets"]),
         "metadata": [(key, shorten(value, 72)) for key, value in file["metadata"].items()],
+        "assets": [(name, size_text(size)) for name, size in file["assets"].items()],
     }
     parts = [
         f"{settings.program}: {size_text(file['bytes'])}, format {file['format_version']}, "

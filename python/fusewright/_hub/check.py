@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fusewright import LoadedProgram
 from fusewright._base.errors import UnsupportedError
 from fusewright._base.heap import trim_heap
-from fusewright._hub.recipe import Recipe, Reference, Trial
+from fusewright._hub.recipe import Recipe, Reference
 from fusewright._quantize.tensors import Activations
 
 # Tolerances, relative to the largest output value. The check looks for a wrong graph, not for
@@ -31,8 +31,8 @@ def tolerance(module: nn.Module, precision: str) -> float:
 @torch.no_grad()
 def without_weights(recipe: Recipe) -> Recipe:
     """Compute the answers now, and free the model, so that the file is not mapped beside it."""
-    trials = [Trial(each.inputs, each.expected().copy) for each in recipe.reference.trials]
-    recipe.module.to("meta")
+    trials = [replace(each, expected=each.expected().copy) for each in recipe.reference.trials]
+    recipe.whole.to("meta")
     gc.collect()
     trim_heap()
     return replace(recipe, reference=replace(recipe.reference, trials=trials))
@@ -42,7 +42,7 @@ def without_weights(recipe: Recipe) -> Recipe:
 def compare(program: LoadedProgram, recipe: Recipe, precision: str) -> float:
     """The largest error, relative to the largest output value. Raises if it is too large."""
     reference = recipe.reference
-    allowed = max(tolerance(recipe.module, precision), reference.rounding)
+    allowed = max(tolerance(recipe.whole, precision), reference.rounding)
 
     # The scale is taken over all trials, because a lone logit may be near zero by chance.
     scales: dict[str, float] = defaultdict(lambda: torch.finfo(torch.float32).tiny)
@@ -68,7 +68,7 @@ def _results(
     """For each output of each trial: the call's description, the name, our value, the library's."""
     for trial in reference.trials:
         call = f"for inputs of shape {list(next(iter(trial.inputs.values())).shape)}"
-        answers, results = trial.expected(), program(**trial.inputs)
+        answers, results = trial.expected(), trial.call(program, trial.inputs)
         for name, expected in answers.items():
             actual = results[name]
             if actual.shape != expected.shape:

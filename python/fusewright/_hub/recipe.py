@@ -1,13 +1,15 @@
 """A model that is ready to trace, and the means to check the result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from torch import Tensor, nn
 
+from fusewright import _native
 from fusewright._frontends.direct.tracing import trace_for_export
 from fusewright._hub.traceable import traceable
+from fusewright._loaded.program import LoadedProgram
 from fusewright._program.source import Source
 
 Tensors: TypeAlias = dict[str, Tensor]
@@ -40,6 +42,8 @@ class Trial:
     inputs: Tensors
     expected: Callable[[], Tensors]
     """The library's results. A call that only fills the KV cache has none."""
+    call: Callable[[LoadedProgram, Any], Tensors] = lambda program, inputs: program(**inputs)
+    """Another function may run another entry, or start from raw input."""
 
 
 @dataclass(frozen=True)
@@ -60,16 +64,38 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Entry:
     module: nn.Module
     inputs: Inputs
-    reference: Reference
-    metadata: dict[str, str]
-    tokenizer: str | None = None
-    """The text of a tokenizer.json."""
 
     def trace(self) -> Source:
         example = self.inputs.example
         with traceable(self.module):
             dims = dict.fromkeys(example, self.inputs.axes) | self.inputs.own_axes
             return trace_for_export(self.module, example, dims)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Its module and its inputs make the file's first entry."""
+
+    module: nn.Module
+    inputs: Inputs
+    reference: Reference
+    metadata: dict[str, str]
+    tokenizer: str | None = None
+    """The text of a tokenizer.json."""
+    assets: Mapping[str, bytes] = field(default_factory=dict)
+    name: str = _native.MAIN_ENTRY
+    """Of the first entry."""
+    more_entries: Mapping[str, Entry] = field(default_factory=dict)
+
+    @property
+    def whole(self) -> nn.Module:
+        """A module that holds every entry's weights."""
+        others = [entry.module for entry in self.more_entries.values()]
+        return nn.ModuleList([self.module, *others]) if others else self.module
+
+    def trace(self) -> dict[str, Source]:
+        entries = {self.name: Entry(self.module, self.inputs), **self.more_entries}
+        return {name: entry.trace() for name, entry in entries.items()}

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fusewright import _native
-from fusewright._base.errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._loaded import arrays
+from fusewright._loaded.entry import Entry
+from fusewright._loaded.sessions import Sessions
 
 _Tokens: TypeAlias = ArrayLike | Sequence[int]
 
@@ -53,9 +55,17 @@ class Decoder:
     Any int names a slot, which starts empty. An error leaves every slot as it was.
     """
 
-    def __init__(self, in_session: Callable[..., Any], threads: Callable[[], int]) -> None:
-        self._in_session, self._threads = in_session, threads
-        self._pool = _native.BufferPool()
+    def __init__(self, sessions: Sessions, encoder: Entry | None) -> None:
+        self._in_session, self._threads = sessions.call, sessions.thread_count
+        self._encoder, self._pool = encoder, _native.BufferPool()
+
+    def encode(self, slots: Sequence[int], /, *args: Any, **kwargs: Any) -> None:
+        """Run an encoder-decoder's encoder on a batch, and begin a slot with each of its rows."""
+        if self._encoder is None:
+            raise UnsupportedError("this file has no encoder")
+        numbers = [_integer(slot, "slot") for slot in slots]
+        *_kept_alive, located = self._encoder._locate(self._encoder._leaves(args, kwargs))
+        self._in_session(_native.Session.encode, numbers, located, self._threads())
 
     def advance(
         self, tokens: Mapping[int, _Tokens], *, every: bool = False

@@ -6,10 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fusewright._native import MAIN_ENTRY
 from fusewright.sym import Graph
 
 if TYPE_CHECKING:
     from fusewright._program.runner import Runner
+    from fusewright._program.saving import Savable
     from fusewright._program.versions import Versions
 
 
@@ -50,4 +52,9 @@ class Program:
         It gets code for each of the `targets`, by default enough for any CPU of this architecture.
         `load` gives the `metadata` back. The file appears whole, or not at all.
         """
-        self._versions.save(path, targets, metadata)
+        from fusewright._program.saving import save
+
+        save({MAIN_ENTRY: self._savable()}, path, targets, metadata)
+
+    def _savable(self) -> Savable:
+        return self._versions.savable()

@@ -87,6 +87,25 @@ def import_standalone(source: Source, *, eager_random: bool) -> Standalone:
     return Standalone(imported, placeholders, weights, list(results), outputs)
 
 
+def share_state(entries: Sequence[Standalone]) -> None:
+    """What one entry of a file changes is state in all that read it."""
+    weights = [weight for entry in entries for weight in entry.weights.values()]
+    changed = {_view(weight.tensor) for weight in weights if weight.is_state}
+    distinct = {_view(weight.tensor): weight for weight in weights}
+    refuse_overlap(
+        [weight.tensor for weight in distinct.values()],
+        [i for i, view in enumerate(distinct) if view in changed],
+        [weight.name for weight in distinct.values()],
+    )
+    for entry in entries:
+        for node, weight in entry.weights.items():
+            entry.weights[node] = weight._replace(is_state=_view(weight.tensor) in changed)
+
+
+def _view(x: torch.Tensor) -> Hashable:
+    return x.data_ptr(), x.dtype, x.shape, x.stride()
+
+
 def _refuse_host_calls(shared: Shared) -> None:
     refuse([*shared.fallbacks, *shared.left_to_pytorch])
 
@@ -122,7 +141,7 @@ def _used_weights(source: Source) -> tuple[dict[Node, Weight], dict[Node, Node]]
                 f"{name} is now {x.dtype}{list(x.shape)}, "
                 f"but the program was compiled for {was.dtype}{list(was.shape)}"
             )
-        first = firsts.setdefault((x.data_ptr(), x.dtype, x.shape, x.stride()), node)
+        first = firsts.setdefault(_view(x), node)
         if first is node or i in functional.mutated:
             order = sorted(range(x.dim()), key=x.stride().__getitem__, reverse=True)
             stored = to_pairs(x.detach()) if x.is_complex() else x.detach()

@@ -6,8 +6,7 @@ That is the default dtype, and for a typed function autocast and the values that
 from __future__ import annotations
 
 import copy
-import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -142,13 +141,8 @@ class Versions:
         findings._add(compilation.report, fallbacks)
         return render_kernels(findings) or "no kernels"
 
-    def save(
-        self,
-        path: str | os.PathLike[str],
-        targets: Sequence[str] | None,
-        metadata: Mapping[str, str] | None,
-    ) -> None:
-        saving.save(self.current().source, self._options, path, targets, metadata)
+    def savable(self) -> saving.Savable:
+        return saving.Savable(self.current().source, self._options)
 
     @with_compile_lock
     def _refresh(self) -> _Version:

@@ -185,5 +185,5 @@ def test_each_target_is_saved_once_under_its_own_name(tmp_path):
     for targets in None, ["host", fw._native.Target("host").name]:
         program.save(tmp_path / "model.fw", targets=targets)
         _, contents = fw._native.read_file(tmp_path / "model.fw", False)
-        names = [each.target for each in contents.programs]
+        names = [each.target for each in contents.entries[0].programs]
         assert sorted(names) == sorted(set(names))

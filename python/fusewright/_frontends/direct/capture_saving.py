@@ -1,6 +1,5 @@
-"""A captured function's trace as a file."""
+"""A captured function's trace, in the form that a file is made from."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,14 +8,13 @@ import torch
 from torch.fx import GraphModule, Node
 
 from fusewright._base.errors import UnsupportedError
-from fusewright._base.options import Options
 from fusewright._frontends.direct.inputs import positional_names
 from fusewright._frontends.direct.sources import flatten_result, source_of
 from fusewright._frontends.direct.traces import Trace
 from fusewright._fx.native_sizes import mark_native
 from fusewright._fx.replay import attribute
-from fusewright._program import saving
 from fusewright._program.arguments import Arguments
+from fusewright._program.source import Source
 from fusewright._torch.private import lazy_graph_module, pytree
 
 
@@ -38,14 +36,7 @@ def _has_inputs(tree: Any) -> bool:
     return pytree.tree_any(lambda x: isinstance(x, Node), tree)
 
 
-def save(
-    function: Callable[..., Any],
-    trace: Trace,
-    options: Options,
-    path: str | os.PathLike[str],
-    targets: Sequence[str] | None,
-    metadata: Mapping[str, str] | None,
-) -> None:
+def source_of_trace(function: Callable[..., Any], trace: Trace) -> Source:
     capture = trace.capture
     if trace.has_changed and trace.has_changed():
         raise UnsupportedError("what it reads has changed since its last call: call it again first")
@@ -87,8 +78,7 @@ def save(
         tuple(copies.get(x, x) if isinstance(x, Node) else x for x in results),
     )
     functional = replace(capture.functional, module=module, user_inputs=inputs)
-    source = source_of(functional, _Arguments(given, inputs), out_spec, capture.symbols)
-    saving.save(source, options, path, targets, metadata)
+    return source_of(functional, _Arguments(given, inputs), out_spec, capture.symbols)
 
 
 def _copied(module: GraphModule) -> tuple[GraphModule, dict[Node, Node]]:

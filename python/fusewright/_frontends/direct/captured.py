@@ -18,13 +18,14 @@ from fusewright._base.fallback import Warner
 from fusewright._base.options import Options
 from fusewright._engine.compiled_graph import Watch
 from fusewright._frontends.direct.capture import Call
-from fusewright._frontends.direct.capture_saving import save
+from fusewright._frontends.direct.capture_saving import source_of_trace
 from fusewright._frontends.direct.trace_cache import TraceCache
 from fusewright._frontends.direct.traces import Trace
 from fusewright._frontends.direct.trees import ROLES
 from fusewright._loaded.pytorch import native_torch
-from fusewright._native import flatten
+from fusewright._native import MAIN_ENTRY, flatten
 from fusewright._program.numpy_calls import call_on_arrays, has_arrays
+from fusewright._program.saving import Savable, save
 from fusewright._torch.caller_modes import Modes
 from fusewright._torch.private import (
     count_dispatch_modes,
@@ -101,11 +102,14 @@ class CapturedFunction:
 
         The file takes every size that the trace does, and refuses those of another branch.
         """
+        save({MAIN_ENTRY: self._savable()}, path, targets, metadata)
+
+    def _savable(self) -> Savable:
         if self._cache.latest is None:
             raise InvalidInputError(
                 "there is no trace to save: call it first, under torch.no_grad()"
             )
-        save(self.__wrapped__, self._cache.latest, self._options, path, targets, metadata)
+        return Savable(source_of_trace(self.__wrapped__, self._cache.latest), self._options)
 
     def __get__(self, owner: object, kind: type | None = None) -> Any:
         """It may decorate a method."""

@@ -16,8 +16,10 @@ from fusewright._engine.compiled_graph import Watch
 from fusewright._frontends.direct.parameters import DTypes, Parameters
 from fusewright._frontends.direct.tracing import Overload
 from fusewright._loaded.pytorch import is_being_recorded
+from fusewright._native import MAIN_ENTRY
 from fusewright._program.numpy_calls import call_on_arrays, has_arrays
 from fusewright._program.program import Program
+from fusewright._program.saving import Savable, save
 from fusewright._program.versions import Versions
 from fusewright._torch.compile_lock import with_compile_lock
 
@@ -74,11 +76,14 @@ class TypedFunction:
         metadata: Mapping[str, str] | None = None,
     ) -> None:
         """As `Program.save`, for a function that has one overload."""
+        save({MAIN_ENTRY: self._savable()}, path, targets, metadata)
+
+    def _savable(self) -> Savable:
         if len(self._overloads) > 1:
             raise InvalidInputError(
                 f"it has {self._overloads}, and a file holds one: save one of those"
             )
-        next(iter(self._overloads.values())).save(path, targets=targets, metadata=metadata)
+        return next(iter(self._overloads.values()))._savable()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it is a global, as a function is. Any other copy compiles for itself."""
