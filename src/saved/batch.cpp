@@ -122,7 +122,7 @@ void Batch::advance(std::span<const Request> requests, const runtime::Resources&
     } else {
       std::vector<int64_t> tokens(requests[0].tokens.begin(), requests[0].tokens.end());
       const std::array<int64_t, 2> shape{1, std::ssize(tokens)};
-      session_.run({{{tokens.data(), DType::I64, shape}}}, 0, resources, results);
+      session_.run(0, {{{tokens.data(), DType::I64, shape}}}, 0, resources, results);
     }
   } catch (const Error& error) {
     // The slots are as they were, so each request can try alone.

@@ -10,13 +10,14 @@ from typing import NoReturn
 
 import fusewright
 from fusewright._base.causes import cause_of
-from fusewright._command import bench, config, export, inspect, opt, run
+from fusewright._command import bench, config, export, inspect, opt, run, serve
 from fusewright._command.report import Report
 
 # Each subcommand is a module with a docstring, `declare(parser)` and `execute(settings) -> Report`.
 _SUBCOMMANDS = {
     "export": export,
     "run": run,
+    "serve": serve,
     "bench": bench,
     "inspect": inspect,
     "config": config,

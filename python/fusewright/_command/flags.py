@@ -16,6 +16,10 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def declare_program(parser: ArgumentParser) -> None:
     parser.add_argument("program", type=Path, help="a .fw file")
+    declare_weight_check(parser)
+
+
+def declare_weight_check(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--no-weight-check",
         dest="check_weights",
@@ -33,6 +37,10 @@ def declare_call(parser: ArgumentParser) -> None:
         metavar="input",
         help=".npy files in order or as NAME=FILE, or .npz or .safetensors files of named arrays",
     )
+    declare_threads(parser)
+
+
+def declare_threads(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--threads", type=at_least(1), metavar="N", help="by default, one for each core"
     )

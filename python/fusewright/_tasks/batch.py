@@ -55,8 +55,9 @@ class Batch:
     """`join` and `leave` never wait: they take effect at the next step, on any thread."""
 
     def __init__(self, program: LoadedProgram, running: int, cached_tokens: int) -> None:
-        self._native = _native.Batch(program._model, running, cached_tokens)
-        self._threads, self._pool = program._thread_count, _native.BufferPool()
+        sessions = program._sessions
+        self._native = _native.Batch(sessions.model, running, cached_tokens)
+        self._threads, self._pool = sessions.thread_count, _native.BufferPool()
         self._lock = fork_safe_lock()
         self._changes: deque[Callable[[], None]] = deque()
         self._members: dict[int, Generation] = {}
@@ -77,8 +78,16 @@ class Batch:
         with self._lock:
             while self._changes:
                 self._changes.popleft()()
+            try:
+                steps = self._native.step(self._pool, self._threads())
+            except Error as error:  # not of any one generation
+                advanced = list(self._members.values())
+                for generation in advanced:
+                    generation.outcome = error
+                    self._remove(generation)
+                return advanced
             advanced = []
-            for progress in self._native.step(self._pool, self._threads()):
+            for progress in steps:
                 advanced.append(generation := self._members[progress.id])
                 generation._record(progress)
                 if generation.outcome is not None:

@@ -29,6 +29,8 @@ class Encoder(Pipeline):
     def __init__(self, program: LoadedProgram) -> None:
         super().__init__(program)
         self.settings = self._settings(ENCODER_ASSET)
+        self.width = int(program.outputs[0].shape[-1])
+        """How many numbers a text gets by the default route."""
         tokenizer = cache(lambda asset: Tokenizer(self._asset(asset)))
         routes = {None: self.settings["route"], **self.settings.get("routes", {})}
         self._readers = {
@@ -44,9 +46,9 @@ class Encoder(Pipeline):
 
     def run(self, reader: Reader, rows: Sequence[Row], *, shows_progress: bool = False) -> Floats:
         """The model's result for each row, ahead of any activation."""
-        entry: Any = self.program.entries[reader.route.entry] if reader.route.entry else self.program
+        entry = self.program.entries[reader.route.entry] if reader.route.entry else self.program
         names, batches = [port.name for port in entry.inputs], list(reader.batches(rows))
-        results = np.empty((len(rows), entry.outputs[0].shape[-1]), np.float32)
+        results = np.empty((len(rows), int(entry.outputs[0].shape[-1])), np.float32)
         has_bar = shows_progress and len(batches) >= _BATCHES_WITH_BAR
         with progress_bar(self.task, len(batches)) if has_bar else nullcontext(None) as advance:
             for batch in batches:

@@ -1,0 +1,206 @@
+"""/v1/completions and /v1/chat/completions."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.responses import Response
+
+from fusewright._server.exchange import Exchange
+from fusewright._server.protocol import (
+    Parameters,
+    Refusal,
+    event_response,
+    json_response,
+    parameters_of,
+)
+from fusewright._server.workers import GenerationWorker, News
+from fusewright._tasks.batch import Generation
+
+_NUMBERS = (
+    "temperature",
+    "top_p",
+    "min_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+)
+_MOST_STOPS, _LONGEST_STOP = 16, 256
+_COMPLETION_TOKENS = 16  # OpenAI's default
+
+
+@dataclass(frozen=True)
+class _Form:
+    """How an endpoint words its answers."""
+
+    prefix: str
+    whole: str
+    chunk: str
+    choice: Callable[[str], dict[str, Any]]
+    delta: Callable[[str, bool], dict[str, Any]]
+    """Of a piece of text, and whether it is the first."""
+
+
+_TEXT = _Form(
+    "cmpl",
+    "text_completion",
+    "text_completion",
+    lambda text: {"text": text},
+    lambda text, is_first: {"text": text},
+)
+_CHAT = _Form(
+    "chatcmpl",
+    "chat.completion",
+    "chat.completion.chunk",
+    lambda text: {"message": {"role": "assistant", "content": text}},
+    lambda text, is_first: {"delta": {"content": text} | ({"role": "assistant"} if is_first else {})},
+)
+
+
+async def completions(exchange: Exchange) -> Response:
+    parameters = parameters_of(exchange.body)
+    worker = _worker(exchange, parameters, "generate")
+    texts = parameters.texts("prompt", exchange.service.limits.max_batch)
+    for name, default in {"echo": False, "best_of": 1, "suffix": ""}.items():
+        parameters.choice(name, default)
+    prompts = await exchange.prepare(lambda: list(map(worker.model.read, texts)))
+    return await _answer(exchange, worker, parameters, prompts, _TEXT)
+
+
+async def chat_completions(exchange: Exchange) -> Response:
+    parameters, most = parameters_of(exchange.body), exchange.service.limits.max_inputs
+    worker = _worker(exchange, parameters, "chat")
+    messages = list(map(_message, parameters.required("messages", list)))
+    if len(messages) > most:
+        raise parameters.refusal("messages", f"must be at most {most}")
+    defaults = {"response_format": {"type": "text"}, "store": False, "tool_choice": "none"}
+    for name, default in defaults.items():
+        parameters.choice(name, default)
+    prompt = await exchange.prepare(lambda: worker.model.read_chat(messages, {}))
+    return await _answer(exchange, worker, parameters, [prompt], _CHAT)
+
+
+def _worker(exchange: Exchange, parameters: Parameters, method: str) -> GenerationWorker:
+    worker = exchange.service.worker(parameters, method)
+    if not isinstance(worker, GenerationWorker):
+        raise Refusal(400, f"a model for {worker.model.task} is not served here", "model")
+    return worker
+
+
+def _message(given: object) -> dict[str, Any]:
+    parameters = Parameters(given, "messages")
+    role = parameters.choice("role", None, "system", "developer", "user", "assistant")
+    parts = parameters.either("content", str)
+    message = {
+        "role": "system" if role == "developer" else role,
+        "content": parts and [{"type": "text", "text": x} if isinstance(x, str) else x for x in parts],
+    }
+    if name := parameters.optional("name", str):
+        message["name"] = name
+    parameters.finish()
+    return message
+
+
+def _plan(
+    exchange: Exchange,
+    worker: GenerationWorker,
+    parameters: Parameters,
+    prompts: list[list[int]],
+    is_reply: bool,
+) -> list[Generation]:
+    """A generation for each choice of each prompt."""
+    model, limits = worker.model, exchange.service.limits
+    settings: dict[str, Any] = {name: parameters.optional(name, float) for name in _NUMBERS}
+    settings |= {"top_k": parameters.optional("top_k", int), "stop": _stops(parameters)}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    if (seed := parameters.optional("seed", int)) is None:
+        seed = secrets.randbits(64)
+    wanted = parameters.positive("max_completion_tokens") or parameters.positive("max_tokens")
+    choices = parameters.positive("n") or 1
+    if choices * len(prompts) > limits.max_batch:
+        raise parameters.refusal("n", f"asks for over {limits.max_batch} texts")
+
+    generations, share = [], limits.max_tokens // (choices * len(prompts))
+    for prompt in prompts:
+        if wanted and len(prompt) + wanted > model.capacity:
+            raise Refusal(
+                400,
+                f"the prompt has {len(prompt)} tokens and {wanted} more are asked for, but the "
+                f"model takes at most {model.capacity}",
+                "max_tokens",
+            )
+        usual = model.own_limit(prompt) or share - len(prompt) if is_reply else _COMPLETION_TOKENS
+        most = wanted or max(usual, 1)
+        generations += [
+            model.plan(prompt, most, is_reply=is_reply, seed=(seed + i) % 2**64, **settings)
+            for i in range(choices)
+        ]
+    exchange.require_tokens(sum(len(each.prompt) + each.most_tokens for each in generations))
+    return generations
+
+
+def _stops(parameters: Parameters) -> list[Any] | None:
+    stops = parameters.either("stop", str)
+    if stops and (len(stops) > _MOST_STOPS or max(len(str(x)) for x in stops) > _LONGEST_STOP):
+        limit = f"{_MOST_STOPS} strings of {_LONGEST_STOP} characters"
+        raise parameters.refusal("stop", f"must be at most {limit}")
+    return stops
+
+
+async def _answer(
+    exchange: Exchange,
+    worker: GenerationWorker,
+    parameters: Parameters,
+    prompts: list[list[int]],
+    form: _Form,
+) -> Response:
+    generations = _plan(exchange, worker, parameters, prompts, is_reply=form is _CHAT)
+    streams = parameters.choice("stream", False, True)
+    options = Parameters(parameters.optional("stream_options", dict) or {}, "stream_options")
+    streams_usage = options.choice("include_usage", False, True)
+    options.finish()
+    parameters.choice("logprobs", False)
+    parameters.choice("logit_bias", {})
+    parameters.optional("user", str)
+    parameters.finish()
+
+    head = {
+        "id": f"{form.prefix}-{secrets.token_hex(12)}",
+        "object": form.chunk if streams else form.whole,
+        "created": int(time.time()),
+        "model": worker.name,
+    }
+
+    def usage() -> dict[str, Any]:
+        read, made = sum(map(len, prompts)), sum(each.new_tokens for each in generations)
+        firsts = generations[:: len(generations) // len(prompts)]
+        return {
+            "prompt_tokens": read,
+            "completion_tokens": made,
+            "total_tokens": read + made,
+            "prompt_tokens_details": {"cached_tokens": sum(x.reused_tokens for x in firsts)},
+        }
+
+    async def chunks(news: News) -> AsyncIterator[object]:
+        begun = set()
+        async for number, text, reason in news:
+            delta = form.delta(text, number not in begun)
+            begun.add(number)
+            yield head | {"choices": [_choice(number, reason) | delta]}
+        if streams_usage:
+            yield head | {"choices": [], "usage": usage()}
+
+    news = exchange.cleanup.enter_context(worker.running(generations, streams=streams))
+    if streams:
+        return event_response(chunks(news))
+    texts, choices = [""] * len(generations), [{}] * len(generations)
+    async for number, text, reason in news:
+        texts[number] += text
+        choices[number] = _choice(number, reason) | form.choice(texts[number])
+    return json_response(head | {"choices": choices, "usage": usage()})
+
+
+def _choice(number: int, reason: str | None) -> dict[str, Any]:
+    return {"index": number, "finish_reason": reason, "logprobs": None}
