@@ -24,12 +24,16 @@ _CONTAINERS = (dict, list, tuple, deque)
 # Python and `Module.__call__` look these up, though no code of the user's names them.
 _IMPLIED_NAMES = ("forward", "training", "__wrapped__")
 _NOT_RUN = {
+    *("__dict__", "__spec__", "__loader__", "__builtins__"),
     *("__init__", "__new__", "__post_init__", "__init_subclass__"),
     *("__repr__", "__str__", "__setattr__", "__getstate__", "__setstate__", "__deepcopy__"),
 }
 
 # Packages whose code reads nothing of the user's by name.
-_OPAQUE_PACKAGES = (sys.stdlib_module_names | {"numpy"}) - {"collections", "queue"}
+_OPAQUE_PACKAGES = {
+    *(sys.stdlib_module_names - {"collections", "queue"}),
+    *("huggingface_hub", "numpy", "packaging", "tqdm"),
+}
 # Packages whose globals and class attributes are assumed never to be rebound.
 _FIXED_PACKAGES = _OPAQUE_PACKAGES | {"collections", "fusewright", "queue", "torch"}
 # Of this package, only these hold code that a trace runs on the user's objects.
@@ -119,6 +123,8 @@ class Reach:
             self._offer(vars(x), self._item)
             if x.is_leaf:
                 self._when_named("grad", functools.partial(self._attribute, x, "grad"))
+        elif _is_compiled_function(x):  # its traces change, and no trace reads them
+            self._follow(path, x.__wrapped__)
         else:
             if isinstance(x, _CONTAINERS):
                 self._enter_container(x)
@@ -217,7 +223,7 @@ class Reach:
 
     def _offer(self, holder: Mapping[str, Any], take: Callable[[Any, str], None]) -> None:
         for name in list(holder):
-            if isinstance(name, str) and name not in _NOT_RUN and name != "__dict__":
+            if isinstance(name, str) and name not in _NOT_RUN:
                 self._when_named(name, functools.partial(take, holder, name))
 
     def _when_named(self, name: str, step: Callable[[], None]) -> None:
@@ -262,6 +268,10 @@ def _is_opaque(module_name: object) -> bool:
     if _package(module_name) == "fusewright":
         return not str(module_name).startswith(_OWN_LAYERS)
     return _package(module_name) in _OPAQUE_PACKAGES
+
+
+def _is_compiled_function(x: object) -> bool:
+    return type(x).__module__.startswith("fusewright._frontends") and hasattr(x, "__wrapped__")
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:

@@ -3,6 +3,8 @@
 import copy
 import inspect
 import io
+import logging
+import unittest
 
 import pytest
 import torch
@@ -103,6 +105,21 @@ def test_a_modules_other_methods_run_its_parts_compiled():
     expected = model.encode(x)
     assert_close(fw.accelerate(fw.accelerate(model)).encode(x), expected)
     assert fw.stats().compiles == before + 1
+
+
+def test_a_model_that_happens_to_name_our_own_attributes_is_traced_once():
+    class Namesake(nn.Module):
+        def forward(self, x):
+            if x is None:
+                return self._cache.hits, self.latest.snapshot
+            logging.getLogger(__name__).warning("traced")
+            return x + 1
+
+    model = fw.accelerate(Namesake(), fallback=False)
+    with unittest.TestCase().assertLogs(__name__) as logged:
+        for _ in range(3):
+            assert model(torch.ones(2)).tolist() == [2, 2]
+    assert len(logged.records) == 1
 
 
 def test_it_names_what_it_takes():
