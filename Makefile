@@ -5,7 +5,7 @@ BIN := .venv/bin
 BUILD := build/dev
 # For the targets that need a GPU: a Python with a CUDA build of PyTorch, pytest and transformers.
 GPU_PYTHON ?= python3
-ON_GPU := PYTHONPATH=build/gpu/packages $(GPU_PYTHON)
+ON_GPU := PYTHONPATH=build/gpu/packages:build/gpu/tools $(GPU_PYTHON)
 JOBS ?= $(shell nproc)
 LLAMA_RELEASE := 0.3.38
 
@@ -55,7 +55,7 @@ test-long: setup
 	$(BIN)/pytest -m long
 
 test-gpu: gpu-setup
-	$(ON_GPU) -m pytest tests/python/engine/test_cuda.py
+	$(ON_GPU) -m pytest -n $$(( $(JOBS) < 8 ? $(JOBS) : 8 )) tests/python/engine/test_cuda*.py
 
 conformance: setup
 	PYTHONPATH=tests/python $(BIN)/python -m conformance $(ARGS)
@@ -91,11 +91,12 @@ bench-serving: setup build/llama/installed
 bench-gpu: gpu-setup
 	$(ON_GPU) -m bench.gpu $(ARGS)
 
+gpu-kit: .venv/installed
+	scripts/gpu-kit pack
+
 gpu-setup:
 	@$(GPU_PYTHON) -c 'import torch; torch.cuda.is_available() or exit("PyTorch finds no GPU")'
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(GPU_PYTHON) -m pip install --no-deps --upgrade . \
-	    --target build/gpu/packages --config-settings build-dir=build/gpu/cmake \
-	    --config-settings cmake.define.FUSEWRIGHT_LLVM=OFF
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/gpu-kit build $(GPU_PYTHON)
 
 # auditwheel copies in the shared libraries that a user may not have. It runs patchelf from .venv.
 wheel: .venv/installed

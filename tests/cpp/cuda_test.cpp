@@ -85,8 +85,14 @@ EmulatedCounts counts_of(const std::function<void()>& action) {
   const EmulatedCounts a = emulated_counts();
   action();
   const EmulatedCounts b = emulated_counts();
-  return {b.launches - a.launches, b.side_launches - a.side_launches,
-          b.graph_launches - a.graph_launches, b.node_updates - a.node_updates, b.waits - a.waits};
+  return {b.launches - a.launches,
+          b.side_launches - a.side_launches,
+          b.graph_launches - a.graph_launches,
+          b.node_updates - a.node_updates,
+          b.waits - a.waits,
+          b.modules - a.modules,
+          b.allocations - a.allocations,
+          b.frees - a.frees};
 }
 
 constexpr const char* kTwoBranches =
@@ -181,6 +187,50 @@ TEST(Gpu, ACaptureGetsPlainLaunchesOrAnError) {
   EXPECT_NE(error.find("cannot be captured"), std::string::npos) << error;
 }
 
+constexpr const char* kWithConstant = R"(graph(%x: i32[n, 4]) {
+  %0 = constant data=[3, 1, 4, 1] : i32[1, 4]
+  %1 = broadcast %0 : i32[n, 4]
+  %2 = add %x, %1 : i32[n, 4]
+  return %2
+})";
+
+// What the driver was asked for, from the loading of a program to its end.
+EmulatedCounts counts_of_a_life(const char* text, bool is_captured = false) {
+  const graph::Graph graph = graph::parse(text);
+  return counts_of([&] {
+    const runtime::Executable executable = load(graph);
+    emulate_capture(is_captured);
+    Experiment(graph, trial_at(4)).check(executable, {.fraction = fraction_for(graph)});
+    emulate_capture(false);
+  });
+}
+
+TEST(Gpu, ProgramsComeAndGoWhileAnotherThreadCaptures) {
+  emulate_capture_elsewhere(true);
+  const EmulatedCounts first = counts_of_a_life(kWithConstant);
+  const EmulatedCounts second = counts_of_a_life(kWithConstant);
+  const EmulatedCounts checked = counts_of_a_life(kLookUp);
+  emulate_capture_elsewhere(false);
+  EXPECT_EQ(first.allocations, 1);
+  EXPECT_EQ(first.frees, 1);
+  EXPECT_EQ(second.modules, 0);
+  EXPECT_GT(checked.waits, 0);
+}
+
+TEST(Gpu, WhatAUsersGraphHasCapturedOutlivesTheProgram) {
+  const EmulatedCounts counts = counts_of_a_life(kWithConstant, /*is_captured=*/true);
+  EXPECT_EQ(counts.allocations, 1);
+  EXPECT_EQ(counts.frees, 0);
+}
+
+TEST(Gpu, AKernelThatNvrtcHasSeenBeforeStillTellsItsRegisters) {
+  const graph::Graph graph = graph::parse(kWithConstant);
+  for (const int multiprocessors : {71, 72}) {  // so that our own cache misses
+    const program::Program program = compiler::compile(graph, emulated(multiprocessors)).program;
+    EXPECT_EQ(program.code.at(0)->resources, "1 registers, 0 bytes spilled");
+  }
+}
+
 TEST(Gpu, WhatIsMissingIsNamed) {
   const graph::Graph graph = graph::parse(kTwoBranches);
   const program::Program program = compiler::compile(graph, emulated()).program;
@@ -196,7 +246,7 @@ TEST(Gpu, WhatIsMissingIsNamed) {
               }).starts_with("NVRTC cannot be loaded: libabsent.so"));
   options.target.gpu->nvrtc = "libm.so.6";
   EXPECT_EQ(error_of<Unsupported>([&] { compiler::compile(graph, options); }),
-            "NVRTC is too old: it lacks nvrtcCreateProgram");
+            "NVRTC is too old: it lacks nvrtcVersion");
 }
 
 }  // namespace

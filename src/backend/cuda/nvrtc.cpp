@@ -1,8 +1,9 @@
 #include "backend/cuda/nvrtc.h"
 
-#include <array>
 #include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "backend/cuda/source.h"
 #include "base/format.h"
@@ -16,12 +17,14 @@ constexpr const char* kPrelude =
     ;
 
 constexpr int kInvalidOption = 5;  // NVRTC_ERROR_INVALID_OPTION
+constexpr std::pair kFirstWithCache(12, 9);
 
 // As nvrtc.h declares them. Each returns 0 for success.
 struct Nvrtc {
   using Program = void*;
 
   SharedLibrary library;
+  int (*version)(int* major, int* minor) = library["nvrtcVersion"];
   int (*create)(Program*, const char* source, const char* name, int headers,
                 const char* const* texts, const char* const* names) = library["nvrtcCreateProgram"];
   int (*compile)(Program, int count, const char* const* options) = library["nvrtcCompileProgram"];
@@ -59,14 +62,17 @@ program::Code generate_code(const kernel::Function& function, const target::Gpu&
   const std::unique_ptr<Nvrtc::Program, int (*)(Nvrtc::Program*)> owner(&program, nvrtc.destroy);
 
   const std::string architecture = fmt::format("--gpu-architecture=sm_{}", gpu.capability);
-  const std::array options = {
-      architecture.c_str(),
-      "--std=c++17",
-      "--device-as-default-execution-space",
-      "--fmad=false",  // the kernel IR says where a product and a sum round once
-      "--diag-suppress=177,550",
-      "--ptxas-options=--verbose"};
-  const int result = nvrtc.compile(program, options.size(), options.data());
+  std::vector options = {architecture.c_str(),
+                         "--std=c++17",
+                         "--device-as-default-execution-space",
+                         "--fmad=false",  // the kernel IR says where a product and a sum round once
+                         "--diag-suppress=177,550",
+                         "--ptxas-options=--verbose"};
+  // On a hit in NVRTC's own cache, ptxas does not run, and reports nothing. We have a cache too.
+  std::pair<int, int> release;
+  nvrtc.check(nvrtc.version(&release.first, &release.second));
+  if (release >= kFirstWithCache) options.push_back("--no-cache");
+  const int result = nvrtc.compile(program, static_cast<int>(options.size()), options.data());
 
   size_t size = 0;
   nvrtc.check(nvrtc.log_size(program, &size));

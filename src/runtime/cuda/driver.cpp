@@ -24,7 +24,13 @@ void check(Result result, const char* action) {
   throw Unsupported(message);
 }
 
+InContext::InContext(Object context)
+    : driver_(&driver()), is_pushed_(driver_->push_context(context) == 0) {
+  driver_->swap_capture_mode(&capture_mode_);
+}
+
 InContext::~InContext() {
+  driver_->swap_capture_mode(&capture_mode_);
   Object popped = nullptr;
   if (is_pushed_) driver_->pop_context(&popped);
 }

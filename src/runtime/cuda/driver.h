@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 
 #include "base/shared_library.h"
@@ -27,6 +28,7 @@ struct KernelNode {
 inline constexpr int kMostSharedBytes = 8;   // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 inline constexpr unsigned kNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
 inline constexpr unsigned kUntimed = 2;      // CU_EVENT_DISABLE_TIMING
+inline constexpr int kRelaxedCapture = 2;    // CU_STREAM_CAPTURE_MODE_RELAXED
 
 struct Driver {
   SharedLibrary library{"libcuda.so.1", "NVIDIA's driver"};
@@ -38,18 +40,17 @@ struct Driver {
   Result (*retain_context)(Object*, int device)           = library["cuDevicePrimaryCtxRetain"];
   Result (*push_context)(Object)                          = library["cuCtxPushCurrent_v2"];
   Result (*pop_context)(Object*)                          = library["cuCtxPopCurrent_v2"];
-  Result (*await_context)()                               = library["cuCtxSynchronize"];
+  Result (*swap_capture_mode)(int*)                       = library["cuThreadExchangeStreamCaptureMode"];
 
   Result (*load_module)(Object*, const void* image)       = library["cuModuleLoadData"];
-  Result (*unload_module)(Object)                         = library["cuModuleUnload"];
   Result (*get_function)(Object*, Object, const char*)    = library["cuModuleGetFunction"];
   Result (*set_attribute)(Object, int name, int value)    = library["cuFuncSetAttribute"];
   Result (*launch)(Object function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                    unsigned shared_bytes, Object stream, void** parameters, void** extra)
                                                           = library["cuLaunchKernel"];
 
-  Result (*allocate)(void**, size_t)                      = library["cuMemAlloc_v2"];
-  Result (*free)(void*)                                   = library["cuMemFree_v2"];
+  Result (*allocate)(void**, size_t, Object stream)       = library["cuMemAllocAsync"];
+  Result (*free)(void*, Object stream)                    = library["cuMemFreeAsync"];
   Result (*upload)(void*, const void*, size_t, Object)    = library["cuMemcpyHtoDAsync_v2"];
   Result (*download)(void*, const void*, size_t, Object)  = library["cuMemcpyDtoHAsync_v2"];
   Result (*fill)(void*, unsigned char, size_t, Object)    = library["cuMemsetD8Async"];
@@ -91,11 +92,23 @@ Object create(const char* action, Create function, Arguments... arguments) {
   return object;
 }
 
+// It is created when it is first asked for.
+template <typename Key>
+Object event_in(std::map<Key, Owned>& events, Key key) {
+  if (!events.contains(key)) {
+    events.try_emplace(key, create("create an event", driver().create_event, kUntimed),
+                       driver().destroy_event);
+  }
+  return events.at(key).get();
+}
+
 // Makes a context this thread's for a while. If that fails, so does what is done meanwhile.
+//
+// By default, to allocate or to await a stream would invalidate a capture in any thread. This
+// relaxes that rule, since those calls of ours never concern a stream that is being captured.
 class InContext {
  public:
-  explicit InContext(Object context)
-      : driver_(&driver()), is_pushed_(driver_->push_context(context) == 0) {}
+  explicit InContext(Object context);
   InContext(const InContext&) = delete;
   InContext& operator=(const InContext&) = delete;
   ~InContext();
@@ -103,6 +116,7 @@ class InContext {
  private:
   const Driver* driver_;
   bool is_pushed_;
+  int capture_mode_ = kRelaxedCapture;
 };
 
 }  // namespace fw::runtime::cuda

@@ -10,6 +10,7 @@
 
 #include "base/cuda.h"
 #include "base/lru_cache.h"
+#include "runtime/cuda/constants.h"
 #include "runtime/cuda/replay.h"
 
 namespace fw::runtime::cuda {
@@ -23,7 +24,9 @@ constexpr size_t kMostRememberedQueues = 256;
 
 // What one program has of the driver's.
 struct Holdings {
-  std::vector<Owned> loaded;  // modules and constants
+  explicit Holdings(Object upkeep) : constants(upkeep) {}
+
+  Constants constants;
   std::map<size_t, Owned> events;
   // Empty for a queue that has come only once.
   LruCache<std::string, std::shared_ptr<std::optional<Replay>>> replays{kMostRememberedQueues};
@@ -33,15 +36,21 @@ struct Holdings {
 struct Context {
   Object handle = nullptr;
   std::array<Object, kStreams> streams{};  // but for the first, which is the host's
+  Object upkeep = nullptr;                 // the stream for constants
 
+  // Programs share equal modules. None is unloaded: a user's CUDA graph may still launch it.
   std::mutex mutex;
-  std::vector<std::unique_ptr<Holdings>> retired;  // they go when the next program is loaded
+  std::map<std::string, Object> functions;  // by their images
 
-  void free_retired() {
+  Object function_of(const program::Code& code) {
     const std::scoped_lock lock(mutex);
-    if (retired.empty()) return;
-    check(driver().await_context(), "run a kernel");
-    retired.clear();
+    Object& function =
+        functions[{reinterpret_cast<const char*>(code.image.data()), code.image.size()}];
+    if (function == nullptr) {
+      Object module = create("load a kernel", driver().load_module, code.image.data());
+      function = create("find a kernel", driver().get_function, module, fw::cuda::kEntryName);
+    }
+    return function;
   }
 };
 
@@ -59,6 +68,7 @@ Context& context_of(int ordinal) {
   const InContext current(handle);
   for (Object& stream : std::span(context.streams).subspan(1))
     stream = create("create a stream", driver().create_stream, kNonBlocking);
+  context.upkeep = create("create a stream", driver().create_stream, kNonBlocking);
   context.handle = handle;
   return context;
 }
@@ -109,27 +119,22 @@ class Gpu final : public Device {
   Gpu(const program::Program& program, int ordinal)
       : program_(&program), context_(&context_of(ordinal)) {
     const InContext current(context_->handle);
-    context_->free_retired();
-    for (const auto& code : program.code) {
-      held_->loaded.emplace_back(create("load a kernel", driver().load_module, code->image.data()),
-                                 driver().unload_module);
-      functions_.push_back(create("find a kernel", driver().get_function,
-                                  held_->loaded.back().get(), fw::cuda::kEntryName));
-    }
+    for (const auto& code : program.code) functions_.push_back(context_->function_of(*code));
     for (const program::Step& step : program.steps) {
       if (const auto* launch = std::get_if<program::Launch>(&step.action))
         std::ranges::for_each(launch->kernels, [&](auto& kernel) { allow_shared_memory(kernel); });
     }
-    for (const program::Buffer& buffer : program.buffers) addresses_.push_back(upload(buffer.data));
+    for (const program::Buffer& buffer : program.buffers)
+      addresses_.push_back(held_->constants.upload(buffer.data));
   }
 
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
 
-  // Freeing anything now could stall the GPU, or break a capture that is under way.
+  // The driver keeps an event or a graph until the work that uses it is done.
   ~Gpu() override {
-    const std::scoped_lock lock(context_->mutex);
-    context_->retired.push_back(std::move(held_));
+    const InContext current(context_->handle);
+    held_.reset();
   }
 
   [[nodiscard]] const std::vector<void*>& addresses() const override { return addresses_; }
@@ -185,16 +190,6 @@ class Gpu final : public Device {
           "give a kernel its shared memory");
   }
 
-  void* upload(std::span<const std::byte> data) {
-    if (data.empty()) return nullptr;
-    void* address = create("allocate a constant", driver().allocate, data.size());
-    held_->loaded.emplace_back(address, driver().free);
-    Object stream = context_->streams.back();
-    check(driver().upload(address, data.data(), data.size(), stream), "copy to the GPU");
-    check(driver().await_stream(stream), "copy to the GPU");
-    return address;
-  }
-
   [[nodiscard]] std::vector<KernelCall> calls_for(std::span<const Round> rounds,
                                                   FaultRecord* record) const {
     std::vector<KernelCall> calls;
@@ -224,12 +219,20 @@ class Gpu final : public Device {
 
   void enqueue(std::span<const Round> rounds, FaultRecord* record, Object stream) {
     std::vector<KernelCall> calls = calls_for(rounds, record);
-    // A side stream would join the capture, and stay in it for other threads too.
-    if (calls.size() == 1 || is_being_captured(stream)) {
-      for (KernelCall& call : calls) call.launch(stream);
-      return;
-    }
+    const bool is_captured = is_being_captured(stream);
     const std::scoped_lock lock(mutex_);
+    // A side stream would join the capture, and stay in it for other threads too.
+    if (calls.size() == 1 || is_captured) {
+      for (KernelCall& call : calls) call.launch(stream);
+    } else {
+      launch_or_replay(rounds, calls, stream);
+    }
+    if (is_captured) held_->constants.never_free();
+    held_->constants.note_use(stream);
+  }
+
+  void launch_or_replay(std::span<const Round> rounds, std::vector<KernelCall>& calls,
+                        Object stream) {
     bool is_new = false;
     const auto replay = held_->replays.get(key_of(rounds), [&] {
       is_new = true;
@@ -249,10 +252,10 @@ class Gpu final : public Device {
     std::array<Object, kStreams> streams = context_->streams;
     streams[0] = own;
     const auto signal = [&](size_t number, Object stream) {
-      check(driver().record(event(number), stream), "record an event");
+      check(driver().record(event_in(held_->events, number), stream), "record an event");
     };
     const auto wait = [&](size_t number, Object stream) {
-      check(driver().wait(stream, event(number), 0), "wait for an event");
+      check(driver().wait(stream, event_in(held_->events, number), 0), "wait for an event");
     };
 
     const size_t start = calls.size();  // the event that follows the host's own work
@@ -271,20 +274,12 @@ class Gpu final : public Device {
     }
   }
 
-  Object event(size_t number) {
-    if (!held_->events.contains(number)) {
-      held_->events.try_emplace(number, create("create an event", driver().create_event, kUntimed),
-                                driver().destroy_event);
-    }
-    return held_->events.at(number).get();
-  }
-
   const program::Program* program_;
   Context* context_;
   std::vector<Object> functions_;  // by CodeId
   std::vector<void*> addresses_;
-  std::mutex mutex_;  // for its events and replays
-  std::unique_ptr<Holdings> held_ = std::make_unique<Holdings>();
+  std::mutex mutex_;  // for its holdings
+  std::unique_ptr<Holdings> held_ = std::make_unique<Holdings>(context_->upkeep);
 };
 
 }  // namespace

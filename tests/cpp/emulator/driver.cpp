@@ -65,6 +65,7 @@ struct State {
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run is the same
   EmulatedCounts counts{};
   bool is_capturing = false;
+  bool is_capturing_elsewhere = false;
 };
 
 State& state() {
@@ -75,6 +76,18 @@ State& state() {
 State& in_context() {
   require(state().depth > 0, "no context is current");
   return state();
+}
+
+int& capture_mode() {
+  static thread_local int mode = 0;  // CU_STREAM_CAPTURE_MODE_GLOBAL
+  return mode;
+}
+
+// For the calls that the driver deems unsafe during any thread's capture.
+State& outside_captures() {
+  require(!(state().is_capturing || state().is_capturing_elsewhere) || capture_mode() == 2,
+          "a call invalidates a capture");
+  return in_context();
 }
 
 void enqueue(void* stream, std::function<void()> action,
@@ -119,6 +132,7 @@ extern "C" {
 
 EmulatedCounts emulated_counts() { return state().counts; }
 void emulate_capture(bool is_on) { state().is_capturing = is_on; }
+void emulate_capture_elsewhere(bool is_on) { state().is_capturing_elsewhere = is_on; }
 
 int cuInit(unsigned /*flags*/) { return 0; }
 
@@ -146,8 +160,8 @@ int cuCtxPushCurrent_v2(State* context) {
   return 0;
 }
 
-int cuCtxSynchronize() {
-  for (const auto& [stream, work] : in_context().last_work) finish(work);
+int cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode());
   return 0;
 }
 
@@ -165,17 +179,12 @@ int cuCtxPopCurrent_v2(void** context) {
 }
 
 int cuModuleLoadData(Function** module, const Elf64_Ehdr* image) {
-  in_context();
+  ++outside_captures().counts.modules;
   const size_t bytes = image->e_shoff + (image->e_shnum * sizeof(Elf64_Shdr));
   const fw::emulator::TemporaryFile file({reinterpret_cast<const char*>(image), bytes});
   *module = new Function{dlopen(file.path.c_str(), RTLD_NOW)};
   require((*module)->library != nullptr, dlerror());
   return 0;
-}
-
-int cuModuleUnload(Function* module) {
-  dlclose(module->library);
-  return destroy(module);
 }
 
 int cuModuleGetFunction(Function** function, Function* module, const char* name) {
@@ -201,14 +210,17 @@ int cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsig
   return 0;
 }
 
-int cuMemAlloc_v2(void** address, size_t bytes) {
+int cuMemAllocAsync(void** address, size_t bytes, void* /*stream*/) {
+  ++outside_captures().counts.allocations;
   require(bytes > 0, "an allocation is empty");
   *address = std::malloc(bytes);
   return 0;
 }
 
-int cuMemFree_v2(void* address) {
-  std::free(address);
+int cuMemFreeAsync(void* address, void* stream) {
+  ++outside_captures().counts.frees;
+  enqueue(stream, [=] { std::free(address); });
+  finish(state().last_work[stream]);
   return 0;
 }
 
@@ -233,7 +245,7 @@ int cuStreamCreate(void** stream, unsigned /*flags*/) {
 }
 
 int cuStreamSynchronize(void* stream) {
-  finish(in_context().last_work[stream]);
+  finish(outside_captures().last_work[stream]);
   ++state().counts.waits;
   return 0;
 }

@@ -6,8 +6,10 @@
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <sstream>
 #include <string>
+#include <string_view>
 
 #include "temporary.h"
 
@@ -78,6 +80,12 @@ extern "C" {
 
 const char* nvrtcGetErrorString(int /*result*/) { return "the host's compiler failed"; }
 
+int nvrtcVersion(int* major, int* minor) {
+  *major = 13;
+  *minor = 0;
+  return 0;
+}
+
 int nvrtcCreateProgram(Program** program, const char* source, const char* /*name*/, int /*count*/,
                        const char* const* /*headers*/, const char* const* /*names*/) {
   *program = new Program{source};
@@ -89,11 +97,14 @@ int nvrtcDestroyProgram(Program** program) {
   return 0;
 }
 
-int nvrtcCompileProgram(Program* program, int /*count*/, const char* const* /*options*/) {
+// As in NVRTC 12.9 and later, ptxas reports nothing of a kernel that was in the cache.
+int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
   const std::string source = program->source + kEpilogue;
   const std::filesystem::path cached = cache_path(source);
-  if (!exists(cached) && !compile(source, cached, program->log))
-    return 6;  // NVRTC_ERROR_COMPILATION
+  const bool is_hit = exists(cached);
+  if (!is_hit && !compile(source, cached, program->log)) return 6;  // NVRTC_ERROR_COMPILATION
+  if (!is_hit || std::ranges::count(std::span(options, count), std::string_view("--no-cache")) > 0)
+    program->log = "0 bytes spill stores\nUsed 1 registers";
   program->library = contents_of(cached);
   return 0;
 }

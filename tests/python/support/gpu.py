@@ -10,6 +10,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import proxy_tensor
 
 from fusewright._torch import cuda
 
@@ -18,6 +20,7 @@ EMULATOR = Path(__file__).parents[3] / "build/dev/tests/cpp/emulator/libcuda.so.
 IS_REAL = torch.cuda.is_available()
 
 _NVRTC = cuda.nvrtc
+_CPU, _CUDA = 0, 1  # c10::DeviceType
 
 
 @contextlib.contextmanager
@@ -32,6 +35,21 @@ def gpu():
         cuda, capability=lambda _: 80, current_stream=lambda _: 0, nvrtc=lambda: str(EMULATOR)
     ):
         yield
+
+
+@contextlib.contextmanager
+def fake_cuda_tensors():
+    """Indexing needs a device guard, which a CPU build lacks for CUDA. It borrows the CPU's."""
+    c10 = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libc10.so"))
+    guards = (ctypes.c_void_p * 2).in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
+    own = guards[_CUDA]
+    guards[_CUDA] = own or guards[_CPU]
+    try:
+        # Tracing would compute with small constants, on the real device.
+        with FakeTensorMode(), patch.object(proxy_tensor, "CONSTANT_NUMEL_LIMIT", -1):
+            yield
+    finally:
+        guards[_CUDA] = own
 
 
 def with_real_nvrtc():
