@@ -10,13 +10,13 @@
 #include "bindings.h"
 #include "runtime/workspace.h"
 #include "saved/buffer_pool.h"
+#include "saved/search.h"
 
 namespace fw::python {
 
 void bind_batch(nb::module_& module) {
   using saved::Batch;
   using saved::Progress;
-  using Tokens = std::vector<int64_t>;
   nb::enum_<Progress::State>(module, "GenerationState")
       .value("RUNNING", Progress::State::Running)
       .value("ENDED", Progress::State::Ended)
@@ -33,9 +33,8 @@ void bind_batch(nb::module_& module) {
         return new Batch(std::move(model), {running, cached});
       }))
       .def("join",
-           [](Batch& batch, Tokens prompt, const saved::Sampling& sampling, int64_t most_tokens,
-              Tokens end_tokens) {
-             return batch.join({std::move(prompt), sampling, most_tokens, std::move(end_tokens)});
+           [](Batch& batch, std::vector<int64_t> prompt, const saved::Strategy& strategy) {
+             return batch.join({std::move(prompt), strategy.sampling, strategy.constraints});
            })
       .def("leave", &Batch::leave)
       .def(

@@ -31,7 +31,8 @@ Batch::Batch(std::shared_ptr<const Model> model, Limits limits)
 int64_t Batch::join(Generation generation) {
   generation.sampling.check();
   if (generation.prompt.empty()) throw InvalidInput("the prompt has no tokens");
-  if (generation.most_tokens < 1) throw InvalidInput("a generation must have 1 or more tokens");
+  if (generation.constraints.max_length <= std::ssize(generation.prompt))
+    throw InvalidInput("the prompt leaves no room for a new token");
   std::vector<int64_t> text = generation.prompt;
   waiting_.push_back({next_id_, std::move(generation), std::move(text)});
   return next_id_++;
@@ -146,16 +147,18 @@ void Batch::advance(std::span<const Request> requests, const runtime::Resources&
 }
 
 Progress Batch::choose(Job& job, std::span<float> logits) {
-  const Generation& generation = job.generation;
+  const auto& [prompt, sampling, constraints] = job.generation;
   try {
-    job.text.push_back(sample(logits, job.text, generation.sampling));
+    penalize(logits, job.text, sampling);
+    constraints.apply(logits, job.text, prompt.size());
+    job.text.push_back(draw_token(logits, job.text.size(), sampling));
   } catch (const Error& error) {
     return failure(job.id, error);
   }
-  Progress progress{.id = job.id, .token = job.text.back(), .reused = job.reused, .error = {}};
-  if (std::ranges::count(generation.end_tokens, progress.token) > 0) {
+  Progress progress{.id = job.id, .token = job.text.back(), .reused = job.reused};
+  if (std::ranges::count(constraints.end_tokens, progress.token) > 0) {
     progress.state = Progress::State::Ended;
-  } else if (std::ssize(job.text) - std::ssize(generation.prompt) == generation.most_tokens) {
+  } else if (std::ssize(job.text) == constraints.max_length) {
     progress.state = Progress::State::AtLimit;
   }
   return progress;

@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "saved/constraints.h"
 #include "saved/sampling.h"
 #include "saved/session.h"
 
@@ -22,8 +23,7 @@ namespace fw::saved {
 struct Generation {
   std::vector<int64_t> prompt;
   Sampling sampling;
-  int64_t most_tokens = 1;
-  std::vector<int64_t> end_tokens;
+  Constraints constraints;  // which say where it ends
 };
 
 // What one step did for one generation.

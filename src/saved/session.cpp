@@ -1,6 +1,7 @@
 #include "saved/session.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -56,6 +57,7 @@ std::span<const int64_t> lengths_in(std::span<const Argument> encoded, size_t sl
 
 Session::Session(std::shared_ptr<const Model> model) : model_(std::move(model)) {
   const file::Contents& contents = model_->contents();
+  is_stepwise_ = contents.metadata.contains("fusewright.stepwise");
   if (const auto& decoder = model_->decoder()) slots_.emplace(*decoder);
   for (const file::Stored& stored : contents.stored) {
     const auto& pages = state_.emplace_back(stored.is_state ? bytes_of(stored) : 0);
@@ -134,6 +136,13 @@ void Session::run(size_t entry, std::span<const Argument> arguments, int64_t see
   seed_ = seed;
   if (slots_ && entry == 0) {
     advance({{{0, tokens_in(arguments[0], ports[0])}}}, resources, results);
+  } else if (is_stepwise_ && entry == 0 && ports.size() == 1) {
+    for (auto rest = tokens_in(arguments[0], ports[0]); !rest.empty(); rest = rest.subspan(1)) {
+      const std::array<int64_t, 2> shape{1, std::ssize(rest)};
+      runtime::Values unread;
+      execute(0, {{{const_cast<int64_t*>(rest.data()), DType::I64, shape}}}, resources,
+              rest.size() > 1 ? unread : results);
+    }
   } else {
     execute(entry, arguments, resources, results);
   }

@@ -58,6 +58,8 @@ class Session {
   std::optional<Slots> slots_;
   std::vector<Call> calls_;  // for each entry
   int64_t seed_ = 0;
+  // The program of a recurrent language model checks all its tokens, but reads only the first.
+  bool is_stepwise_ = false;
 };
 
 // A host for programs that call none of its functions.

@@ -111,8 +111,8 @@ def execute(settings: Namespace) -> Report:
         lines.append(_verdict(details))
     if reason := file["metadata"].get("no_slots"):
         lines.append(f"it holds one sequence in a float32 cache, and has no slots: {reason}")
-    if prompt := file["metadata"].get("default_prompt"):
-        lines.append(f"as encode does, put its default_prompt before each text: {prompt!r}")
+    if details.get("tokenizer") and (prompt := file["metadata"].get("default_prompt")):
+        lines.append(f"with that tokenizer, put its default_prompt before each text: {prompt!r}")
     data = {"output": str(output), "bytes": file["bytes"], "targets": targets, **details}
     return Report(data, "\n".join(lines))
 

@@ -84,7 +84,9 @@ def _listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        raise InvalidInputError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
+        raise InvalidInputError(
+            f"cannot listen on {host}, port {port}: {error.strerror}"
+        ) from error
     # Connections inherit it. Without it, the body would wait for the headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

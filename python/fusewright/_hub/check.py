@@ -54,9 +54,8 @@ def compare(program: LoadedProgram, recipe: Recipe, precision: str) -> float:
     errors = [(call, name, difference / scales[name]) for call, name, difference in differences]
     for call, name, error in errors:
         if not error <= allowed:
-            cause = f"{reference.suspect}: " if reference.suspect else ""
             raise UnsupportedError(
-                f"{cause}{call}, {name} differs from PyTorch's by {error:.2g} of its largest "
+                f"{call}, {name} differs from PyTorch's by {error:.2g} of its largest "
                 f"value, in {reference.name}"
             )
     return max(error for _, _, error in errors)

@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import UnsupportedError
-from fusewright._hub import check, lengths
+from fusewright._hub import check, lengths, prompting
+from fusewright._hub.generation_settings import end_tokens
 from fusewright._hub.paged_decoder import PagedDecoder
 from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
 from fusewright._hub.repository import Repository
 from fusewright._hub.sample_texts import SampleTexts
-from fusewright._hub.single_decoder import SingleDecoder, cache_name
+from fusewright._hub.single_decoder import KNOWN_LAYERS, SingleDecoder, cache_name
 from fusewright._hub.tasks import CACHES, GENERATION, USUAL_CAPACITY
 from fusewright._hub.tokens import WrittenTokenizer, some_tokens
 
@@ -37,27 +37,29 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
     except Exception as reason:  # the model's code has never met such a call
         capacity, cache = usual, "float32"
         decoder = SingleDecoder(model, layers, capacity)
-        metadata = {"cache": cache, "no_slots": cause_of(reason)}
+        metadata = decoder.metadata() | {"cache": cache, "no_slots": cause_of(reason)}
 
     metadata["max_length"] = str(capacity)
-    if (ends := model.generation_config.eos_token_id) is not None:
-        metadata["eos_token_ids"] = " ".join(map(str, ends if isinstance(ends, list) else [ends]))
+    if ends := end_tokens(model.generation_config):
+        metadata["eos_token_ids"] = " ".join(map(str, ends))
 
     longest = lengths.affordable(model, usual)
     # A prompt that is too long must raise, and not be truncated.
     written = WrittenTokenizer.of(tokenizer, capacity, for_batches=False)
-    if written:
+    if not written:
+        tokens, assets, from_text = some_tokens(model, 1, longest), {}, []
+    else:
         samples = SampleTexts(tokenizer, model)
         text = samples.of_length(longest)
         for each in (text, *samples.batch(), samples.with_special_tokens()):
             written.require_same([each], tokenizer([each]), "AutoTokenizer")
         tokens = written([text])["input_ids"][:, :longest]
-    else:
-        tokens = some_tokens(model, 1, longest)
-    reference = Reference(
-        type(model).__name__, _trials(model, tokens), longest, rounding=CACHES[cache]
-    )
-    return Recipe(decoder, decoder.inputs(), reference, metadata, written.json if written else None)
+        assets = prompting.assets_of(model, tokenizer, written)
+        from_text = prompting.trials(model, tokenizer, samples, capacity)
+    trials = _trials(model, tokens) + from_text
+    reference = Reference(type(model).__name__, trials, longest, rounding=CACHES[cache])
+    json = written.json if written else None
+    return Recipe(decoder, decoder.inputs(), reference, metadata, json, assets)
 
 
 @torch.no_grad()
@@ -65,9 +67,8 @@ def _own_layers(model: Any) -> list[Any]:
     """Run the model to find the cache's shapes, which configs name inconsistently."""
     results = model(input_ids=some_tokens(model, 1, 2), use_cache=True)
     layers = getattr(results.get(cache_name(model)), "layers", [])
-    kinds = {type(layer) for layer in layers}
-    if not kinds or kinds - {DynamicLayer, DynamicSlidingWindowLayer}:
-        raise UnsupportedError("its cache is not one of keys and values alone")
+    if not layers or not all(type(layer) in KNOWN_LAYERS for layer in layers):
+        raise UnsupportedError("its cache is of a kind of its own, and not one of transformers'")
     return layers
 
 

@@ -23,7 +23,7 @@ class GgufRepository(Repository):
         self.name, self._file = name, open_gguf(name)
         self.config = transformers.AutoConfig.for_model(**self._file.settings)
         self.is_quantized = self._file.is_quantized
-        self.modules, self.sentence_transformers_class = [], None
+        self.modules, self.sentence_transformers_class, self.base = [], None, None
 
     def files(self) -> Iterator[Path]:
         return iter(self._file.parts)

@@ -8,9 +8,10 @@ from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._hub import images, lengths
 from fusewright._hub.recipe import OnePass, Recipe, Tensors
 from fusewright._hub.repository import Repository
-from fusewright._hub.tasks import FEATURES, TASKS
-from fusewright._hub.text import Method, TextModel
-from fusewright._hub.tokens import Texts
+from fusewright._hub.tasks import CLASSIFICATION, FEATURES, TASKS
+from fusewright._hub.text import Method, TextModel, recipe_of, route_of
+from fusewright._hub.tokens import Texts, chat_template_of
+from fusewright._tasks.labels import ACTIVATIONS
 
 
 def prepare(repository: Repository, task: str, max_length: int | None) -> Recipe:
@@ -47,14 +48,49 @@ def prepare(repository: Repository, task: str, max_length: int | None) -> Recipe
         results = model(**tokenize(texts), return_dict=True)
         return {name: results[name] for name in TASKS[task].outputs}
 
-    return TextModel(
+    method = Method(type(model).__name__, route_of(tokenizer, max_length), tokenize, answer)
+    text = TextModel(
+        module,
         model,
         tokenizer,
-        max_length,
-        [Method(type(model).__name__, tokenize, answer)],
+        [method],
         takes_pairs=TASKS[task].takes_pairs,
         per_token=TASKS[task].per_token,
-    ).recipe(module, metadata)
+    )
+    return recipe_of([text], metadata, _pipeline_settings(config, tokenizer, task))
+
+
+def _pipeline_settings(config: Any, tokenizer: Any, task: str) -> dict[str, Any]:
+    """`embed` and `score` give what sentence-transformers gives for a model that it did not save."""
+    is_causal = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+    settings: dict[str, Any] = {}
+    if chat_template_of(tokenizer) or is_causal:
+        reason = "it was made to generate text: save it with sentence-transformers, and export that"
+        settings["refusals"] = dict.fromkeys(("embed", "score"), reason)
+    if task == CLASSIFICATION:
+        saved = getattr(config, "sentence_transformers", {}).get("activation_fn")
+        saved = saved or getattr(config, "sbert_ce_default_activation_function", None)
+        usual = "sigmoid" if config.num_labels == 1 else "identity"
+        score = saved.rpartition(".")[2].lower() if saved else usual
+        if score not in ACTIVATIONS:
+            settings["refusals"] = {"score": f"its activation is {saved}"}
+        settings |= classifier_settings(config, config.num_labels, score)
+    return settings
+
+
+def classifier_settings(config: Any, count: int, score: str) -> dict[str, Any]:
+    """`score` names the activation of that method. `classify` takes transformers' own."""
+    kind, labels = config.problem_type, _labels(config)
+    is_sigmoid = kind == "multi_label_classification" or count == 1
+    classify = "identity" if kind == "regression" else "sigmoid" if is_sigmoid else "softmax"
+    return {
+        "labels": labels if len(labels) == count else [f"LABEL_{i}" for i in range(count)],
+        "activations": {"score": score, "classify": classify},
+    }
+
+
+def _labels(config: Any) -> list[str]:
+    return [label for _, label in sorted(config.id2label.items())]
 
 
 def for_task(model: Any, task: str) -> tuple[OnePass, dict[str, str]]:
@@ -67,6 +103,5 @@ def for_task(model: Any, task: str) -> tuple[OnePass, dict[str, str]]:
     model.config.use_cache = False
     metadata = {}
     if TASKS[task].has_labels:
-        labels = [label for _, label in sorted(model.config.id2label.items())]
-        metadata["labels"] = json.dumps(labels)
+        metadata["labels"] = json.dumps(_labels(model.config))
     return OnePass(model, compute), metadata

@@ -21,9 +21,9 @@ _ALWAYS_AFFORDABLE = 512
 def choose(model: Any, tokenizer: Any, wanted: int | None) -> int | None:
     """The program's maximum sequence length, or None if nothing limits it."""
     declared = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    positions = _least(declared, *_position_tables(model))
+    positions = least(declared, *_position_tables(model))
     if wanted is None:
-        return _least(positions, getattr(tokenizer, "model_max_length", None))
+        return least(positions, getattr(tokenizer, "model_max_length", None))
     if positions and positions < wanted:
         raise InvalidInputError(f"--max-length is {wanted}, but it has only {positions} positions")
     return wanted
@@ -36,7 +36,7 @@ def cache_capacity(model: Any, tokenizer: Any, wanted: int | None) -> int | None
             f"--max-length is {wanted}, but its rope switches to other frequencies beyond "
             f"{switch} tokens, which the keys in a KV cache cannot follow"
         )
-    return wanted or _least(limit, switch)
+    return wanted or least(limit, switch)
 
 
 def affordable(model: Any, limit: int | None) -> int:
@@ -58,7 +58,7 @@ def affordable(model: Any, limit: int | None) -> int:
     return length
 
 
-def _least(*limits: float | None) -> int | None:
+def least(*limits: float | None) -> int | None:
     """Configs and tokenizers write "no limit" as None, as -1 or as a huge number."""
     return min((int(n) for n in limits if n and 0 < n < LARGE_INTEGER), default=None)
 
@@ -105,4 +105,4 @@ def _rope_switch(config: Any) -> int | None:
     # There is one set of parameters, or one for each type of layer.
     ropes = [each for each in (parameters, *parameters.values()) if isinstance(each, dict)]
     switching = [rope for rope in ropes if rope.get("rope_type") == "longrope"]
-    return _least(*(rope.get("original_max_position_embeddings") for rope in switching))
+    return least(*(rope.get("original_max_position_embeddings") for rope in switching))

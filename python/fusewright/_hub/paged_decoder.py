@@ -4,7 +4,6 @@ The model reads all the sequences' new tokens as one row. Only its attention, wh
 lets us replace, tells them apart.
 """
 
-import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,52 +14,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
+from transformers.cache_utils import LinearAttentionCacheLayerMixin
 
 from fusewright._base.errors import UnsupportedError
 from fusewright._frontends.direct.signature import Dim
+from fusewright._hub.kv_pages import Cache, LayerPages, attend_to_pages, empty_pages
 from fusewright._hub.recipe import Inputs, Tensors
 from fusewright._hub.tokens import some_tokens
 from fusewright._native import PAGE_LENGTH
-from fusewright._quantize.scheme import Scheme, block_maxima, encode, scale_for
-from fusewright._torch.ops.paged_attention import paged_attention
 
 _IMPLEMENTATION = "fusewright_pages"
-_PAGE_BITS = PAGE_LENGTH.bit_length() - 1
-
-
-def _factors(x: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    """What a cache stores, whose product is x: int8 codes come with a scale for each row."""
-    if dtype.is_floating_point:
-        return [x.to(dtype)]
-    scales = scale_for(block_maxima(x, Scheme(dtype)), Scheme(dtype))
-    return [encode(x / scales, dtype), scales]
-
-
-@dataclass(frozen=True)
-class _Cache:
-    """One layer's keys or values, in a tensor for each of their factors.
-
-    Values are [pages, heads, 64, features]. Keys are transposed, so that a vector spans positions.
-    """
-
-    tensors: Sequence[Tensor]
-    is_transposed: bool
-
-    def append(self, x: Tensor, places: Tensor) -> Tensor:
-        """Write x[1, heads, tokens, features], and return all pages in float32, the heads first."""
-        parts = _factors(x[0].transpose(0, 1).float(), self.tensors[0].dtype)
-        page, line, every = places >> _PAGE_BITS, places & (PAGE_LENGTH - 1), slice(None)
-        index = (page, every, every, line) if self.is_transposed else (page, every, line)
-        for pages, part in zip(self.tensors, parts, strict=True):
-            pages[index] = part
-        return functools.reduce(torch.mul, (p.float().transpose(0, 1) for p in self.tensors))
 
 
 @dataclass(frozen=True)
 class _Layer:
     window: int
-    keys: _Cache
-    values: _Cache
+    keys: Cache
+    values: Cache
     places: Tensor
     sequences: tuple[Tensor, Tensor, Tensor]
     """Their starts, their lengths and their pages."""
@@ -91,10 +61,7 @@ def _attend(
         raise UnsupportedError("it caches its keys and values in a compressed form")
 
     keys, values = layer.keys.append(k, layer.places), layer.values.append(v, layer.places)
-    grouped = q[0].float().unflatten(0, (k.shape[1], -1)).transpose(1, 2)
-    scale = q.shape[3] ** -0.5 if scaling is None else scaling
-    result = paged_attention(grouped, keys, values, scale, *layer.sequences, layer.window)
-    return result.transpose(0, 1).flatten(1, 2)[None].to(q.dtype), None
+    return attend_to_pages(q, keys, values, scaling, layer.sequences, layer.window), None
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attend)
@@ -106,9 +73,12 @@ class PagedDecoder(nn.Module):
     def __init__(self, model: Any, layers: Sequence[Any], dtype: torch.dtype) -> None:
         """`layers` are those of the cache that the model makes for itself."""
         super().__init__()
+        if any(isinstance(layer, LinearAttentionCacheLayerMixin) for layer in layers):
+            raise UnsupportedError("it has recurrent layers")
         if not model.is_backend_compatible():
             raise UnsupportedError("its attention cannot be replaced")
         self.model, self._dtype = model, dtype
+        layers = [layer for layer in layers if layer.keys is not None]
         self._windows = [getattr(layer, "sliding_window", 0) for layer in layers]
         self._pools = sorted(set(self._windows))
         self._widths = [
@@ -125,12 +95,12 @@ class PagedDecoder(nn.Module):
         wanted: Tensor,
         places: Tensor,
         tables: Tensor,
-        caches: list[tuple[list[Tensor], list[Tensor]]],
+        caches: list[LayerPages],
     ) -> Tensors:
         layers = []
         for window, (keys, values) in zip(self._windows, caches, strict=True):
             pool = self._pools.index(window)
-            own = _Cache(keys, is_transposed=True), _Cache(values, is_transposed=False)
+            own = Cache(keys, is_transposed=True), Cache(values, is_transposed=False)
             layers.append(_Layer(window, *own, places[pool], (starts, lengths, tables[pool])))
         options = {"logits_to_keep": wanted} if self._picks_rows else {}
         with self._paged():
@@ -184,12 +154,8 @@ class PagedDecoder(nn.Module):
         if (actual - expected).abs().max() > tolerance * expected.abs().max():
             raise UnsupportedError("its answers change when sequences share a row")
 
-    def _empty_caches(self, dtype: torch.dtype) -> list[tuple[list[Tensor], list[Tensor]]]:
-        def zeros(heads: int, width: int, is_transposed: bool) -> list[Tensor]:
-            parts = _factors(torch.zeros(2, heads, PAGE_LENGTH, width), dtype)
-            return [x.new_zeros((x.mT if is_transposed else x).shape) for x in parts]
-
-        return [(zeros(h, keys, True), zeros(h, values, False)) for h, keys, values in self._widths]
+    def _empty_caches(self, dtype: torch.dtype) -> list[LayerPages]:
+        return [empty_pages(*widths, dtype) for widths in self._widths]
 
     def _call(
         self, texts: Tensor, firsts: list[int], ends: list[int], caches: Any

@@ -57,8 +57,6 @@ class Reference:
     """The length in tokens of the trials' longest text."""
     per_token: bool = False
     """Whether the outputs have a row for each token. Padded rows are not compared."""
-    suspect: str | None = None
-    """A preprocessing step that the file lacks: the likely cause of a mismatch."""
     rounding: float = 0.0
     """The relative error that the file's narrow cache may add."""
 

@@ -1,9 +1,11 @@
 """A model's files, in a folder or on the hub."""
 
+import copy
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,16 @@ from transformers.utils.import_utils import is_vision_available
 
 from fusewright._api.quantizing import load_quantized
 from fusewright._base.causes import cause_of
-from fusewright._base.errors import InvalidInputError, UnsupportedError
+from fusewright._base.errors import Error, InvalidInputError, UnsupportedError
 from fusewright._base.mistaken_files import refuse_lfs_pointer
+from fusewright._hub import adapters
 from fusewright._hub.tasks import FEATURES, SENTENCE_TASKS, TASKS
 from fusewright._hub.weights import refuse_codes, refuse_mistaken_weights
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt")
+_ADAPTER = "adapter_config.json"
+# How the names of sentence-transformers' modules end.
+_TRANSFORMERS, _ROUTERS = ("Transformer", "CLIPModel"), ("Router", "Asym")
 _HINT = f"--task takes {', '.join(TASKS)}"
 
 
@@ -31,32 +37,65 @@ class Repository:
         if name.startswith(("/", "./", "../")) and not Path(name).exists():
             raise InvalidInputError("there is no such folder")
         try:
-            modules, adapter = map(self._find, ("modules.json", "adapter_config.json"))
+            modules = self._find("modules.json")
         except (OSError, ValueError) as error:
             raise _no_such_model(error) from error
-        if adapter:
-            raise UnsupportedError(
-                "it is an adapter (it has an adapter_config.json), which cannot be exported: merge "
-                "it into its base model with peft's merge_and_unload, and save that"
-            )
-        # A sentence-transformers model's list of modules, of which the first holds the transformer.
         self.modules: list[dict[str, Any]] = self._read_json("modules.json") if modules else []
-        self._refuse_modules()
+        """A sentence-transformers model's. The first may hold the transformer."""
         self._subfolder: str = self.modules[0]["path"] if self.modules else ""
+        self.config: Any = None
+        self.is_quantized = False
+        self.base: Repository | None = None
+        """The model that this one adapts."""
+        if modules and self.modules and not self.modules[0]["type"].endswith(_TRANSFORMERS):
+            self._root = Path(modules).parent
+        else:
+            self._open_transformer()
+        self.sentence_transformers_class = self._sentence_transformers_class()
 
-        config = os.path.join(self._subfolder, "config.json")
-        if Path(name).is_dir() and not self._find(config):
+    def _open_transformer(self) -> None:
+        self._adapter = self._read_json(os.path.join(self._subfolder, _ADAPTER))
+        config, is_local = os.path.join(self._subfolder, "config.json"), Path(self.name).is_dir()
+        has_base = bool(self._adapter) and not (is_local and self._find(config))
+        if is_local and not has_base and not self._find(config):
             raise InvalidInputError(f"the folder has no {config}")
         try:
-            found = Path(cached_file(name, config) or "")
+            wanted = os.path.join(self._subfolder, _ADAPTER) if has_base else config
+            found = Path(cached_file(self.name, wanted) or "")
         except (OSError, ValueError) as error:
             raise _no_such_model(error) from error
         refuse_lfs_pointer(found)
         # For a model on the hub, this folder is in the cache, and holds the files fetched so far.
         self._root = found.parents[len(Path(self._subfolder).parts)]
-        self.config: Any = transformers.AutoConfig.from_pretrained(name, **self._options())
+        self.base = self._open_base() if has_base else None
+        load_config: Any = transformers.AutoConfig.from_pretrained
+        self.config = self.base.config if self.base else load_config(self.name, **self._options())
         self.is_quantized = bool(getattr(self.config, "quantization_config", None))
-        self.sentence_transformers_class = self._sentence_transformers_class()
+        if self._adapter and self.is_quantized:
+            raise UnsupportedError("an adapter cannot be merged into quantized weights")
+
+    def _open_base(self) -> "Repository":
+        if not (name := self._adapter.get("base_model_name_or_path")):
+            raise InvalidInputError(f"its {_ADAPTER} names no base model")
+        try:
+            return Repository(name)
+        except Error as error:
+            raise type(error)(f"its base model {name}: {error}") from error
+
+    def part(self, subfolder: str) -> "Repository":
+        """The transformer of one of the modules."""
+        part = copy.copy(self)
+        if subfolder != self._subfolder or self.config is None:
+            part._subfolder = subfolder
+            part._open_transformer()
+        return part
+
+    def routes(self, router: str) -> dict[str, list[str]]:
+        """For each route of the router in this folder, the folders of its modules."""
+        settings = self._read_json(os.path.join(router, "router_config.json"))
+        settings = settings or self._read_json(os.path.join(router, "config.json"))
+        routes = settings["structure"].items()
+        return {name: [os.path.join(router, each) for each in folders] for name, folders in routes}
 
     def _options(self) -> dict[str, Any]:
         return {"subfolder": self._subfolder, "trust_remote_code": False}
@@ -80,26 +119,19 @@ class Repository:
             raise InvalidInputError(f"{file} is damaged: {error}") from error
 
     def _folders(self) -> list[Path]:
-        """The transformer's folder, and then those of the modules that follow it."""
-        return [self._root / module["path"] for module in self.modules] or [self._root]
+        """The transformer's folder, and then those of the other modules."""
+        paths = [self._subfolder]
+        for module in self.modules:
+            routes = self.routes(module["path"]) if module["type"].endswith(_ROUTERS) else {}
+            paths += [module["path"], *chain.from_iterable(routes.values())]
+        return [self._root / path for path in dict.fromkeys(paths)]
 
     def files(self) -> Iterator[Path]:
         """Every file that loading may have read."""
         for folder in {self._root, *self._folders()}:
             yield from folder.glob("*")
         yield from self._root.glob("*/*.jinja")
-
-    def _refuse_modules(self) -> None:
-        kinds = [module["type"].rpartition(".")[2] for module in self.modules]
-        if {"Router", "Asym"} & set(kinds):
-            raise UnsupportedError(
-                "it has a router, which sends queries and documents through different modules, "
-                "but a file has one route"
-            )
-        if kinds and not kinds[0].endswith("Transformer"):
-            raise UnsupportedError(
-                f"its first module is a {kinds[0]}, not a transformer that reads text"
-            )
+        yield from self.base.files() if self.base else ()
 
     def _sentence_transformers_class(self) -> str | None:
         """The model's sentence-transformers class, or None for a plain transformers model."""
@@ -107,7 +139,7 @@ class Repository:
             return None
         settings = self._read_json("config_sentence_transformers.json")
         kind = str(settings.get("model_type", "SentenceTransformer"))
-        if kind == "SentenceTransformer" and len(self.modules) == 1:
+        if kind == "SentenceTransformer" and len(self.modules) == 1 and self.config:
             first = self._read_json(os.path.join(self._subfolder, "sentence_bert_config.json"))
             if first.get("module_output_name") != "sentence_embedding":
                 return None  # with no pooling, `encode` has no embedding to give
@@ -118,6 +150,8 @@ class Repository:
             if kind not in SENTENCE_TASKS:
                 raise UnsupportedError(f"the modules of a {kind} cannot be exported")
             return SENTENCE_TASKS[kind]
+        if task := adapters.TASKS_OF_ADAPTERS.get(self._adapter.get("task_type")):
+            return task
         if not self.config.architectures:
             raise InvalidInputError(f"config.json names no architecture; {_HINT}")
         architecture = self.config.architectures[0]
@@ -134,6 +168,10 @@ class Repository:
 
     def load_for(self, task: str) -> Any:
         auto_class = TASKS[task].auto_class
+        if self.config is None:
+            raise UnsupportedError(
+                "its first module is no transformer, so it has only its own task"
+            )
         if not self._classes(auto_class):
             raise UnsupportedError(f"transformers has no {self.config.model_type} model for {task}")
         return self.load(getattr(transformers, auto_class), task, reads_pooler=task != FEATURES)
@@ -143,23 +181,29 @@ class Repository:
         if self.is_quantized:
             source = self._folders()[0] if self._subfolder else self.name
             return load_quantized(source, model_class, dtype=torch.float32)
-        with self.naming_damage():
+        owner = self.base or self
+        with owner.naming_damage():
             model, loading = model_class.from_pretrained(
-                self.name,
+                owner.name,
                 dtype=torch.float32,
                 output_loading_info=True,
-                **self._options(),
+                **owner._options(),
                 **options,
             )
-        self._refuse_codes()
-        missing = sorted(loading["missing_keys"])
-        if needed := [key for key in missing if reads_pooler or not key.startswith("pooler.")]:
+        owner.refuse_codes()
+        given = adapters.merge(model, self.name, self._subfolder) if self._adapter else []
+        optional = tuple(f"{name}." for name in given + ["pooler"] * (not reads_pooler))
+        if needed := sorted(key for key in loading["missing_keys"] if not key.startswith(optional)):
             raise InvalidInputError(f"it was not trained for {task}: it has no {needed[0]}")
         return model
 
-    def _refuse_codes(self) -> None:
-        for folder in self._folders()[1:] if self.is_quantized else self._folders():
-            refuse_codes(folder)
+    def refuse_codes(self) -> None:
+        for folder in self._folders():
+            config = self._read_json(
+                os.path.normpath(folder.relative_to(self._root) / "config.json")
+            )
+            if not config.get("quantization_config"):
+                refuse_codes(folder)
 
     @contextmanager
     def naming_damage(self) -> Iterator[None]:
@@ -170,7 +214,7 @@ class Repository:
             self._refuse_tokenizer_pointers()
             for folder in self._folders():
                 refuse_mistaken_weights(folder)
-            self._refuse_codes()
+            self.refuse_codes()
             raise
 
     def _refuse_tokenizer_pointers(self) -> None:
@@ -182,7 +226,7 @@ class Repository:
         """The tokenizer, or None if the model has none. transformers would make an empty one."""
         paths = (self._find(os.path.join(self._subfolder, file)) for file in _TOKENIZER_FILES)
         if not (found := [Path(path) for path in paths if path]):
-            return None
+            return self.base.load_tokenizer() if self.base else None
         if not any(path.name == "tokenizer.json" for path in found):
             self._refuse_tokenizer_pointers()  # a pointer's lines would pass for a vocab.txt
         with self.naming_damage():

@@ -1,6 +1,8 @@
-"""A language model of one sequence, whose KV cache is the program's state.
+"""A language model of one sequence, whose KV cache and recurrent states are the program's state.
 
-It keeps the model's own attention, so it serves those that paged_decoder.py cannot.
+It keeps the model's own attention, so it serves those that paged_decoder.py cannot. A recurrence
+is a Python loop over the tokens, which cannot be traced for every length. So such a program reads
+only the first of its tokens, and the runtime calls it once for each.
 """
 
 import inspect
@@ -9,16 +11,28 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.cache_utils import Cache, CacheLayerMixin
+from transformers import cache_utils
+from transformers.cache_utils import Cache, CacheLayerMixin, DummyLayer, LinearAttentionLayer
 
 from fusewright._frontends.direct.signature import Dim
 from fusewright._hub.recipe import Inputs, Tensors
 from fusewright._hub.tokens import some_tokens
 from fusewright._torch.private import assert_async
 
+KNOWN_LAYERS = (
+    DummyLayer,
+    LinearAttentionLayer,
+    cache_utils.DynamicLayer,
+    cache_utils.DynamicSlidingWindowLayer,
+    cache_utils.LinearAttentionAndFullAttentionLayer,
+    cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
+)
+_STATES = ("conv_states", "recurrent_states")
+
 
 def cache_name(model: Any) -> str:
-    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    accepted = inspect.signature(model.forward).parameters
+    return next((x for x in ("cache", "cache_params") if x in accepted), "past_key_values")
 
 
 class _Layer(CacheLayerMixin):  # type: ignore[no-untyped-call]
@@ -59,6 +73,37 @@ class _Layer(CacheLayerMixin):  # type: ignore[no-untyped-call]
         return self.keys.shape[2]
 
 
+class _RecurrentLayer(LinearAttentionLayer):
+    """Its states start as zeros, which stand for the empty text."""
+
+    def resume(self, buffers: Any, start: Tensor) -> None:
+        LinearAttentionLayer.__init__(self, buffers.state_count)
+        self.cumulative_length_linear = start.clone()
+        for i in range(buffers.state_count):
+            self.has_previous_state[i] = True
+            if (window := getattr(buffers, f"conv_states{i}", None)) is not None:
+                self.conv_states[i], self.is_conv_states_initialized[i] = window, True
+                self.conv_kernel_size[i] = window.shape[-1]
+            if (state := getattr(buffers, f"recurrent_states{i}", None)) is not None:
+                self.recurrent_states[i], self.is_recurrent_states_initialized[i] = state, True
+
+
+class _HybridLayer(_Layer, _RecurrentLayer):  # type: ignore[misc]
+    """Attention and a recurrence side by side."""
+
+
+def _layer_over(buffers: Any, start: Tensor, end: int) -> Any:
+    layer: Any
+    if hasattr(buffers, "key"):
+        kind = _HybridLayer if buffers.state_count else _Layer
+        layer = kind(buffers.key, buffers.value, start, end)
+    else:
+        layer = _RecurrentLayer() if buffers.state_count else DummyLayer()
+    if buffers.state_count:
+        layer.resume(buffers, start)
+    return layer
+
+
 class SingleDecoder(nn.Module):
     """Appends tokens to the KV cache, and returns the logits for the next token."""
 
@@ -72,33 +117,50 @@ class SingleDecoder(nn.Module):
         self._accepted = set(inspect.signature(model.forward).parameters)
         self.register_buffer("length", torch.tensor(0))
         self.cache = nn.ModuleList(map(self._buffers_like, layers))
+        self._is_stepwise = any("recurrent" in name for name, _ in self.cache.named_buffers())
+
+    def metadata(self) -> dict[str, str]:
+        return {"fusewright.stepwise": "1"} if self._is_stepwise else {}
 
     def inputs(self) -> Inputs:
         example = {"input_ids": some_tokens(self.model, 1, 3)}
         return Inputs(example, {1: Dim("sequence", min=1, max=self._capacity)})
 
     def _buffers_like(self, layer: Any) -> nn.Module:
-        holder = nn.Module()
-        for name, own in (("key", layer.keys), ("value", layer.values)):
-            _, heads, _, width = own.shape
-            holder.register_buffer(name, own.new_zeros(1, heads, self._capacity, width))
+        holder: Any = nn.Module()
+        for name in ("key", "value"):
+            if (own := getattr(layer, f"{name}s", None)) is not None:
+                _, heads, _, width = own.shape
+                holder.register_buffer(name, own.new_zeros(1, heads, self._capacity, width))
+        holder.state_count = getattr(layer, "number_of_states", 0)
+        for name in _STATES:
+            for i, own in getattr(layer, name, {}).items():
+                if own is not None:
+                    holder.register_buffer(f"{name}{i}", own.new_zeros(own.shape))
         return holder
 
     def forward(self, input_ids: Tensor) -> Tensors:
         start = self.length.clone()
-        after = start + input_ids.shape[1]
         full = f"the tokens do not fit in the cache, which holds {self._capacity}"
-        assert_async(after <= self._capacity, full)
+        assert_async(start + input_ids.shape[1] <= self._capacity, full)
+        if self._is_stepwise:  # a later token must not fail once this one has changed the state
+            words = self.model.config.get_text_config().vocab_size
+            is_known = (input_ids >= 0) & (input_ids < words)
+            assert_async(is_known.all(), f"a token is outside the vocabulary of {words}")
+            input_ids = input_ids[:, :1]
+        after = start + input_ids.shape[1]
         end: Any = after.clamp(max=self._capacity).item()
         torch._check(end >= 1)
         torch._check(end <= self._capacity)
-        layers: list[Any] = [_Layer(each.key, each.value, start, end) for each in self.cache]
+        layers = [_layer_over(buffers, start, end) for buffers in self.cache]
         offered = {
             cache_name(self.model): Cache(layers=layers),
             "attention_mask": torch.ones(1, end, dtype=torch.int64),
             "position_ids": start + torch.arange(input_ids.shape[1])[None],
             "logits_to_keep": 1,
         }
+        if not any(isinstance(layer, _Layer) for layer in layers):
+            del offered["attention_mask"]
         accepted = {name: x for name, x in offered.items() if name in self._accepted}
         results = self.model(input_ids=input_ids, use_cache=True, **accepted)
         self.length.copy_(after)

@@ -57,21 +57,30 @@ class WrittenTokenizer:
             for name, field in _FIELDS.items()
         }
 
-    def require_same(
-        self, texts: Texts, theirs: Mapping[str, Any], library: str, suspect: str | None = None
-    ) -> None:
-        """Raise unless this tokenizer gives the library's token ids. Padding may differ."""
-        ours = self(texts)
-        for name in _FIELDS:
-            if name not in theirs:
-                continue
-            actual, expected = _unpadded(ours, name), _unpadded(theirs, name)
-            if actual != expected:
-                cause = suspect or "its tokenizer does more than a tokenizer.json can hold"
-                raise UnsupportedError(
-                    f"{cause}: {library} makes the {name} {_excerpt(expected)} of a text, and the "
-                    f"written tokenizer would make {_excerpt(actual)}"
-                )
+    def require_same(self, texts: Texts, theirs: Mapping[str, Any], library: str) -> None:
+        require_same(self(texts), theirs, library)
+
+
+def difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    """The first input in which two batches differ. Padding may differ."""
+    names = (name for name in _FIELDS if name in ours and name in theirs)
+    return next((x for x in names if _unpadded(ours, x) != _unpadded(theirs, x)), None)
+
+
+def require_same(ours: Mapping[str, Any], theirs: Mapping[str, Any], library: str) -> None:
+    if name := difference(ours, theirs):
+        raise UnsupportedError(
+            f"its tokenizer does more than a tokenizer.json can hold: {library} makes the {name} "
+            f"{_excerpt(_unpadded(theirs, name))} of a text, and the file would make "
+            f"{_excerpt(_unpadded(ours, name))}"
+        )
+
+
+def chat_template_of(tokenizer: Any) -> dict[str, Any] | None:
+    """The arguments of a ChatTemplate, or None if the tokenizer has no template for plain chats."""
+    source = getattr(tokenizer, "chat_template", None)
+    source = source.get("default") if isinstance(source, dict) else source
+    return {"source": source, "variables": dict(tokenizer.special_tokens_map)} if source else None
 
 
 def _unpadded(batch: Mapping[str, Any], name: str) -> list[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from torch import nn
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 
@@ -21,4 +21,12 @@ def traceable(module: nn.Module) -> Iterator[None]:
             if vars(part).get("rope_type") == "dynamic":
                 undo.callback(vars(part).update, rope_type="dynamic")
                 vars(part).update(rope_type="default")
+            # A pooling that leaves out the prompt has a shortcut that branches on the mask's values.
+            if not getattr(part, "include_prompt", True):
+                undo.callback(delattr, part, "_exclude_prompt_from_mask")
+                vars(part).update(_exclude_prompt_from_mask=_without_prompt)
         yield
+
+
+def _without_prompt(mask: Tensor, length: int) -> Tensor:
+    return mask * (mask.cumsum(1) > length)

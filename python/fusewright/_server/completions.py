@@ -55,7 +55,9 @@ _CHAT = _Form(
     "chat.completion",
     "chat.completion.chunk",
     lambda text: {"message": {"role": "assistant", "content": text}},
-    lambda text, is_first: {"delta": {"content": text} | ({"role": "assistant"} if is_first else {})},
+    lambda text, is_first: {
+        "delta": {"content": text} | ({"role": "assistant"} if is_first else {})
+    },
 )
 
 
@@ -95,7 +97,8 @@ def _message(given: object) -> dict[str, Any]:
     parts = parameters.either("content", str)
     message = {
         "role": "system" if role == "developer" else role,
-        "content": parts and [{"type": "text", "text": x} if isinstance(x, str) else x for x in parts],
+        "content": parts
+        and [{"type": "text", "text": x} if isinstance(x, str) else x for x in parts],
     }
     if name := parameters.optional("name", str):
         message["name"] = name
@@ -115,6 +118,13 @@ def _plan(
     settings: dict[str, Any] = {name: parameters.optional(name, float) for name in _NUMBERS}
     settings |= {"top_k": parameters.optional("top_k", int), "stop": _stops(parameters)}
     settings = {name: value for name, value in settings.items() if value is not None}
+    if settings.keys() & {"top_p", "top_k", "min_p"}:
+        settings["do_sample"] = True
+    if model.defaults.get("num_beams", 1) > 1:
+        raise parameters.refusal("model", "is set to search with beams, which is not served")
+    settings.setdefault("top_k", model.defaults.get("top_k", 0))
+    if least := parameters.positive("min_tokens"):
+        settings["min_new_tokens"] = min(least, model.capacity)
     if (seed := parameters.optional("seed", int)) is None:
         seed = secrets.randbits(64)
     wanted = parameters.positive("max_completion_tokens") or parameters.positive("max_tokens")
@@ -131,13 +141,13 @@ def _plan(
                 f"model takes at most {model.capacity}",
                 "max_tokens",
             )
-        usual = model.own_limit(prompt) or share - len(prompt) if is_reply else _COMPLETION_TOKENS
-        most = wanted or max(usual, 1)
+        room = None if model.has_own_limit(prompt) else max(share - len(prompt), 1)
+        most = wanted or (room if is_reply else _COMPLETION_TOKENS)
         generations += [
             model.plan(prompt, most, is_reply=is_reply, seed=(seed + i) % 2**64, **settings)
             for i in range(choices)
         ]
-    exchange.require_tokens(sum(len(each.prompt) + each.most_tokens for each in generations))
+    exchange.require_tokens(sum(each.plan.max_length for each in generations))
     return generations
 
 
@@ -174,7 +184,7 @@ async def _answer(
     }
 
     def usage() -> dict[str, Any]:
-        read, made = sum(map(len, prompts)), sum(each.new_tokens for each in generations)
+        read, made = sum(map(len, prompts)), sum(len(each.tokens) for each in generations)
         firsts = generations[:: len(generations) // len(prompts)]
         return {
             "prompt_tokens": read,

@@ -74,7 +74,9 @@ async def _run(
     parameters.optional("user", str)
     parameters.finish()
     rows = await exchange.prepare(
-        lambda: reader.read(items, trusted=False, truncates=truncates, count=exchange.require_tokens)
+        lambda: reader.read(
+            items, trusted=False, truncates=truncates, count=exchange.require_tokens
+        )
     )
     tokens = sum(len(row.ids) for row in rows)
-    return await worker.run(reader, rows), {"prompt_tokens": tokens, "total_tokens": tokens}
+    return await worker.run(reader.route, rows), {"prompt_tokens": tokens, "total_tokens": tokens}

@@ -18,7 +18,7 @@ from fusewright._tasks.base import Pipeline
 from fusewright._tasks.batch import Batch, Generation
 from fusewright._tasks.encoders import Encoder, Floats
 from fusewright._tasks.language_model import LanguageModel
-from fusewright._tasks.reading import Reader
+from fusewright._tasks.reading import Route
 from fusewright._tasks.tokenizer import Row
 
 _T = TypeVar("_T")
@@ -47,6 +47,7 @@ class Worker:
 class _Part:
     """One batch of one request's rows."""
 
+    route: Route
     rows: list[Row]
     result: asyncio.Future[Floats]
 
@@ -56,14 +57,14 @@ class EncoderWorker(Worker):
 
     def __init__(self, name: str, model: Encoder, limits: Limits, metrics: Metrics) -> None:
         super().__init__(name, model, limits, metrics)
-        self._waiting: SimpleQueue[tuple[Reader, _Part]] = SimpleQueue()
+        self._waiting: SimpleQueue[_Part] = SimpleQueue()
 
-    async def run(self, reader: Reader, rows: Sequence[Row]) -> Floats:
+    async def run(self, route: Route, rows: Sequence[Row]) -> Floats:
         """A large request goes a batch at a time, so that others pass it and it can be dropped."""
-        loop, batches, results = asyncio.get_running_loop(), list(reader.batches(rows)), []
+        loop, batches, results = asyncio.get_running_loop(), list(route.batches(rows)), []
         for batch in batches:
-            part = _Part([rows[i] for i in batch], loop.create_future())
-            self._waiting.put((reader, part))
+            part = _Part(route, [rows[i] for i in batch], loop.create_future())
+            self._waiting.put(part)
             self._thread.submit(self._run_waiting, loop)
             results.append(await part.result)
         self.count("input", sum(len(row.ids) for row in rows))
@@ -71,26 +72,22 @@ class EncoderWorker(Worker):
         return ordered
 
     def _run_waiting(self, loop: asyncio.AbstractEventLoop) -> None:
-        groups: dict[object, list[_Part]] = defaultdict(list)
-        readers: dict[object, Reader] = {}
+        groups: dict[int, list[_Part]] = defaultdict(list)
         while not self._waiting.empty():
-            reader, part = self._waiting.get()
-            if not part.result.cancelled():
-                key = id(part) if reader.route.sees_padding else reader
-                readers[key] = reader
-                groups[key].append(part)
-        for key, parts in groups.items():
-            loop.call_soon_threadsafe(_settle, parts, self._outcomes(readers[key], parts))
+            if not (part := self._waiting.get()).result.cancelled():
+                groups[id(part if part.route.sees_padding else part.route)].append(part)
+        for parts in groups.values():
+            loop.call_soon_threadsafe(_settle, parts, self._outcomes(parts))
 
-    def _outcomes(self, reader: Reader, parts: list[_Part]) -> list[Floats | Exception]:
+    def _outcomes(self, parts: list[_Part]) -> list[Floats | Exception]:
         """After an error each part runs alone, so that it fails only the request that caused it."""
         rows = [row for part in parts for row in part.rows]
         try:
-            results = self.model.run(reader, rows)
+            results = self.model.run(parts[0].route, rows)
         except Exception as error:
             if len(parts) == 1:
                 return [error]
-            return [outcome for part in parts for outcome in self._outcomes(reader, [part])]
+            return [outcome for part in parts for outcome in self._outcomes([part])]
         self._batch_size.observe(len(rows))
         ends = accumulate((len(part.rows) for part in parts), initial=0)
         return [results[start:end] for start, end in pairwise(ends)]
@@ -116,9 +113,7 @@ class GenerationWorker(Worker):
         """For each generation, its request's event, and whether that is set at every token."""
 
     @contextmanager
-    def running(
-        self, generations: Sequence[Generation], *, streams: bool
-    ) -> Iterator[News]:
+    def running(self, generations: Sequence[Generation], *, streams: bool) -> Iterator[News]:
         """The generations leave the batch at the end, if they have not finished."""
         changed = asyncio.Event()
         for generation in generations:
@@ -133,7 +128,7 @@ class GenerationWorker(Worker):
                 self._batch.leave(generation)
                 self.count("input", len(generation.prompt))
                 self.count("reused", generation.reused_tokens)
-                self.count("generated", generation.new_tokens)
+                self.count("generated", len(generation.tokens))
 
     def _run_until_idle(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._batch.is_idle:
@@ -144,9 +139,7 @@ class GenerationWorker(Worker):
                 loop.call_soon_threadsafe(_set_all, events)
 
 
-async def _news(
-    generations: Sequence[Generation], changed: asyncio.Event
-) -> News:
+async def _news(generations: Sequence[Generation], changed: asyncio.Event) -> News:
     unfinished = dict(enumerate(generations))
     while unfinished:
         await changed.wait()

@@ -8,11 +8,12 @@ from functools import partial
 from fusewright import _native
 from fusewright._base.errors import Error, InvalidInputError
 from fusewright._base.forks import fork_safe_lock
-from fusewright._loaded.decoder import Sampling
 from fusewright._loaded.program import LoadedProgram
+from fusewright._tasks.search import Plan
 from fusewright._tasks.streaming import TextStream
 
 _State = _native.GenerationState
+_REASONS = {_State.ENDED: "stop", _State.AT_LIMIT: "length"}
 
 
 @dataclass(eq=False)
@@ -20,11 +21,10 @@ class Generation:
     """One text in the making."""
 
     prompt: list[int]
-    sampling: Sampling
-    most_tokens: int
-    end_tokens: list[int]
+    plan: Plan
     stream: TextStream
-    new_tokens: int = 0
+    tokens: list[int] = field(default_factory=list)
+    """The new ones."""
     reused_tokens: int = 0
     """Those of the prompt that the prefix cache had."""
     outcome: str | Error | None = None
@@ -38,17 +38,17 @@ class Generation:
             raise outcome
         return "".join([self._pieces.popleft() for _ in range(len(self._pieces))]), outcome
 
+    def extend(self, tokens: list[int], reason: str | None) -> None:
+        self.tokens += tokens
+        self._pieces.append(self.stream.push(tokens, is_last=reason is not None))
+        self.outcome = "stop" if self.stream.is_stopped else reason
+
     def _record(self, progress: _native.Progress) -> None:
-        state = progress.state
-        if state is _State.FAILED:
+        if progress.state is _State.FAILED:
             self.outcome = InvalidInputError(progress.error)
-            return
-        self.new_tokens, self.reused_tokens = self.new_tokens + 1, progress.reused
-        self._pieces.append(self.stream.push([progress.token], is_last=state is not _State.RUNNING))
-        if state is _State.ENDED or self.stream.is_stopped:
-            self.outcome = "stop"
-        elif state is _State.AT_LIMIT:
-            self.outcome = "length"
+        else:
+            self.reused_tokens = progress.reused
+            self.extend([progress.token], _REASONS.get(progress.state))
 
 
 class Batch:
@@ -95,8 +95,7 @@ class Batch:
             return advanced
 
     def _add(self, new: Generation) -> None:
-        number = self._native.join(new.prompt, new.sampling._native(), new.most_tokens, new.end_tokens)
-        self._members[number] = new
+        self._members[self._native.join(new.prompt, new.plan.strategy)] = new
 
     def _remove(self, generation: Generation) -> None:
         for number in [n for n, member in self._members.items() if member is generation]:

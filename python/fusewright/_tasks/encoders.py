@@ -19,7 +19,7 @@ from fusewright._tasks.tokenizer import Row, Tokenizer
 Floats: TypeAlias = NDArray[np.float32]
 
 ENCODER_ASSET = "encoder.json"
-"""Has the default `route`, the other `routes` by their prompts' names, and the activations."""
+"""Has the `routes` by their prompts' names, with "" for the default, and a classifier's settings."""
 
 # Fewer batches are done before anyone could read a progress bar.
 _BATCHES_WITH_BAR = 16
@@ -32,10 +32,9 @@ class Encoder(Pipeline):
         self.width = int(program.outputs[0].shape[-1])
         """How many numbers a text gets by the default route."""
         tokenizer = cache(lambda asset: Tokenizer(self._asset(asset)))
-        routes = {None: self.settings["route"], **self.settings.get("routes", {})}
         self._readers = {
-            name: Reader(Route(**route), tokenizer(route["tokenizer"]))
-            for name, route in routes.items()
+            name or None: Reader(Route(**route), tokenizer(route["tokenizer"]))
+            for name, route in self.settings["routes"].items()
         }
 
     def reader(self, prompt_name: str | None) -> Reader:
@@ -44,15 +43,15 @@ class Encoder(Pipeline):
             raise InvalidInputError(f"prompt_name is {prompt_name!r}, but the model has: {names}")
         return self._readers[prompt_name]
 
-    def run(self, reader: Reader, rows: Sequence[Row], *, shows_progress: bool = False) -> Floats:
+    def run(self, route: Route, rows: Sequence[Row], *, shows_progress: bool = False) -> Floats:
         """The model's result for each row, ahead of any activation."""
-        entry = self.program.entries[reader.route.entry] if reader.route.entry else self.program
-        names, batches = [port.name for port in entry.inputs], list(reader.batches(rows))
+        entry = self.program.entries[route.entry] if route.entry else self.program
+        names, batches = [port.name for port in entry.inputs], list(route.batches(rows))
         results = np.empty((len(rows), int(entry.outputs[0].shape[-1])), np.float32)
         has_bar = shows_progress and len(batches) >= _BATCHES_WITH_BAR
         with progress_bar(self.task, len(batches)) if has_bar else nullcontext(None) as advance:
             for batch in batches:
-                inputs = reader.tensors([rows[i] for i in batch], names)
+                inputs = route.tensors([rows[i] for i in batch], names)
                 [result] = entry(**inputs).values()
                 is_pooled = result.ndim == 2
                 results[batch] = result if is_pooled else _mean(result, inputs["attention_mask"])
@@ -60,21 +59,30 @@ class Encoder(Pipeline):
                     advance()
         return results
 
-    def _answer(
+    def answer(
         self, items: Sequence[Item], prompt_name: str | None, truncates: bool = True
     ) -> Floats:
+        """What `run` gives for texts or pairs."""
         reader = self.reader(prompt_name)
         rows = reader.read(items, trusted=self.trusts_text, truncates=truncates)
-        return self.run(reader, rows, shows_progress=True)
+        return self.run(reader.route, rows, shows_progress=True)
+
+    def _require(self, method: str) -> None:
+        if reason := self.settings.get("refusals", {}).get(method):
+            raise UnsupportedError(f"this model cannot {method}: {reason}")
 
 
 class Embedder(Encoder):
+    def __init__(self, program: LoadedProgram) -> None:
+        super().__init__(program)
+        self._require("embed")
+
     def embed(self, texts: str | Iterable[str], prompt_name: str | None = None) -> Floats:
         """A row for each text, or one vector for a str. "query" and "document" pick routes too."""
         if isinstance(texts, str):
             vector: Floats = self.embed([texts], prompt_name)[0]
             return vector
-        return self._answer([(text,) for text in _listed(texts, "texts")], prompt_name)
+        return self.answer([(text,) for text in _listed(texts, "texts")], prompt_name)
 
 
 class Classifier(Encoder):
@@ -83,7 +91,7 @@ class Classifier(Encoder):
         listed = _listed(pairs, "pairs")
         if listed and isinstance(listed[0], str):
             return self.score([listed], prompt_name)[0]
-        return self.scores_of(self._answer(list(map(_pair, listed)), prompt_name))
+        return self.scores_of(self.answer(list(map(_pair, listed)), prompt_name))
 
     def scores_of(self, logits: Floats) -> Floats:
         scores = self._activation("score")(logits)
@@ -95,12 +103,11 @@ class Classifier(Encoder):
         """The likeliest label of each text or pair, with its score; or a list of the `top_k`."""
         listed = [texts] if isinstance(texts, str) else _listed(texts, "texts")
         items = [(each,) if isinstance(each, str) else _pair(each) for each in listed]
-        scores = self._activation("classify")(self._answer(items, None, truncate))
+        scores = self._activation("classify")(self.answer(items, None, truncate))
         return ranked(scores, self.settings["labels"], top_k)
 
     def _activation(self, method: str) -> Callable[[Floats], Floats]:
-        if reason := self.settings.get("refusals", {}).get(method):
-            raise UnsupportedError(f"this model cannot {method}: {reason}")
+        self._require(method)
         return ACTIVATIONS[self.settings["activations"][method]]
 
 

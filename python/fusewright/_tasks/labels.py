@@ -31,7 +31,10 @@ def ranked(scores: _Floats, labels: Sequence[str], top_k: int | None) -> list[An
     if top_k is not None and not (isinstance(top_k, int) and top_k >= 1):
         raise InvalidInputError(f"top_k is {top_k!r}, expected 1 or more, or None for all")
     rows = [
-        [{"label": labels[i], "score": float(row[i])} for i in (-row).argsort(kind="stable")[:top_k]]
+        [
+            {"label": labels[i], "score": float(row[i])}
+            for i in (-row).argsort(kind="stable")[:top_k]
+        ]
         for row in scores
     ]
     return [row[0] for row in rows] if top_k == 1 else rows

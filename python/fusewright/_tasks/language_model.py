@@ -4,34 +4,29 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fusewright._base.errors import InvalidInputError, UnsupportedError
-from fusewright._loaded.decoder import Sampling
 from fusewright._loaded.program import LoadedProgram
 from fusewright._tasks.base import Pipeline
 from fusewright._tasks.batch import Batch, Generation
+from fusewright._tasks.search import SEARCH_ASSET, Plan, Searches, complete
 from fusewright._tasks.streaming import TextStream, stop_strings
 from fusewright._tasks.tokenizer import TOKENIZER_ASSET, Tokenizer, require_text
 
 if TYPE_CHECKING:
     from fusewright._tasks.templates import ChatTemplate
 
-GENERATION_ASSET = "generation.json"
 CHAT_ASSET = "chat.json"
 
-RUNNING = 32
-"""By default, the most generations in one step."""
-CACHED_TOKENS = 8192
-"""By default, the size of the prefix cache."""
-
+# The most generations in one step, and the size of the prefix cache.
+_RUNNING, _CACHED_TOKENS = 32, 4096
 # As in transformers' pipeline.
 _USUAL_NEW_TOKENS = 256
 # A template may build a control token out of a role.
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_SAMPLING = [each.name for each in fields(Sampling)]
 
 
 class LanguageModel(Pipeline):
@@ -42,8 +37,9 @@ class LanguageModel(Pipeline):
         self.capacity = int(program.metadata["max_length"])
         """The most tokens of a prompt and its continuation."""
         self._tokenizer = Tokenizer(self._asset(TOKENIZER_ASSET))
-        self._defaults = self._settings(GENERATION_ASSET)
-        self._batch = Batch(program, RUNNING, CACHED_TOKENS)
+        self.defaults = self._settings(SEARCH_ASSET)
+        """The model's generation settings."""
+        self._batch, self._searches = Batch(program, _RUNNING, _CACHED_TOKENS), Searches(program)
 
     def generate(
         self,
@@ -55,20 +51,13 @@ class LanguageModel(Pipeline):
     ) -> Any:
         """The text that follows, whole or as an iterator of pieces. A list of texts gives a list.
 
-        The settings are `stop` and the fields of `Sampling`. By default they are the model's own.
+        The settings are `stop` and those of `transformers`. By default they are the model's own.
         """
         if not isinstance(text, list | tuple):
             return self._result(self.plan(self.read(text), max_new_tokens, **settings), stream)
         if stream:
             raise InvalidInputError("stream=True takes one text, not a list")
-        generations = [self.plan(self.read(each), max_new_tokens, **settings) for each in text]
-        try:
-            for generation in generations:
-                self._batch.join(generation)
-            return ["".join(self._follow(generation)) for generation in generations]
-        finally:
-            for generation in generations:
-                self._batch.leave(generation)
+        return self.finish([self.plan(self.read(x), max_new_tokens, **settings) for x in text])
 
     def chat(
         self,
@@ -91,7 +80,9 @@ class LanguageModel(Pipeline):
         if not isinstance(messages, list | tuple) or not messages:
             raise InvalidInputError("messages must be a list of one or more")
         said = self._masked([_message(each) for each in messages])
-        text = self._template.render(said, **{"add_generation_prompt": True, **self._masked(variables)})
+        text = self._template.render(
+            said, **{"add_generation_prompt": True, **self._masked(variables)}
+        )
         return self._tokenizer.encode_masked(text)
 
     def plan(
@@ -101,46 +92,63 @@ class LanguageModel(Pipeline):
         *,
         is_reply: bool = False,
         stop: str | Iterable[str] | None = None,
-        **sampling: Any,
+        **settings: Any,
     ) -> Generation:
         """A generation that has passed every check, and ends within the model's capacity."""
-        defaults = self._defaults
+        defaults = self.defaults
         if reason := defaults.get("refusal"):
             raise UnsupportedError(reason)
-        if unknown := sampling.keys() - set(_SAMPLING):
-            raise InvalidInputError(f"{min(unknown)} is not one of stop, {', '.join(_SAMPLING)}")
         if not 0 < len(prompt) < self.capacity:
             raise InvalidInputError(
                 f"the prompt has {len(prompt)} tokens, expected 1 to {self.capacity - 1}"
             )
-        if max_new_tokens is None:
-            max_new_tokens = self.own_limit(prompt) or _USUAL_NEW_TOKENS
-        if type(max_new_tokens) is not int or max_new_tokens < 1:
-            raise InvalidInputError(f"max_new_tokens is {max_new_tokens!r}, expected 1 or more")
+        if "max_length" in settings:
+            defaults = defaults | {"max_new_tokens": None}
+        elif not self.has_own_limit(prompt):
+            defaults = defaults | {"max_new_tokens": _USUAL_NEW_TOKENS}
+        settings["max_new_tokens"] = max_new_tokens
+        plan = Plan(defaults, settings, len(prompt), self.capacity)
+        if plan.max_length <= len(prompt):
+            raise InvalidInputError(f"the prompt's {len(prompt)} tokens reach max_length")
         stops = stop_strings(defaults.get("stop_strings") if stop is None else stop)
         return Generation(
-            prompt,
-            Sampling(**defaults["sampling"] | sampling),
-            min(max_new_tokens, self.capacity - len(prompt)),
-            defaults["end_tokens"],
-            TextStream(self._tokenizer, stops, () if is_reply else prompt),
+            prompt, plan, TextStream(self._tokenizer, stops, () if is_reply else prompt)
         )
 
-    def own_limit(self, prompt: Sequence[int]) -> int | None:
-        """The most new tokens by the model's generation settings, if they say."""
-        rest = self._defaults.get("max_length", 0) - len(prompt)
-        limit: int = self._defaults.get("max_new_tokens", rest)
-        return limit if limit > 0 else None
+    def has_own_limit(self, prompt: Sequence[int]) -> bool:
+        """Whether the model's generation settings say how long a text may get."""
+        return "max_new_tokens" in self.defaults or self.defaults.get("max_length", 0) > len(prompt)
+
+    def finish(self, generations: Sequence[Generation]) -> list[str]:
+        """Run them together, and return their texts."""
+        with self._running(generations):
+            return ["".join(self._follow(generation)) for generation in generations]
 
     def _result(self, generation: Generation, stream: bool) -> str | Iterator[str]:
         def pieces() -> Iterator[str]:
-            try:
-                self._batch.join(generation)
+            with self._running([generation]):
                 yield from self._follow(generation)
-            finally:
-                self._batch.leave(generation)
 
         return pieces() if stream else "".join(pieces())
+
+    @contextmanager
+    def _running(self, generations: Sequence[Generation]) -> Iterator[None]:
+        try:
+            for generation in generations:
+                if generation.plan.strategy.beams > 1:
+                    self._search(generation)
+                else:
+                    self._batch.join(generation)
+            yield
+        finally:
+            for generation in generations:
+                self._batch.leave(generation)
+
+    def _search(self, generation: Generation) -> None:
+        """Beams take slots of their own, outside the batch."""
+        with self._searches.decoder() as decoder:
+            [tokens] = complete(decoder, generation.plan, [generation.prompt])
+        generation.extend(tokens, "stop" if tokens[-1] in generation.plan.end_tokens else "length")
 
     def _follow(self, generation: Generation) -> Iterator[str]:
         reason = None
@@ -150,8 +158,9 @@ class LanguageModel(Pipeline):
             text, reason = generation.take()
             if text:
                 yield text
-        if reason == "length" and len(generation.prompt) + generation.new_tokens == self.capacity:
-            warnings.warn(f"the text ends at the model's limit of {self.capacity} tokens", stacklevel=2)
+        if reason == "length" and not generation.plan.is_limited_by_caller:
+            count = len(generation.tokens)
+            warnings.warn(f"the text ends at the limit of {count} new tokens", stacklevel=2)
 
     def _masked(self, value: Any) -> Any:
         if isinstance(value, str):

@@ -54,6 +54,42 @@ class Route:
     sees_padding: bool = False
     """Whether a text's answer depends on the length of the others in its batch."""
 
+    def batches(self, rows: Sequence[Row]) -> Iterator[list[int]]:
+        """The numbers of the rows in each batch. Rows of like length go together."""
+        batch: list[int] = []
+        for number in sorted(range(len(rows)), key=lambda i: -len(rows[i].ids)):
+            if batch and not self._has_room(len(batch), rows[batch[0]], rows[number]):
+                yield batch
+                batch = []
+            batch.append(number)
+        if batch:
+            yield batch
+
+    def tensors(self, rows: Sequence[Row], names: Sequence[str]) -> dict[str, NDArray[np.int64]]:
+        """The inputs with these names. A model that takes `offsets` reads the rows end to end."""
+        lengths = [len(row.ids) for row in rows]
+        ids = np.fromiter(chain.from_iterable(row.ids for row in rows), np.int64)
+        if "offsets" in names:
+            return {"input_ids": ids, "offsets": np.array([0, *accumulate(lengths[:-1])], np.int64)}
+        if 0 in lengths:
+            raise InvalidInputError("a text has no tokens")
+        width = max(lengths) + -max(lengths) % self.width_multiple
+        places = np.arange(width) if self.padding_side == "right" else np.arange(width)[::-1]
+        mask = places < np.array(lengths)[:, None]
+        tensors = {"attention_mask": mask.astype(np.int64)}
+        tensors["input_ids"] = np.full(mask.shape, self.pad_id or 0, np.int64)
+        tensors["input_ids"][mask] = ids
+        if "token_type_ids" in names:
+            tensors["token_type_ids"] = np.full(mask.shape, self.pad_type, np.int64)
+            tensors["token_type_ids"][mask] = list(chain.from_iterable(row.types for row in rows))
+        return {name: tensors[name] for name in names}
+
+    def _has_room(self, count: int, longest: Row, row: Row) -> bool:
+        if self.sees_padding:
+            return count < _LIBRARY_BATCH
+        can_pad = self.pad_id is not None or len(row.ids) == len(longest.ids)
+        return can_pad and (count + 1) * len(longest.ids) <= _BATCH_TOKENS
+
 
 class Reader:
     def __init__(self, route: Route, tokenizer: Tokenizer) -> None:
@@ -92,42 +128,6 @@ class Reader:
             rows.append(row)
         return rows
 
-    def batches(self, rows: Sequence[Row]) -> Iterator[list[int]]:
-        """The numbers of the rows in each batch. Rows of like length go together."""
-        batch: list[int] = []
-        for number in sorted(range(len(rows)), key=lambda i: -len(rows[i].ids)):
-            if batch and not self._has_room(len(batch), rows[batch[0]], rows[number]):
-                yield batch
-                batch = []
-            batch.append(number)
-        if batch:
-            yield batch
-
-    def tensors(self, rows: Sequence[Row], names: Sequence[str]) -> dict[str, NDArray[np.int64]]:
-        """The inputs with these names. A model that takes `offsets` reads the rows end to end."""
-        route, lengths = self.route, [len(row.ids) for row in rows]
-        ids = np.fromiter(chain.from_iterable(row.ids for row in rows), np.int64)
-        if "offsets" in names:
-            return {"input_ids": ids, "offsets": np.array([0, *accumulate(lengths[:-1])], np.int64)}
-        if 0 in lengths:
-            raise InvalidInputError("a text has no tokens")
-        width = max(lengths) + -max(lengths) % route.width_multiple
-        places = np.arange(width) if route.padding_side == "right" else np.arange(width)[::-1]
-        mask = places < np.array(lengths)[:, None]
-        tensors = {"attention_mask": mask.astype(np.int64)}
-        tensors["input_ids"] = np.full(mask.shape, route.pad_id or 0, np.int64)
-        tensors["input_ids"][mask] = ids
-        if "token_type_ids" in names:
-            tensors["token_type_ids"] = np.full(mask.shape, route.pad_type, np.int64)
-            tensors["token_type_ids"][mask] = list(chain.from_iterable(row.types for row in rows))
-        return {name: tensors[name] for name in names}
-
-    def _has_room(self, count: int, longest: Row, row: Row) -> bool:
-        if self.route.sees_padding:
-            return count < _LIBRARY_BATCH
-        can_pad = self.route.pad_id is not None or len(row.ids) == len(longest.ids)
-        return can_pad and (count + 1) * len(longest.ids) <= _BATCH_TOKENS
-
     def _split(self, items: Sequence[Item], trusted: bool) -> list[list[list[int]]]:
         prompt, tokenizer = self.route.prompt, self._tokenizer
         texts = [text for item in items for text in item]
@@ -146,7 +146,9 @@ class Reader:
             case "longest_first", [first, second]:
                 room = first + second - excess
                 shorter = min(first, second, room // 2)
-                lengths = [shorter, room - shorter] if first <= second else [room - shorter, shorter]
+                lengths = (
+                    [shorter, room - shorter] if first <= second else [room - shorter, shorter]
+                )
             case "longest_first" | "only_first", _:
                 lengths[0] -= excess
             case "only_second", [_, _]:

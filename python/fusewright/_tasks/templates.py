@@ -24,7 +24,9 @@ class ChatTemplate:
         environment.filters["tojson"] = _to_json
         functions = {"raise_exception": _refuse, "strftime_now": _now}
         try:
-            self._template = environment.from_string(_GENERATION_TAG.sub(r"\1with", source), functions)
+            self._template = environment.from_string(
+                _GENERATION_TAG.sub(r"\1with", source), functions
+            )
         except Exception as error:
             raise UnsupportedError(f"the chat template is not valid Jinja: {error}") from error
 

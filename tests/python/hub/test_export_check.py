@@ -5,9 +5,8 @@ import json
 import pytest
 import torch
 import transformers
-from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch import nn
 
 import fusewright as fw
@@ -16,38 +15,14 @@ from fusewright._hub import lengths, recipe
 from support import tiny_models
 from support.command import LFS_POINTER, TARGET, command, error_of, export, result_of, tokenize
 from support.hub import relative_error, require
+from support.text_models import build, embedder, reranker, save
 
-WORDS = ["<pad>", "<s>", "</s>", "<unk>", "user", *"abcdefgh"]
 TEXTS = ["a", "h g f", "b c d e " * 9]
-PAIRS = [("a b", text) for text in TEXTS]
-TEMPLATE = "{% for message in messages %}<s> user {{ message['content'] }} </s>{% endfor %}"
 LONG_ROPE = {
     "rope_type": "longrope",
     "short_factor": [1.0] * 4,
     "long_factor": [2.0, 3.0, 5.0, 9.0],
 }
-
-
-def build(name, head="AutoModel", **config):
-    sizes = tiny_models.DECODER | {"max_position_embeddings": 24, "initializer_range": 0.3}
-    config = transformers.AutoConfig.for_model(name, **sizes | config)
-    return getattr(transformers, head).from_config(config).eval()
-
-
-def word_tokenizer(**settings):
-    backend = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "<unk>"))
-    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    backend.post_processor = processors.TemplateProcessing(
-        "<s> $A </s>", "<s> $A </s> $B:1 </s>:1", [("<s>", 1), ("</s>", 2)]
-    )
-    special = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special | settings)
-
-
-def save(folder, model, **tokenizer_settings):
-    model.save_pretrained(folder)
-    word_tokenizer(**tokenizer_settings).save_pretrained(folder)
-    return str(folder)
 
 
 def edit_config(folder, edit):
@@ -59,22 +34,6 @@ def edit_config(folder, edit):
 @pytest.fixture
 def folder(tmp_path):
     return tmp_path / "model"
-
-
-def embedder(folder, *later, model=None, chat_template=None, **settings):
-    base = save(folder.with_name("base"), model or build("bert"), chat_template=chat_template)
-    chain = [modules.Transformer(base, **settings), modules.Pooling(32), *later]
-    result = SentenceTransformer(modules=chain, device="cpu")
-    result.save(str(folder), create_model_card=False)
-    return result
-
-
-def reranker(folder, chat_template=None, **settings):
-    model = build("bert", "AutoModelForSequenceClassification", num_labels=1)
-    base = save(folder.with_name("base"), model, chat_template=chat_template)
-    result = CrossEncoder(base, device="cpu", **settings)
-    result.save(str(folder), create_model_card=False)
-    return result
 
 
 def refusal(folder, *flags):
@@ -104,65 +63,9 @@ def test_an_empty_tokenizer_counts_as_none(folder):
     assert "tokenizer" not in program.metadata
 
 
-def test_a_chat_template_is_refused(folder):
-    embedder(folder, model=build("qwen3", head_dim=8), chat_template=TEMPLATE)
-    assert "its chat template" in refusal(folder)
-    template = "{% for message in messages %}user {{ message['content'] }} {% endfor %}"
-    reranker(folder.with_name("reranker"), template)
-    assert "its chat template" in refusal(folder.with_name("reranker"))
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"processing_kwargs": {"text": {"max_length": 20}}},
-        {"processing_kwargs": {"text": {"add_special_tokens": False}}},
-        {"processing_kwargs": {"text": {"padding_side": "left"}}},
-        {"query_length": 6},
-        {"document_length": 6},
-    ],
-)
-def test_processing_settings_that_change_the_answer_are_refused(folder, settings):
-    embedder(folder, **settings)
-    assert f"saved processing settings ({next(iter(settings))})" in refusal(folder)
-
-
 def test_a_tokenizer_that_its_file_cannot_hold_is_refused(folder):
     save(folder, build("bert"), split_special_tokens=True)
     assert "does more than a tokenizer.json can hold" in refusal(folder)
-
-
-def test_modules_that_a_file_cannot_follow_are_refused(folder):
-    routes = [modules.Dense(32, 8)], [modules.Dense(32, 8)]
-    embedder(folder, modules.Router.for_query_document(*routes))
-    assert "it has a router" in refusal(folder)
-
-    static, chained = folder.with_name("static"), folder.with_name("chained")
-    table = modules.StaticEmbedding(word_tokenizer(), embedding_dim=8)
-    SentenceTransformer(modules=[table], device="cpu").save(str(static), create_model_card=False)
-    assert "its first module is a StaticEmbedding" in refusal(static)
-
-    head = modules.Dense(32, 1, module_output_name="scores")
-    chain = [modules.Transformer(str(folder.with_name("base"))), modules.Pooling(32), head]
-    CrossEncoder(modules=chain, device="cpu").save(str(chained), create_model_card=False)
-    for flags in [], ["--task", "text-classification"]:
-        assert "head is a chain of modules" in refusal(chained, *flags)
-
-
-def test_a_reranker_gives_predicts_logits_unless_it_has_a_default_prompt(folder):
-    model = reranker(folder, max_length=12)
-    expected = model.predict(PAIRS, activation_fn=nn.Identity(), convert_to_tensor=True)
-    torch.testing.assert_close(results_for(folder, PAIRS)[:, 0], expected)
-    reranker(folder, prompts={"ask": "h h "}, default_prompt_name="ask")
-    assert "its default prompt 'h h '" in refusal(folder)
-
-
-def test_an_adapter_is_refused_with_or_without_its_base(folder):
-    save(folder, build("bert"))
-    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
-    assert "it is an adapter" in refusal(folder)
-    (folder / "config.json").unlink()
-    assert "it is an adapter" in refusal(folder)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,70 @@
+"""Language models whose state is more than keys and values, or is shared between layers."""
+
+import pytest
+import torch
+
+import fusewright as fw
+from support.command import export
+from support.hub import relative_error
+from support.text_models import build, save
+
+slow = pytest.mark.models
+MIXED = {"num_hidden_layers": 2, "head_dim": 8}
+DELTA_RULE = MIXED | {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+MAMBA_2 = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_chunk_size": 4}
+SHARING = {
+    "num_hidden_layers": 4,
+    "head_dim": 8,
+    "num_kv_shared_layers": 2,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 6,
+    "vocab_size_per_layer_input": 99,
+    "hidden_size_per_layer_input": 8,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("qwen3_5_text", DELTA_RULE),
+        ("gemma4_text", SHARING | {"global_head_dim": 8}),
+        *(
+            pytest.param(*case, marks=slow)
+            for case in [
+                ("lfm2", MIXED | {"layer_types": ["conv", "full_attention"]}),
+                ("mamba", {"state_size": 4}),
+                ("falcon_mamba", {"state_size": 4}),
+                ("mamba2", {"num_heads": 8, "head_dim": 8, "n_groups": 1, "state_size": 4}),
+                ("falcon_h1", MIXED | MAMBA_2 | {"mamba_d_ssm": 64}),
+                ("bamba", MIXED | MAMBA_2 | {"attn_layer_indices": [1]}),
+                ("jamba", MIXED | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2}),
+                ("gemma3n_text", SHARING | {"activation_sparsity_pattern": [0.0] * 4, "laurel_rank": 4}),
+            ]
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@torch.no_grad()
+def test_pieces_and_greedy_text_are_the_librarys(tmp_path, name, config):
+    model = build(name, "AutoModelForCausalLM", **config)
+    save(tmp_path, model)
+    pipeline = fw.pipeline(export(tmp_path, tmp_path / "m.fw", "--max-length", 20))
+    program, tokens, end = pipeline.program, torch.randint(3, 13, (1, 20)), 0
+    expected = model(tokens, use_cache=False).logits
+    for piece in tokens.split([1, 9, 1, 9], dim=1):
+        for wrong in torch.cat([piece, torch.tensor([[999]])], 1), tokens.repeat(1, 2):
+            with pytest.raises(fw.InvalidInputError):
+                program(wrong)
+        end += piece.shape[1]
+        assert relative_error(program(piece)["logits"], expected[:, end - 1]) < 1e-4
+
+    for prompt in [5, 6, 7], [8]:
+        pipeline.finish([generation := pipeline.plan(prompt, 8)])
+        greedy = model.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)
+        assert prompt + generation.tokens == greedy[0].tolist()
