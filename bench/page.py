@@ -1,8 +1,4 @@
-"""Writes the benchmark's tables into the performance page, between the comments that name them.
-
-The page holds one CPU's run. On any other CPU, only the headline tables are written, to a place of
-their own.
-"""
+"""Writes the benchmark's tables into the performance page, between the comments that name them."""
 
 import re
 from collections.abc import Sequence
@@ -11,27 +7,26 @@ from pathlib import Path
 from bench.table import Table
 from fusewright import _native
 
-HEADLINE = "networks"
+_NAMES = {
+    ("25", "1"): "Zen 3",
+    ("25", "17"): "Zen 4",
+    ("26", "2"): "Zen 5",
+    ("6", "143"): "Sapphire Rapids",
+}
 
 
 def cpu_name() -> str:
     """By family and model, since a virtual machine's CPU often has a vague name."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     fields = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
-    model = f"family {fields.get('cpu family')}, model {fields.get('model')}"
-    return f"{fields.get('vendor_id')} {model}, target {_native.Target('host').name}"
+    family, model = fields.get("cpu family", ""), fields.get("model", "")
+    name = _NAMES.get((family, model), f"{fields.get('vendor_id')} family {family}, model {model}")
+    return f"{name}, target {_native.Target('host').name}"
 
 
 def write(page: Path, section: str, tables: Sequence[Table]) -> None:
-    text, cpu = page.read_text(encoding="utf-8"), cpu_name()
-    if f"<!-- cpu: {cpu} -->" not in text:
-        if section != HEADLINE:
-            return
-        section = f"{section} on {cpu}"
-        if f"<!-- {section} -->" not in text:
-            text += f"\n### {cpu}\n\n<!-- {section} -->\n<!-- end -->\n"
-    start = f"<!-- {section} -->\n"
-    body = "\n".join(map(_markdown, tables))
+    text, start = page.read_text(encoding="utf-8"), f"<!-- {section} -->\n"
+    body = "\n".join([*map(_markdown, tables), f"*On {cpu_name()}.*\n"])
     text, count = re.subn(
         f"{re.escape(start)}.*?<!-- end -->",
         lambda _: f"{start}{body}<!-- end -->",

@@ -1,4 +1,4 @@
-"""The ways to run a recipe: PyTorch's two, and fusewright's three."""
+"""The ways to run a recipe: PyTorch's two, and fusewright's four."""
 
 import inspect
 import tempfile
@@ -12,7 +12,7 @@ import fusewright as fw
 from bench.wide.recipe import Row
 
 RIVALS = ("eager", "inductor")
-OURS = ("compile", "typed", "saved")
+OURS = ("compile", "direct", "typed", "saved")
 
 
 def compiled(

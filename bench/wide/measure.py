@@ -59,7 +59,9 @@ class _RowSubject:
 
     def call(self, engine: str) -> Call:
         row = self._row
-        if engine == "typed":
+        if engine == "direct":
+            function = fw.compile(lambda *x: row.recipe.function(*x), target=self._target)
+        elif engine == "typed":
             function = self._typed()
         elif engine == "saved":
             function = interfaces.saved(self._typed(), self._target)
