@@ -1,7 +1,7 @@
 """Files of arrays: .npy, .npz and safetensors. Nothing is ever unpickled."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -39,17 +39,21 @@ def read(path: Path) -> Array | dict[str, Array]:
     formats = "a .npy, .npz or safetensors file"
     refuse_mistaken(path, formats)
     with path.open("rb") as file:
-        start = file.peek(16)
         try:
-            if start.startswith(npy.MAGIC_PREFIX):
-                return _read_npy(file)
-            if start[8:9] == b"{":
-                return _read_safetensors(file)
-            if start.startswith(b"PK"):
-                return _read_npz(file)
+            if reader := reader_for(file.peek(16)):
+                return reader(file)
         except Exception as error:  # each format's reader has its own exception types
             raise InvalidInputError(f"{path}: {cause_of(error)}") from error
     raise InvalidInputError(f"{path} is not {formats}")
+
+
+def reader_for(start: bytes) -> Callable[[Any], Array | dict[str, Array]] | None:
+    """For a file with these first bytes."""
+    if start.startswith(npy.MAGIC_PREFIX):
+        return _read_npy
+    if start[8:9] == b"{":
+        return _read_safetensors
+    return _read_npz if start.startswith(b"PK") else None
 
 
 def _read_npy(file: Any) -> Array:

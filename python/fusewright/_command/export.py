@@ -19,6 +19,7 @@ from fusewright import _native
 from fusewright._base import progress
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import Error, InvalidInputError
+from fusewright._base.heap import tidying_afterwards
 from fusewright._base.mistaken_files import is_gguf, refuse_mistaken
 from fusewright._base.options import PRECISIONS, Options
 from fusewright._base.torch_release import require_torch
@@ -95,7 +96,8 @@ def execute(settings: Namespace) -> Report:
         raise InvalidInputError(f"{output} is not a regular file")
     if settings.activations and not settings.quantize:
         raise InvalidInputError("--activations needs --quantize")
-    require_torch("export")
+    with tidying_afterwards():
+        require_torch("export")
     is_file = source.is_file() or (source.suffix == ".pt2" and not source.is_dir())
     is_archive = is_file and not is_gguf(settings.source)
     details = _export_archive(settings) if is_archive else _export_pretrained(settings)
@@ -150,7 +152,7 @@ def _export_archive(settings: Namespace) -> dict[str, Any]:
 def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     output: Path = settings.output
     tokenizer = output.with_name(f"{output.name.removesuffix('.fw')}{_TOKENIZER_SUFFIX}")
-    with _step("loading", settings):
+    with _step("loading", settings), tidying_afterwards():
         from fusewright._hub import check
         from fusewright._hub.gguf_repository import GgufRepository
         from fusewright._hub.repository import Repository

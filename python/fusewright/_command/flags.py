@@ -28,14 +28,15 @@ def declare_weight_check(parser: ArgumentParser) -> None:
     )
 
 
-def declare_call(parser: ArgumentParser) -> None:
+def declare_call(parser: ArgumentParser, other_inputs: str = "") -> None:
     declare_program(parser)
     parser.add_argument(
         "inputs",
         nargs="*",
         default=[],
         metavar="input",
-        help=".npy files in order or as NAME=FILE, or .npz or .safetensors files of named arrays",
+        help=f"{other_inputs}.npy files in order or as NAME=FILE, or .npz or .safetensors files of "
+        "named arrays",
     )
     declare_threads(parser)
 

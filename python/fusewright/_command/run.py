@@ -1,6 +1,7 @@
-"""Run a .fw file on arrays from files."""
+"""Run a .fw file on texts, sound, images, or arrays from files."""
 
 import math
+import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from pathlib import Path
@@ -9,16 +10,18 @@ import numpy as np
 
 import fusewright
 from fusewright._base.errors import InvalidInputError
-from fusewright._command import arrays, flags
+from fusewright._command import arrays, flags, raw
 from fusewright._command.arrays import Array
 from fusewright._command.compare import mismatch
 from fusewright._command.destinations import check_destination, check_not_read
 from fusewright._command.ports import file_of, read_for_ports, read_inputs
 from fusewright._command.report import Report, table, type_text
+from fusewright._tasks.pipeline import pipeline_of
 
 
 def declare(parser: ArgumentParser) -> None:
-    flags.declare_call(parser)
+    flags.declare_call(parser, "texts, or files of sound or images; or ")
+    raw.declare(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="a .npy, .npz or .safetensors file"
     )
@@ -44,40 +47,53 @@ def execute(settings: Namespace) -> Report:
     program = fusewright.load(
         settings.program, threads=settings.threads, check_weights=settings.check_weights
     )
+    is_raw = bool(program.assets) and raw.is_raw(settings.inputs)
     if settings.output:
-        _check_output(settings, len(program.outputs))
-    inputs = read_inputs(settings.inputs, program.inputs)
+        _check_output(settings, 1 if is_raw else len(program.outputs), is_raw)
+    if not is_raw:
+        raw.options_for(None, settings)
+        inputs, ports = read_inputs(settings.inputs, program.inputs), program.outputs
+        results = zip(ports, program._run_flat(inputs), strict=True)
+        outputs = {port.name: np.asarray(result) for port, result in results}
+    elif isinstance(answer := raw.execute(pipeline_of(program), settings), Report):
+        return answer
+    else:
+        outputs = answer
+        ports = tuple(fusewright.Port(name, x.dtype.name, x.shape) for name, x in outputs.items())
+
     expected = {}
     if settings.check is not None:
-        expected = read_for_ports([settings.check], program.outputs, "output")
+        expected = read_for_ports([settings.check], ports, "output")
         if not expected:
             raise InvalidInputError(f"{settings.check} holds no arrays")
-
-    results = zip(program.outputs, program._run_flat(inputs), strict=True)
-    outputs = {port.name: np.asarray(result) for port, result in results}
     if settings.output:
         arrays.write(settings.output, outputs)
     verdicts = {
         name: mismatch(outputs[name], wanted, tolerance) for name, wanted in expected.items()
     }
-    return _report(outputs, verdicts)
+    return _report(outputs, verdicts, with_values=is_raw)
 
 
-def _check_output(settings: Namespace, count: int) -> None:
+def _check_output(settings: Namespace, count: int, is_raw: bool) -> None:
     output = settings.output
     check_destination(output)
     check_not_read(output, [settings.program], "the program")
-    check_not_read(output, map(file_of, settings.inputs), "an input")
+    files = filter(os.path.isfile, settings.inputs) if is_raw else settings.inputs
+    check_not_read(output, map(file_of, files), "an input")
     if settings.check is not None:
         check_not_read(output, [file_of(settings.check)], "the file of --check")
     arrays.check_format(output, count)
 
 
-def _report(outputs: dict[str, Array], verdicts: dict[str, str | None]) -> Report:
+def _report(
+    outputs: dict[str, Array], verdicts: dict[str, str | None], with_values: bool
+) -> Report:
     entries, rows = [], []
     for name, array in outputs.items():
         entry = {"name": name, "dtype": array.dtype.name, "shape": array.shape}
-        remark = _first_values(array)
+        if with_values:
+            entry["values"] = array.tolist()
+        remark = _first_values(array, array.size if with_values and array.ndim == 1 else 4)
         if name in verdicts:
             entry |= {"matches": verdicts[name] is None, "mismatch": verdicts[name]}
             remark = "differs" if verdicts[name] else "matches"
@@ -87,5 +103,5 @@ def _report(outputs: dict[str, Array], verdicts: dict[str, str | None]) -> Repor
     return Report({"outputs": entries}, table(rows), ". ".join(failures) or None)
 
 
-def _first_values(array: Array, count: int = 4) -> str:
+def _first_values(array: Array, count: int) -> str:
     return " ".join(map(str, array.flat[:count])) + " ..." * (array.size > count)

@@ -2,22 +2,27 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from fusewright import LoadedProgram
 from fusewright._base.errors import UnsupportedError
 from fusewright._base.heap import trim_heap
-from fusewright._hub.recipe import Recipe, Reference
+from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
 from fusewright._quantize.tensors import Activations
 
 # Tolerances, relative to the largest output value. The check looks for a wrong graph, not for
 # rounding. With quantized activations, a last-bit difference can move a value to the next code.
 _TOLERANCES = {"highest": 1e-3, "high": 1e-2, "medium": 1e-1}
 _TOLERANCE_OF_CODES = 1e-1
+# The elements from which converting a layer's input and weight for oneDNN pays.
+_LARGE_INPUT = 2**17
 
 
 def rounds_inputs(module: nn.Module) -> bool:
@@ -28,10 +33,32 @@ def tolerance(module: nn.Module, precision: str) -> float:
     return _TOLERANCE_OF_CODES if rounds_inputs(module) else _TOLERANCES[precision]
 
 
+class _ProductsByOneDnn(TorchFunctionMode):
+    """PyTorch's other float32 matmul. On Zen 5 it is 2.2 times as fast as the default, MKL."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func is F.linear and not kwargs and torch.backends.mkldnn.is_available():
+            are_plain = all(type(x) in (Tensor, nn.Parameter) for x in args if x is not None)
+            if are_plain and args[0].dtype == torch.float32 and args[0].numel() >= _LARGE_INPUT:
+                return func(*(x if x is None else x.to_mkldnn() for x in args)).to_dense()
+        return func(*args, **kwargs or {})
+
+
+def _answers(trial: Trial) -> Tensors:
+    with _ProductsByOneDnn():
+        return trial.expected()
+
+
 @torch.no_grad()
 def without_weights(recipe: Recipe) -> Recipe:
     """Compute the answers now, and free the model, so that the file is not mapped beside it."""
-    trials = [replace(each, expected=each.expected().copy) for each in recipe.reference.trials]
+    trials = [replace(each, expected=_answers(each).copy) for each in recipe.reference.trials]
     recipe.whole.to("meta")
     gc.collect()
     trim_heap()
@@ -67,7 +94,7 @@ def _results(
     """For each output of each trial: the call's description, the name, our value, the library's."""
     for trial in reference.trials:
         call = f"for inputs of shape {list(next(iter(trial.inputs.values())).shape)}"
-        answers, results = trial.expected(), trial.call(program, trial.inputs)
+        answers, results = _answers(trial), trial.call(program, trial.inputs)
         for name, expected in answers.items():
             actual = results[name]
             if actual.shape != expected.shape:

@@ -27,6 +27,7 @@ _NUMBERS = (
     "frequency_penalty",
     "repetition_penalty",
 )
+_ROLES = ("system", "developer", "user", "assistant")
 _MOST_STOPS, _LONGEST_STOP = 16, 256
 _COMPLETION_TOKENS = 16  # OpenAI's default
 
@@ -93,7 +94,8 @@ def _worker(exchange: Exchange, parameters: Parameters, method: str) -> Generati
 
 def _message(given: object) -> dict[str, Any]:
     parameters = Parameters(given, "messages")
-    role = parameters.choice("role", None, "system", "developer", "user", "assistant")
+    if (role := parameters.required("role", str)) not in _ROLES:
+        raise parameters.refusal("role", f"must be one of {', '.join(_ROLES)}")
     parts = parameters.either("content", str)
     message = {
         "role": "system" if role == "developer" else role,

@@ -1,7 +1,6 @@
 """The pipelines of text encoders: embedders, rerankers and classifiers."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewright._base.errors import InvalidInputError, UnsupportedError
-from fusewright._base.progress import progress_bar
+from fusewright._base.progress import tracked
 from fusewright._loaded.program import LoadedProgram
 from fusewright._tasks.base import Pipeline
 from fusewright._tasks.labels import ACTIVATIONS, ranked
@@ -20,9 +19,6 @@ Floats: TypeAlias = NDArray[np.float32]
 
 ENCODER_ASSET = "encoder.json"
 """Has the `routes` by their prompts' names, with "" for the default, and a classifier's settings."""
-
-# Fewer batches are done before anyone could read a progress bar.
-_BATCHES_WITH_BAR = 16
 
 
 class Encoder(Pipeline):
@@ -48,15 +44,10 @@ class Encoder(Pipeline):
         entry = self.program.entries[route.entry] if route.entry else self.program
         names, batches = [port.name for port in entry.inputs], list(route.batches(rows))
         results = np.empty((len(rows), int(entry.outputs[0].shape[-1])), np.float32)
-        has_bar = shows_progress and len(batches) >= _BATCHES_WITH_BAR
-        with progress_bar(self.task, len(batches)) if has_bar else nullcontext(None) as advance:
-            for batch in batches:
-                inputs = route.tensors([rows[i] for i in batch], names)
-                [result] = entry(**inputs).values()
-                is_pooled = result.ndim == 2
-                results[batch] = result if is_pooled else _mean(result, inputs["attention_mask"])
-                if advance:
-                    advance()
+        for batch in tracked(self.task, batches) if shows_progress else batches:
+            inputs = route.tensors([rows[i] for i in batch], names)
+            [result] = entry(**inputs).values()
+            results[batch] = result if result.ndim == 2 else _mean(result, inputs["attention_mask"])
         return results
 
     def answer(

@@ -43,8 +43,14 @@ SHARING = {
                 ("mamba2", {"num_heads": 8, "head_dim": 8, "n_groups": 1, "state_size": 4}),
                 ("falcon_h1", MIXED | MAMBA_2 | {"mamba_d_ssm": 64}),
                 ("bamba", MIXED | MAMBA_2 | {"attn_layer_indices": [1]}),
-                ("jamba", MIXED | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2}),
-                ("gemma3n_text", SHARING | {"activation_sparsity_pattern": [0.0] * 4, "laurel_rank": 4}),
+                (
+                    "jamba",
+                    MIXED | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
+                ),
+                (
+                    "gemma3n_text",
+                    SHARING | {"activation_sparsity_pattern": [0.0] * 4, "laurel_rank": 4},
+                ),
             ]
         ),
     ],

@@ -3,7 +3,7 @@
 import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from support import tiny_models
 
@@ -46,3 +46,29 @@ def reranker(folder, chat_template=None, **settings):
     result = CrossEncoder(base, device="cpu", **settings)
     result.save(str(folder), create_model_card=False)
     return result
+
+
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}{{ bos_token }}assistant\n{% endif %}"
+)
+
+
+def byte_tokenizer(**settings):
+    """A token for each byte, so that most characters take several."""
+    words = ["<pad>", "<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    backend = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    special = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special | settings)
+
+
+def chat_model(folder, name="llama", generation=(), **config):
+    tokenizer = byte_tokenizer(chat_template=CHAT_TEMPLATE)
+    sizes = {"vocab_size": len(tokenizer), "max_position_embeddings": 1024}
+    model = build(name, "AutoModelForCausalLM", **sizes | config)
+    model.generation_config.update(**dict(generation))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return model, tokenizer
