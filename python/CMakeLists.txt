@@ -19,6 +19,7 @@ nanobind_add_module(
   bindings/module.cpp
   bindings/saved.cpp
   bindings/saving.cpp
+  bindings/search.cpp
   bindings/sizes.cpp
   bindings/torch_host.cpp
   bindings/tripwire.cpp

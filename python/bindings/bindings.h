@@ -26,6 +26,7 @@ void bind_tripwire(nb::module_& module);
 void bind_decoder(nb::module_& module);
 void bind_batch(nb::module_& module);
 void bind_saved(nb::module_& module);
+void bind_search(nb::module_& module);
 void bind_saving(nb::module_& module);
 
 }  // namespace fw::python

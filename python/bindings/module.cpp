@@ -62,5 +62,6 @@ NB_MODULE(_native, module) {
   fw::python::bind_saved(module);
   fw::python::bind_decoder(module);
   fw::python::bind_batch(module);
+  fw::python::bind_search(module);
   fw::python::bind_saving(module);
 }

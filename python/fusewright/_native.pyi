@@ -616,17 +616,53 @@ class Progress:
 @final
 class Batch:
     def __init__(self, model: Model, running: int, cached_tokens: int, /) -> None: ...
-    def join(
-        self,
-        prompt: Sequence[int],
-        sampling: Sampling,
-        most_tokens: int,
-        end_tokens: Sequence[int],
-        /,
-    ) -> int: ...
+    def join(self, prompt: Sequence[int], strategy: Strategy, /) -> int: ...
     def leave(self, id: int, /) -> None: ...
     def step(self, pool: BufferPool, threads: int, /) -> list[Progress]: ...
 
+@final
+class Constraints:
+    def __init__(
+        self,
+        end_tokens: Sequence[int],
+        min_length: int,
+        max_length: int,
+        no_repeat_ngram_size: int,
+        banned: Sequence[Sequence[int]],
+        banned_first: Sequence[int],
+        forced_first: Sequence[int],
+        forced_last: Sequence[int],
+        first_timestamp: int | None,
+        latest_start: int | None,
+    ) -> None: ...
+
+@final
+class Stopping(Enum):
+    EARLY = 0
+    LIKELY = 1
+    NEVER = 2
+
+@final
+class Strategy:
+    beams: int
+
+    def __init__(
+        self,
+        constraints: Constraints,
+        sampling: Sampling,
+        beams: int,
+        length_penalty: float,
+        stopping: Stopping,
+        /,
+    ) -> None: ...
+    def check(self) -> None: ...
+
+@final
+class Search:
+    def __init__(self, strategy: Strategy, prompts: Sequence[Sequence[int]], /) -> None: ...
+    def settled(self, text: int, /) -> list[int]: ...
+
+def search_step(session: Session, search: Search, pool: BufferPool, threads: int, /) -> int: ...
 def slots_of(session: Session, /) -> Slots: ...
 def end_tokens_of(session: Session, /) -> list[int]: ...
 def advance(

@@ -350,6 +350,7 @@ Type packed_matmul_type(const Site& site) {
 }
 
 Type paged_attention_type(const Site& site) {
+  site.expect_count(kPagedBias, kPagedBias + 1);
   for (const size_t i : {0, 1, 2}) site.expect_rank(i, 4, "heads, pages and features");
   site.expect_rank(kPageTable, 2, "sequences and their pages");
   const Shape& q = site.type(0).shape;
@@ -358,13 +359,15 @@ Type paged_attention_type(const Site& site) {
   const auto is_fixed = [](sym::Expr size) { return size.constant().value_or(0) > 0; };
   if (site.type(0).dtype != DType::F32 || !is_fixed(q[2]) || !is_fixed(q[3]) || !is_fixed(v[3]))
     site.expected(0, "f32, with groups and features of fixed sizes");
-  if (site.attributes().number < 0) site.fail("got a negative window");
+  if (site.attributes().number < kCrossAttention) site.fail("got a negative window");
   site.expect_type(1, {DType::F32, {q[0], v[1], q[3], kPageLength}}, 0);
   site.expect_type(2, {DType::F32, {q[0], v[1], kPageLength, v[3]}}, 0);
   site.expect_type(3, {DType::F32, {}}, 0);
   site.expect_type(kSequenceStarts, {DType::I64, {table[0] + 1}}, kPageTable);
   site.expect_type(kSequenceLengths, {DType::I64, {table[0]}}, kPageTable);
   site.expect_type(kPageTable, {DType::I64, table}, kSequenceStarts);
+  if (site.count() > kPagedBias)
+    site.expect_type(kPagedBias, {DType::F32, {q[0], q[1], q[2], table[1] * kPageLength}}, 0);
   return {DType::F32, {q[0], q[1], q[2], v[3]}};
 }
 

@@ -98,25 +98,30 @@ void paged_attention(Tensor& result, Operands operands, int64_t window) {
   const Tensor& v = *operands[2];
   const Tensor& table = *operands[graph::kPageTable];
   const int64_t capacity = table.shape[1] * kPageLength;
+  const bool is_cross = window == graph::kCrossAttention;
+  const Tensor* bias = operands.size() > graph::kPagedBias ? operands[graph::kPagedBias] : nullptr;
   const auto clamped = [&](size_t operand, int64_t i, int64_t least, int64_t most) {
     return std::clamp((*operands[operand])[i].integer(), least, most);
   };
   const auto at = [](const Tensor& x, const Shape& index) { return x[x.position(index)].real(); };
 
-  for (int64_t sequence = 0; sequence < table.shape[0] && k.shape[1] > 0; ++sequence) {
+  for (int64_t sequence = 0; sequence < table.shape[0] && k.shape[1] > 0 && capacity > 0;
+       ++sequence) {
     const int64_t first = clamped(graph::kSequenceStarts, sequence, 0, q.shape[1]);
     const int64_t end = clamped(graph::kSequenceStarts, sequence + 1, first,
-                                std::min(q.shape[1], first + capacity));
-    const int64_t length = clamped(graph::kSequenceLengths, sequence, end - first, capacity);
+                                is_cross ? q.shape[1] : std::min(q.shape[1], first + capacity));
+    const int64_t length =
+        clamped(graph::kSequenceLengths, sequence, is_cross ? 1 : end - first, capacity);
     const auto page = [&](int64_t position) {
       return clamped(graph::kPageTable, table.position(Shape{sequence, position / kPageLength}), 0,
                      k.shape[1] - 1);
     };
     for_each_index(Shape{q.shape[0], end - first, q.shape[2]}, [&](Index i, int64_t) {
-      const int64_t high = length - (end - first) + i[1] + 1;
-      const int64_t low = window == 0 ? 0 : std::max<int64_t>(high - window, 0);
+      const int64_t high = is_cross ? length : length - (end - first) + i[1] + 1;
+      const int64_t low = window <= 0 ? 0 : std::max<int64_t>(high - window, 0);
       std::vector<double> weights(high - low);
       for (int64_t j = low; j < high; ++j) {
+        if (bias != nullptr) weights[j - low] = at(*bias, {i[0], first + i[1], i[2], j});
         for (int64_t f = 0; f < q.shape[3]; ++f) {
           weights[j - low] += at(q, {i[0], first + i[1], i[2], f}) * (*operands[3])[0].real() *
                               at(k, {i[0], page(j), f, j % kPageLength});

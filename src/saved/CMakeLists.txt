@@ -1,4 +1,4 @@
 fw_layer(saved USES file runtime
   SOURCES batch.cpp
-          buffer_pool.cpp decoder_ports.cpp model.cpp page_pool.cpp prediction.cpp sampling.cpp
+          buffer_pool.cpp constraints.cpp decoder_ports.cpp model.cpp page_pool.cpp prediction.cpp sampling.cpp scores.cpp search.cpp
           session.cpp slots.cpp)

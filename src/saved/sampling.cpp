@@ -30,18 +30,6 @@ double total_of(const std::vector<Candidate>& candidates) {
   return total;
 }
 
-void penalize(std::span<float> logits, std::span<const int64_t> text, const Sampling& s) {
-  if (s.repetition_penalty == 1 && s.presence_penalty == 0 && s.frequency_penalty == 0) return;
-  std::map<int64_t, int> counts;
-  for (const int64_t token : text) ++counts[token];
-  for (const auto& [token, count] : counts) {
-    if (token < 0 || token >= std::ssize(logits)) continue;
-    const double logit = logits[token];
-    const double scaled = logit < 0 ? logit * s.repetition_penalty : logit / s.repetition_penalty;
-    logits[token] = static_cast<float>(scaled - s.presence_penalty - (count * s.frequency_penalty));
-  }
-}
-
 int64_t likeliest(std::span<const float> logits) {
   int64_t best = 0;
   float peak = -std::numeric_limits<float>::infinity();
@@ -92,8 +80,24 @@ void Sampling::check() const {
   require(min_p >= 0 && min_p <= 1, "min_p", "from 0 to 1");
 }
 
+void penalize(std::span<float> logits, std::span<const int64_t> text, const Sampling& s) {
+  if (s.repetition_penalty == 1 && s.presence_penalty == 0 && s.frequency_penalty == 0) return;
+  std::map<int64_t, int> counts;
+  for (const int64_t token : text) ++counts[token];
+  for (const auto& [token, count] : counts) {
+    if (token < 0 || token >= std::ssize(logits)) continue;
+    const double logit = logits[token];
+    const double scaled = logit < 0 ? logit * s.repetition_penalty : logit / s.repetition_penalty;
+    logits[token] = static_cast<float>(scaled - s.presence_penalty - (count * s.frequency_penalty));
+  }
+}
+
 int64_t sample(std::span<float> logits, std::span<const int64_t> text, const Sampling& sampling) {
   penalize(logits, text, sampling);
+  return draw_token(logits, text.size(), sampling);
+}
+
+int64_t draw_token(std::span<const float> logits, size_t position, const Sampling& sampling) {
   const int64_t best = likeliest(logits);
   if (sampling.temperature == 0) return best;
 
@@ -108,7 +112,7 @@ int64_t sample(std::span<float> logits, std::span<const int64_t> text, const Sam
   if (sampling.top_p < 1) keep_nucleus(candidates, sampling.top_p);
   std::erase_if(candidates, [&](const Candidate& c) { return c.weight < sampling.min_p; });
 
-  double rest = draw(sampling.seed, text.size()) * total_of(candidates);
+  double rest = draw(sampling.seed, position) * total_of(candidates);
   for (const Candidate& candidate : candidates) {
     rest -= candidate.weight;
     if (rest < 0) return candidate.token;

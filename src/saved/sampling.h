@@ -27,5 +27,8 @@ struct Sampling {
 // The token that follows `text`. The draw depends on the seed and the text's length alone, and so
 // not on other slots or on guesses. It overwrites the logits.
 int64_t sample(std::span<float> logits, std::span<const int64_t> text, const Sampling& sampling);
+// Its two halves: the penalties, and all that follows them.
+void penalize(std::span<float> logits, std::span<const int64_t> text, const Sampling& s);
+int64_t draw_token(std::span<const float> logits, size_t position, const Sampling& sampling);
 
 }  // namespace fw::saved

@@ -3,8 +3,11 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _ERASE_LINE = "\r\x1b[K"
 _BAR_WIDTH = 30
@@ -37,6 +40,15 @@ def progress_bar(name: str, total: int) -> Iterator[Callable[[], None]]:
 
     with _live_line() as show:
         yield advance
+
+
+def tracked(name: str, steps: Sequence[T]) -> Iterator[T]:
+    """The steps, with a progress bar if there are several."""
+    with progress_bar(name, len(steps)) as advance:
+        for each in steps:
+            yield each
+            if len(steps) > 1:
+                advance()
 
 
 @contextmanager

@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "base/arithmetic.h"
 #include "lower/cpu/job.h"
@@ -47,6 +48,7 @@ class PagedAttention {
         keys_(fusion::make_axis("key", kPageLength)),
         sequences_(fusion::make_axis("sequence", shape_of(graph::kPageTable)[0])),
         entries_(fusion::make_axis("entry", shape_of(graph::kPageTable)[1])),
+        positions_(fusion::make_axis("position", entries_.extent * kPageLength)),
         q_(element(0, {heads_.index, tokens_.index, group_.index, features_.index})),
         k_(element(1, {heads_.index, pages_.index, features_.index, keys_.index})),
         v_(element(2, {heads_.index, pages_.index, keys_.index, outputs_.index})),
@@ -56,11 +58,15 @@ class PagedAttention {
         length_(element(graph::kSequenceLengths, {sequences_.index})),
         page_(element(graph::kPageTable, {sequences_.index, entries_.index})),
         anchor_(job.scalars.element(job.group.anchor.value(), {})),
-        width_(job.target.lanes(F32)) {}
+        width_(job.target.lanes(F32)) {
+    if (node_.operands.size() > graph::kPagedBias)
+      bias_ =
+          element(graph::kPagedBias, {heads_.index, tokens_.index, group_.index, positions_.index});
+  }
 
   void schedule() {
     const Expr few = sym::min(tokens_.extent, kFewTokens);
-    job_.only_if(less(0, pages_.extent), [&] {
+    job_.only_if(less(0, sym::min(pages_.extent, entries_.extent)), [&] {
       partials_ = job_.add_workspace(
           F32, sequences_.extent * heads_.extent * parts() * rows_for(few) * pitch());
       job_.add_launch([&](Emitter& kb) { emit_part(kb, few); });
@@ -75,7 +81,7 @@ class PagedAttention {
   struct Queries {
     Point point;
     Span tokens;
-    Expr position;  // of the first
+    Expr position;  // of the first; in cross-attention, the last that each sees
   };
 
   [[nodiscard]] const graph::Shape& shape_of(size_t operand) const {
@@ -96,13 +102,21 @@ class PagedAttention {
   [[nodiscard]] Expr statistics() const { return sym::round_up(outputs_.extent, width_); }
   [[nodiscard]] Expr pitch() const { return statistics() + width_; }
 
+  [[nodiscard]] bool is_cross() const { return node_.attributes.number == graph::kCrossAttention; }
+  // The last position that this one of the tokens sees.
+  [[nodiscard]] Expr position_of(const Queries& queries, Expr token) const {
+    return is_cross() ? queries.position : queries.position + token;
+  }
+  [[nodiscard]] Expr end_seen(const Queries& queries) const {
+    return position_of(queries, queries.tokens.count - 1) + 1;
+  }
   [[nodiscard]] Expr first_seen(Expr position) const {
     const int64_t window = node_.attributes.number;
-    return window == 0 ? 0 : sym::max(position + 1 - window, 0);
+    return window <= 0 ? 0 : sym::max(position + 1 - window, 0);
   }
   [[nodiscard]] Span parts_seen(const Queries& queries) const {
     const Expr first = first_seen(queries.position) / kPartLength;
-    const Expr end = sym::ceil_div(queries.position + queries.tokens.count, kPartLength);
+    const Expr end = sym::ceil_div(end_seen(queries), kPartLength);
     return {0, first, end - first, parts()};
   }
 
@@ -121,9 +135,11 @@ class PagedAttention {
   Queries sequence_at(Emitter& kb, const Point& point) const {
     const Expr capacity = entries_.extent * kPageLength;
     const Expr first = clamped(kb, start_, point, 0, tokens_.extent);
-    const Expr end = clamped(kb, end_, point, first, sym::min(tokens_.extent, first + capacity));
+    const Expr most = is_cross() ? tokens_.extent : sym::min(tokens_.extent, first + capacity);
+    const Expr end = clamped(kb, end_, point, first, most);
     const Expr count = kb.bind(kb.index(end - first), tokens_.extent + 1);
-    const Expr position = clamped(kb, length_, point, count, capacity) - count;
+    const Expr own = is_cross() ? 1 : count;
+    const Expr position = clamped(kb, length_, point, own, capacity) - own;
     return {point,
             {tokens_.index, first, count, tokens_.extent},
             kb.bind(kb.index(position), capacity + 1)};
@@ -168,7 +184,7 @@ class PagedAttention {
     const Queries all = sequence_at(kb, task.point);
     const Expr skipped = task.place[0] * length;
     kb.when_less(sym::max(skipped, kFewTokens), all.tokens.count, [&] {
-      Queries own{all.point, all.tokens.piece(task.place[0], length), all.position + skipped};
+      Queries own{all.point, all.tokens.piece(task.place[0], length), position_of(all, skipped)};
       own.tokens.capacity = length;
       const Block q = pack_queries(kb, own);
       const Block partial = scratch_block(kb, F32, rows_for(length), pitch(), width_);
@@ -207,7 +223,7 @@ class PagedAttention {
                      kPartLength + 1);
     };
     const Expr low = within(first_seen(queries.position));
-    const Expr high = within(queries.position + queries.tokens.count);
+    const Expr high = within(end_seen(queries));
     const Span pages{0, low / kPageLength, sym::ceil_div(high, kPageLength) - low / kPageLength};
     const auto page = [&](Expr i) { return at_page(kb, queries.point, part * kPagesPerPart + i); };
     const Block scores =
@@ -227,8 +243,16 @@ class PagedAttention {
     Point head = queries.point;
     const Value scale = kb.value(scale_, head);
     kb.loop(rows, [&](Expr row) {
-      const Expr position = queries.position + row / group_.extent;
-      weigh(kb, scores.at(row, 0), scale,
+      const Expr token = row / group_.extent;
+      const Expr position = position_of(queries, token);
+      const auto score_of = [&](Value products, Expr key) {
+        if (!bias_) return products * scale;
+        Point place = queries.point.with(tokens_.index, queries.tokens.first + token)
+                          .with(group_.index, row % group_.extent)
+                          .along(positions_.index, origin + key, {width_, width_});
+        return products * scale + splat(kb.value(*bias_, place), width_);
+      };
+      weigh(kb, scores.at(row, 0), score_of,
             {0, low / width_, sym::ceil_div(high, width_) - low / width_},
             within(first_seen(position)), within(position + 1), results.at(row, statistics()));
     });
@@ -296,7 +320,8 @@ class PagedAttention {
   }
 
   // Turns a row's products into weights, which are 0 outside [first, end).
-  void weigh(Emitter& kb, const Pointer& scores, Value scale, const Span& vectors, Expr first,
+  void weigh(Emitter& kb, const Pointer& scores,
+             const std::function<Value(Value, Expr key)>& score_of, const Span& vectors, Expr first,
              Expr end, const Pointer& statistics) const {
     const auto highest = kb.variable(splat(kb.constant(F32, -math::kInfinity), width_));
     kb.loop(vectors.count, [&](Expr i) {
@@ -304,7 +329,7 @@ class PagedAttention {
       const Value place = kb.lane_numbers(width_) + convert(kb.index(key - first), I32);
       const Value is_hidden = bitcast(place, U32) >= convert(kb.index(end - first), U32);
       const Value score =
-          select(is_hidden, -math::kInfinity, kb.load_vector(scores + key, width_) * scale);
+          select(is_hidden, -math::kInfinity, score_of(kb.load_vector(scores + key, width_), key));
       kb.store_vector(scores + key, score);
       kb.set(highest, higher(kb.get(highest), score));
     });
@@ -380,6 +405,7 @@ class PagedAttention {
   Axis keys_;  // of a page
   Axis sequences_;
   Axis entries_;  // of a sequence's row of the table
+  Axis positions_;
   ScalarId q_;
   ScalarId k_;
   ScalarId v_;
@@ -389,6 +415,7 @@ class PagedAttention {
   ScalarId length_;
   ScalarId page_;
   ScalarId anchor_;
+  std::optional<ScalarId> bias_;
   int width_;
   fusion::BufferId partials_ = 0;
 };

@@ -179,6 +179,8 @@ def paged_attention(
     lengths: Tensor,
     table: Tensor,
     window: int,
+    bias: Tensor | None = None,
 ) -> Tensor:
-    operands = (q, k, v, _factor(q, scale), starts, lengths, table)
+    operands = [q, k, v, _factor(q, scale), starts, lengths, table]
+    operands += [] if bias is None else [bias]
     return q.derived(q.builder.paged_attention([x.value for x in operands], window))
