@@ -31,7 +31,10 @@ from fusewright._hub.tasks import (
     FEATURES,
     GENERATION,
     SENTENCE_TASKS,
+    SEQ2SEQ,
+    SPEECH,
     TASKS,
+    TWO_TOWERS,
 )
 from fusewright._loaded.describe import describe
 
@@ -111,6 +114,10 @@ def execute(settings: Namespace) -> Report:
         lines.append("wrote no tokenizer: the source has none of a kind that is known")
     if "relative_error" in details:
         lines.append(_verdict(details))
+    if reason := file["metadata"].get("no_pipeline"):
+        lines.append(f"it takes only tensors: {reason}")
+    if reason := file["metadata"].get("fixed_size"):
+        lines.append(f"it takes images of one size: {reason}")
     if reason := file["metadata"].get("no_slots"):
         lines.append(f"it holds one sequence in a float32 cache, and has no slots: {reason}")
     if details.get("tokenizer") and (prompt := file["metadata"].get("default_prompt")):
@@ -210,16 +217,20 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
 
 
 def _prepare(repository: Repository, settings: Namespace) -> tuple[str, Recipe]:
-    from fusewright._hub import generation, heads
+    from fusewright._hub import generation, heads, seq2seq, speech, two_towers
 
     if repository.is_quantized and settings.quantize:
         raise InvalidInputError("it is quantized already: leave out --quantize")
     task = settings.task or repository.infer_task()
-    if settings.cache and task != GENERATION:
-        raise InvalidInputError(f"--cache is for {GENERATION}")
-    if task == GENERATION:
+    if with_cache := {GENERATION: generation, SEQ2SEQ: seq2seq, SPEECH: speech}.get(task):
         usual = "float16" if settings.quantize or repository.is_quantized else "float32"
-        return task, generation.prepare(repository, settings.max_length, settings.cache or usual)
+        recipe = with_cache.prepare(repository, settings.max_length, settings.cache or usual)
+        if "cache" in recipe.metadata or not settings.cache:
+            return task, recipe
+    if settings.cache:
+        raise InvalidInputError(f"--cache is for {GENERATION}, and for encoder-decoders")
+    if task == TWO_TOWERS:
+        return task, two_towers.prepare(repository, settings.max_length)
     if task == SENTENCE_TASKS.get(repository.sentence_transformers_class or ""):
         from fusewright._hub import sentences
 

@@ -21,7 +21,7 @@ def prepare(repository: Repository, task: str, max_length: int | None) -> Recipe
     if model.main_input_name == "pixel_values":
         if max_length:
             raise InvalidInputError("--max-length is for models that read text")
-        return images.recipe(repository, module, metadata)
+        return images.recipe(repository, task, module, metadata)
     if model.main_input_name != "input_ids":
         raise UnsupportedError(f"it takes {model.main_input_name}, expected text or images")
     if task == FEATURES and (config.is_encoder_decoder or config.sub_configs):
@@ -61,7 +61,7 @@ def prepare(repository: Repository, task: str, max_length: int | None) -> Recipe
 
 
 def _pipeline_settings(config: Any, tokenizer: Any, task: str) -> dict[str, Any]:
-    """`embed` and `score` give what sentence-transformers gives for a model that it did not save."""
+    """`embed` and `score` answer as sentence-transformers does for a model it did not save."""
     is_causal = any(name.endswith("ForCausalLM") for name in config.architectures or ())
     settings: dict[str, Any] = {}
     if chat_template_of(tokenizer) or is_causal:

@@ -150,24 +150,26 @@ class Repository:
             if kind not in SENTENCE_TASKS:
                 raise UnsupportedError(f"the modules of a {kind} cannot be exported")
             return SENTENCE_TASKS[kind]
-        if task := adapters.TASKS_OF_ADAPTERS.get(self._adapter.get("task_type")):
-            return task
+        if tuned_for := adapters.TASKS_OF_ADAPTERS.get(self._adapter.get("task_type")):
+            return tuned_for
         if not self.config.architectures:
             raise InvalidInputError(f"config.json names no architecture; {_HINT}")
         architecture = self.config.architectures[0]
-        # One class may both fill masks and translate, and is then mostly trained to translate.
-        if architecture not in self._classes("AutoModelForSeq2SeqLM"):
-            for name, task in TASKS.items():
-                if architecture in self._classes(task.auto_class):
-                    return name
+        for task in TASKS:
+            if architecture in self._classes(self._auto_class(task)):
+                return task
         raise UnsupportedError(f"the task of a {architecture} cannot be exported; {_HINT}")
+
+    def _auto_class(self, task: str) -> str:
+        first, other = TASKS[task].auto_class, TASKS[task].other_class
+        return other if other and not self._classes(first) else first
 
     def _classes(self, auto_class: str) -> list[str]:
         found = getattr(transformers, auto_class)._model_mapping.get(type(self.config), ())
         return [each.__name__ for each in (found if isinstance(found, tuple | list) else [found])]
 
     def load_for(self, task: str) -> Any:
-        auto_class = TASKS[task].auto_class
+        auto_class = self._auto_class(task)
         if self.config is None:
             raise UnsupportedError(
                 "its first module is no transformer, so it has only its own task"
@@ -247,6 +249,10 @@ class Repository:
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
         load: Any = AutoImageProcessor.from_pretrained
+        return load(self.name, backend="pil", **self._options())
+
+    def load_feature_extractor(self) -> Any:
+        load: Any = transformers.AutoFeatureExtractor.from_pretrained
         return load(self.name, **self._options())
 
 

@@ -5,6 +5,11 @@ from typing import NamedTuple
 FEATURES = "feature-extraction"
 CLASSIFICATION = "text-classification"
 GENERATION = "text-generation"
+SEQ2SEQ = "text2text-generation"
+SPEECH = "automatic-speech-recognition"
+IMAGES = "image-classification"
+DETECTION = "object-detection"
+TWO_TOWERS = "zero-shot-image-classification"
 
 # The classes of sentence-transformers that can be exported, each with its task.
 SENTENCE_TASKS = {"SentenceTransformer": FEATURES, "CrossEncoder": CLASSIFICATION}
@@ -21,9 +26,14 @@ class Task(NamedTuple):
     has_labels: bool = False
     per_token: bool = False
     takes_pairs: bool = False
+    other_class: str | None = None
+    """For the models that the first does not know."""
 
 
+# The first that fits is a model's own: a class that both translates and fills masks translates.
 TASKS = {
+    SEQ2SEQ: Task("AutoModelForSeq2SeqLM"),
+    TWO_TOWERS: Task("AutoModelForZeroShotImageClassification"),
     FEATURES: Task("AutoModel", ("last_hidden_state",), per_token=True),
     CLASSIFICATION: Task("AutoModelForSequenceClassification", has_labels=True, takes_pairs=True),
     "token-classification": Task(
@@ -37,5 +47,7 @@ TASKS = {
     ),
     "fill-mask": Task("AutoModelForMaskedLM", per_token=True),
     GENERATION: Task("AutoModelForCausalLM"),
-    "image-classification": Task("AutoModelForImageClassification", has_labels=True),
+    IMAGES: Task("AutoModelForImageClassification", has_labels=True),
+    DETECTION: Task("AutoModelForObjectDetection", ("logits", "pred_boxes"), has_labels=True),
+    SPEECH: Task("AutoModelForSpeechSeq2Seq", other_class="AutoModelForCTC"),
 }

@@ -12,6 +12,11 @@ _CLASSES = {
     "feature-extraction": "encoders:Embedder",
     "text-classification": "encoders:Classifier",
     "text-generation": "language_model:LanguageModel",
+    "text2text-generation": "seq2seq:Seq2Seq",
+    "automatic-speech-recognition": "speech:recognizer_for",
+    "image-classification": "images:ImageClassifier",
+    "object-detection": "images:Detector",
+    "zero-shot-image-classification": "two_towers:TwoTowers",
 }
 
 

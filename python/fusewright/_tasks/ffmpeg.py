@@ -1,0 +1,48 @@
+"""Decoding and resampling sound, through PyAV."""
+
+import math
+from collections.abc import Iterable
+from itertools import chain
+from typing import BinaryIO
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from fusewright._base.errors import InvalidInputError
+
+# Formats that hold their own sound. Others, such as playlists, would make FFmpeg open more files.
+_FORMATS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav,wv"
+
+
+def decode(file: BinaryIO, name: str, rate: int, most_seconds: float) -> NDArray[np.float32]:
+    options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+    try:
+        with av.open(file, "r", options=options, metadata_errors="ignore") as container:
+            if not container.streams.audio:
+                raise InvalidInputError(f"{name} has no track of sound")
+            return _resample(container.decode(audio=0), rate, most_seconds)
+    except InvalidInputError:
+        raise
+    except (av.FFmpegError, ValueError, OSError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InvalidInputError(f"{name} cannot be read as sound: {cause}") from None
+
+
+def resample(samples: NDArray[np.float32], own_rate: int, rate: int) -> NDArray[np.float32]:
+    frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
+    frame.sample_rate = own_rate
+    return _resample([frame], rate, math.inf)
+
+
+def _resample(
+    frames: Iterable[av.AudioFrame], rate: int, most_seconds: float
+) -> NDArray[np.float32]:
+    resampler, parts, count = av.AudioResampler("flt", rate=rate), [np.empty(0, np.float32)], 0
+    for frame in chain(frames, [None]):
+        for each in resampler.resample(frame):
+            parts.append(each.to_ndarray().reshape(each.samples, -1).mean(axis=1))
+            count += each.samples
+            if count > most_seconds * rate:
+                raise InvalidInputError(f"the sound lasts over {most_seconds:g} seconds")
+    return np.concatenate(parts)
