@@ -24,7 +24,7 @@ test-cpp test-asan test-python lint: export FUSEWRIGHT_TEST_CACHE := $(TEST_CACH
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup test test-cpp test-asan test-tsan test-python test-models test-long conformance \
-        test-gpu zoo fuzz ulps fuzz-readers demo bench bench-wide bench-language bench-serving bench-gpu \
+        test-gpu zoo fuzz ulps fuzz-readers demo bench bench-wide bench-language bench-seq2seq bench-serving bench-gpu \
         gpu-setup wheel lint format clean
 .NOTPARALLEL:
 
@@ -84,6 +84,9 @@ bench-wide: setup
 
 bench-language: setup build/llama/installed
 	$(BIN)/python -m bench.language --page docs/performance.md $(ARGS)
+
+bench-seq2seq: setup build/peers/installed
+	$(BIN)/python -m bench.seq2seq --page docs/performance.md $(ARGS)
 
 bench-serving: setup build/llama/installed
 	$(BIN)/python -m bench.serving --page docs/performance.md $(ARGS)

@@ -168,7 +168,7 @@ class Repository:
         found = getattr(transformers, auto_class)._model_mapping.get(type(self.config), ())
         return [each.__name__ for each in (found if isinstance(found, tuple | list) else [found])]
 
-    def load_for(self, task: str) -> Any:
+    def load_for(self, task: str, **options: Any) -> Any:
         auto_class = self._auto_class(task)
         if self.config is None:
             raise UnsupportedError(
@@ -176,7 +176,7 @@ class Repository:
             )
         if not self._classes(auto_class):
             raise UnsupportedError(f"transformers has no {self.config.model_type} model for {task}")
-        return self.load(getattr(transformers, auto_class), task, reads_pooler=task != FEATURES)
+        return self.load(getattr(transformers, auto_class), task, task != FEATURES, **options)
 
     def load(self, model_class: Any, task: str, reads_pooler: bool, **options: Any) -> Any:
         """Load a transformer in float32, and refuse missing or misread weights."""

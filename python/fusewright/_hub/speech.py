@@ -26,7 +26,11 @@ _SHORTEST_SECONDS, _WINDOW_SECONDS = 0.1, 30
 
 
 def prepare(repository: Repository, max_length: int | None, cache: str) -> Recipe:
-    model, tokenizer = repository.load_for(SPEECH), repository.load_tokenizer()
+    # Training masks frames with a weight of its own, which checkpoints often lack.
+    unmasked = dict.fromkeys(
+        {"mask_time_prob", "mask_feature_prob"} & {*vars(repository.config)}, 0.0
+    )
+    model, tokenizer = repository.load_for(SPEECH, **unmasked), repository.load_tokenizer()
     if tokenizer is None:
         raise InvalidInputError("it has no tokenizer")
     extractor = repository.load_feature_extractor()

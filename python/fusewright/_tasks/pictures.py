@@ -34,7 +34,7 @@ def listed(pictures: Any) -> list[Any]:
 
 
 def read_picture(source: Any) -> Image.Image:
-    """Upright and in RGB, from a path, a file's bytes, a Pillow image, or uint8[height, width, ...].
+    """Upright and in RGB, from a path, bytes, a Pillow image or uint8[height, width, channels].
 
     What is transparent lies on white.
     """

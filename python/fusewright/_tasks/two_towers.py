@@ -35,7 +35,7 @@ class TwoTowers(Embedder):
         *,
         template: str = "This is a photo of {}.",
     ) -> list[Any]:
-        """The likeliest of these labels for each image, with its score; or a list of the `top_k`."""
+        """Each image's likeliest of these labels, with its score; or a list of the `top_k`."""
         if isinstance(labels, str) or not len(labels):
             raise InvalidInputError("this model has no labels of its own: give it a list of them")
         if not (sources := listed(images)):
