@@ -32,7 +32,7 @@ from fusewright import _native
 HOST, CLIENTS, NEW_TOKENS = "127.0.0.1", 16, 64
 FILES = MODELS[0]  # it keeps them
 EIGHT_BITS = "--quantize", "int8", "--activations"
-SENTENCES = [text for text in texts() if len(text) < 400]
+SENTENCES = [text for text in texts() if len(text) < 400]  # each has under 128 tokens
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ EMBEDDINGS = Load(
     "input",
     24,
     lambda answer: len(answer["data"]),
-    [f"--embeddings -b {n} -ub {n} -fa {flash}" for n in (256, 1024) for flash in ("on", "off")],
+    [f"--embeddings -b {n} -ub {n} -fa {flash}" for n in (128, 512) for flash in ("on", "off")],
 )
 COMPLETIONS = Load(
     "/v1/completions",

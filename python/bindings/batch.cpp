@@ -17,14 +17,8 @@ namespace fw::python {
 void bind_batch(nb::module_& module) {
   using saved::Batch;
   using saved::Progress;
-  nb::enum_<Progress::State>(module, "GenerationState")
-      .value("RUNNING", Progress::State::Running)
-      .value("ENDED", Progress::State::Ended)
-      .value("AT_LIMIT", Progress::State::AtLimit)
-      .value("FAILED", Progress::State::Failed);
   nb::class_<Progress>(module, "Progress")
       .def_ro("id", &Progress::id)
-      .def_ro("state", &Progress::state)
       .def_ro("token", &Progress::token)
       .def_ro("reused", &Progress::reused)
       .def_ro("error", &Progress::error);

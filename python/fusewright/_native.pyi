@@ -564,6 +564,7 @@ class Session:
         self,
         slots: Sequence[int],
         arguments: Sequence[tuple[int, str, Sequence[int]]],
+        pool: BufferPool,
         threads: int,
         /,
     ) -> None: ...
@@ -599,16 +600,9 @@ class Slots:
     def hold_back(self, slot: int, count: int, /) -> None: ...
     def reveal(self, slot: int, /) -> bool: ...
 
-class GenerationState(Enum):
-    RUNNING = 0
-    ENDED = 1
-    AT_LIMIT = 2
-    FAILED = 3
-
 @final
 class Progress:
     id: int
-    state: GenerationState
     token: int
     reused: int
     error: str

@@ -17,7 +17,7 @@ int64_t common_length(std::span<const int64_t> a, std::span<const int64_t> b) {
 }
 
 Progress failure(int64_t id, const Error& error) {
-  return {.id = id, .state = Progress::State::Failed, .error = error.what()};
+  return {.id = id, .is_last = true, .error = error.what()};
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ std::vector<Progress> Batch::step(const runtime::Resources& resources) {
   std::vector<Progress> progress;
   if (!running_.empty()) advance(plan(), resources, progress);
   for (const Progress& each : progress) {
-    if (each.state != Progress::State::Running) leave(each.id);
+    if (each.is_last) leave(each.id);
   }
   return progress;
 }
@@ -155,13 +155,9 @@ Progress Batch::choose(Job& job, std::span<float> logits) {
   } catch (const Error& error) {
     return failure(job.id, error);
   }
-  Progress progress{.id = job.id, .token = job.text.back(), .reused = job.reused};
-  if (std::ranges::count(constraints.end_tokens, progress.token) > 0) {
-    progress.state = Progress::State::Ended;
-  } else if (std::ssize(job.text) == constraints.max_length) {
-    progress.state = Progress::State::AtLimit;
-  }
-  return progress;
+  const bool is_last = std::ssize(job.text) == constraints.max_length ||
+                       std::ranges::count(constraints.end_tokens, job.text.back()) > 0;
+  return {.id = job.id, .is_last = is_last, .token = job.text.back(), .reused = job.reused};
 }
 
 void Batch::retire(int64_t slot) {

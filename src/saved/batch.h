@@ -28,13 +28,11 @@ struct Generation {
 
 // What one step did for one generation.
 struct Progress {
-  enum class State : uint8_t { Running, Ended, AtLimit, Failed };
-
   int64_t id = 0;
-  State state = State::Running;
+  bool is_last = false;
   int64_t token = 0;
   int64_t reused = 0;  // of the prompt's tokens, from the prefix cache
-  std::string error;
+  std::string error;   // unless it is empty, there is no token
 };
 
 // For one thread at a time.

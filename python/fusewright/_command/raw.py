@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import asdict, is_dataclass
+from pathlib import Path
 from typing import Any
 
 from fusewright import Pipeline
@@ -27,6 +28,13 @@ _ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 
 def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--chat", action="store_true", help="the text is a user's message")
+    parser.add_argument(
+        "--label",
+        dest="labels",
+        action="append",
+        metavar="TEXT",
+        help="for a model such as CLIP, one of the labels to choose among; it can be repeated",
+    )
     for own in _FLAGS.values():
         for name, (kind, meaning) in own.items():
             parser.add_argument(_flag(name), type=kind, help=meaning)
@@ -49,9 +57,15 @@ def options_for(method: str | None, settings: Namespace) -> dict[str, Any]:
 def execute(model: Pipeline, settings: Namespace) -> Report | dict[str, arrays.Array]:
     """Embeddings and scores are arrays, which the caller writes or checks."""
     method = next(name for name in _METHODS if name in model.methods)
+    if settings.labels and {"embed", "classify"} <= set(model.methods):
+        method = "classify"
+    elif settings.labels:
+        raise InvalidInputError("--label is for models that compare images with texts")
     options = options_for(method, settings)
     inputs: list[Any] = [sys.stdin.read() if word == "-" else word for word in settings.inputs]
     if method == "embed":
+        if "classify" in model.methods:  # it embeds images too
+            inputs = [Path(word) if os.path.isfile(word) else word for word in inputs]
         return {"embeddings": model.embed(inputs, **options)}
     if "score" in model.methods and model.program.outputs[0].shape[-1] == 1 and len(inputs) > 1:
         return {"scores": model.score([(inputs[0], document) for document in inputs[1:]])}
@@ -63,7 +77,7 @@ def execute(model: Pipeline, settings: Namespace) -> Report | dict[str, arrays.A
     if method == "transcribe":
         heard = [model.transcribe(path, **options) for path in inputs]
         return Report({"results": _plain(heard)}, "\n".join(each.text.strip() for each in heard))
-    results = _plain(getattr(model, method)(inputs))
+    results = _plain(getattr(model, method)(inputs, *filter(None, [settings.labels])))
     return Report({"results": results}, table(_rows(inputs, results)))
 
 

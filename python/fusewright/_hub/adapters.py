@@ -1,6 +1,6 @@
 """Adapters, such as LoRA, which are merged into their base model's weights."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -37,7 +37,7 @@ def merge(model: Any, name: str, subfolder: str) -> list[str]:
         elif isinstance(module, BaseTunerLayer):
             _untie(module.get_base_layer())
             module.merge()
-            model.set_submodule(path, module.base_layer)
+            model.set_submodule(path, cast(Any, module).base_layer)
     model._hf_peft_config_loaded = False
 
     if (_answer(model) - expected).abs().max() > _TOLERANCE * expected.abs().max():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -117,7 +117,7 @@ def _with_folders(repository: Repository, model: Any) -> Iterator[tuple[str, nn.
             yield listed["path"], module
             continue
         for name, folders in repository.routes(listed["path"]).items():
-            yield from zip(folders, module.sub_modules[name], strict=True)
+            yield from zip(folders, cast(Any, module.sub_modules[name]), strict=True)
 
 
 def _reload(part: Repository, module: Any, task: str) -> None:
@@ -214,7 +214,7 @@ class _Table(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.config = transformers.PreTrainedConfig(vocab_size=size)
+        self.config = transformers.PreTrainedConfig.from_dict({"vocab_size": size})
 
 
 def _reading(module: Any, way: _Way) -> tuple[Any, Any, Route]:

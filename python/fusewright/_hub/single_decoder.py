@@ -88,7 +88,7 @@ class _RecurrentLayer(LinearAttentionLayer):
                 self.recurrent_states[i], self.is_recurrent_states_initialized[i] = state, True
 
 
-class _HybridLayer(_Layer, _RecurrentLayer):  # type: ignore[misc]
+class _HybridLayer(_Layer, _RecurrentLayer):  # type: ignore[no-untyped-call]
     """Attention and a recurrence side by side."""
 
 
@@ -98,7 +98,7 @@ def _layer_over(buffers: Any, start: Tensor, end: int) -> Any:
         kind = _HybridLayer if buffers.state_count else _Layer
         layer = kind(buffers.key, buffers.value, start, end)
     else:
-        layer = _RecurrentLayer() if buffers.state_count else DummyLayer()
+        layer = _RecurrentLayer() if buffers.state_count else DummyLayer()  # type: ignore[no-untyped-call]
     if buffers.state_count:
         layer.resume(buffers, start)
     return layer
@@ -126,7 +126,7 @@ class SingleDecoder(nn.Module):
         example = {"input_ids": some_tokens(self.model, 1, 3)}
         return Inputs(example, {1: Dim("sequence", min=1, max=self._capacity)})
 
-    def _buffers_like(self, layer: Any) -> nn.Module:
+    def _buffers_like(self, layer: Any) -> Any:
         holder: Any = nn.Module()
         for name in ("key", "value"):
             if (own := getattr(layer, f"{name}s", None)) is not None:

@@ -249,7 +249,7 @@ def recipe_of(
 
 def _assets(models: Sequence[TextModel], settings: Mapping[str, Any]) -> dict[str, bytes]:
     names: dict[str, str] = {}  # of the assets, by their text
-    routes = {}
+    routes: dict[str, Any] = {}
     for model in models:
         if model.written is None:
             return {}

@@ -21,7 +21,7 @@ def traceable(module: nn.Module) -> Iterator[None]:
             if vars(part).get("rope_type") == "dynamic":
                 undo.callback(vars(part).update, rope_type="dynamic")
                 vars(part).update(rope_type="default")
-            # A pooling that leaves out the prompt has a shortcut that branches on the mask's values.
+            # A pooling that leaves out the prompt branches on the mask's values, for a shortcut.
             if not getattr(part, "include_prompt", True):
                 undo.callback(delattr, part, "_exclude_prompt_from_mask")
                 vars(part).update(_exclude_prompt_from_mask=_without_prompt)

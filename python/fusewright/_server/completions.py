@@ -4,20 +4,20 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from starlette.responses import Response
 
 from fusewright._server.exchange import Exchange
 from fusewright._server.protocol import (
     Parameters,
-    Refusal,
     event_response,
     json_response,
     parameters_of,
 )
 from fusewright._server.workers import GenerationWorker, News
 from fusewright._tasks.batch import Generation
+from fusewright._tasks.language_model import LanguageModel
 
 _NUMBERS = (
     "temperature",
@@ -27,6 +27,7 @@ _NUMBERS = (
     "frequency_penalty",
     "repetition_penalty",
 )
+_LENGTHS = ("max_tokens", "max_completion_tokens")
 _ROLES = ("system", "developer", "user", "assistant")
 _MOST_STOPS, _LONGEST_STOP = 16, 256
 _COMPLETION_TOKENS = 16  # OpenAI's default
@@ -64,7 +65,7 @@ _CHAT = _Form(
 
 async def completions(exchange: Exchange) -> Response:
     parameters = parameters_of(exchange.body)
-    worker = _worker(exchange, parameters, "generate")
+    worker = cast(GenerationWorker, exchange.service.worker(parameters, "generate"))
     texts = parameters.texts("prompt", exchange.service.limits.max_batch)
     for name, default in {"echo": False, "best_of": 1, "suffix": ""}.items():
         parameters.choice(name, default)
@@ -74,22 +75,16 @@ async def completions(exchange: Exchange) -> Response:
 
 async def chat_completions(exchange: Exchange) -> Response:
     parameters, most = parameters_of(exchange.body), exchange.service.limits.max_inputs
-    worker = _worker(exchange, parameters, "chat")
+    worker = cast(GenerationWorker, exchange.service.worker(parameters, "chat"))
     messages = list(map(_message, parameters.required("messages", list)))
     if len(messages) > most:
         raise parameters.refusal("messages", f"must be at most {most}")
     defaults = {"response_format": {"type": "text"}, "store": False, "tool_choice": "none"}
     for name, default in defaults.items():
         parameters.choice(name, default)
-    prompt = await exchange.prepare(lambda: worker.model.read_chat(messages, {}))
+    model = cast(LanguageModel, worker.model)
+    prompt = await exchange.prepare(lambda: model.read_chat(messages, {}))
     return await _answer(exchange, worker, parameters, [prompt], _CHAT)
-
-
-def _worker(exchange: Exchange, parameters: Parameters, method: str) -> GenerationWorker:
-    worker = exchange.service.worker(parameters, method)
-    if not isinstance(worker, GenerationWorker):
-        raise Refusal(400, f"a model for {worker.model.task} is not served here", "model")
-    return worker
 
 
 def _message(given: object) -> dict[str, Any]:
@@ -122,34 +117,33 @@ def _plan(
     settings = {name: value for name, value in settings.items() if value is not None}
     if settings.keys() & {"top_p", "top_k", "min_p"}:
         settings["do_sample"] = True
-    if model.defaults.get("num_beams", 1) > 1:
-        raise parameters.refusal("model", "is set to search with beams, which is not served")
     settings.setdefault("top_k", model.defaults.get("top_k", 0))
     if least := parameters.positive("min_tokens"):
         settings["min_new_tokens"] = min(least, model.capacity)
     if (seed := parameters.optional("seed", int)) is None:
         seed = secrets.randbits(64)
-    wanted = parameters.positive("max_completion_tokens") or parameters.positive("max_tokens")
+    wanted = min(filter(None, map(parameters.positive, _LENGTHS)), default=None)
     choices = parameters.positive("n") or 1
     if choices * len(prompts) > limits.max_batch:
         raise parameters.refusal("n", f"asks for over {limits.max_batch} texts")
 
-    generations, share = [], limits.max_tokens // (choices * len(prompts))
+    generations: list[Generation] = []
     for prompt in prompts:
-        if wanted and len(prompt) + wanted > model.capacity:
-            raise Refusal(
-                400,
-                f"the prompt has {len(prompt)} tokens and {wanted} more are asked for, but the "
-                f"model takes at most {model.capacity}",
-                "max_tokens",
-            )
-        room = None if model.has_own_limit(prompt) else max(share - len(prompt), 1)
-        most = wanted or (room if is_reply else _COMPLETION_TOKENS)
-        generations += [
-            model.plan(prompt, most, is_reply=is_reply, seed=(seed + i) % 2**64, **settings)
-            for i in range(choices)
-        ]
-    exchange.require_tokens(sum(each.plan.max_length for each in generations))
+        most = wanted
+        if isinstance(model, LanguageModel):
+            settings["is_reply"] = is_reply
+            room = max(limits.max_tokens // choices - len(prompt), 1)
+            usual = None if model.has_own_limit(prompt) else room
+            most = wanted or (usual if is_reply else _COMPLETION_TOKENS)
+        seeds = ((seed + i) % 2**64 for i in range(choices))
+        generations += [model.plan(prompt, most, seed=each, **settings) for each in seeds]
+        plan = generations[-1].plan
+        if wanted and plan.max_new_tokens < wanted:
+            complaint = f"is {wanted}, but the model has room for {plan.max_new_tokens}"
+            raise parameters.refusal("max_tokens", complaint)
+        if plan.strategy.beams > 1 and isinstance(model, LanguageModel):
+            raise parameters.refusal("model", "is set to search with beams, which is not served")
+    exchange.require_tokens(sum(len(x.prompt) + x.plan.max_new_tokens for x in generations))
     return generations
 
 
@@ -207,10 +201,11 @@ async def _answer(
     news = exchange.cleanup.enter_context(worker.running(generations, streams=streams))
     if streams:
         return event_response(chunks(news))
-    texts, choices = [""] * len(generations), [{}] * len(generations)
+    texts, reasons = [""] * len(generations), {}
     async for number, text, reason in news:
         texts[number] += text
-        choices[number] = _choice(number, reason) | form.choice(texts[number])
+        reasons[number] = reason
+    choices = [_choice(i, reasons[i]) | form.choice(text) for i, text in enumerate(texts)]
     return json_response(head | {"choices": choices, "usage": usage()})
 
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 from starlette.responses import Response
 
 from fusewright._server.exchange import Exchange
-from fusewright._server.protocol import Parameters, Refusal, json_response, parameters_of
+from fusewright._server.protocol import Parameters, json_response, parameters_of
 from fusewright._server.workers import EncoderWorker
 from fusewright._tasks.encoders import Classifier, Floats
 from fusewright._tasks.reading import Item
@@ -15,7 +15,7 @@ from fusewright._tasks.reading import Item
 
 async def embeddings(exchange: Exchange) -> Response:
     parameters = parameters_of(exchange.body)
-    worker = _worker(exchange, parameters, "embed")
+    worker = cast(EncoderWorker, exchange.service.worker(parameters, "embed"))
     texts = parameters.texts("input", exchange.service.limits.max_inputs)
     is_base64 = parameters.choice("encoding_format", "float", "base64") == "base64"
     parameters.choice("dimensions", worker.model.width)
@@ -29,7 +29,7 @@ async def embeddings(exchange: Exchange) -> Response:
 
 async def rerank(exchange: Exchange) -> Response:
     parameters, most = parameters_of(exchange.body), exchange.service.limits.max_inputs
-    worker = _worker(exchange, parameters, "score")
+    worker = cast(EncoderWorker, exchange.service.worker(parameters, "score"))
     query = parameters.required("query", str)
     documents = list(map(_document, parameters.required("documents", list)))
     if not 1 <= len(documents) <= most:
@@ -48,13 +48,6 @@ async def rerank(exchange: Exchange) -> Response:
         for i in (-scores).argsort(kind="stable")[:top_n].tolist()
     ]
     return json_response({"model": worker.name, "results": results, "usage": usage})
-
-
-def _worker(exchange: Exchange, parameters: Parameters, method: str) -> EncoderWorker:
-    worker = exchange.service.worker(parameters, method)
-    if not isinstance(worker, EncoderWorker):
-        raise Refusal(400, f"a model for {worker.model.task} is not served here", "model")
-    return worker
 
 
 def _document(given: object) -> str:

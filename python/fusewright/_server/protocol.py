@@ -55,7 +55,7 @@ class Parameters:
         return value
 
     def choice(self, name: str, *allowed: _T) -> _T:
-        """By default the first. With one value, the parameter is implemented only at its default."""
+        """By default the first. A parameter with one value is implemented only as that."""
         value = self._given.pop(name, allowed[0])
         for each in allowed:
             if value == each and isinstance(value, bool) == isinstance(each, bool):

@@ -14,6 +14,7 @@ class Limits:
 
     max_body: int = _limit(2_000_000, "bytes of a JSON body")
     max_upload: int = _limit(25_000_000, "bytes of a body with a file")
+    max_sound: int = _limit(3600, "seconds of a sound")
     max_inputs: int = _limit(2048, "texts or documents of a request")
     max_tokens: int = _limit(65_536, "tokens of a request, with those that it may generate")
     max_requests: int = _limit(256, "requests that are running or waiting")

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator
 from html import escape
-from typing import Any
 
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -10,6 +9,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from fusewright._server.exchange import Exchange
 from fusewright._server.protocol import Parameters, Refusal, json_response
+from fusewright._tasks.speech import Segment
 
 _MOST_FIELDS = 32
 
@@ -24,10 +24,7 @@ async def transcriptions(exchange: Exchange) -> Response:
     parameters.choice("stream", "false")
     parameters.finish()
 
-    options: dict[str, Any] = {"language": language} if language else {}
-    if form not in ("json", "text"):
-        options["timestamps"] = True
-    result = await worker.call(lambda: worker.model.transcribe(sound, **options))
+    result = await worker.call(lambda: worker.model.transcribe(sound, language or None))
     match form:
         case "json":
             return json_response({"text": result.text})
@@ -66,7 +63,7 @@ async def _form(exchange: Exchange) -> Parameters:
     return Parameters(given)
 
 
-def _subtitles(segments: Any, is_vtt: bool) -> str:
+def _subtitles(segments: list[Segment], is_vtt: bool) -> str:
     def clock(seconds: float) -> str:
         minutes, rest = divmod(round(seconds * 1000), 60_000)
         text = f"{minutes // 60:02}:{minutes % 60:02}:{rest / 1000:06.3f}"

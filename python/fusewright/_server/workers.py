@@ -1,6 +1,7 @@
 """Each model runs on a thread of its own, which batches what has arrived in the meantime."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ from fusewright._tasks.batch import Batch, Generation
 from fusewright._tasks.encoders import Encoder, Floats
 from fusewright._tasks.language_model import LanguageModel
 from fusewright._tasks.reading import Route
+from fusewright._tasks.seq2seq import Seq2Seq
+from fusewright._tasks.speech import Recognizer
 from fusewright._tasks.tokenizer import Row
 
 _T = TypeVar("_T")
@@ -34,6 +37,8 @@ class Worker:
         self._batch_size = metrics.batch_size.labels(name)
         self._thread = ThreadPoolExecutor(1, "fusewright-model")
         model.trusts_text = False
+        if isinstance(model, Recognizer):
+            model.most_seconds = limits.max_sound
 
     async def call(self, function: Callable[[], _T]) -> _T:
         """A call that is cancelled before its turn is never made."""
@@ -103,40 +108,83 @@ def _settle(parts: list[_Part], outcomes: list[Floats | Exception]) -> None:
             part.result.set_result(outcome)
 
 
-class GenerationWorker(Worker):
-    model: LanguageModel
+class GenerationWorker(Worker, ABC):
+    model: LanguageModel | Seq2Seq
 
-    def __init__(self, name: str, model: LanguageModel, limits: Limits, metrics: Metrics) -> None:
+    def __init__(self, name: str, model: Pipeline, limits: Limits, metrics: Metrics) -> None:
         super().__init__(name, model, limits, metrics)
-        self._batch = Batch(model.program, limits.max_batch, limits.prefix_cache)
         self._listeners: dict[Generation, tuple[asyncio.Event, bool]] = {}
         """For each generation, its request's event, and whether that is set at every token."""
 
     @contextmanager
     def running(self, generations: Sequence[Generation], *, streams: bool) -> Iterator[News]:
-        """The generations leave the batch at the end, if they have not finished."""
+        """The generations stop at the end, if they have not finished."""
         changed = asyncio.Event()
-        for generation in generations:
-            self._listeners[generation] = changed, streams
-            self._batch.join(generation)
-        self._thread.submit(self._run_until_idle, asyncio.get_running_loop())
+        self._listeners |= dict.fromkeys(generations, (changed, streams))
+        self._start(generations, asyncio.get_running_loop())
         try:
             yield _news(generations, changed)
         finally:
             for generation in generations:
                 del self._listeners[generation]
-                self._batch.leave(generation)
+                self._stop(generation)
                 self.count("input", len(generation.prompt))
                 self.count("reused", generation.reused_tokens)
                 self.count("generated", len(generation.tokens))
 
+    @abstractmethod
+    def _start(
+        self, generations: Sequence[Generation], loop: asyncio.AbstractEventLoop
+    ) -> None: ...
+
+    def _stop(self, generation: Generation) -> None:
+        """It has no listener by now."""
+
+    def _tell(self, advanced: list[Generation], loop: asyncio.AbstractEventLoop) -> None:
+        if advanced:
+            self._batch_size.observe(len(advanced))
+        listeners = [(each, self._listeners.get(each)) for each in advanced]
+        if events := [x[0] for each, x in listeners if x and (x[1] or each.outcome)]:
+            loop.call_soon_threadsafe(_set_all, events)
+
+
+class BatchingWorker(GenerationWorker):
+    """A language model's generations share its steps."""
+
+    def __init__(self, name: str, model: Pipeline, limits: Limits, metrics: Metrics) -> None:
+        super().__init__(name, model, limits, metrics)
+        self._batch = Batch(model.program, limits.max_batch, limits.prefix_cache)
+
+    def _start(self, generations: Sequence[Generation], loop: asyncio.AbstractEventLoop) -> None:
+        for generation in generations:
+            self._batch.join(generation)
+        self._thread.submit(self._run_until_idle, loop)
+
+    def _stop(self, generation: Generation) -> None:
+        self._batch.leave(generation)
+
     def _run_until_idle(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._batch.is_idle:
-            if advanced := self._batch.step():
-                self._batch_size.observe(len(advanced))
-            listeners = [(each, self._listeners.get(each)) for each in advanced]
-            if events := [x[0] for each, x in listeners if x and (x[1] or each.outcome)]:
-                loop.call_soon_threadsafe(_set_all, events)
+            self._tell(self._batch.step(), loop)
+
+
+class SearchingWorker(GenerationWorker):
+    """An encoder-decoder's generations run one after another."""
+
+    model: Seq2Seq
+
+    def _start(self, generations: Sequence[Generation], loop: asyncio.AbstractEventLoop) -> None:
+        for generation in generations:
+            self._thread.submit(self._run, generation, loop)
+
+    def _run(self, generation: Generation, loop: asyncio.AbstractEventLoop) -> None:
+        tokens = self.model.follow(generation.prompt, generation.plan)
+        while generation.outcome is None and generation in self._listeners:
+            try:
+                generation.extend([next(tokens)])
+            except Exception as error:
+                generation.outcome = error
+            self._tell([generation], loop)
 
 
 async def _news(generations: Sequence[Generation], changed: asyncio.Event) -> News:
@@ -161,5 +209,7 @@ def worker_for(name: str, model: Pipeline, limits: Limits, metrics: Metrics) -> 
     if isinstance(model, Encoder):
         return EncoderWorker(name, model, limits, metrics)
     if isinstance(model, LanguageModel):
-        return GenerationWorker(name, model, limits, metrics)
+        return BatchingWorker(name, model, limits, metrics)
+    if isinstance(model, Seq2Seq):
+        return SearchingWorker(name, model, limits, metrics)
     return Worker(name, model, limits, metrics)

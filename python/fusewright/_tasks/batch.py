@@ -12,9 +12,6 @@ from fusewright._loaded.program import LoadedProgram
 from fusewright._tasks.search import Plan
 from fusewright._tasks.streaming import TextStream
 
-_State = _native.GenerationState
-_REASONS = {_State.ENDED: "stop", _State.AT_LIMIT: "length"}
-
 
 @dataclass(eq=False)
 class Generation:
@@ -27,28 +24,24 @@ class Generation:
     """The new ones."""
     reused_tokens: int = 0
     """Those of the prompt that the prefix cache had."""
-    outcome: str | Error | None = None
+    outcome: str | Exception | None = None
     """At the end, "stop", "length" or an error. It is set after the last piece has been added."""
     _pieces: deque[str] = field(default_factory=deque)
 
     def take(self) -> tuple[str, str | None]:
         """The text since the last call, and why it ends if it does."""
         outcome = self.outcome
-        if isinstance(outcome, Error):
+        if isinstance(outcome, Exception):
             raise outcome
         return "".join([self._pieces.popleft() for _ in range(len(self._pieces))]), outcome
 
-    def extend(self, tokens: list[int], reason: str | None) -> None:
+    def extend(self, tokens: list[int]) -> None:
         self.tokens += tokens
-        self._pieces.append(self.stream.push(tokens, is_last=reason is not None))
-        self.outcome = "stop" if self.stream.is_stopped else reason
-
-    def _record(self, progress: _native.Progress) -> None:
-        if progress.state is _State.FAILED:
-            self.outcome = InvalidInputError(progress.error)
-        else:
-            self.reused_tokens = progress.reused
-            self.extend([progress.token], _REASONS.get(progress.state))
+        has_ended = tokens[-1] in self.plan.end_tokens
+        is_last = has_ended or len(self.tokens) == self.plan.max_new_tokens
+        self._pieces.append(self.stream.push(tokens, is_last=is_last))
+        if is_last or self.stream.is_stopped:
+            self.outcome = "stop" if has_ended or self.stream.is_stopped else "length"
 
 
 class Batch:
@@ -89,7 +82,11 @@ class Batch:
             advanced = []
             for progress in steps:
                 advanced.append(generation := self._members[progress.id])
-                generation._record(progress)
+                if progress.error:
+                    generation.outcome = InvalidInputError(progress.error)
+                else:
+                    generation.reused_tokens = progress.reused
+                    generation.extend([progress.token])
                 if generation.outcome is not None:
                     self._remove(generation)
             return advanced

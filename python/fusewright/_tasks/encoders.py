@@ -18,7 +18,7 @@ from fusewright._tasks.tokenizer import Row, Tokenizer
 Floats: TypeAlias = NDArray[np.float32]
 
 ENCODER_ASSET = "encoder.json"
-"""Has the `routes` by their prompts' names, with "" for the default, and a classifier's settings."""
+"""Has the `routes` by their prompts' names, "" for the default; and a classifier's settings."""
 
 
 class Encoder(Pipeline):
@@ -78,7 +78,7 @@ class Embedder(Encoder):
 
 class Classifier(Encoder):
     def score(self, pairs: Iterable[Any], prompt_name: str | None = None) -> Any:
-        """A number for each pair of a query and a document, or a row if there are several labels."""
+        """For each pair of a query and a document, a number; or a row, with several labels."""
         listed = _listed(pairs, "pairs")
         if listed and isinstance(listed[0], str):
             return self.score([listed], prompt_name)[0]

@@ -108,7 +108,7 @@ class LanguageModel(Pipeline):
             defaults = defaults | {"max_new_tokens": _USUAL_NEW_TOKENS}
         settings["max_new_tokens"] = max_new_tokens
         plan = Plan(defaults, settings, len(prompt), self.capacity)
-        if plan.max_length <= len(prompt):
+        if plan.max_new_tokens < 1:
             raise InvalidInputError(f"the prompt's {len(prompt)} tokens reach max_length")
         stops = stop_strings(defaults.get("stop_strings") if stop is None else stop)
         return Generation(
@@ -148,7 +148,7 @@ class LanguageModel(Pipeline):
         """Beams take slots of their own, outside the batch."""
         with self._searches.decoder() as decoder:
             [tokens] = complete(decoder, generation.plan, [generation.prompt])
-        generation.extend(tokens, "stop" if tokens[-1] in generation.plan.end_tokens else "length")
+        generation.extend(tokens)
 
     def _follow(self, generation: Generation) -> Iterator[str]:
         reason = None

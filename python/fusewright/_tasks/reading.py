@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, chain
-from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -174,9 +173,9 @@ class Reader:
 
     def _suffix(self, count: int) -> list[int]:
         """The tokens with which the template ends, whatever the `count` texts say."""
-        endings = [self._chat((text,) * count, trusted=True)[::-1] for text in ("0", "1 2 3 4")]
-        common = list(commonprefix(endings))
-        return common[::-1] if len(common) < min(map(len, endings)) else []
+        a, b = (self._chat((text,) * count, trusted=True) for text in ("0", "1 2 3 4"))
+        common = next((i for i in range(min(len(a), len(b))) if a[~i] != b[~i]), 0)
+        return a[len(a) - common :]
 
     @cached_property
     def _template(self) -> ChatTemplate:

@@ -69,6 +69,7 @@ class Plan:
                 raise InvalidInputError(f"{name} is {s[name]!r}, expected 1 or more")
         wanted = prompt_length + s["max_new_tokens"] if s["max_new_tokens"] else s["max_length"]
         self.max_length: int = min(wanted or capacity, capacity)
+        self.max_new_tokens = self.max_length - prompt_length
         self.is_limited_by_caller = self.max_length == wanted and bool(
             given.keys() & {"max_length", "max_new_tokens"}
         )

@@ -12,14 +12,17 @@ from fusewright._base.progress import tracked
 from fusewright._loaded.program import LoadedProgram
 from fusewright._tasks import search
 from fusewright._tasks.base import Pipeline
+from fusewright._tasks.batch import Generation
 from fusewright._tasks.search import SEARCH_ASSET, Plan
 from fusewright._tasks.streaming import TextStream, stop_strings
 from fusewright._tasks.tokenizer import TOKENIZER_ASSET, Tokenizer, require_text
 
 SOURCE_ASSET = "source.json"
 
-# The tokens of a batch's sources, and its beams. More of either outgrow the CPU's caches.
-_BATCH_TOKENS, _BATCH_BEAMS = 2048, 128
+# The beams of one search, and the tokens of their sources. More outgrow the CPU's caches.
+_BATCH_BEAMS, _BATCH_TOKENS = 128, 4096
+# The tokens of one pass of the encoder. So few are of nearly one length, and need little padding.
+_PASS_TOKENS = 384
 
 
 class Seq2Seq(Pipeline):
@@ -28,8 +31,8 @@ class Seq2Seq(Pipeline):
         self.capacity = int(program.metadata["max_length"])
         """The most tokens of a generated text."""
         self._tokenizer = Tokenizer(self._asset(TOKENIZER_ASSET))
-        self._defaults, self._searches = self._settings(SEARCH_ASSET), search.Searches(program)
-        self._prompt = [self._defaults["decoder_start_token_id"]]
+        self.defaults, self._searches = self._settings(SEARCH_ASSET), search.Searches(program)
+        self._prompt = [self.defaults["decoder_start_token_id"]]
         self._longest_source = self._settings(SOURCE_ASSET)["max_length"]
 
     def generate(
@@ -47,12 +50,12 @@ class Seq2Seq(Pipeline):
         The settings are those of `transformers`. By default they are the model's own.
         """
         given = {"max_new_tokens": max_new_tokens, "num_beams": beams} | settings
-        plan, stops = Plan(self._defaults, given, 1, self.capacity), stop_strings(stop)
+        plan, stops = Plan(self.defaults, given, 1, self.capacity), stop_strings(stop)
         if isinstance(text, list | tuple):
             if stream:
                 raise InvalidInputError("stream=True takes one text, not a list")
             return self._generate_all(list(map(self.read, text)), plan, stops)
-        tokens = self._follow(self.read(text), plan)
+        tokens = self.follow(self.read(text), plan)
         pieces = TextStream(self._tokenizer, stops).pieces(tokens)
         return pieces if stream else "".join(pieces)
 
@@ -67,6 +70,19 @@ class Seq2Seq(Pipeline):
             )
         return ids
 
+    def plan(
+        self,
+        source: list[int],
+        max_new_tokens: int | None,
+        *,
+        stop: str | Iterable[str] | None = None,
+        **settings: Any,
+    ) -> Generation:
+        """A generation that has passed every check, for whoever calls `follow` to extend."""
+        given = {"max_new_tokens": max_new_tokens} | settings
+        stream = TextStream(self._tokenizer, stop_strings(stop))
+        return Generation(source, Plan(self.defaults, given, 1, self.capacity), stream)
+
     def tensors(self, sources: Sequence[list[int]]) -> dict[str, NDArray[np.int64]]:
         """The encoder's inputs."""
         lengths = np.array([len(ids) for ids in sources])
@@ -75,7 +91,7 @@ class Seq2Seq(Pipeline):
         ids[mask] = np.concatenate(sources)
         return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
 
-    def _follow(self, source: list[int], plan: Plan) -> Iterator[int]:
+    def follow(self, source: list[int], plan: Plan) -> Iterator[int]:
         """With beams, a token comes once all of them agree on it."""
         tokens: list[int] = []
         with self._searches.decoder() as decoder:
@@ -90,9 +106,13 @@ class Seq2Seq(Pipeline):
     ) -> list[str]:
         texts = [""] * len(sources)
         with self._searches.decoder() as decoder:
-            for batch in tracked(self.task, _batches(sources, plan.strategy.beams)):
-                inputs = self.tensors([sources[i] for i in batch])
-                decoder.encode(search.slots_for(len(batch), plan), **inputs)
+            order = sorted(range(len(sources)), key=lambda i: -len(sources[i]))
+            most = _BATCH_BEAMS // plan.strategy.beams
+            for batch in tracked(self.task, _batches(order, sources, _BATCH_TOKENS, most)):
+                slots = dict(zip(batch, search.slots_for(len(batch), plan), strict=True))
+                for part in _batches(batch, sources, _PASS_TOKENS, most):
+                    inputs = self.tensors([sources[i] for i in part])
+                    decoder.encode([slots[i] for i in part], **inputs)
                 results = search.complete(decoder, plan, [self._prompt] * len(batch))
                 for i, tokens in zip(batch, results, strict=True):
                     texts[i] = TextStream(self._tokenizer, stops).push(tokens, is_last=True)
@@ -100,13 +120,15 @@ class Seq2Seq(Pipeline):
         return texts
 
 
-def _batches(sources: Sequence[list[int]], beams: int) -> list[list[int]]:
-    """The numbers of the sources in each batch. Those of like length go together."""
-    left, batches = sorted(range(len(sources)), key=lambda i: -len(sources[i])), []
-    while left:
-        count = max(min(_BATCH_TOKENS // len(sources[left[0]]), _BATCH_BEAMS // beams), 1)
-        batches.append(left[:count])
-        del left[:count]
+def _batches(
+    order: list[int], sources: Sequence[list[int]], tokens: int, most: int
+) -> list[list[int]]:
+    """Cut the numbers of sources, which are the longest first, into runs of about so many tokens."""
+    batches, first = [], 0
+    while first < len(order):
+        count = max(min(tokens // len(sources[order[first]]), most), 1)
+        batches.append(order[first : first + count])
+        first += count
     return batches
 
 

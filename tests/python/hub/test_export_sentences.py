@@ -84,7 +84,7 @@ def test_saved_processing_settings_apply(folder, settings):
 def test_a_model_that_does_not_truncate_refuses_a_long_text(folder):
     embedder(folder, processing_kwargs={"text": {"truncation": False}})
     ours = assert_encodes(folder, texts=TEXTS[:2])
-    with pytest.raises(fw.InvalidInputError, match="input 2 has 38 tokens.* at most 24"):
+    with pytest.raises(fw.InvalidInputError, match=r"input 2 has 38 tokens.* at most 24"):
         ours.embed(TEXTS)
 
 

@@ -149,7 +149,7 @@ WRONG = [
     ("/v1/rerank", {"query": "a", "documents": [1]}, 400, "documents must be an object"),
     ("/v1/rerank", {"query": "a", "documents": ["a"], "top_n": 0}, 400, "top_n must be 1 or more"),
     ("/v1/completions", {"prompt": ""}, 400, "0 tokens"),
-    ("/v1/completions", {"prompt": "a", "max_tokens": 8000}, 400, "takes at most 8000"),
+    ("/v1/completions", {"prompt": "a", "max_tokens": 8000}, 400, "has room for 7999"),
     ("/v1/completions", {"prompt": "a", "max_tokens": 5000, "n": 2}, 400, "the limit is 8000"),
     ("/v1/completions", {"prompt": "a", "n": 9}, 400, "over 8 texts"),
     ("/v1/completions", {"prompt": "a", "logprobs": 0}, 400, "logprobs is implemented only"),

@@ -81,4 +81,5 @@ def serving(*arguments):
             yield Server(process, greeting.split()[-1])
         finally:
             process.terminate()
-        assert (process.stderr.read(), process.wait()) == ("", 0)
+        assert not (log := process.stderr.read()), log
+        assert process.wait() == 0
