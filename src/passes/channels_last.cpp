@@ -32,6 +32,7 @@ constexpr double kCostOfPackingPixel = 16;
 constexpr double kCostOfPackingWeight = 64;
 // The transformed filters are larger and the results less exact, so a small gain is not worth it.
 constexpr double kLeastGain = 1.25;
+constexpr int64_t kHalvesInVector = 32;
 // These stand in for dynamic sizes.
 constexpr int64_t kTypicalImages = 2;
 constexpr int64_t kTypicalExtent = 28;
@@ -132,7 +133,10 @@ class Convolution {
       x = out_.windows(x, i + 1, taps_[i], slidings_[i].step, slidings_[i].dilation);
     x = out_.move_axis(x, std::ssize(taps_) + 1, (2 * std::ssize(taps_)) + 1);
     const Expr depth = sym::product(taps_) * channels();
-    const Value pixels = out_.reshape(x, {input_[0] * sym::product(extents_), depth});
+    Value pixels = out_.reshape(x, {input_[0] * sym::product(extents_), depth});
+    // 16-bit pixels are converted or paired in whole vectors, which must not span two lines.
+    if (size_of(node_.type.dtype) == 2 && taps_.back() * channels() % kHalvesInVector != 0)
+      pixels = out_.keep(pixels);
     const Value y =
         out_.matmul(pixels, is_frozen_ ? out_.reshape(filters_last(), {depth, filters()})
                                        : unpadded(packed_filters()));

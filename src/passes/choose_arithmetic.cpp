@@ -24,15 +24,16 @@ using graph::Value;
 using sym::Condition;
 using sym::Expr;
 
-// For fixed point to gain on Zen 3, each element that a call converts must take part in so many
-// products. Without a frozen operand there is also a panel to pack, and an operand that has to be
-// padded is copied first.
-constexpr int64_t kFewestFrozenColumns = 64;
+// For fixed point to gain, each element that a call converts must take part in so many products: on
+// Zen 5 converting one takes 0.6 ns, and a product saves 0.004. Without a frozen operand there is
+// also a panel to pack, and an operand that has to be padded is copied first.
+constexpr int64_t kFewestFrozenColumns = 160;
 constexpr int64_t kFewestProducts = 80;
-constexpr int64_t kCostOfPadding = 6;
-constexpr int64_t kLeastDepth = 64;
+constexpr int64_t kCostOfPadding = 3;
+// Each result is scaled and checked, which at a depth of 64 costs most of the gain.
+constexpr int64_t kLeastDepth = 128;
 // A convolution's windows are spelled out by the conversion, and by nothing else.
-constexpr int64_t kFewestFilters = 128;
+constexpr int64_t kFewestFilters = 256;
 // Up to here a matrix unit waits for the weights, of which fixed point has half the bytes.
 constexpr int64_t kMostRowsBesideMatrixUnit = 16;
 
