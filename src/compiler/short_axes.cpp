@@ -5,7 +5,10 @@
 namespace fw::compiler {
 namespace {
 
+// An axis of up to a vector counts only where it is innermost. Further out, it may be the length of
+// a short text, which the next call will change.
 constexpr int64_t kLongestShortAxis = 4;
+constexpr int64_t kLongestInnerAxis = 16;
 constexpr int64_t kFewestElements = 16384;
 
 }  // namespace
@@ -24,7 +27,7 @@ sym::Map<sym::Expr> find_short_axes(const graph::Graph& graph, const Example& ex
     for (size_t axis = 0; axis < strides.size(); ++axis) {
       const auto value = values.find(type.shape[axis]);
       if (strides[axis] == 1 && value != values.end() && sym::proves_le(2, value->second) &&
-          sym::proves_le(value->second, kLongestShortAxis)) {
+          sym::proves_le(value->second, kLongestInnerAxis)) {
         found.insert(*value);
       }
     }
@@ -35,8 +38,10 @@ sym::Map<sym::Expr> find_short_axes(const graph::Graph& graph, const Example& ex
     look_at(graph[output.value].type, output.strides);
   std::erase_if(found, [&](const auto& entry) {
     return std::ranges::none_of(graph.nodes, [&](const graph::Node& node) {
-      return node.type.rank() > 1 && std::ranges::count(node.type.shape, entry.first) > 0 &&
-             is_large(node);
+      const graph::Shape& shape = node.type.shape;
+      if (shape.size() < 2 || std::ranges::count(shape, entry.first) == 0) return false;
+      const bool is_short = sym::proves_le(entry.second, kLongestShortAxis);
+      return (is_short || shape.back() == entry.first) && is_large(node);
     });
   });
   return found;

@@ -20,11 +20,12 @@ std::optional<Expr> find_period(Expr e, const Axis& axis) {
   if (e.kind() != sym::Kind::FloorDiv && e.kind() != sym::Kind::Mod) return std::nullopt;
   const Expr divisor = e.operands()[1];
   const auto step = sym::coefficient(e.operands()[0], axis.index);
-  if (!step || !sym::proves_lt(0, *step) || !sym::proves_lt(0, divisor) || divisor % *step != 0)
+  if (!step || !sym::proves_lt(0, *step) || !sym::proves_le(0, divisor) || divisor % *step != 0)
     return std::nullopt;
   const Expr period = divisor / *step;
-  const bool splits = period != 1 && period != axis.extent && sym::proves_lt(0, period) &&
-                      axis.extent % period == 0;
+  // A symbolic period may come to 0, but then so does the extent.
+  const bool splits = period != 0 && period != 1 && period != axis.extent &&
+                      sym::proves_le(0, period) && axis.extent % period == 0;
   return splits ? std::optional(period) : std::nullopt;
 }
 

@@ -126,12 +126,31 @@ bool proves_gap(Expr low, Expr high, int64_t gap) {
   }
 }
 
+// max(0, max(0, n) - 1) is max(0, n - 1), as where a slice of a slice is clamped twice. Returns
+// `outer` without the inner bound that `bound` makes idle.
+std::optional<Expr> unclamped(Kind kind, Expr outer, Expr bound) {
+  for (const auto& [atoms, factor] : to_polynomial(outer)) {
+    if (factor != 1 || atoms.size() != 1 || atoms[0].kind() != kind) continue;
+    const Expr rest = outer - atoms[0];
+    for (const size_t i : {0, 1}) {
+      const Expr idle = atoms[0].operands()[i] + rest;
+      if (kind == Kind::Max ? proves_le(idle, bound) : proves_le(bound, idle))
+        return atoms[0].operands()[1 - i] + rest;
+    }
+  }
+  return std::nullopt;
+}
+
 Expr extremum(Kind kind, Expr a, Expr b) {
   if (const auto x = a.constant(), y = b.constant(); x && y) {
     return (*x < *y) == (kind == Kind::Min) ? a : b;
   }
   if (proves_le(a, b)) return kind == Kind::Min ? a : b;
   if (proves_le(b, a)) return kind == Kind::Min ? b : a;
+  if (const auto simpler = b.constant() ? unclamped(kind, a, b) : std::nullopt)
+    return extremum(kind, *simpler, b);
+  if (const auto simpler = a.constant() ? unclamped(kind, b, a) : std::nullopt)
+    return extremum(kind, a, *simpler);
   return intern({.kind = kind, .operands = {std::min(a, b, Order()), std::max(a, b, Order())}});
 }
 

@@ -5,6 +5,7 @@ import sympy.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,6 @@ from fusewright._lowerings.aten import LOWERINGS
 from fusewright._torch.private import (
     DispatchKey,
     has_kernel,
-    in_plain_eager,
     python_rule,
     pytree,
     schema,
@@ -25,6 +25,7 @@ from fusewright._tracer.layouts import TensorType
 from fusewright._tracer.memory import Memory
 from fusewright._tracer.mutation import OnCopies
 from fusewright._tracer.numbers import SYMBOLIC
+from fusewright._tracer.probing import on_meta, probe
 from fusewright._tracer.refusals import Untraceable
 from fusewright._tracer.symbols import GuardedSymbols
 from fusewright._tracer.tensors import Traced
@@ -62,10 +63,17 @@ class ForeignRules:
                     raise
             finally:
                 self._asked.pop()
+        if op in LOWERINGS and not rule:
+            with suppress(Exception):
+                return probe(self._symbols, op, args, kwargs, _device_of(args, kwargs))
         if inner is op and has_kernel(op, DispatchKey.Meta) and not rule and not can_run:
-            return self._on_the_meta_device(op, args, kwargs)
+            device = _device_of(args, kwargs)
+            found = on_meta(op, args, kwargs, int)
+            return _each(
+                found, lambda x: x if x is None else layouts.type_of(x)._replace(device=device)
+            )
         if op in LOWERINGS:  # a lowering needs formulas for its result's sizes
-            pytree.tree_map_only((Traced, *SYMBOLIC), _fixed, (args, kwargs))
+            pytree.tree_map_only((Traced, *SYMBOLIC), _fix, (args, kwargs))
         return NotImplemented
 
     def _type_of(self, device: torch.device, x: Any) -> Any:
@@ -74,16 +82,6 @@ class ForeignRules:
         own = self._memory.traced(x)._type
         device = device if own.device.type == "meta" else own.device
         return layouts.like(self._symbols, own)._replace(is_conj=own.is_conj, device=device)
-
-    def _on_the_meta_device(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """A rule in C++ takes only ints."""
-        device = _device_of(args, kwargs)
-        args, kwargs = pytree.tree_map_only((Traced, *SYMBOLIC), _fixed, (args, kwargs))
-        with in_plain_eager():
-            found = op(*args, **(kwargs | {"device": "meta"} if "device" in kwargs else kwargs))
-        return _each(
-            found, lambda x: x if x is None else layouts.type_of(x)._replace(device=device)
-        )
 
     def types_by_running(self, node: Node) -> Any:
         """The ranks and dtypes that the op gives for the example. Each call binds the sizes."""
@@ -121,10 +119,8 @@ def _kind_of(number: Any) -> type:
     return kind
 
 
-def _fixed(x: Any) -> Any:
-    """A number's value, or a meta tensor with the values of a tensor's sizes."""
-    if not isinstance(x, Traced):
-        return x.node.pytype(x)
-    shape, strides = ([*map(int, sizes)] for sizes in (x.shape, x.stride()))
-    with in_plain_eager():
-        return torch.empty_strided(shape, strides, dtype=x.dtype, device="meta")
+def _fix(x: Any) -> None:
+    """Pin a number, or a tensor's sizes, to the example's."""
+    for number in (*x.shape, *x.stride()) if isinstance(x, Traced) else [x]:
+        if isinstance(number, SYMBOLIC):
+            number.node.pytype(number)

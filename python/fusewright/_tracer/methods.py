@@ -48,6 +48,10 @@ class Methods(TorchFunctionMode):
             return _tensor(func, *args, **kwargs)
         elif func is Tensor.tolist:
             return _listed(args[0])
+        elif func is Tensor.__format__ and isinstance(
+            number := _as_number(args[0]), int | torch.SymInt
+        ):
+            return format(int(number), *args[1:])  # it may be making a key
         elif func in (Tensor.__repr__, Tensor.__format__):
             return Traced.TEXT
         elif func in _UNTRACEABLE:

@@ -1,5 +1,7 @@
 """A trace's symbolic sizes, what it knows of them, and how it answers questions about them."""
 
+import functools
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -211,6 +213,8 @@ class GuardedSymbols(Symbols):
     def __init__(self) -> None:
         super().__init__()
         self._values: dict[Expr, int] = {}
+        self._equations: list[Any] = []
+        """Sizes that an op needs to be 0, and that have several unknowns."""
 
     def example(self, subject: Any) -> Any:
         """The value of a size or a condition in the example. It may have to run some ops."""
@@ -252,7 +256,31 @@ class GuardedSymbols(Symbols):
         if self.is_of_inputs(claim) and not self.example(claim):
             return False
         self._assume(claim, selects=False)
+        kind, (subject, *_) = claim._parts()
+        if kind == "eq" and self.is_of_inputs(claim):
+            self._equations.append(subject)
+            self._solve_equations()
         return True
+
+    def _solve_equations(self) -> None:
+        """Those with one unknown. From `x[:, 2:] - x[:, :2]` it follows that x has 4 columns."""
+        for equation in self._equations[::-1]:
+            rest = equation.substitute(self.substitutes())
+            if isinstance(rest, Expr) and len(rest.symbols) > 1:
+                continue
+            self._equations.remove(equation)
+            solvable = self._unclamped(rest)
+            if solvable != rest:
+                self.choose(equal(solvable, 0))
+
+    def _unclamped(self, size: Any) -> Any:
+        """With the example's side of each min and max."""
+        if isinstance(size, int) or not (parts := size._parts())[1]:
+            return size
+        kind, operands = parts[0], [*map(self._unclamped, parts[1])]
+        if kind in ("min", "max"):
+            return (min if kind == "min" else max)(operands, key=self.example)
+        return functools.reduce(getattr(operator, kind), operands)
 
     def _value(self, size: Expr) -> int:
         value: int = self.example(size)

@@ -99,6 +99,8 @@ def specimen(architecture: str) -> tuple[torch.nn.Module, list[dict[str, torch.T
                 weights = sum(x.numel() for x in AutoModel.from_config(config).parameters())
             if weights <= _MOST_WEIGHTS:
                 model = AutoModel.from_config(config).float().eval()
+                for x in (x.detach() for x in model.parameters() if not x.any()):
+                    x.normal_(0, 0.02)  # zeros would hide a bias, and make a router's choice a tie
                 if calls := _calls(model):
                     return model, calls
     return None

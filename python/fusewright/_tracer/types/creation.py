@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from fusewright._lowerings.registry import aten
-from fusewright._lowerings.shapes import Shape
+from fusewright._lowerings.shapes import Shape, Size
 from fusewright._native import Expr, less_equal
 from fusewright._tracer.layouts import TensorType, dense, order_of
 from fusewright._tracer.types.registry import Call, types
@@ -46,6 +46,11 @@ def strided(call: Call, *args: Any, **placement: Any) -> TensorType:
 @types(aten.empty_permuted.default)
 def permuted(call: Call, shape: Shape, order: Any, **placement: Any) -> Any:
     return call.new(call.require_sizes(shape), order, size=(), physical_layout=())
+
+
+@types(aten.eye.default, aten.eye.m)
+def eye(call: Call, rows: Size, columns: Size | None = None, **placement: Any) -> Any:
+    return call.new(call.require_sizes([rows, rows if columns is None else columns]))
 
 
 @types(aten.scalar_tensor.default)

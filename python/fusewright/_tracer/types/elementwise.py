@@ -100,8 +100,13 @@ def copy(call: Call, x: TensorType, source: Any, non_blocking: bool = False) -> 
     return like(call.symbols, x)
 
 
-@types(aten.native_dropout.default)
-def dropout(call: Call, x: TensorType, *how: object) -> list[TensorType]:
+@types(
+    aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default,
+    aten.fake_quantize_per_channel_affine_cachemask.default,
+    aten.fake_quantize_per_tensor_affine_cachemask.default,
+    aten.native_dropout.default,
+)
+def with_a_mask(call: Call, x: TensorType, *how: object) -> list[TensorType]:
     return [like(call.symbols, x), like(call.symbols, x, dtype=torch.bool)]
 
 

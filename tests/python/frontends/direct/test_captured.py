@@ -129,6 +129,28 @@ def test_code_that_needs_a_real_int_gets_one():
         assert compiled(x)[1] == fn(x)[1]
 
 
+def test_an_index_may_be_spelled_into_a_key():
+    def scaled(x):
+        return x * {"expert_0": 2, "expert_1": 3}.get(f"expert_{x.argmax()}", 0)
+
+    compiles_for(scaled, [(torch.tensor(x),) for x in ([1.0, 0.0], [0.0, 1.0])])
+
+
+def test_an_equation_between_slices_settles_a_size():
+    def areas(boxes):
+        return (boxes[:, 2:] - boxes[:, :2]).prod(1)
+
+    assert compiles_for(areas, [(torch.randn(n, 4),) for n in (5, 1, 0, 9)]) == 1
+    compiles_for(areas, [(torch.randn(5, n),) for n in (4, 3)])  # one column broadcasts
+
+
+def test_an_op_with_no_rule_of_ours_takes_any_size():
+    def smooth(x):
+        return torch._foreach_lerp([x], [torch.eye(*x.shape)], 0.25)
+
+    assert compiles_for(smooth, [(torch.randn(n, n + 2),) for n in (3, 8, 1)]) == 1
+
+
 def test_numbers_become_inputs_once_they_change():
     def fn(x, start, scale):
         return x[start:] * (scale if isinstance(scale, float) else 0)
