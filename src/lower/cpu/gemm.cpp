@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kStepsPerPackingTask = 256;
 constexpr int64_t kPackedTile = 64;
+constexpr int64_t kMostVectorsOfNarrowWeight = 32;
 // A single row is multiplied by this many packed panels at a time, each a stream from memory.
 constexpr int kStreams = 4;
 // Small tiles widen bytes in registers. On Zen 3, that is 1.27 times as fast for 4 rows as widening
@@ -222,7 +223,14 @@ void Gemm::add_prefetches(Emitter& kb, Product& product, const Part& part, Expr 
 
 target::Tile tile_for_panels(const Job& job, const Contraction& matmul) {
   const target::Tile wide = job.target.wide_tile();
-  const bool is_only_panel = sym::ceil_div(matmul.large.axis.extent, matmul.width) == wide.vectors;
+  const target::Tile broad = job.target.broad_tile();
+  const Expr vectors = sym::ceil_div(matmul.large.axis.extent, matmul.width);
+  // The vectors that fill no tile go one by one, at about half the speed.
+  if (vectors % wide.vectors != 0 && vectors % broad.vectors == 0 &&
+      sym::proves_le(vectors, kMostVectorsOfNarrowWeight)) {
+    return broad;
+  }
+  const bool is_only_panel = vectors == wide.vectors;
   return is_only_panel || wide.vectors * matmul.width % kPackedWidth == 0 ? wide
                                                                           : job.target.tile();
 }

@@ -3,6 +3,7 @@
 // into parts: one launch totals each part, and the next starts from the totals of those before.
 #include <numeric>
 
+#include "kernel/dots.h"
 #include "lower/convert.h"
 #include "lower/cpu/job.h"
 #include "lower/elementwise.h"
@@ -89,7 +90,9 @@ class Scan {
 
   // Each lane becomes the total of those up to it.
   Value scan_lanes(Emitter& kb, Value x) const {
-    const Value none = splat(identity(kb, reduction_, wide_), steps_);
+    Value none = splat(identity(kb, reduction_, wide_), steps_);
+    // LLVM would shift zeros in by vexpand, which on Zen 5 waits for its destination's old value.
+    if (steps_ * size_of(wide_) == job_.target.vector_bytes) none = kernel::pinned(none);
     for (int distance = 1; distance < steps_; distance *= 2) {
       std::vector<int> picks(steps_);
       std::iota(picks.begin(), picks.end(), steps_ - distance);
@@ -98,22 +101,23 @@ class Scan {
     return x;
   }
 
-  // Runs through a part from the total `start`, and returns the total after it.
-  Value run(Emitter& kb, const Point& row, const Span& part, Value start, bool stores) const {
+  Value element(Emitter& kb, Point& point) const {
+    return splat(convert(kb.value(result_.value, point), wide_), rows_ * steps_);
+  }
+
+  // Scans a part, from the total of those before it.
+  void run(Emitter& kb, const Point& row, const Span& part, Value start) const {
     const auto total = kb.variable(splat(start, rows_ * steps_));
     for_vectors(kb, part.count, steps_, [&](Expr i, const Lanes& lanes) {
       Point point = steps_ == 1 ? row.with(part.axis, part.first + i)
                                 : row.along(part.axis, part.first + i, lanes);
-      const Value x =
-          scan_lanes(kb, splat(convert(kb.value(result_.value, point), wide_), rows_ * steps_));
+      const Value x = scan_lanes(kb, element(kb, point));
       const Value before = kb.get(total);
       const Value last = steps_ == 1 ? x : shuffle(x, x, std::vector<int>(steps_, steps_ - 1));
       kb.set(total, combine(reduction_, before, last));
-      if (!stores) return;
       const Value after = convert(combine(reduction_, before, x), compute_type(dtype_));
       kb.store(kb.locate(result_.destination, point), to_storage(after, dtype_), point.lanes);
     });
-    return kb.get(total);
   }
 
   // No part follows the last, and all the others are whole vectors.
@@ -121,9 +125,14 @@ class Scan {
     const auto task = kb.task_grid({{sym::product(grid_), parts_ - 1}});
     const std::vector<Expr> place = kb.unflatten(task[0], grid_);
     with_rows(kb, place, [&](const Point& row) {
-      const Value total =
-          run(kb, row, part_of_row(task[1]), identity(kb, reduction_, wide_), false);
-      kb.store(total_of(kb, place, task[1]), to_storage(take_lanes(total, 0, 1), wide_));
+      const Span part = part_of_row(task[1]);
+      const auto totals = kb.variable(splat(identity(kb, reduction_, wide_), steps_));
+      kb.loop(part.count / steps_, [&](Expr i) {
+        Point point = row.along(part.axis, part.first + i * steps_, {steps_});
+        kb.set(totals, combine(reduction_, kb.get(totals), element(kb, point)));
+      });
+      const Value total = take_lanes(scan_lanes(kb, kb.get(totals)), steps_ - 1, 1);
+      kb.store(total_of(kb, place, task[1]), to_storage(total, wide_));
     });
   }
 
@@ -137,7 +146,7 @@ class Scan {
         kb.set(start, combine(reduction_, kb.get(start), total));
       });
       with_rows(kb, place,
-                [&](const Point& row) { run(kb, row, part_of_row(task[1]), kb.get(start), true); });
+                [&](const Point& row) { run(kb, row, part_of_row(task[1]), kb.get(start)); });
     });
   }
 
