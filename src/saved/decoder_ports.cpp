@@ -12,6 +12,7 @@ namespace fw::saved {
 namespace {
 
 constexpr const char* kWindows = "fusewright.kv_windows";
+constexpr const char* kRopeSwitch = "fusewright.rope_switch";
 
 void require(bool holds) {
   if (!holds) throw InvalidInput("it is not a saved program: its KV cache is described wrongly");
@@ -51,6 +52,7 @@ std::optional<DecoderPorts> take_decoder_ports(file::Contents& contents) {
           entry.outputs[0].shape.size() == 2);
 
   DecoderPorts ports{{}, capacity[0], counts_under(contents, "eos_token_ids")};
+  for (const int64_t length : counts_under(contents, kRopeSwitch)) ports.rope_switch = length;
   for (size_t i = 0; i < windows.size(); ++i) {
     const file::Port& port = entry.inputs[DecoderPorts::kFirstCache + i];
     DecoderPorts::Cache cache{port.dtype, {}, windows[i]};
@@ -69,6 +71,7 @@ std::optional<DecoderPorts> take_decoder_ports(file::Contents& contents) {
   }
   entry.outputs[0].shape[0] = "1";
   contents.metadata.erase(kWindows);
+  contents.metadata.erase(kRopeSwitch);
   return ports;
 }
 

@@ -13,6 +13,8 @@
 // The caches of one sliding window share a *pool* of page numbers; the pools ascend by window. The
 // metadata's `fusewright.kv_windows` lists each cache's window, which is 0 for the whole text.
 //
+// With `fusewright.rope_switch`, all the keys of a sequence change once it is longer than that.
+//
 // A decoder is its file's first entry. If it translates or transcribes, each sequence attends to a
 // *source* too, whose keys and values lie in the caches whose window is kSource. Neighbouring
 // sequences with the same source form a run, and these ports follow the caches:
@@ -46,6 +48,9 @@ struct DecoderPorts {
   static constexpr int64_t kSource = -1;
 
   [[nodiscard]] bool has_sources() const;
+  [[nodiscard]] bool switches_between(int64_t shorter, int64_t longer) const {
+    return 0 < shorter && shorter <= rope_switch && rope_switch < longer;
+  }
   [[nodiscard]] size_t count() const {
     return kFirstCache + caches.size() + (has_sources() ? kSourcePorts : 0);
   }
@@ -53,6 +58,7 @@ struct DecoderPorts {
   std::vector<Cache> caches;
   int64_t capacity = 0;             // of one sequence, in tokens
   std::vector<int64_t> end_tokens;  // which end a text
+  int64_t rope_switch = 0;          // or 0 for none
 };
 
 // Leaves a decoder with the ports that its users see: one sequence's `input_ids`, and one row of

@@ -35,13 +35,16 @@ struct Draft {
   [[nodiscard]] int64_t rows() const { return std::ssize(text) - known + 1; }
 };
 
-Draft draft_of(const Prompt& prompt, std::span<const int64_t> cached, int64_t capacity) {
+Draft draft_of(const Prompt& prompt, std::span<const int64_t> cached, const DecoderPorts& ports) {
   prompt.sampling.check();
   if (prompt.most_guesses < 0) throw InvalidInput("guesses must be 0 or more");
   Draft draft{{cached.begin(), cached.end()}, std::ssize(cached)};
   draft.text.insert(draft.text.end(), prompt.tokens.begin(), prompt.tokens.end());
   draft.known = std::ssize(draft.text);
-  const int64_t count = std::min({prompt.most_guesses, kMostGuesses, capacity - draft.known});
+  // A guess must not switch the rope for the tokens before it.
+  const int64_t end =
+      ports.switches_between(draft.known, ports.capacity) ? ports.rope_switch : ports.capacity;
+  const int64_t count = std::min({prompt.most_guesses, kMostGuesses, end - draft.known});
   if (count > 0 && !prompt.tokens.empty()) append_guess(draft.text, count);
   return draft;
 }
@@ -66,8 +69,7 @@ Predictions predict_in_one_call(Session& session, std::span<const Prompt> prompt
   std::vector<Request> requests;
   drafts.reserve(prompts.size());
   for (const Prompt& prompt : prompts) {
-    const Draft& draft =
-        drafts.emplace_back(draft_of(prompt, slots.tokens(prompt.slot), ports.capacity));
+    const Draft& draft = drafts.emplace_back(draft_of(prompt, slots.tokens(prompt.slot), ports));
     requests.push_back({prompt.slot, std::span(draft.text).subspan(draft.cached), draft.rows()});
   }
   runtime::Values results;
@@ -95,7 +97,9 @@ bool is_long(const Prompt& prompt) { return prompt.tokens.size() > kLongestPiece
 
 Predictions predict(Session& session, std::span<const Prompt> prompts,
                     const runtime::Resources& resources) {
-  if (std::ranges::none_of(prompts, is_long))
+  // Only then does rewinding undo a failed call.
+  const auto& ports = session.model().decoder();
+  if (std::ranges::none_of(prompts, is_long) && !(ports && ports->rope_switch > 0))
     return predict_in_one_call(session, prompts, resources);
   std::vector<Request> whole;
   for (const Prompt& prompt : prompts) whole.push_back({prompt.slot, prompt.tokens});

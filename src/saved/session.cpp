@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <list>
 #include <string>
 #include <utility>
 
@@ -150,8 +151,30 @@ void Session::run(size_t entry, std::span<const Argument> arguments, int64_t see
 
 void Session::advance(std::span<const Request> requests, const runtime::Resources& resources,
                       runtime::Values& results) {
-  execute(0, slots().prepare(requests), resources, results);
-  slots().commit(requests);
+  const auto read = [&](std::span<const Request> all) {
+    execute(0, slots().prepare(all), resources, results);
+    slots().commit(all);
+  };
+  const auto switches_rope = [&](const Request& request) {
+    const int64_t length = std::ssize(slots().tokens(request.slot));
+    return model_->decoder()->switches_between(length, length + std::ssize(request.tokens));
+  };
+  if (std::ranges::none_of(requests, switches_rope)) return read(requests);
+
+  // The keys in such a slot no longer hold, so its whole text is read again.
+  slots().undo_on_error(requests, [&] {
+    std::vector<Request> again(requests.begin(), requests.end());
+    std::list<std::vector<int64_t>> texts;
+    for (Request& request : again) {
+      if (!switches_rope(request)) continue;
+      const std::span<const int64_t> before = slots().tokens(request.slot);
+      auto& text = texts.emplace_back(before.begin(), before.end());
+      text.insert(text.end(), request.tokens.begin(), request.tokens.end());
+      request.tokens = text;
+      slots().rewind(request.slot, 0);
+    }
+    read(again);
+  });
 }
 
 void Session::encode(std::span<const int64_t> targets, std::span<const Argument> arguments,

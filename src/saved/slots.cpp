@@ -22,7 +22,7 @@ std::string name_of(int64_t slot) { return "slot " + std::to_string(slot); }
 }  // namespace
 
 Slots::Slots(const DecoderPorts& ports)
-    : capacity_(ports.capacity),
+    : ports_(ports),
       has_sources_(ports.has_sources()),
       source_pool_(ports, DecoderPorts::kSource),
       arguments_(ports.count()) {
@@ -40,6 +40,7 @@ std::span<const int64_t> Slots::tokens(int64_t slot) const {
 
 bool Slots::can_rewind(int64_t slot, int64_t length) const {
   if (length < 0 || length > std::ssize(tokens(slot))) return false;
+  if (ports_.switches_between(length, std::ssize(tokens(slot)))) return false;
   for (size_t i = 0; i < pools_.size() && length > 0; ++i) {
     if (first_needed(pools_[i], length) < sequences_.at(slot).tables[i].first) return false;
   }
@@ -53,6 +54,8 @@ void Slots::rewind(int64_t slot, int64_t length) {
   };
   if (length < 0 || length > std::ssize(tokens(slot)))
     refuse("it has " + std::to_string(tokens(slot).size()));
+  if (ports_.switches_between(length, std::ssize(tokens(slot))))
+    refuse("its rope has switched to other frequencies");
   if (!can_rewind(slot, length)) refuse("its sliding window has left them behind");
   if (!sequences_.contains(slot)) return;
 
@@ -153,9 +156,9 @@ void Slots::check(std::span<const Request> requests) const {
       throw InvalidInput(name_of(slot) + " wants " + std::to_string(rows) +
                          " rows of logits, expected 1 to " + std::to_string(more.size()));
     }
-    if (std::ssize(more) > capacity_ - std::ssize(tokens(slot))) {
+    if (std::ssize(more) > ports_.capacity - std::ssize(tokens(slot))) {
       throw InvalidInput("the tokens do not fit in the cache, which holds " +
-                         std::to_string(capacity_) + ": " + name_of(slot) + " has " +
+                         std::to_string(ports_.capacity) + ": " + name_of(slot) + " has " +
                          std::to_string(tokens(slot).size()) + ", and is given " +
                          std::to_string(more.size()));
     }

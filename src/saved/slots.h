@@ -27,7 +27,7 @@ class Slots {
   explicit Slots(const DecoderPorts& ports);
 
   [[nodiscard]] std::span<const int64_t> tokens(int64_t slot) const;
-  // False if the slot is shorter, or a sliding window has left that length behind.
+  // False if the slot is shorter, or its window or its rope has left that length behind.
   [[nodiscard]] bool can_rewind(int64_t slot, int64_t length) const;
   void rewind(int64_t slot, int64_t length);
   void copy(int64_t source, int64_t target);
@@ -83,7 +83,7 @@ class Slots {
   void describe(std::span<const Request> requests);
   void describe_sources(std::span<const Request> requests);
 
-  int64_t capacity_;
+  DecoderPorts ports_;
   bool has_sources_;
   std::vector<PagePool> pools_;
   PagePool source_pool_;

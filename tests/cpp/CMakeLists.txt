@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 add_executable(fusewright_tests
-  cores_test.cpp cpu_test.cpp hand_made.cpp main.cpp overlap_test.cpp runtime_test.cpp
+  batch_test.cpp cores_test.cpp cpu_test.cpp hand_made.cpp main.cpp overlap_test.cpp runtime_test.cpp
   slots_test.cpp threads_test.cpp)
 target_link_libraries(fusewright_tests PRIVATE fw_runtime fw_saved GTest::gtest ${CMAKE_DL_LIBS})
 if(FUSEWRIGHT_COMPILER)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import UnsupportedError
-from fusewright._hub import check, lengths, prompting
+from fusewright._hub import check, lengths, long_rope, prompting
 from fusewright._hub.generation_settings import end_tokens
 from fusewright._hub.paged_decoder import PagedDecoder
 from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
@@ -26,7 +26,7 @@ _MOST_TOKENS = 2**20
 
 def prepare(repository: Repository, max_length: int | None, cache: str) -> Recipe:
     model, tokenizer = repository.load_for(GENERATION), repository.load_tokenizer()
-    limit, layers = lengths.cache_capacity(model, tokenizer, max_length), _own_layers(model)
+    limit, layers = lengths.choose(model, tokenizer, max_length), _own_layers(model)
     usual = max_length or min(limit or USUAL_CAPACITY, USUAL_CAPACITY)
     decoder: PagedDecoder | SingleDecoder
     try:
@@ -35,7 +35,8 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
         capacity = limit or _MOST_TOKENS
         metadata = decoder.metadata() | {"cache": cache}
     except Exception as reason:  # the model's code has never met such a call
-        capacity, cache = usual, "float32"
+        capacity = usual = _within_rope(model, usual, max_length)
+        cache = "float32"
         decoder = SingleDecoder(model, layers, capacity)
         metadata = decoder.metadata() | {"cache": cache, "no_slots": cause_of(reason)}
 
@@ -60,6 +61,17 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
     reference = Reference(type(model).__name__, trials, longest, rounding=CACHES[cache])
     json = written.json if written else None
     return Recipe(decoder, decoder.inputs(), reference, metadata, json, assets)
+
+
+def _within_rope(model: Any, usual: int, wanted: int | None) -> int:
+    """Only slots keep their tokens, to read them again."""
+    switch = long_rope.switch_of(model.config) or usual
+    if wanted and switch < wanted:
+        raise UnsupportedError(
+            f"--max-length is {wanted}, but its rope switches to other frequencies beyond "
+            f"{switch} tokens, which a file without slots cannot follow"
+        )
+    return min(usual, switch)
 
 
 @torch.no_grad()

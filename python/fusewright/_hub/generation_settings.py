@@ -6,7 +6,7 @@ from fusewright._base.errors import UnsupportedError
 from fusewright._tasks.search import SETTINGS
 
 # They change nothing in the text.
-_IDLE = ("use_cache", "cache_implementation", "renormalize_logits", "num_return_sequences")
+_IDLE = ("use_cache", "cache_implementation", "num_return_sequences")
 # These have no default among transformers' own.
 _UNSET = ("guidance_scale", "top_h", "sequence_bias", "watermarking_config")
 

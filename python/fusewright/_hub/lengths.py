@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
-from fusewright._base.errors import InvalidInputError, UnsupportedError
+from fusewright._base.errors import InvalidInputError
 from fusewright._hub.tasks import USUAL_CAPACITY
 from fusewright._hub.tokens import some_tokens
 
@@ -27,16 +27,6 @@ def choose(model: Any, tokenizer: Any, wanted: int | None) -> int | None:
     if positions and positions < wanted:
         raise InvalidInputError(f"--max-length is {wanted}, but it has only {positions} positions")
     return wanted
-
-
-def cache_capacity(model: Any, tokenizer: Any, wanted: int | None) -> int | None:
-    limit, switch = choose(model, tokenizer, wanted), _rope_switch(model.config)
-    if wanted and switch and switch < wanted:
-        raise UnsupportedError(
-            f"--max-length is {wanted}, but its rope switches to other frequencies beyond "
-            f"{switch} tokens, which the keys in a KV cache cannot follow"
-        )
-    return wanted or least(limit, switch)
 
 
 def affordable(model: Any, limit: int | None) -> int:
@@ -97,12 +87,3 @@ def _position_tables(model: Any) -> list[int]:
             model(input_ids=ids, attention_mask=torch.ones_like(ids))
         spare_rows.append(look_ups.spare_rows)
     return [short + a for a, b in zip(*spare_rows, strict=False) if b == a - 1]
-
-
-def _rope_switch(config: Any) -> int | None:
-    """The length beyond which LongRoPE switches frequencies, for the earlier tokens too."""
-    parameters = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    # There is one set of parameters, or one for each type of layer.
-    ropes = [each for each in (parameters, *parameters.values()) if isinstance(each, dict)]
-    switching = [rope for rope in ropes if rope.get("rope_type") == "longrope"]
-    return least(*(rope.get("original_max_position_embeddings") for rope in switching))

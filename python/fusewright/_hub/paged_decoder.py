@@ -6,7 +6,7 @@ lets us replace, tells them apart.
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -18,6 +18,7 @@ from transformers.cache_utils import LinearAttentionCacheLayerMixin
 
 from fusewright._base.errors import UnsupportedError
 from fusewright._frontends.direct.signature import Dim
+from fusewright._hub import long_rope
 from fusewright._hub.kv_pages import Cache, LayerPages, attend_to_pages, empty_pages
 from fusewright._hub.recipe import Inputs, Tensors
 from fusewright._hub.tokens import some_tokens
@@ -84,6 +85,7 @@ class PagedDecoder(nn.Module):
         self._widths = [
             (x.keys.shape[1], x.keys.shape[3], x.values.shape[3]) for x in layers
         ]  # heads, keys, values
+        self._switch = long_rope.switch_of(model.config)
         self._picks_rows = "logits_to_keep" in inspect.signature(model.forward).parameters
 
     def forward(
@@ -103,7 +105,9 @@ class PagedDecoder(nn.Module):
             own = Cache(keys, is_transposed=True), Cache(values, is_transposed=False)
             layers.append(_Layer(window, *own, places[pool], (starts, lengths, tables[pool])))
         options = {"logits_to_keep": wanted} if self._picks_rows else {}
-        with self._paged():
+        switch, model = self._switch, self.model
+        rope = long_rope.by_sequence(model, switch, starts, lengths) if switch else nullcontext()
+        with self._paged(), rope:
             logits = self.model(
                 input_ids=input_ids,
                 position_ids=positions,
@@ -125,7 +129,8 @@ class PagedDecoder(nn.Module):
     def metadata(self) -> dict[str, str]:
         layers = zip(self._windows, self._empty_caches(self._dtype), strict=True)
         windows = (str(window) for window, (keys, values) in layers for _ in keys + values)
-        return {"fusewright.kv_windows": " ".join(windows)}
+        switch = {"fusewright.rope_switch": str(self._switch)} if self._switch else {}
+        return {"fusewright.kv_windows": " ".join(windows), **switch}
 
     def inputs(self) -> Inputs:
         tokens, sequences = Dim("sequence", min=1), Dim("slots", min=1)

@@ -243,7 +243,8 @@ class Repository:
 
     def load_image_processor(self) -> Any:
         """The image processor, or None if the settings name none or Pillow is missing."""
-        names = {"image_processor_type", "feature_extractor_type"} & self.image_settings().keys()
+        names = {"image_processor_type", "feature_extractor_type", "image_mean"}
+        names &= self.image_settings().keys()
         if not names or not is_vision_available():
             return None
         from transformers.models.auto.image_processing_auto import AutoImageProcessor

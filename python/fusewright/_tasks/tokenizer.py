@@ -8,7 +8,7 @@ from itertools import chain, pairwise, product
 
 import tokenizers
 
-from fusewright._base.errors import InvalidInputError
+from fusewright._base.errors import InvalidInputError, UnsupportedError
 
 TOKENIZER_ASSET = "tokenizer.json"
 
@@ -168,6 +168,8 @@ class Tokenizer:
 
 
 def _parse(json: bytes) -> tokenizers.Tokenizer:
+    if not hasattr(tokenizers.Tokenizer, "from_buffer"):
+        raise UnsupportedError("the pipeline needs tokenizers<1: pip install 'fusewright[serve]'")
     backend: tokenizers.Tokenizer = tokenizers.Tokenizer.from_buffer(json)
     backend.no_padding()
     backend.no_truncation()

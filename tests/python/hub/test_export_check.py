@@ -18,11 +18,6 @@ from support.hub import relative_error, require
 from support.text_models import build, embedder, reranker, save
 
 TEXTS = ["a", "h g f", "b c d e " * 9]
-LONG_ROPE = {
-    "rope_type": "longrope",
-    "short_factor": [1.0] * 4,
-    "long_factor": [2.0, 3.0, 5.0, 9.0],
-}
 
 
 def edit_config(folder, edit):
@@ -132,16 +127,10 @@ def test_a_long_context_is_checked_on_fewer_tokens():
     assert lengths.affordable(large, 2**20) == 512
 
 
-@pytest.mark.parametrize(
-    ("name", "config", "capacity"),
-    [
-        ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 16}, 16),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, 24),
-    ],
-)
 @torch.no_grad()
-def test_a_cache_ends_where_the_rope_changes(folder, name, config, capacity):
-    model = build(name, "AutoModelForCausalLM", **config)
+def test_a_cache_ends_where_a_dynamic_rope_changes(folder):
+    rope, capacity = {"rope_type": "dynamic", "factor": 2.0}, 24
+    model = build("llama", "AutoModelForCausalLM", rope_parameters=rope)
     save(folder, model)
     assert f"{capacity} " in refusal(folder, "--max-length", capacity + 1)
     program = fw.load(export(folder, folder / "m.fw"))

@@ -1,4 +1,4 @@
-"""Language models whose state is more than keys and values, or is shared between layers."""
+"""Language models whose state is more than keys and values, is shared, or changes as a whole."""
 
 import pytest
 import torch
@@ -18,6 +18,11 @@ DELTA_RULE = MIXED | {
     "linear_num_value_heads": 4,
 }
 MAMBA_2 = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_chunk_size": 4}
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "short_factor": [1.0] * 4,
+    "long_factor": [2.0, 3.0, 5.0, 9.0],
+}
 SHARING = {
     "num_hidden_layers": 4,
     "head_dim": 8,
@@ -74,3 +79,27 @@ def test_pieces_and_greedy_text_are_the_librarys(tmp_path, name, config):
         pipeline.finish([generation := pipeline.plan(prompt, 8)])
         greedy = model.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)
         assert prompt + generation.tokens == greedy[0].tolist()
+
+
+@torch.no_grad()
+def test_each_slot_switches_its_rope_at_its_own_length(tmp_path):
+    rope = {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 16}
+    model = build("phi3", "AutoModelForCausalLM", num_hidden_layers=2, **rope)
+    save(tmp_path, model)
+    decoder = fw.load(export(tmp_path, tmp_path / "m.fw")).decoder()
+    texts = torch.randint(3, 13, (3, 24))
+    for ends in (15, 3, 17), (16, 4, 18), (17, 5, 19), (18, 24, 20):
+        new = {slot: texts[slot, decoder.length(slot) : end] for slot, end in enumerate(ends)}
+        with pytest.raises(fw.InvalidInputError):
+            decoder.advance(new | {3: [999]})
+        for slot, logits in decoder.advance(new).items():
+            expected = model(texts[None, slot, : ends[slot]], use_cache=False).logits[:, -1]
+            assert relative_error(torch.tensor(logits), expected) < 1e-4
+    with pytest.raises(fw.InvalidInputError, match="its rope has switched"):
+        decoder.rewind(0, 16)
+
+    text = [5, 6, 7] * 4
+    guessed = list(decoder.generate(text, 10, slot=4, guesses=6))
+    for token in guessed:
+        assert token == model(torch.tensor([text]), use_cache=False).logits[0, -1].argmax()
+        text.append(token)
