@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fusewright._quantize import migration
-from fusewright._quantize.read_only import read_only, refuse_write
+from fusewright._quantize.read_only import read_only
 from fusewright._quantize.recording import describe_on_saving
 from fusewright._quantize.scheme import Scheme, encode, scale_for, type_name
 from fusewright._quantize.tensors import Activations, Matrix, Weight
+from fusewright._torch.ops.unwritten import refuse_write
 
 
 class QuantizedLayer(nn.Module):

@@ -152,7 +152,7 @@ def global_forward_hooks() -> list[dict[int, Any]]:
 
 # The calling thread's state.
 
-as_on_entry = _C._RestorePythonTLSSnapshot
+as_on_entry = _C._RestorePythonTLSSnapshot  # type: ignore[attr-defined]
 """Within a dispatch mode: the dispatcher's state as it was when the op was called."""
 without_autocast = _C._DisableAutocast
 
@@ -283,7 +283,7 @@ def without_dynamo() -> AbstractContextManager[None]:
 
 def between_graphs(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `torch.compiler.disable`, but it imports Dynamo only when it is called."""
-    disabled: Callable[..., Any] = torch._disable_dynamo(function)
+    disabled: Callable[..., Any] = torch._disable_dynamo(function)  # type: ignore[attr-defined]
     return disabled
 
 

@@ -222,6 +222,7 @@ def dropout(x: Traced, p: Any, train: bool) -> Any:
 @spells(aten.batch_norm.default)
 def batch_norm(x: Traced, *others: Any) -> Any:
     weight, bias, mean, variance, training, momentum, eps, _ = others
+    operands: tuple[Any, ...]
     if mean is None:
         op, operands = aten._native_batch_norm_legit.no_stats, (training,)
         _require(x, training, "without running statistics, batch norm must be training")

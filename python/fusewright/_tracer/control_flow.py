@@ -51,7 +51,7 @@ def _finished(
             last = region.last_placeholder()
             taken = region.borrowed.get(node) or region.placeholder("outer", traced(node), last)
             if last not in (None, taken):
-                last.append(taken)  # type: ignore[union-attr]
+                last.append(taken)
         modules.append(tracer.recorder.attribute(region.finish(returned)))
     return modules, outer
 

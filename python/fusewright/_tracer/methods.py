@@ -17,7 +17,7 @@ _INDEXING = (Tensor.__getitem__, Tensor.__setitem__)
 _SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
 _MOST_LISTED = 1024
 
-_UNTRACEABLE = {
+_UNTRACEABLE: dict[Any, str] = {
     **dict.fromkeys([Tensor.numpy, Tensor.__array__], "it turns a tensor into a NumPy array"),
     **dict.fromkeys(
         [Tensor.data_ptr, Tensor.untyped_storage, Tensor.storage, Tensor.__dlpack__],
@@ -72,7 +72,7 @@ class Methods(TorchFunctionMode):
 
 
 def _tensor(func: Any, *args: Any, **kwargs: Any) -> Any:
-    data = args[-1] if args else kwargs.get("data")
+    data: Any = args[-1] if args else kwargs.get("data")
     is_nested = isinstance(data, list | tuple)
     kinds = (*SYMBOLIC, Tensor) if is_nested else SYMBOLIC
     if not pytree.tree_any(lambda x: isinstance(x, kinds), [*data] if is_nested else data):
@@ -80,7 +80,7 @@ def _tensor(func: Any, *args: Any, **kwargs: Any) -> Any:
     kwargs.pop("data", None)
     if func is Tensor.new_tensor:
         kwargs = {"dtype": args[0].dtype, "device": args[0].device} | kwargs
-    return tensor_of_symbols(data, **kwargs)
+    return tensor_of_symbols(data, **kwargs)  # type: ignore[no-untyped-call]
 
 
 def _listed(x: Tensor) -> Any:

@@ -117,7 +117,7 @@ def _change_layout(tracer: Tracer, op: OpOverload, x: Any, *args: Any, **kwargs:
     return x
 
 
-def _point(tracer: Tracer, x: torch.Tensor, other: Traced) -> None:
+def _point(tracer: Tracer, x: torch.Tensor, other: torch.Tensor) -> None:
     """Make `x` another name for a tensor."""
     if not isinstance(x, Traced) or (x._storage.placeholder and not x._views):
         raise Untraceable(
@@ -150,7 +150,7 @@ def write(tracer: Tracer, x: Traced, value: Traced) -> None:
     bases = [memory.new(storage.value, storage.type)]
     for step in x._views[:-1]:
         bases.append(memory.view(bases[-1], step))
-    value = value.to(want.dtype)
+    value = memory.traced(value.to(want.dtype))
     for step, base in reversed([*zip(x._views, bases, strict=False)]):
         value = _inverse(step, base, value)
     layout = value._type._replace(storage_bytes=storage.type.storage_bytes)

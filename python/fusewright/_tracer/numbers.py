@@ -23,7 +23,7 @@ from fusewright._tracer.lines import is_called_by_traced_code
 from fusewright._tracer.symbols import GuardedSymbols, Symbols
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_CLASSES = {int: torch.SymInt, float: torch.SymFloat, bool: torch.SymBool}
+_CLASSES: dict[type, Any] = {int: torch.SymInt, float: torch.SymFloat, bool: torch.SymBool}
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 

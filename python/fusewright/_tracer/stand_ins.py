@@ -54,7 +54,9 @@ def _sqrt(x: Any, /) -> Any:
 
 def _attention(*args: Any, **kwargs: Any) -> Any:
     """It takes only a real bool, which `is_causal=length > 1 and ...` may not give."""
-    flags = {name: bool(x) for name, x in kwargs.items() if isinstance(x, torch.SymBool)}
+    flags: dict[str, Any] = {
+        name: bool(x) for name, x in kwargs.items() if isinstance(x, torch.SymBool)
+    }
     return _ATTENTION(*args, **kwargs | flags)
 
 

@@ -32,7 +32,7 @@ class Recorder(Protocol):
 class Typed(torch.Tensor):
     """What the importer reads of a fake tensor."""
 
-    __torch_function__ = disabled_torch_function
+    __torch_function__: Any = disabled_torch_function
     _recorder: Recorder
     _type: TensorType
 
@@ -64,10 +64,10 @@ class Typed(torch.Tensor):
     def dim(self) -> int:
         return len(self._type.shape)
 
-    def size(self, dim: Any = None) -> Any:  # type: ignore[override]
+    def size(self, dim: Any = None) -> Any:
         return self.shape if dim is None else self._numbers([self._type.shape[int(dim)]])[0]
 
-    def stride(self, dim: Any = None) -> Any:  # type: ignore[override]
+    def stride(self, dim: Any = None) -> Any:
         strides = tuple(self._numbers(self._type.strides))
         return strides if dim is None else strides[dim]
 

@@ -82,7 +82,8 @@ def source_of_trace(function: Callable[..., Any], trace: Trace) -> Source:
 
 
 def _copied(module: GraphModule) -> tuple[GraphModule, dict[Node, Node]]:
-    graph, copies = torch.fx.Graph(), {}
+    graph = torch.fx.Graph()
+    copies: dict[Node, Node] = {}
     graph.output(graph.graph_copy(module.graph, copies))
     attributes = {str(x.target): attribute(x) for x in module.graph.find_nodes(op="get_attr")}
     return mark_native(lazy_graph_module(attributes, graph)), copies

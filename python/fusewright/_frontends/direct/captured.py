@@ -67,7 +67,7 @@ class CapturedFunction:
         volatile = [place.read() for place in places] if places else []
         structure, leaves, containers = _flatten(args, kwargs, volatile)
         is_usual = not (is_any_autocast_enabled() or count_function_modes())
-        unusual = None if is_usual else (Modes.current(), *function_modes())
+        unusual = None if is_usual else (Modes.current(), *function_modes())  # type: ignore[no-untyped-call]
         key = structure, is_grad_enabled(), get_default_dtype(), unusual
         tried = cache.traces.get(key, ())
         for trace in tried:

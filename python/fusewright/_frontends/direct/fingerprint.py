@@ -41,7 +41,7 @@ def _constant(value: Any) -> Hashable:
     return fingerprint(value) if isinstance(value, GraphModule) else raw_bytes(value)
 
 
-def _type(value: Any) -> Hashable:
+def _type(value: Any) -> object:
     if isinstance(value, Typed):
         return layouts.simplified(value._type, value._recorder.symbols.settle)
     if isinstance(value, tuple):

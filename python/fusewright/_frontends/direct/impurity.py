@@ -21,7 +21,8 @@ from fusewright._tracer.lines import ENTRY
 from fusewright._tracer.refusals import Untraceable
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
-_FILES = (io.StringIO(), io.BytesIO(), io.TextIOWrapper(io.BufferedRandom(io.BytesIO())))
+_MEMORY: Any = io.BytesIO()
+_TEXT_FILE = io.TextIOWrapper(io.BufferedRandom(_MEMORY))
 _IMPURE: dict[str, list[Any]] = {
     "draws from Python's random": [random.random, random.getrandbits, os.urandom],
     "reads the clock": [
@@ -32,7 +33,7 @@ _IMPURE: dict[str, list[Any]] = {
         *(builtins.print, builtins.input, builtins.open),
         *(
             getattr(x, name)
-            for x in (_FILES[2], _FILES[2].buffer, _FILES[0])
+            for x in (_TEXT_FILE, _TEXT_FILE.buffer, io.StringIO())
             for name in ("read", "write")
         ),
     ],

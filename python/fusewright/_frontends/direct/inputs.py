@@ -48,6 +48,7 @@ class Inputs:
         name, session = self._name(path, number), self._session
         is_symbolic = number in self._varying and self._least < math.inf
         fields: list[Size] = []
+        value: Any
         if isinstance(x, torch.Tensor):
             tensor_type = self._type(name, x)
             value = session.memory.input(name, tensor_type, x)
@@ -106,4 +107,4 @@ def _memory_order(x: torch.Tensor) -> Sequence[int]:
         return range(x.dim())
     if x.dim() == 4 and x.is_contiguous(memory_format=torch.channels_last):
         return layouts.order_of(torch.channels_last, 4)
-    return sorted(range(x.dim()), key=lambda axis: -x.stride(axis))
+    return sorted(range(x.dim()), key=lambda axis: -x.stride()[axis])

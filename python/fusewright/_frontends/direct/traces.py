@@ -106,10 +106,9 @@ class Detour:
 _Guard: TypeAlias = Callable[[], bool] | None
 
 
-def _either(*guards: _Guard) -> _Guard:
-    first, *others = [guard for guard in guards if guard] or [None]
+def _either(first: _Guard, *others: _Guard) -> _Guard:
     rest = _either(*others) if others else None
-    return (lambda: first() or rest()) if first and rest else first
+    return (lambda: first() or rest()) if first and rest else first or rest
 
 
 def _dtypes_guard(tensors: list[torch.Tensor]) -> _Guard:

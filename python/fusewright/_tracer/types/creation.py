@@ -74,4 +74,4 @@ def arange(call: Call, *args: Any, **placement: Any) -> Any:
         call.require((end - start) * step >= 0, "the bounds disagree with the step")
     else:
         return None
-    return call.new([length], **tiny)
+    return call.new([length], (), **tiny)

@@ -16,7 +16,8 @@ _MASKS = (torch.bool, torch.uint8)
 
 @types(aten.embedding.default)
 def embedding(call: Call, table: TensorType, ids: TensorType, *how: object) -> Any:
-    return call.new((*ids.shape, *table.shape[1:]), **({"padding_idx": -1} if how else {}))
+    shape = *ids.shape, *table.shape[1:]
+    return call.new(shape, padding_idx=-1) if how else call.new(shape)
 
 
 @types(aten.index_select.default)

@@ -44,7 +44,7 @@ def _image_order(call: Call, *operands: TensorType) -> Sequence[int]:
 
 
 def _each(values: Sequence[Size], count: int) -> Sequence[Size]:
-    return values * count if len(values) == 1 else values  # type: ignore[operator]
+    return [*values] * count if len(values) == 1 else values
 
 
 @types(aten.convolution.default)

@@ -31,7 +31,7 @@ def reduction(call: Call, x: TensorType, *args: Any, **kwargs: Any) -> Any:
         call.require(less_equal(1, x.shape[axis]), "there are no elements to choose from")
     keeps = given.get("keepdim")
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keeps or i not in axes]
-    return call.new(shape, **({"correction": 0} if "correction" in str(call.op) else {}))
+    return call.new(shape, correction=0) if "correction" in str(call.op) else call.new(shape)
 
 
 @types(aten.topk.default)
