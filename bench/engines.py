@@ -122,7 +122,7 @@ def compile_with(
     if engine == "int8":
         fw.quantize(module, "int8", activations=True)
         return compile_with("frozen", module, args, dynamic=dynamic)
-    if engine == "typed":
+    if engine in ("typed", "fw.compile"):
         return fw.compile(fn, fallback=False)
     if engine in peers.ENGINES:
         with tempfile.TemporaryDirectory() as folder:

@@ -48,7 +48,7 @@ def branches(workloads: Sequence[Towers], settings: Namespace) -> None:
 
 
 def dynamic(workloads: Sequence[Encoder], settings: Namespace) -> None:
-    kinds = "dynamic", "exported", "saved"
+    kinds = "dynamic", "fw.compile", "exported", "saved"
     print_header("time beside a static program", "static, ms", *kinds, "goal")
     for workload, rounds in race(workloads, settings, ["fusewright", *kinds], {}):
         ratios = [median(r[k].median / r["fusewright"].median for r in rounds) for k in kinds]

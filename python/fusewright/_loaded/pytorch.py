@@ -31,7 +31,7 @@ def is_being_recorded() -> bool:
 
 def disable_current_modes() -> AbstractContextManager[object]:
     """PyTorch's own imports sympy, even if there is no mode to disable."""
-    has_modes = _count_modes() or torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
+    has_modes = _count_modes() or torch._ops._len_torch_dispatch_stack_pre_dispatch()
     return _disable_current_modes() if has_modes else nullcontext()
 
 
