@@ -5,6 +5,7 @@ its spectrogram comes from the library's feature extractor.
 """
 
 import argparse
+import math
 import re
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from fusewright._tasks.sound import read_sound
 
 WHISPER, T5 = "openai/whisper-base", "google-t5/t5-small"
 FOLDER = Path(__file__).parents[1] / "build" / "seq2seq"
-RATE, MOST_TOKENS, GOAL = 16_000, 200, 2
+RATE, MOST_TOKENS, FEWEST_TURNS, GOAL = 16_000, 200, 3, 2
 ROUNDED = ("--quantize", "int8", "--activations", "--precision", "medium")
 
 Engine = Callable[[Sequence[Any], int], list[str]]
@@ -45,9 +46,11 @@ class Row:
     batch: int
     beams: int
 
+    def batches(self) -> list[Sequence[Any]]:
+        return [self.inputs[i : i + self.batch] for i in range(0, len(self.inputs), self.batch)]
+
     def run(self, engine: Engine) -> list[str]:
-        batches = (self.inputs[i : i + self.batch] for i in range(0, len(self.inputs), self.batch))
-        return [text for batch in batches for text in engine(batch, self.beams)]
+        return [text for batch in self.batches() for text in engine(batch, self.beams)]
 
 
 def sentences() -> list[str]:
@@ -126,43 +129,44 @@ def distance(texts: Sequence[str], exact: Sequence[str]) -> str:
     return f"{sum(edits(*pair) for pair in pairs) / sum(len(b) for _, b in pairs):.1%}"
 
 
-def seconds(call: Callable[[], Any], clock: Callable[[], float]) -> float:
-    start = clock()
-    call()
-    return clock() - start
-
-
 def compare(model: str, rows: Sequence[Row], settings: Namespace) -> None:
-    """Each engine's distance is from its own text in float32, since their searches differ."""
+    """The engines take turns at each batch.
+
+    Each one's distance is from its own text in float32, since their searches end differently.
+    """
     exact, rounded = ours(model, settings.threads), ours(model, settings.threads, *ROUNDED)
     types = theirs(model, settings.threads)
     clock = time.process_time if settings.cpu_time else time.perf_counter
+
+    def timed(engine: Engine, batch: Sequence[Any], beams: int) -> tuple[float, list[str]]:
+        start = clock()
+        texts = engine(batch, beams)
+        return clock() - start, texts
+
+    for engine in (rounded, *types.values()):
+        engine(rows[0].inputs[:1], 1)
     for row in rows:
-        first = row.inputs[: row.batch], row.beams
-        trials = {
-            x: min(seconds(partial(y, *first), clock) for _ in range(2)) for x, y in types.items()
-        }
-        fastest = min(trials, key=trials.__getitem__)
-        engines = rounded, types[fastest]
-        distances = [
-            distance(row.run(a), row.run(b))
-            for a, b in zip(engines, (exact, types["float32"]), strict=True)
+        batches = row.batches()
+        fastest = min(types, key=lambda name: timed(types[name], batches[0], row.beams)[0])
+        turns = [
+            [timed(engine, batch, row.beams) for engine in (rounded, types[fastest])]
+            for batch in batches * math.ceil(FEWEST_TURNS / len(batches))
         ]
-        times = [
-            [seconds(partial(row.run, x), clock) for x in engines] for _ in range(settings.rounds)
-        ]
-        lead = median(peer / own for own, peer in times)
-        own, peer = (
-            f"{1e3 * median(x) / len(row.inputs):.1f} ms" for x in zip(*times, strict=True)
-        )
-        cells = own, f"{peer}, {fastest}", f"{lead:.2f}x", *distances
+        lead = median(peer / own for (own, _), (peer, _) in turns)
+        times, distances = [], []
+        for results, floats in zip(
+            zip(*turns, strict=True), (exact, types["float32"]), strict=True
+        ):
+            times.append(f"{1e3 * mean(x / len(texts) for x, texts in results):.1f} ms")
+            texts = [text for _, each in results[: len(batches)] for text in each]
+            distances.append(distance(texts, row.run(floats)))
+        cells = times[0], f"{times[1]}, {fastest}", f"{lead:.2f}x", *distances
         print_row(row.name, *cells, verdict(f"{GOAL}x", lead >= GOAL))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.seq2seq", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=(WHISPER, T5), default=(WHISPER, T5))
-    parser.add_argument("--rounds", type=int, default=3, help="turns at each measurement")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     parser.add_argument("--page", type=Path, metavar="MD", help="where to write the table")
@@ -171,7 +175,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     FOLDER.mkdir(parents=True, exist_ok=True)
 
-    clips = list(speech(3))
+    clips = list(speech(6))
     texts = [f"translate English to German: {text}" for text in sentences()[:32]]
     rows = {
         WHISPER: [
@@ -179,8 +183,8 @@ def main() -> None:
             Row("Whisper-base, 5 beams", clips, 1, 5),
         ],
         T5: [
-            Row("T5-small, greedy", texts[:12], 1, 1),
-            Row("T5-small, 4 beams", texts[:12], 1, 4),
+            Row("T5-small, greedy", texts[:24], 1, 1),
+            Row("T5-small, 4 beams", texts[:24], 1, 4),
             Row(f"T5-small, greedy, {len(texts)} at once", texts, len(texts), 1),
             Row(f"T5-small, 4 beams, {len(texts)} at once", texts, len(texts), 4),
         ],

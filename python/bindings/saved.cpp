@@ -44,8 +44,8 @@ std::vector<saved::Argument> arguments_of(const Arrays& arrays) {
   return arguments;
 }
 
-void encode(saved::Session& session, const Integers& slots, const Arrays& arrays, int threads) {
-  saved::BufferPool pool;
+void encode(saved::Session& session, const Integers& slots, const Arrays& arrays,
+            saved::BufferPool& pool, int threads) {
   session.encode(slots, arguments_of(arrays), {pool, *runtime::borrow_workspace(), threads});
 }
 

@@ -28,7 +28,7 @@ void bind_search(nb::module_& module) {
       .value("LIKELY", Strategy::Stopping::Likely)
       .value("NEVER", Strategy::Stopping::Never);
   nb::class_<Strategy>(module, "Strategy")
-      .def(nb::init<Constraints, saved::Sampling, int64_t, double, Strategy::Stopping>())
+      .def(nb::init<Constraints, saved::Sampling, int64_t, double, Strategy::Stopping, bool>())
       .def_ro("beams", &Strategy::beams)
       .def("check", &Strategy::check);
   nb::class_<Search>(module, "Search")

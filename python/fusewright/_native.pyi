@@ -647,6 +647,7 @@ class Strategy:
         beams: int,
         length_penalty: float,
         stopping: Stopping,
+        renormalizes: bool,
         /,
     ) -> None: ...
     def check(self) -> None: ...

@@ -25,6 +25,14 @@ void rank(std::vector<T>& best, T item, size_t room) {
   if (best.size() > room) best.pop_back();
 }
 
+// Turns the scores into log-probabilities, unless their total is not finite.
+bool normalize(std::span<float> scores) {
+  const float total = log_total(scores);
+  if (!std::isfinite(total)) return false;
+  for (float& score : scores) score -= total;
+  return true;
+}
+
 }  // namespace
 
 void Strategy::check() const {
@@ -114,10 +122,9 @@ std::vector<Search::Continuation> Search::best_continuations(const Text& text,
   for (size_t number = 0; number < text.running.size(); ++number) {
     const Beam& beam = text.running[number];
     const std::span<float> scores = logits.subspan(number * width, width);
-    const float total = log_total(scores);
-    if (!std::isfinite(total)) throw InvalidInput("cannot search: the logits are not finite");
-    for (float& score : scores) score -= total;
+    if (!normalize(scores)) throw InvalidInput("cannot search: the logits are not finite");
     constrain(text, beam, scores);
+    if (strategy_.renormalizes) normalize(scores);
     for (size_t first = 0; first < width; first += kScoresPerBlock) {
       const std::span<float> block =
           scores.subspan(first, std::min(kScoresPerBlock, width - first));

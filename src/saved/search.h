@@ -28,6 +28,7 @@ struct Strategy {
   int64_t beams = 1;
   double length_penalty = 1;  // a text's log-probability is divided by its length to this power
   Stopping stopping = Stopping::Likely;
+  bool renormalizes = false;  // the probabilities that the constraints leave
 
   // Throws InvalidInput for a setting out of its range.
   void check() const;

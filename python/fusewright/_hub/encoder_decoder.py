@@ -79,7 +79,7 @@ class EncoderDecoder:
 
         def compared(logits: Tensor) -> Tensors:
             """A long text of random tokens has places at which any rounding changes everything."""
-            if cache == "float32" and not rounds_inputs(self.model):
+            if self._is_exact(cache):
                 return {"logits": logits}
             return {"logits": torch.cat([logits[:, :_STEADY], logits.mean(1, keepdim=True)], 1)}
 
@@ -92,10 +92,12 @@ class EncoderDecoder:
 
         return Trial({"decoder_input_ids": tokens}, expected, actual)
 
+    def _is_exact(self, cache: str) -> bool:
+        return cache == "float32" and not rounds_inputs(self.model)
+
     def _require_same_answers(self, program: LoadedProgram, _: Tensors) -> Tensors:
         """Any rounding may change a text. Such a file is judged by its logits alone."""
-        metadata = program.metadata
-        if metadata["cache"] == "float32" and not {"quantization", "precision"} & metadata.keys():
+        if "precision" not in program.metadata and self._is_exact(program.metadata["cache"]):
             ours, theirs = self.answers(program)
             if ours != theirs:
                 raise UnsupportedError(f"the file generates {ours!r}, and the library {theirs!r}")

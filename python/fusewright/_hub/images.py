@@ -155,7 +155,7 @@ def _most_objects(processor: Any, trial: Trial, labels: int) -> int:
     outputs, (height, width) = SimpleNamespace(logits=logits, pred_boxes=boxes), _SHAPES[0]
     [found] = processor.post_process_object_detection(outputs, -1, [(height, width)])
     most = len(found["scores"])
-    ours = objects(logits[0].numpy(), boxes[0].numpy(), (width, height), labels, most)
+    ours: Any = objects(logits[0].numpy(), boxes[0].numpy(), (width, height), labels, most)
     for name, x in zip(("scores", "labels", "boxes"), ours, strict=True):
         if not np.allclose(np.sort(x, axis=0), np.sort(found[name].numpy(), axis=0), atol=1e-4):
             raise UnsupportedError(f"its processor finds the objects' {name} in an unknown way")

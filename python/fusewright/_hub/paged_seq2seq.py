@@ -64,7 +64,7 @@ def _attending(model: Any, attention: _Attention) -> Iterator[None]:
     try:
         yield
     finally:
-        del ALL_ATTENTION_FUNCTIONS[_IMPLEMENTATION]
+        ALL_ATTENTION_FUNCTIONS.pop(_IMPLEMENTATION)
         config._attn_implementation = before
 
 

@@ -96,7 +96,7 @@ def _generator(
     )
 
     def answers(program: LoadedProgram) -> tuple[str, str]:
-        most = {"max_new_tokens": _CHECKED_TOKENS, "do_sample": False}
+        most: dict[str, Any] = {"max_new_tokens": _CHECKED_TOKENS, "do_sample": False}
         ours = Generator(program).transcribe(sounds[0], timestamps=False, **most)
         task = {"task": "transcribe"} if is_multilingual else {}
         [tokens] = model.generate(

@@ -65,7 +65,7 @@ class Decoder:
             raise UnsupportedError("this file has no encoder")
         numbers = [_integer(slot, "slot") for slot in slots]
         *_kept_alive, located = self._encoder._locate(self._encoder._leaves(args, kwargs))
-        self._in_session(_native.Session.encode, numbers, located, self._threads())
+        self._in_session(_native.Session.encode, numbers, located, self._pool, self._threads())
 
     def advance(
         self, tokens: Mapping[int, _Tokens], *, every: bool = False

@@ -72,5 +72,5 @@ def objects(
         scores = ACTIVATIONS["sigmoid"](logits)
     rows, columns = np.divmod((-scores).argsort(axis=None, kind="stable")[:most], labels)
     centres, halves = boxes[rows, :2], boxes[rows, 2:] / 2
-    corners = np.hstack([centres - halves, centres + halves]) * np.array([*size, *size], np.float32)
-    return scores[rows, columns], columns, corners
+    corners = np.hstack([centres - halves, centres + halves]) * [*size, *size]
+    return scores[rows, columns], columns, corners.astype(np.float32)

@@ -29,6 +29,7 @@ SETTINGS: dict[str, Any] = {
     "min_p": 0.0,
     "no_repeat_ngram_size": 0,
     "num_beams": 1,
+    "renormalize_logits": False,
     "repetition_penalty": 1.0,
     "suppress_tokens": [],
     "temperature": 1.0,
@@ -85,7 +86,7 @@ class Plan:
     ) -> _native.Strategy:
         least = s["min_new_tokens"]
         bad_words = [
-            run for run in s["bad_words_ids"] if len(run) > 1 or run[0] not in self.end_tokens
+            run for run in s["bad_words_ids"] if len(run) != 1 or run[0] not in self.end_tokens
         ]
         constraints = _native.Constraints(
             end_tokens=self.end_tokens,
@@ -105,7 +106,12 @@ class Plan:
         )
         stopping = _STOPPING[s["early_stopping"]]
         return _native.Strategy(
-            constraints, sampling._native(), s["num_beams"], s["length_penalty"], stopping
+            constraints,
+            sampling._native(),
+            s["num_beams"],
+            s["length_penalty"],
+            stopping,
+            s["renormalize_logits"],
         )
 
 

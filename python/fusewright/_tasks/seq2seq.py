@@ -123,7 +123,7 @@ class Seq2Seq(Pipeline):
 def _batches(
     order: list[int], sources: Sequence[list[int]], tokens: int, most: int
 ) -> list[list[int]]:
-    """Cut the numbers of sources, which are the longest first, into runs of about so many tokens."""
+    """Cut the sources' numbers, the longest first, into runs of about so many tokens."""
     batches, first = [], 0
     while first < len(order):
         count = max(min(tokens // len(sources[order[first]]), most), 1)

@@ -142,7 +142,9 @@ class Generator(Recognizer):
 
         def sample_at(token: int) -> int:
             ticks = token - self._first_time
-            return min(span.start + round(ticks * self.settings["samples_per_tick"]), span.stop)
+            return int(
+                min(span.start + round(ticks * self.settings["samples_per_tick"]), span.stop)
+            )
 
         # One time closes a phrase, and the next opens another.
         cuts = [0, *(i for i in range(1, len(tokens)) if is_time[i - 1] and is_time[i])]

@@ -33,6 +33,8 @@ constexpr int64_t kPartLength = kPagesPerPart * kPageLength;
 constexpr int64_t kFewTokens = 8;
 constexpr int64_t kRowsPerTask = 24;  // whose scores for a part stay in L1
 constexpr int kMostVectors = 4;
+// From so many on, beams that share a source are quicker in one tile than a row at a time.
+constexpr int64_t kBeamsForFullTile = 3;
 
 class PagedAttention {
  public:
@@ -165,7 +167,14 @@ class PagedAttention {
       const Span seen = parts_seen(queries);
       const Value number = kb.index(part - seen.first);
       kb.when((number >= 0) & (number < kb.index(seen.count)), [&] {
-        attend(kb, queries, pack_queries(kb, queries), part, partials(kb, task, part, few), true);
+        const Block q = pack_queries(kb, queries);
+        const auto with = [&](target::Tile tile) {
+          attend(kb, queries, q, part, partials(kb, task, part, few), tile, true);
+        };
+        if (!is_cross()) return with(narrow_tile());
+        kb.when_less(queries.tokens.count, kBeamsForFullTile, [&] { with(narrow_tile()); });
+        kb.when_less(kBeamsForFullTile - 1, queries.tokens.count,
+                     [&] { with(job_.target.tile()); });
       });
     });
   }
@@ -189,7 +198,7 @@ class PagedAttention {
       const Block q = pack_queries(kb, own);
       const Block partial = scratch_block(kb, F32, rows_for(length), pitch(), width_);
       merge_parts(kb, own, [&](Expr part) {
-        attend(kb, own, q, part, partial, false);
+        attend(kb, own, q, part, partial, job_.target.tile(), false);
         return partial;
       });
     });
@@ -214,8 +223,7 @@ class PagedAttention {
   // The results of the rows over one part. A part that `streams` comes from memory, so each page of
   // keys fetches its values, and each page of values the next part's keys.
   void attend(Emitter& kb, const Queries& queries, const Block& q, Expr part, const Block& results,
-              bool streams) const {
-    const target::Tile tile = streams ? narrow_tile() : job_.target.tile();
+              target::Tile tile, bool streams) const {
     const Expr rows = queries.tokens.count * group_.extent;
     const Expr origin = part * kPartLength;
     const auto within = [&](Expr position) {
@@ -233,7 +241,10 @@ class PagedAttention {
       const Expr first = (pages.first + i) * kPageLength;
       const Point own = page(pages.first + i);
       Product product{[&](Expr row, Expr k) { return kb.load(q.at(row, k)); }, rows};
-      const Fetcher fetch = fetcher(kb, v_, own, keys_, outputs_);
+      const Fetcher fetch = [&](Share share) {  // a last page is seldom full
+        kb.when_less(share.number * kPageLength, share.count * (high - first),
+                     [&] { fetcher(kb, v_, own, keys_, outputs_)(share); });
+      };
       multiply_page(kb, product, {k_, own, Span::whole(features_), keys_}, tile,
                     streams ? fetch : nullptr, [&](Expr row, Expr column, Value dots) {
                       kb.store_vector(scores.at(row, first + column), dots);

@@ -27,8 +27,10 @@ constexpr int64_t kStepsAhead = 8;
 class Scatter {
  public:
   explicit Scatter(Job& job) : job_(job), updates_(job) {
+    bool shares_outermost = false;
     for (size_t i = 0; i < job.group.axes.size(); ++i) {
       const auto shared = updates_.shared_axis(i);
+      shares_outermost |= shared == 0;
       if (!shared) {
         if (job.group.axes[i].extent != 1) serial_.push_back(job.group.axes[i]);
       } else if (vector_.extent == 1 && job.group.result->strides[*shared] == 1) {
@@ -39,6 +41,12 @@ class Scatter {
     }
     const DType dtype = job.graph[job.group.anchor.value()].type.dtype;
     width_ = fit_width(job.target.lanes(dtype), vector_.extent);
+    // As in a KV cache's transposed keys: one step's elements are strided, but far closer to each
+    // other than to the next step's. So they are the inner loop, with one lane.
+    if (!shares_outermost && vector_.extent == 1 && !parallel_.empty()) {
+      vector_ = parallel_.back();
+      parallel_.pop_back();
+    }
     moves_rows_ = std::ranges::none_of(
         updates_.indices(), [&](ScalarId id) { return job.scalars.varies(id, vector_.index); });
   }

@@ -205,8 +205,8 @@ def test_only_an_earlier_export_is_replaced_and_only_by_a_sound_one(tmp_path, mo
 @pytest.mark.parametrize(
     ("name", "flags", "cause"),
     [
-        ("bart", [], "the task of a BartForConditionalGeneration cannot be exported"),
-        ("clip", [], "a CLIPModel has two parts"),
+        ("bart", [], "it has no tokenizer"),
+        ("clip", ["--task", "feature-extraction"], "a CLIPModel has two parts"),
         ("wav2vec2", ["--task", "feature-extraction"], "it takes input_values"),
         ("mpnet", ["--task", "text-classification"], "not trained for text-classification"),
         ("vit", ["--task", "fill-mask"], "transformers has no vit model for fill-mask"),

@@ -41,6 +41,7 @@ def library_texts(model, tokenizer, texts, **settings):
         {"num_beams": 4, "suppress_tokens": [0, 5], "begin_suppress_tokens": [6, 7, 8, 9]},
         {"num_beams": 4, "length_penalty": 2.0, "early_stopping": True, "no_repeat_ngram_size": 3},
         {"num_beams": 2, "length_penalty": 0.5, "early_stopping": "never", "eos_token_id": [2, 3]},
+        {"num_beams": 3, "suppress_tokens": [0, 4, 10], "renormalize_logits": True},
         {"num_beams": 10, "repetition_penalty": 1.3, "length_penalty": -1.0, "min_length": 6},
     ],
 )
