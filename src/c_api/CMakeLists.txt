@@ -1,6 +1,9 @@
 # libfusewright_runtime: the C API and the layers beneath it, in one library of each kind.
 fw_layer(c_api USES saved SOURCES runtime.cpp)
 target_compile_definitions(fw_c_api PRIVATE FW_VERSION="${PROJECT_VERSION}")
+# It is glue and error handling, which inlining makes twice as large and no faster.
+set_source_files_properties(runtime.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>" SKIP_PRECOMPILE_HEADERS ON)
 
 set(objects fw_c_api fw_saved fw_file fw_runtime fw_program fw_base)
 list(TRANSFORM objects REPLACE ".+" "$<TARGET_OBJECTS:\\0>")

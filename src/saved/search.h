@@ -45,8 +45,8 @@ class Search {
   // Adds a token to each running text in one pass, and frees the slots of those that end. Returns
   // how many still run. After an error the search cannot go on.
   int64_t step(Session& session, const runtime::Resources& resources);
-  // The tokens after the prompt that can no longer change. At the end, they are the best text.
-  [[nodiscard]] Tokens settled(size_t text) const;
+  // The tokens after this prompt that can no longer change. At the end, they are the best text.
+  [[nodiscard]] Tokens settled(size_t number) const;
 
  private:
   struct Beam {

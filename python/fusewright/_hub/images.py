@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fusewright._base.causes import cause_of
 from fusewright._base.errors import Error, InvalidInputError, UnsupportedError
 from fusewright._frontends.direct.signature import Dim
 from fusewright._hub.recipe import Entry, Inputs, OnePass, Recipe, Reference, Trial
@@ -29,10 +29,22 @@ _UNCROPPED_SIDE = 384
 class Pictures:
     """How an image model is fed."""
 
-    inputs: Inputs
+    entry: Entry
     trials: list[Trial]
     metadata: dict[str, str]
     assets: dict[str, bytes]
+
+
+class _AnySize(nn.Module):
+    """Models have a shortcut for the size that they were trained at, and leave it out of traces."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, pixel_values: Tensor) -> Any:
+        with patch.object(torch.jit, "is_tracing", lambda: True):
+            return self.module(pixel_values=pixel_values)
 
 
 def recipe(repository: Repository, task: str, module: OnePass, metadata: dict[str, str]) -> Recipe:
@@ -48,7 +60,7 @@ def recipe(repository: Repository, task: str, module: OnePass, metadata: dict[st
             head = {"most": _most_objects(processor, pictures.trials[0], config.num_labels)}
         assets = assets | {HEAD_ASSET: json.dumps(head).encode()}
     reference = Reference(type(module.model).__name__, pictures.trials)
-    return Recipe(module, pictures.inputs, reference, metadata, assets=assets)
+    return Recipe(pictures.entry.module, pictures.entry.inputs, reference, metadata, assets=assets)
 
 
 def pictures_for(
@@ -76,19 +88,18 @@ def pictures_for(
     fixed = Inputs({"pixel_values": pixels[0].repeat(2, 1, 1, 1)}, {0: Dim("batch", min=1)})
     sides = {2: Dim("height", min=_LEAST_SIDE), 3: Dim("width", min=_LEAST_SIDE)}
     inputs = replace(fixed, axes=fixed.axes | sides)
-    if min(pixels[0].shape[2:]) < _LEAST_SIDE or not _takes(module, others):
-        inputs = fixed
-    else:
+    entry = Entry(module, fixed)
+    if min(pixels[0].shape[2:]) >= _LEAST_SIDE and _takes(module, others):
         try:
-            Entry(module, inputs).trace()
-            batches += others
-        except Error as reason:
-            inputs, metadata["fixed_size"] = fixed, cause_of(reason)
-    if inputs is fixed and not is_uniform:
+            Entry(_AnySize(module), inputs).trace()
+            entry, batches = Entry(_AnySize(module), inputs), batches + others
+        except Error:
+            metadata["fixed_size"] = "its code cannot be traced for all sizes at once"
+    if entry.inputs is fixed and not is_uniform:
         batches, assets = batches[:1], {}
         metadata["no_pipeline"] = "its processor makes images of several sizes"
     trials = [Trial({"pixel_values": x}, partial(module, pixel_values=x)) for x in batches]
-    return Pictures(inputs, trials, metadata, assets)
+    return Pictures(entry, trials, metadata, assets)
 
 
 @torch.no_grad()

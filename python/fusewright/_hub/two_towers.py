@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._frontends.direct.signature import Dim
 from fusewright._hub import images
-from fusewright._hub.recipe import Entry, Inputs, OnePass, Recipe, Reference, Tensors, Trial
+from fusewright._hub.recipe import Inputs, OnePass, Recipe, Reference, Tensors, Trial
 from fusewright._hub.repository import Repository
 from fusewright._hub.sample_texts import SampleTexts
 from fusewright._hub.tasks import TWO_TOWERS
@@ -74,7 +74,7 @@ def prepare(repository: Repository, max_length: int | None) -> Recipe:
         pictures.metadata | {"max_length": str(limit)},
         assets=assets | pictures.assets,
         name="text",
-        more_entries={"image": Entry(image, pictures.inputs)},
+        more_entries={"image": pictures.entry},
     )
 
 

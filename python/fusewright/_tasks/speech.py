@@ -103,7 +103,10 @@ class Generator(Recognizer):
                     language = language or self._detect(decoder)
                     named = [self.languages[language]] if self.languages else []
                     prompts = [[self._start, *named, *tail]] * len(batch)
-                    results = zip(batch, search.complete(decoder, plan, prompts), strict=True)
+                    said = search.complete(decoder, plan, prompts)
+                    if not timestamps:  # the model may give some unasked
+                        said = [[x for x in each if x < self._first_time] for each in said]
+                    results = zip(batch, said, strict=True)
                     batch = [x for each in results for x in self._take(*each, plan, segments)]
         segments.sort(key=lambda segment: segment.start)
         text = "".join(segment.text for segment in segments)
@@ -136,7 +139,7 @@ class Generator(Recognizer):
         self, span: slice, tokens: list[int], plan: Plan, segments: list[Segment]
     ) -> Iterator[slice]:
         """Add a window's segments. If the model has left its last phrase open, yield that rest."""
-        is_cut = tokens[-1] not in plan.end_tokens
+        is_cut = not tokens or tokens[-1] not in plan.end_tokens
         tokens = tokens if is_cut else tokens[:-1]
         is_time = [token >= self._first_time for token in tokens]
 

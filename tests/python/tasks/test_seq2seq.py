@@ -9,6 +9,7 @@ import transformers
 
 import fusewright as fw
 from support import hub, media_models
+from support.c_programs import build, run
 from support.command import error_of, export, result_of
 
 TEXTS = ["a b c", "h", "g f e d c b a " * 10, "b b d e", "c a h h a"]
@@ -116,6 +117,14 @@ def test_a_slot_keeps_its_source_until_it_is_freed(saved):
     np.testing.assert_allclose(decoder.advance({9: [0, 5]}, every=True)[9], expected, atol=2e-3)
     with pytest.raises(fw.InvalidInputError, match="slot 3 has no source"):
         decoder.advance({3: [0]})
+
+
+def test_c_encodes_a_source_and_predicts(tmp_path):
+    model, _ = media_models.translator(tmp_path, "bart", eos_token_id=None)
+    path, source = export(tmp_path, tmp_path / "model.fw"), [1, 7, 9, 5, 2]
+    [[start, *expected]] = model.generate(torch.tensor([source]), max_new_tokens=8).tolist()
+    printed = run(build("translate", tmp_path), path, start, *source).stdout
+    assert list(map(int, printed.split())) == expected
 
 
 def test_a_quantized_file_keeps_its_source_s_limit(tmp_path):

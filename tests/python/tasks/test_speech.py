@@ -55,15 +55,13 @@ def test_a_window_gives_the_library_s_text(whisper, beams, timestamps):
         sound = noise(1, seed)
         features = extractor(sound, sampling_rate=RATE, return_tensors="pt").input_features
         settings = {"num_beams": beams, "task": "transcribe"}
-        if not timestamps:  # a trained model would heed its prompt
-            settings["suppress_tokens"] = [x for x in range(zero + 51) if not 4 <= x <= 13]
         [tokens] = model.generate(
             features, force_unique_generate_call=True, return_timestamps=timestamps, **settings
         ).tolist()
         result = pipeline.transcribe(sound, timestamps=timestamps, **settings)
         assert f"<|{result.language}|>" == tokenizer.convert_ids_to_tokens(tokens[1])
         closing = [i for i, pair in enumerate(pairwise(tokens)) if min(pair) >= zero]
-        phrase = tokens[: closing[0] + 1] if closing else tokens
+        phrase = tokens[: closing[0] + 1] if timestamps and closing else tokens
         words = tokenizer.decode([x for x in phrase if x < zero], skip_special_tokens=True)
         assert words
         assert result.segments[0].text == words
