@@ -97,9 +97,9 @@ bool is_long(const Prompt& prompt) { return prompt.tokens.size() > kLongestPiece
 
 Predictions predict(Session& session, std::span<const Prompt> prompts,
                     const runtime::Resources& resources) {
-  // Only then does rewinding undo a failed call.
   const auto& ports = session.model().decoder();
-  if (std::ranges::none_of(prompts, is_long) && !(ports && ports->rope_switch > 0))
+  const bool can_always_rewind = !ports || ports->rope_switch == 0;  // to undo a failed call
+  if (std::ranges::none_of(prompts, is_long) && can_always_rewind)
     return predict_in_one_call(session, prompts, resources);
   std::vector<Request> whole;
   for (const Prompt& prompt : prompts) whole.push_back({prompt.slot, prompt.tokens});

@@ -184,6 +184,7 @@ void Session::encode(std::span<const int64_t> targets, std::span<const Argument>
   runtime::Values results;
   run(DecoderPorts::kEncoder, arguments, 0, resources, results);
   std::vector<Argument> outputs;
+  outputs.reserve(results.tensors.size());
   for (const auto& [memory, layout] : results.tensors)
     outputs.push_back({memory.data, layout.dtype, layout.shape});
   const std::span<const int64_t> lengths = lengths_in(outputs, targets.size());

@@ -47,7 +47,7 @@ def execute(settings: Namespace) -> Report:
     program = fusewright.load(
         settings.program, threads=settings.threads, check_weights=settings.check_weights
     )
-    is_raw = bool(program.assets) and raw.is_raw(settings.inputs)
+    is_raw = "task" in program.metadata and raw.is_raw(settings.inputs)
     if settings.output:
         _check_output(settings, 1 if is_raw else len(program.outputs), is_raw)
     if not is_raw:

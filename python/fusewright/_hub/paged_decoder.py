@@ -25,6 +25,7 @@ from fusewright._hub.tokens import some_tokens
 from fusewright._native import PAGE_LENGTH
 
 _IMPLEMENTATION = "fusewright_pages"
+_UNNAMED_CACHE = "its attention does not name the cache and the window that it reads"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,28 @@ class _Layer:
     """Their starts, their lengths and their pages."""
 
 
+class _Layers:
+    """Hands out the caches in order. Layers beyond them share the last cache of their window."""
+
+    def __init__(self, layers: Sequence[_Layer]) -> None:
+        self._unread = iter(layers)
+        self._latest: dict[int, tuple[Tensor, Tensor, _Layer]] = {}
+
+    def read(self, k: Tensor, v: Tensor, window: int) -> tuple[Tensor, Tensor, _Layer]:
+        """The pages of keys and of values, with the new ones among them."""
+        layer = next(self._unread, None)
+        if layer is None and window in self._latest:
+            return self._latest[window]
+        if layer is None or layer.window != window:
+            raise UnsupportedError(_UNNAMED_CACHE)
+        keys, values = layer.keys.tensors[0], layer.values.tensors[0]
+        if (k.shape[1], k.shape[3], v.shape[3]) != (*keys.shape[1:3], values.shape[3]):
+            raise UnsupportedError("it caches its keys and values in a compressed form")
+        keys, values = layer.keys.append(k, layer.places), layer.values.append(v, layer.places)
+        self._latest[window] = keys, values, layer
+        return keys, values, layer
+
+
 def _attend(
     module: nn.Module,
     q: Tensor,
@@ -46,7 +69,7 @@ def _attend(
     *,
     scaling: float | None = None,
     sliding_window: int | None = None,
-    paged_layers: Iterator[_Layer] | None = None,
+    paged_layers: _Layers | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     extras = {"a mask of its own": attention_mask, "a bias": others.get("position_bias")}
@@ -54,14 +77,9 @@ def _attend(
     for extra, value in extras.items():
         if value is not None:
             raise UnsupportedError(f"its attention has {extra}")
-    layer = next(paged_layers, None) if paged_layers else None
-    if layer is None or layer.window != (sliding_window or 0):
-        raise UnsupportedError("its attention does not name the cache and the window that it reads")
-    stored_keys, stored_values = layer.keys.tensors[0], layer.values.tensors[0]
-    if (k.shape[1], k.shape[3], v.shape[3]) != (*stored_keys.shape[1:3], stored_values.shape[3]):
-        raise UnsupportedError("it caches its keys and values in a compressed form")
-
-    keys, values = layer.keys.append(k, layer.places), layer.values.append(v, layer.places)
+    if paged_layers is None:
+        raise UnsupportedError(_UNNAMED_CACHE)
+    keys, values, layer = paged_layers.read(k, v, sliding_window or 0)
     return attend_to_pages(q, keys, values, scaling, layer.sequences, layer.window), None
 
 
@@ -112,7 +130,7 @@ class PagedDecoder(nn.Module):
                 input_ids=input_ids,
                 position_ids=positions,
                 use_cache=False,
-                paged_layers=iter(layers),
+                paged_layers=_Layers(layers),
                 **options,
             ).logits[0]
         return {"logits": (logits if self._picks_rows else logits[wanted]).float()}

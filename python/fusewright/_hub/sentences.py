@@ -94,13 +94,12 @@ def _name_of(activation: Callable[[Tensor], Tensor]) -> str:
 
 def _load(repository: Repository, kind: type, task: str, wanted: int | None) -> Any:
     """The model as its library loads it, truncating where the file will."""
+    options: dict[str, Any] = {"model_kwargs": {"dtype": torch.float32}}
+    if repository.is_quantized:  # the library cannot read every format, and `_reload` can
+        options["model_kwargs"]["ignore_mismatched_sizes"] = True
+        options["config_kwargs"] = {"quantization_config": None}
     with repository.naming_damage():
-        model = kind(
-            repository.name,
-            device="cpu",
-            trust_remote_code=False,
-            model_kwargs={"dtype": torch.float32},
-        )
+        model = kind(repository.name, device="cpu", trust_remote_code=False, **options)
     for folder, module in _with_folders(repository, model):
         if isinstance(module, Transformer):
             _reload(repository.part(folder), module, task)

@@ -88,7 +88,7 @@ class _RecurrentLayer(LinearAttentionLayer):
                 self.recurrent_states[i], self.is_recurrent_states_initialized[i] = state, True
 
 
-class _HybridLayer(_Layer, _RecurrentLayer):  # type: ignore[no-untyped-call]
+class _HybridLayer(_Layer, _RecurrentLayer):  # type: ignore[misc, no-untyped-call]
     """Attention and a recurrence side by side."""
 
 

@@ -8,13 +8,8 @@ from typing import Any, cast
 
 from starlette.responses import Response
 
-from fusewright._server.exchange import Exchange
-from fusewright._server.protocol import (
-    Parameters,
-    event_response,
-    json_response,
-    parameters_of,
-)
+from fusewright._server.exchange import Exchange, tokenized
+from fusewright._server.protocol import Parameters, event_response, json_response, parameters_of
 from fusewright._server.workers import GenerationWorker, News
 from fusewright._tasks.batch import Generation
 from fusewright._tasks.language_model import LanguageModel
@@ -69,7 +64,7 @@ async def completions(exchange: Exchange) -> Response:
     texts = parameters.texts("prompt", exchange.service.limits.max_batch)
     for name, default in {"echo": False, "best_of": 1, "suffix": ""}.items():
         parameters.choice(name, default)
-    prompts = await exchange.prepare(lambda: list(map(worker.model.read, texts)))
+    prompts = await tokenized(len(exchange.body), lambda: list(map(worker.model.read, texts)))
     return await _answer(exchange, worker, parameters, prompts, _TEXT)
 
 
@@ -83,7 +78,7 @@ async def chat_completions(exchange: Exchange) -> Response:
     for name, default in defaults.items():
         parameters.choice(name, default)
     model = cast(LanguageModel, worker.model)
-    prompt = await exchange.prepare(lambda: model.read_chat(messages, {}))
+    prompt = await tokenized(len(exchange.body), lambda: model.read_chat(messages, {}))
     return await _answer(exchange, worker, parameters, [prompt], _CHAT)
 
 

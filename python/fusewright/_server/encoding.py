@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from starlette.responses import Response
 
-from fusewright._server.exchange import Exchange
+from fusewright._server.exchange import Exchange, tokenized
 from fusewright._server.protocol import Parameters, json_response, parameters_of
 from fusewright._server.workers import EncoderWorker
 from fusewright._tasks.encoders import Classifier, Floats
@@ -66,10 +66,11 @@ async def _run(
     truncates = parameters.choice("truncate", True, False)
     parameters.optional("user", str)
     parameters.finish()
-    rows = await exchange.prepare(
+    rows = await tokenized(
+        sum(len(text) for item in items for text in item),
         lambda: reader.read(
             items, trusted=False, truncates=truncates, count=exchange.require_tokens
-        )
+        ),
     )
     tokens = sum(len(row.ids) for row in rows)
     return await worker.run(reader.route, rows), {"prompt_tokens": tokens, "total_tokens": tokens}

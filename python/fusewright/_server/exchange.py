@@ -22,7 +22,7 @@ from fusewright._tasks.base import Pipeline
 _T = TypeVar("_T")
 _CLIENT_LEFT = 499
 # Tokenizing more takes over a millisecond, which would stall every stream.
-_LARGEST_INLINE_BODY = 4096
+_MOST_INLINE_CHARACTERS = 4096
 
 
 class Service:
@@ -68,13 +68,13 @@ class Exchange:
     cleanup: ExitStack
     """It is closed once the answer has been sent, or the client has left."""
 
-    async def prepare(self, work: Callable[[], _T]) -> _T:
-        """Do work that grows with the body."""
-        return work() if len(self.body) <= _LARGEST_INLINE_BODY else await asyncio.to_thread(work)
-
     def require_tokens(self, count: int) -> None:
         if count > (most := self.service.limits.max_tokens):
             raise Refusal(400, f"the request has {count} tokens, but the limit is {most}")
+
+
+async def tokenized(characters: int, work: Callable[[], _T]) -> _T:
+    return work() if characters <= _MOST_INLINE_CHARACTERS else await asyncio.to_thread(work)
 
 
 Handler: TypeAlias = Callable[[Exchange], Awaitable[Response]]

@@ -79,11 +79,9 @@ class LanguageModel(Pipeline):
         """Nothing that a message says is a control token."""
         if not isinstance(messages, list | tuple) or not messages:
             raise InvalidInputError("messages must be a list of one or more")
-        said = self._masked([_message(each) for each in messages])
-        text = self._template.render(
-            said, **{"add_generation_prompt": True, **self._masked(variables)}
-        )
-        return self._tokenizer.encode_masked(text)
+        said = [self._with_masks(each) | {"role": each["role"]} for each in map(_message, messages)]
+        variables = {"add_generation_prompt": True} | self._with_masks(variables)
+        return self._tokenizer.encode_masked(self._template.render(said, **variables))
 
     def plan(
         self,
@@ -161,6 +159,10 @@ class LanguageModel(Pipeline):
         if reason == "length" and not generation.plan.is_limited_by_caller:
             count = len(generation.tokens)
             warnings.warn(f"the text ends at the limit of {count} new tokens", stacklevel=2)
+
+    def _with_masks(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The template looks for these names, so they stay as they are."""
+        return {name: self._masked(value) for name, value in fields.items()}
 
     def _masked(self, value: Any) -> Any:
         if isinstance(value, str):

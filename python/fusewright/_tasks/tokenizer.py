@@ -78,8 +78,9 @@ class Tokenizer:
         `encode_masked` reads what the template makes of it.
         """
         [encoding], characters = _encode(self._backend, [require_text(text)]), list(text)
+        offsets = encoding.offsets
         for i in self._controls_in(encoding, text):
-            start, end = encoding.token_to_chars(i)
+            start, end = offsets[i]
             first = min(end - len(text[start:end].lstrip()), end - 1)
             characters[first] = self._masks[self._special[encoding.ids[i]][0]]
         for start in range(max(len(text) - _LONGEST_CONTROL, 0), len(text)):
@@ -135,7 +136,7 @@ class Tokenizer:
             parts = _encode(self._backend, [""] * count)
             for i, part in enumerate(parts):
                 part.pad(1, pad_id=_PLACEHOLDER + i, pad_type_id=i)
-            whole = self._backend.post_process(*parts, add_special_tokens=framed)
+            whole = self._backend.post_process(parts[0], parts[1] if count > 1 else None, framed)
             return list(zip(whole.ids, whole.type_ids, strict=True))
 
         return {key: frame(*key) for key in product((1, 2), (False, True))}

@@ -68,6 +68,7 @@ def test_pieces_and_greedy_text_are_the_librarys(tmp_path, name, config):
     pipeline = fw.pipeline(export(tmp_path, tmp_path / "m.fw", "--max-length", 20))
     program, tokens, end = pipeline.program, torch.randint(3, 13, (1, 20)), 0
     expected = model(tokens, use_cache=False).logits
+    assert ("no_slots" in program.metadata) != ("num_kv_shared_layers" in config)
     for piece in tokens.split([1, 9, 1, 9], dim=1):
         for wrong in torch.cat([piece, torch.tensor([[999]])], 1), tokens.repeat(1, 2):
             with pytest.raises(fw.InvalidInputError):

@@ -123,6 +123,17 @@ def test_an_embedder_may_have_experts(folder, name):
     assert_encodes(folder)
 
 
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [("int4", {"calibration": []}), pytest.param("int8", {"activations": True}, marks=slow)],
+)
+def test_an_embedder_keeps_codes_that_its_library_cannot_load(folder, format, options):
+    model = embedder(folder)
+    fw.quantize(model.transformers_model, format, **options)
+    model.save(str(folder), create_model_card=False)
+    assert_near(pipeline_of(folder).embed(TEXTS[:2]), model.encode(TEXTS[:2]))
+
+
 def test_a_reranker_may_have_a_prompt_and_a_chain_of_modules(folder):
     head = modules.Dense(32, 1, activation_function=nn.Identity(), module_output_name="scores")
     chain = [transformer(folder), modules.Pooling(32, "cls"), head]
