@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <limits>
 #include <map>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
+#include "saved/scores.h"
 
 namespace fw::saved {
 namespace {
@@ -31,16 +31,10 @@ double total_of(const std::vector<Candidate>& candidates) {
 }
 
 int64_t likeliest(std::span<const float> logits) {
-  int64_t best = 0;
-  float peak = -std::numeric_limits<float>::infinity();
-  for (int64_t token = 0; token < std::ssize(logits) && !std::isnan(peak); ++token) {
-    if (logits[token] <= peak) [[likely]]
-      continue;
-    peak = logits[token];
-    best = token;
-  }
-  if (!std::isfinite(peak)) throw InvalidInput("cannot choose a token: the logits are not finite");
-  return best;
+  const size_t best = place_of_highest(logits);
+  if (best == logits.size() || !std::isfinite(logits[best]))
+    throw InvalidInput("cannot choose a token: the logits are not finite");
+  return static_cast<int64_t>(best);
 }
 
 // Keeps the fewest candidates that have the share `p` of the weight.

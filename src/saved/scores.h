@@ -2,12 +2,15 @@
 // for each beam and token, over a vocabulary of tens of thousands.
 #pragma once
 
+#include <cstddef>
 #include <span>
 
 namespace fw::saved {
 
-// It passes over NaN, and is -infinity if there is nothing else.
+// NaN if any is NaN, and -infinity if there are none.
 float highest(std::span<const float> scores);
+// The place of the first score that is that.
+size_t place_of_highest(std::span<const float> scores);
 // log(sum(exp(scores)))
 float log_total(std::span<const float> scores);
 

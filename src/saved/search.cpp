@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kMostBeams = 64;
 // Scores are looked at one by one only in the blocks whose highest might be kept.
-constexpr size_t kScoresPerBlock = 512;
+constexpr size_t kSkippedTogether = 512;
 
 // Keeps the `room` highest scores in order. Of equal ones, the earlier stays ahead.
 template <typename T>
@@ -125,9 +125,9 @@ std::vector<Search::Continuation> Search::best_continuations(const Text& text,
     if (!normalize(scores)) throw InvalidInput("cannot search: the logits are not finite");
     constrain(text, beam, scores);
     if (strategy_.renormalizes) normalize(scores);
-    for (size_t first = 0; first < width; first += kScoresPerBlock) {
+    for (size_t first = 0; first < width; first += kSkippedTogether) {
       const std::span<float> block =
-          scores.subspan(first, std::min(kScoresPerBlock, width - first));
+          scores.subspan(first, std::min(kSkippedTogether, width - first));
       if (!is_kept(beam.score + highest(block))) continue;
       for (size_t i = 0; i < block.size(); ++i) {
         const float score = beam.score + block[i];

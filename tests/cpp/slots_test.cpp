@@ -3,11 +3,13 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "base/error.h"
 #include "saved/sampling.h"
+#include "saved/scores.h"
 
 namespace fw::saved {
 namespace {
@@ -50,6 +52,22 @@ TEST(Sampling, PenaltiesApplyToTheTextsTokens) {
       .repetition_penalty = 2, .presence_penalty = 1, .frequency_penalty = 0.5};
   EXPECT_EQ(sample(logits, text, penalties), 2);
   EXPECT_EQ(logits, std::vector<float>({0, -9.5, 4, 1}));
+}
+
+TEST(Scores, AgreeWithPlainLoopsAtAnyLength) {
+  for (const size_t length : {1, 33, 5000}) {
+    std::vector<float> scores(length);
+    double total = 0;
+    for (size_t i = 0; i < length; ++i) {
+      scores[i] = i % 7 == 3 ? -INFINITY : std::round(150 * std::sin(static_cast<float>(i))) / 2;
+      total += std::exp(double{scores[i]});
+    }
+    EXPECT_NEAR(log_total(scores), std::log(total), 1e-5);
+    EXPECT_EQ(place_of_highest(scores), std::ranges::max_element(scores) - scores.begin());
+    scores[length / 2] = NAN;
+    EXPECT_EQ(place_of_highest(scores), length / 2);
+    EXPECT_TRUE(std::isnan(log_total(scores)));
+  }
 }
 
 TEST(Sampling, RefusesLogitsThatAreNotFinite) {
