@@ -26,6 +26,7 @@ import transformers
 import fusewright as fw
 from bench import page, peers
 from bench.command import run_command
+from bench.race import PAUSE_SECONDS
 from bench.table import TABLES, print_header, print_row, verdict
 from fusewright import _native
 from fusewright._tasks.sound import read_sound
@@ -139,6 +140,7 @@ def compare(model: str, rows: Sequence[Row], settings: Namespace) -> None:
     clock = time.process_time if settings.cpu_time else time.perf_counter
 
     def timed(engine: Engine, batch: Sequence[Any], beams: int) -> tuple[float, list[str]]:
+        time.sleep(PAUSE_SECONDS)
         start = clock()
         texts = engine(batch, beams)
         return clock() - start, texts

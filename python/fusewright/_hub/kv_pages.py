@@ -84,7 +84,7 @@ def attend_to_pages(
     """
 
     def grouped(x: Tensor) -> Tensor:
-        return x.float().unflatten(0, (keys.shape[0], -1)).transpose(1, 2)
+        return torch.unflatten(x.float(), 0, (keys.shape[0], -1)).transpose(1, 2)
 
     scale = q.shape[3] ** -0.5 if scaling is None else scaling
     bias = None if bias is None else grouped(bias)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fusewright._base.errors import InvalidInputError
 from fusewright._base.progress import tracked
@@ -52,7 +52,7 @@ def read_picture(source: Any) -> Image.Image:
     except FileNotFoundError:
         raise
     except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
-        is_unknown = isinstance(error, Image.UnidentifiedImageError)
+        is_unknown = isinstance(error, UnidentifiedImageError)
         cause = f"it is not one of {', '.join(_FORMATS)}" if is_unknown else error
         raise InvalidInputError(f"{name} cannot be read as an image: {cause}") from None
 
@@ -93,7 +93,8 @@ class Preprocessing:
         if self.crop:
             left, top = (width - self.crop[0]) // 2, (height - self.crop[1]) // 2
             picture = picture.crop((left, top, left + self.crop[0], top + self.crop[1]))
-        pixels = np.atleast_3d(picture).transpose(2, 0, 1).astype(np.float32, order="C")
+        planes = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+        pixels: Pixels = planes.astype(np.float32, order="C")
         pixels *= np.array(self.scales, np.float32)[:, None, None]
         pixels += np.array(self.offsets, np.float32)[:, None, None]
         return pixels
