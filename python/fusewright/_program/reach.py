@@ -4,22 +4,31 @@ The walk goes by name. It takes every item of a container, but an attribute only
 it has reached mentions that name. So a counter that the function never reads costs no new trace.
 """
 
+import array
+import dis
 import functools
 import logging
 import sys
+import sysconfig
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
+from fusewright._program import outside
 from fusewright._program.places import MISSING, Place, class_dict
 from fusewright._torch.private import MODULE_TABLES, global_forward_hooks
 
 PLAIN = (str, bytes, int, float, complex, type(None), torch.dtype, torch.device, np.generic)
 _CONTAINERS = (dict, list, tuple, deque)
+_HEAP_TYPE = 1 << 9
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_COMPARED_WHOLE = (set, np.ndarray, bytearray, array.array)
 
 # Python and `Module.__call__` look these up, though no code of the user's names them.
 _IMPLIED_NAMES = ("forward", "training", "__wrapped__")
@@ -38,6 +47,9 @@ _OPAQUE_PACKAGES = {
 _FIXED_PACKAGES = _OPAQUE_PACKAGES | {"collections", "fusewright", "queue", "torch"}
 # Of this package, only these hold code that a trace runs on the user's objects.
 _OWN_LAYERS = ("fusewright._quantize", "fusewright._hub")
+# The functions of these may be replaced, except for those that a trace itself replaces.
+_PATCHABLE = (torch, torch.nn.functional)
+_STOOD_IN = ("cond", "while_loop", "scaled_dot_product_attention")
 
 
 class Reach:
@@ -51,6 +63,8 @@ class Reach:
         self.lengths: list[tuple[Any, int]] = []
         self.contents: list[tuple[Any, Hashable]] = []
         """Objects that are compared whole, each with `contents_of` it."""
+        self.readings: list[tuple[outside.Reader, Hashable]] = []
+        """Functions that read any other state, each with its result."""
         self.descriptions: list[object] = []
         self.tensors: list[torch.Tensor] = []
         self.reached: list[object] = []
@@ -63,18 +77,29 @@ class Reach:
         self.codes: list[CodeType] = []
         """The user's."""
         self.names = set(_IMPLIED_NAMES)
+        self.local_names: set[str] = set()
+        """Those in code that is not installed. It can afford checks that a library could not."""
+        self._texts: dict[str, None] = {}
+        self._instances: list[dict[str, Any]] = []
         self._volatile, self._closed = {place.identity for place in volatile}, closed
         self._numbers: dict[int, int] = {}
         self._globals: set[tuple[int, str]] = set()
         self._prefixes: set[str] = set()
         """String constants from which the code may build a name for `getattr`."""
+        self._patchable: set[tuple[int, str]] = set()
         self._unnamed: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
         self._pending: deque[tuple[Hashable, str, object]] = deque(("", "", x) for x in roots)
         while self._pending:
             while self._pending:
                 self._reach(*self._pending.popleft())
-            prefixes = tuple(self._prefixes)
-            self._mention([name for name in self._unnamed if name.startswith(prefixes)])
+            self._mention(self._computed_names())
+            if not self._pending:
+                self._enter_patches()
+        if not self.names.isdisjoint(("environ", "getenv")):
+            self._read(outside.environment(self._texts))
+        if "requires_grad" in self.local_names:
+            for x in self.tensors:
+                self._pin(x, "requires_grad")
         if any(isinstance(x, torch.nn.Module) for x in self.reached):
             self.lengths += [(hooks, len(hooks)) for hooks in global_forward_hooks()]
             self.descriptions += map(tuple, global_forward_hooks())
@@ -83,10 +108,35 @@ class Reach:
         path = self.paths.get(id(holder), "")
         return path if key in MODULE_TABLES else f"{path}.{key}" if path else str(key)
 
+    def _computed_names(self) -> list[str]:
+        prefixes = tuple(self._prefixes)
+        suffixes = tuple(text for text in prefixes if text.startswith("_"))
+        names = [x for x in self._unnamed if x.startswith(prefixes) or x.endswith(suffixes)]
+        if not self.local_names.isdisjoint(("vars", "__dict__")):
+            names += (name for attributes in self._instances for name in attributes)
+        return names
+
+    def _enter_patches(self) -> None:
+        """PyTorch's named functions. Only what has taken the place of one is walked."""
+        for scope in map(vars, _PATCHABLE):
+            for name in sorted(self.names & scope.keys()):
+                if (id(scope), name) in self._patchable or not callable(x := scope[name]):
+                    continue
+                self._patchable.add((id(scope), name))
+                if name == "scaled_dot_product_attention":
+                    self._read(outside.attention)
+                elif name not in _STOOD_IN:
+                    self.items.append((scope, name, x))
+                    self.descriptions.append((name, id(x)))
+                module = x.__globals__.get("__name__") if isinstance(x, FunctionType) else "torch"
+                if _package(module) not in _FIXED_PACKAGES:
+                    self._follow(name, x)
+
     def _reach(self, key: Hashable, path: str, x: Any) -> None:
         if isinstance(x, PLAIN):
             self.descriptions.append((key, type(x), repr(x)))  # equality confuses 0.0 and -0.0
-            self._mention([x] if isinstance(x, str) else [])
+            if isinstance(x, str):
+                self._quote(x)
         elif id(x) in self._numbers:
             self.descriptions.append((key, self._numbers[id(x)]))
         else:
@@ -104,6 +154,8 @@ class Reach:
         elif isinstance(x, ModuleType):
             if _package(x.__name__) not in _FIXED_PACKAGES:
                 self._enter_namespace(vars(x), path)
+                if _is_local(vars(x).get("__file__")):
+                    self.lengths.append((vars(x), len(vars(x))))
         elif isinstance(x, type):
             self._enter_class(x)
         elif isinstance(x, MethodType):
@@ -116,10 +168,17 @@ class Reach:
             self._follow(path, x.func)
         elif isinstance(x, staticmethod | classmethod):
             self._follow(path, x.__func__)
-        elif isinstance(x, set | np.ndarray):
+        elif isinstance(x, _COMPARED_WHOLE):
             self.contents.append((x, contents_of(x)))
+            self._follow(path, *filter(_has_attributes, x if isinstance(x, set) else ()))
+        elif isinstance(x, ContextVar):
+            self._read(outside.identity_in_context(x))
+            self._follow(path, outside.context_value(x))
+        elif shown := outside.shown_by(x):
+            self._follow(path, *shown)
         elif isinstance(x, torch.Tensor):
             self.tensors.append(x)
+            self.lengths.append((vars(x), len(vars(x))))
             self._offer(vars(x), self._item)
             if x.is_leaf:
                 self._when_named("grad", functools.partial(self._attribute, x, "grad"))
@@ -142,12 +201,22 @@ class Reach:
             self.lengths.append((x, len(x)))
             for key in list(x) if isinstance(x, dict) else range(len(x)):
                 self._item(x, key)
+            self._follow("", *filter(_has_attributes, x if isinstance(x, dict) else ()))
 
     def _enter_object(self, x: object, path: str) -> None:
         if isinstance(attributes := getattr(x, "__dict__", None), dict):
             self.lengths.append((attributes, len(attributes)))
             if isinstance(x, torch.nn.Module):
                 self._mention(MODULE_TABLES)
+            elif isinstance(x, threading.local):  # each thread has attributes of its own
+                self._read(lambda: id(vars(x)) if vars(x) else None)
+            elif isinstance(x, threading.Event):
+                self._mention(["_flag"])
+            elif _is_local(getattr(sys.modules.get(type(x).__module__), "__file__", None)):
+                self._pin(x, "__dict__")
+            if type(x).__flags__ & _HEAP_TYPE:
+                self._pin(x, "__class__")
+            self._instances.append(attributes)
             self._enter_namespace(attributes, path)
         for kind in type(x).__mro__:
             for name, member in vars(kind).items() if "__slots__" in vars(kind) else ():
@@ -169,12 +238,14 @@ class Reach:
             for name, x in members.items()
             if name.startswith("__") and isinstance(x, FunctionType) and name not in _NOT_RUN
         )
-        if _package(kind.__module__) in _FIXED_PACKAGES:
-            self._offer(members, lambda holder, name: self._follow("", holder[name]))
-        else:
+        if _package(kind.__module__) not in _FIXED_PACKAGES:
             self.lengths.append((members, len(members)))
             self._enter_namespace(members, kind.__name__)
-        self._follow("", *kind.__bases__)
+        elif issubclass(kind, torch.nn.Module):
+            self._offer(members, self._item)
+        else:
+            self._offer(members, lambda holder, name: self._follow("", holder[name]))
+        self._follow("", *kind.__bases__, type(kind))
 
     def _enter_function(self, function: FunctionType) -> None:
         own, scope = function.__code__, function.__globals__
@@ -186,16 +257,27 @@ class Reach:
         self._pending += (("", *x) for x in (*defaults, *(function.__kwdefaults__ or {}).items()))
         if _is_opaque(scope.get("__name__")):
             return
+        is_fixed = _package(scope.get("__name__")) in _FIXED_PACKAGES
+        if is_local := not is_fixed and _is_local(scope.get("__file__")):
+            self._pin(function, "__code__")  # a notebook that reloads a module replaces these
+            self._pin(function, "__defaults__")
+            self.lengths.append((vars(function), len(vars(function))))
+            self._enter_namespace(vars(function), function.__name__)
         for code in _with_nested(own):
-            texts = [x for x in code.co_consts if isinstance(x, str) and x.isidentifier()]
-            self._mention([*code.co_names, *texts])
-            if _package(scope.get("__name__")) in _FIXED_PACKAGES:
+            texts = [part for x in code.co_consts for part in _names_in(x)]
+            self._mention(code.co_names)
+            for text in texts:
+                self._quote(text)
+            if is_local:
+                self.local_names.update(code.co_names, code.co_freevars)
+                self._follow("", *_imported_by(code, scope))
+            if is_fixed:
                 continue
             self.codes.append(code)
             self.namespaces[id(scope)] = scope
             if "getattr" in code.co_names:
                 self._prefixes.update(text for text in texts if text.strip("_"))
-            for name in code.co_names:
+            for name in (*code.co_names, *(texts if "globals" in code.co_names else ())):
                 if (id(scope), name) not in self._globals:
                     self._globals.add((id(scope), name))
                     self.global_names.append((scope, name))
@@ -216,6 +298,20 @@ class Reach:
         if place.identity not in self._volatile and (x := place.read()) is not MISSING:
             self.attributes.append((owner, name, x))
             self._pending.append((name, path or self.path_to(owner, name), x))
+
+    def _pin(self, owner: object, name: str) -> None:
+        """Guard an attribute, but stay out of its value."""
+        self.attributes.append((owner, name, x := getattr(owner, name)))
+        self.descriptions.append((name, id(x)))
+
+    def _read(self, reader: outside.Reader) -> None:
+        self.readings.append((reader, x := reader()))
+        self.descriptions.append(x)
+
+    def _quote(self, text: str) -> None:
+        """A string may be the name of an attribute or a variable, or a path of names."""
+        self._texts[text] = None
+        self._mention(text.split("."))
 
     def _follow(self, path: str, *values: object) -> None:
         """Walk into values that cannot be rebound, and so need no guard of their own."""
@@ -243,7 +339,7 @@ def _description(x: Any) -> object:
     """An entry of the fingerprint. It is the id, unless the walk covers all of the object."""
     if isinstance(x, torch.Tensor):
         return type_of(x)
-    if isinstance(x, set | np.ndarray):
+    if isinstance(x, _COMPARED_WHOLE):
         return id(x), contents_of(x)
     return (type(x), len(x)) if type(x) in _CONTAINERS else id(x)
 
@@ -257,6 +353,8 @@ def type_of(x: torch.Tensor) -> Hashable:
 def contents_of(x: Any) -> Hashable:
     if isinstance(x, np.ndarray):
         return x.shape, x.tobytes() if x.flags.writeable else None
+    if isinstance(x, bytearray | array.array):
+        return bytes(x)
     return frozenset(x) if isinstance(x, set) else (*dict.keys(x), *map(id, dict.values(x)))
 
 
@@ -268,6 +366,36 @@ def _is_opaque(module_name: object) -> bool:
     if _package(module_name) == "fusewright":
         return not str(module_name).startswith(_OWN_LAYERS)
     return _package(module_name) in _OPAQUE_PACKAGES
+
+
+def _is_local(file: object) -> bool:
+    """Whether it is the user's to edit, unlike the standard library and installed packages."""
+    if not isinstance(file, str):  # as in a notebook
+        return True
+    return "-packages" not in file and not file.startswith((_STANDARD_LIBRARY, "<frozen"))
+
+
+def _has_attributes(x: object) -> bool:
+    return bool(type(x).__dictoffset__) and not isinstance(x, type | FunctionType | ModuleType)
+
+
+def _names_in(constant: object) -> list[str]:
+    parts = constant.split(".") if isinstance(constant, str) else []
+    return parts if all(x.isidentifier() or x.isdigit() for x in parts) else []
+
+
+def _imported_by(code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType]:
+    """The modules in its own import statements, as far as they are loaded."""
+    if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
+        for name in code.co_names:
+            for full in (name, f"{scope.get('__package__')}.{name}".rstrip(".")):
+                module = sys.modules.get(full)
+                if (
+                    module
+                    and _package(full) not in _FIXED_PACKAGES
+                    and _is_local(vars(module).get("__file__"))
+                ):
+                    yield module
 
 
 def _is_compiled_function(x: object) -> bool:

@@ -3,13 +3,18 @@
 import functools
 from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
+import torch
+
 from fusewright import _native
+from fusewright._program.outside import Reader
 from fusewright._program.places import Place
 from fusewright._program.reach import Reach, contents_of, type_of
 
 _VERSION_BYTES = 8
+_DTYPE_AND_SHAPE = attrgetter("dtype", "shape")
 
 
 class Snapshot:
@@ -17,6 +22,7 @@ class Snapshot:
         self.fingerprint: Hashable = tuple(reach.descriptions)
         """Equal for two snapshots that differ only by tensors of the same types."""
         self.tensors = reach.tensors
+        self.names, self.local_names = reach.names, reach.local_names
         self._types = list(map(type_of, reach.tensors))
         self._reached = reach.reached  # the fingerprint holds their ids
         self._items, self._attributes = reach.items, reach.attributes
@@ -34,8 +40,21 @@ class Snapshot:
         is_empty = not (entries or reach.attributes)
         self.has_changed: Callable[[], bool] | None = None if is_empty else any_rebound
         """The check that runs on every call. None if the function reads nothing that can change."""
-        if contents := reach.contents:
-            self.has_changed = lambda: any_rebound() or _any_modified(contents)
+        contents = [(functools.partial(contents_of, x), before) for x, before in reach.contents]
+        if readings := reach.readings + contents:
+            self.has_changed = lambda: any_rebound() or _any_differs(readings)
+
+    def watch_types(self, checked: Iterable[torch.Tensor]) -> None:
+        """Have `has_changed` cover the tensors whose types the runtime does not check.
+
+        `Module.to` and an assignment to `data` keep a tensor's identity.
+        """
+        known = set(map(id, checked))
+        pairs = zip(self.tensors, self._types, strict=True)
+        unread = [x for x, kind in pairs if id(x) not in known and isinstance(kind, tuple)]
+        if unread:
+            before, others = [*map(_DTYPE_AND_SHAPE, unread)], self.has_changed or bool
+            self.has_changed = lambda: others() or [*map(_DTYPE_AND_SHAPE, unread)] != before
 
     def has_retyped_tensors(self) -> bool:
         return list(map(type_of, self.tensors)) != self._types
@@ -46,5 +65,5 @@ class Snapshot:
         return [place for place, x in chain(items, attributes) if place.read() is not x]
 
 
-def _any_modified(contents: Iterable[tuple[Any, Hashable]]) -> bool:
-    return any(contents_of(x) != before for x, before in contents)
+def _any_differs(readings: Iterable[tuple[Reader, Hashable]]) -> bool:
+    return any(read() != before for read, before in readings)

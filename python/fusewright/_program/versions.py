@@ -56,6 +56,9 @@ class _Version:
     autocast: Hashable
     snapshot: Snapshot
 
+    def __post_init__(self) -> None:
+        self.snapshot.watch_types(self.runner.source.functional.state)
+
     def rebound(self, now: Snapshot) -> _Version | None:
         """This version on the tensors that replaced its own. None unless all were graph inputs."""
         pairs = zip(self.snapshot.tensors, now.tensors, strict=True)

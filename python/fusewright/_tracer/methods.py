@@ -13,6 +13,7 @@ from fusewright._tracer.refusals import Untraceable
 from fusewright._tracer.tensors import Traced
 
 _DATA: Any = Tensor.data
+_GRAD: Any = Tensor.grad
 _INDEXING = (Tensor.__getitem__, Tensor.__setitem__)
 _SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
 _MOST_LISTED = 1024
@@ -56,6 +57,8 @@ class Methods(TorchFunctionMode):
             return Traced.TEXT
         elif func in _UNTRACEABLE:
             raise Untraceable(_UNTRACEABLE[func])
+        elif func in (_GRAD.__get__, _GRAD.__set__) and _is_argument(args[0]):
+            raise Untraceable("it uses an argument's .grad")
         elif func == _DATA.__get__:
             self._data_reads.append((args[0], data := args[0].detach()))
             return data
@@ -69,6 +72,10 @@ class Methods(TorchFunctionMode):
             raise Untraceable(
                 "the function assigns to a tensor's .data, which cannot be traced: use copy_"
             )
+
+
+def _is_argument(x: Tensor) -> bool:
+    return isinstance(x, Traced) and x._storage.placeholder is not None and not x._views
 
 
 def _tensor(func: Any, *args: Any, **kwargs: Any) -> Any:

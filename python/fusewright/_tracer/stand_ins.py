@@ -60,6 +60,33 @@ def _attention(*args: Any, **kwargs: Any) -> Any:
     return _ATTENTION(*args, **kwargs | flags)
 
 
+_attention.stands_for = _ATTENTION  # type: ignore[attr-defined]
+
+
+class _ActsAsType(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls is not _Type:
+            return super().__call__(*args, **kwargs)
+        if len(args) != 1:
+            return type(*args, **kwargs)
+        if (kind := type(x := args[0])) is Traced:
+            return torch.nn.Parameter if isinstance(x, torch.nn.Parameter) else torch.Tensor
+        return x.node.pytype if kind in SYMBOLIC else _Type if kind is type else kind
+
+    def __instancecheck__(cls, x: Any) -> bool:
+        return isinstance(x, type) if cls is _Type else super().__instancecheck__(x)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, type) if cls is _Type else super().__subclasscheck__(kind)
+
+    def __getitem__(cls, item: Any) -> Any:
+        return type[item]
+
+
+class _Type(type, metaclass=_ActsAsType):
+    """For `type(x) is torch.Tensor`. It is a class, since code also uses `type` as one."""
+
+
 def _in_this_thread(real: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
     thread = threading.current_thread()
     return lambda *args, **kwargs: (traced if threading.current_thread() is thread else real)(
@@ -82,6 +109,7 @@ def standing_in(
     }
     stand_ins: dict[Any, Any] = {
         len: _len,
+        type: _Type,
         isinstance: _isinstance,
         max: _extreme(max, torch.sym_max),
         min: _extreme(min, torch.sym_min),

@@ -4,6 +4,7 @@ import builtins
 import datetime
 import io
 import os
+import queue
 import random
 import sys
 import time
@@ -73,8 +74,18 @@ def guarded_next(reach: Reach) -> Callable[..., Any]:
     return stand_in
 
 
+def _refuse_streams(reach: Reach) -> None:
+    """What a loop or a queue's method takes cannot be put back, so naming one is enough."""
+    kinds = (queue.SimpleQueue,) if "next" in reach.local_names else (queue.SimpleQueue, Iterator)
+    for x in reach.reached:
+        name = _last(path := reach.paths[id(x)])
+        if name in reach.local_names and isinstance(x, kinds) and not isinstance(x, io.IOBase):
+            raise Untraceable(f"it advances the iterator or queue {path}", line_naming(reach, name))
+
+
 def call_if_pure(call: Callable[[], Any], reach: Reach) -> Any:
     """Raises before an impure function runs. NumPy's are found afterwards, and undone."""
+    _refuse_streams(reach)
     generators = [(name, x, _state_of(x)) for name, x in _numpy_generators(reach)]
     try:
         returned = _native.call_with_tripwire(

@@ -46,6 +46,7 @@ class OutcomeBuilder:
         self.outputs: list[Any] = []
         self._mirror, self._existing = mirror, {*existing, *map(id, mirror.others)}
         self._before = [Parts.of(x) for x in mirror.containers]
+        self._tensors = [(x, _tags(x)) for x in mirror.leaves if isinstance(x, torch.Tensor)]
         self._known: dict[int, Reference] = {
             **{
                 id(x): (LEAF, i) for i, x in enumerate(mirror.leaves) if isinstance(x, torch.Tensor)
@@ -64,6 +65,8 @@ class OutcomeBuilder:
         for x, before in zip(self._mirror.containers, self._before, strict=True):
             if id(x) not in unseen:
                 self._update(x, before)
+        for x, tags in self._tensors:
+            self._update_tags(x, tags)
         self.outcome.has_stores |= len(self.outcome.steps) > count
         self.outcome.result = self._refer(returned)
 
@@ -81,6 +84,8 @@ class OutcomeBuilder:
                 raise RecordsGradients
             self.outputs.append(x)
             self._known[id(x)] = OUTPUT, len(self.outputs) - 1
+            if isinstance(x, Traced):
+                self._update_tags(x, {})
         elif id(x) in self._existing or _is_constant(x):
             self.outcome.constants.append(x)
             self._known[id(x)] = CONSTANT, len(self.outcome.constants) - 1
@@ -103,6 +108,11 @@ class OutcomeBuilder:
             x, before.attributes, now.attributes, _set_attribute, _delete_attribute
         )
 
+    def _update_tags(self, x: torch.Tensor, before: dict[str, Any]) -> None:
+        count = len(self.outcome.steps)
+        self._update_entries(x, before, _tags(x), _set_attribute, _delete_attribute)
+        self.outcome.has_stores |= len(self.outcome.steps) > count
+
     def _update_entries(
         self, x: Any, before: dict[Any, Any], now: dict[Any, Any], put: Any, delete: Any
     ) -> None:
@@ -111,6 +121,11 @@ class OutcomeBuilder:
         for key, value in now.items():
             if value is not before.get(key, MISSING):
                 self._step(put, x, key, value)
+
+
+def _tags(x: torch.Tensor) -> dict[str, Any]:
+    """The attributes that Python code has set on it."""
+    return {name: value for name, value in vars(x).items() if not name.startswith("_")}
 
 
 def _is_constant(x: Any) -> bool:

@@ -18,7 +18,7 @@ from fusewright._fx.state import mark_state
 from fusewright._program.snapshot import Snapshot
 from fusewright._torch.caller_modes import plain_inference
 
-_DTYPE, _REQUIRES_GRAD = attrgetter("dtype"), attrgetter("requires_grad")
+_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 class Compiled:
@@ -62,18 +62,18 @@ class Trace:
     ) -> None:
         self.capture, self.snapshot = capture, snapshot
         self.admits: Callable[[list[Any]], bool] = capture.size_guards().admit
+        if attributes_hold := _attributes_guard(leaves, snapshot):
+            sizes_hold = self.admits
+            self.admits = lambda leaves: sizes_hold(leaves) and attributes_hold(leaves)
         self._run, self._state = compiled.run, capture.functional.state
         self._outcome, self._positions = capture.outcome, capture.positions
         self._takes_all = len(self._positions) == len(leaves) and float not in map(type, leaves)
         self._is_one_output = not capture.outcome.steps and capture.outcome.result == (OUTPUT, 0)
 
-        # `Module.to` keeps each parameter's identity. The runtime checks those that kernels read.
-        checked = {id(x) for i, x in enumerate(self._state) if i in compiled.typed_positions}
-        unread = [x for x in snapshot.tensors if id(x) not in checked]
+        snapshot.watch_types(x for i, x in enumerate(self._state) if i in compiled.typed_positions)
         is_learning = torch.is_grad_enabled()
         self.has_changed = _either(
             snapshot.has_changed,
-            _dtypes_guard(unread),
             _gradients_guard([x for x in self._state if is_learning and not x.requires_grad]),
         )
 
@@ -111,13 +111,29 @@ def _either(first: _Guard, *others: _Guard) -> _Guard:
     return (lambda: first() or rest()) if first and rest else first or rest
 
 
-def _dtypes_guard(tensors: list[torch.Tensor]) -> _Guard:
-    before = [*map(_DTYPE, tensors)]
-    return (lambda: [*map(_DTYPE, tensors)] != before) if tensors else None
-
-
 def _gradients_guard(frozen: list[torch.Tensor]) -> _Guard:
     return (lambda: any(map(_REQUIRES_GRAD, frozen))) if frozen else None
+
+
+def _attributes_guard(
+    examples: Sequence[Any], snapshot: Snapshot
+) -> Callable[[Sequence[Any]], bool] | None:
+    """For what Python code has set on the arguments' tensors, if the function may look."""
+    positions = [i for i, x in enumerate(examples) if isinstance(x, torch.Tensor)]
+    names = snapshot.names
+
+    def named(leaves: Sequence[Any]) -> list[tuple[int, str, Any]]:
+        return [
+            (i, key, x) for i in positions for key, x in vars(leaves[i]).items() if key in names
+        ]
+
+    def hold(leaves: Sequence[Any]) -> bool:
+        now = named(leaves)
+        pairs = zip(now, before, strict=True)
+        return len(now) == len(before) and all(a[:2] == b[:2] and a[2] is b[2] for a, b in pairs)
+
+    before = named(examples)
+    return hold if before or not snapshot.local_names.isdisjoint(("getattr", "hasattr")) else None
 
 
 def _as_input(leaf: Any) -> Any:
