@@ -15,6 +15,7 @@
 #include "graph/winograd.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <span>
 
@@ -292,8 +293,10 @@ class Winograd {
 
   Value is_accurate(Emitter& kb, const Results& tile, Value energy) const {
     const Value filters = convert(kb.index(tile.filters.count), dtype_);
+    // The more filters a panel has, the further its largest result stands above the usual one.
+    const double ratio = kLargestEnergyRatio * std::sqrt(1.0 * graph::kPackedWidth / panel_width());
     // Adding the difference turns an infinity into NaN, which no square reaches.
-    const Value least = energy / (filters * kLargestEnergyRatio) + (energy - energy);
+    const Value least = energy / (filters * ratio) + (energy - energy);
     const kernel::Variable all_reach = kb.variable(kb.bits(DType::Bool, 1));
     kb.loop(tile.lines.count, [&](Expr i) {
       for (int pixel = 0; pixel < form_.side; ++pixel) {

@@ -56,7 +56,7 @@ def arithmetic_of(fn, *args, **options):
 @pytest.mark.parametrize("precision", ["high", "medium"])
 @pytest.mark.parametrize("target", TARGETS)
 def test_frozen_products_are_as_exact_as_promised(target, precision):
-    depth, columns = (600, 83) if precision == "high" else (531, 400)
+    depth, columns = (600, 179) if precision == "high" else (531, 400)
     w = torch.randn(depth, columns)
     program = frozen(w, precision, target=runnable(target))
     assert program(torch.empty(0, depth)).shape == (0, columns)
@@ -75,6 +75,12 @@ def test_operands_of_any_layout_are_converted_in_each_call(flips_x, flips_w, tar
     assert arithmetic_of(lambda x, w: x @ w, x, w, **options) == {"i16 pairs"}
     actual = torch.compile(lambda x, w: x @ w, backend="fusewright", options=options)(x, w)
     assert_as_exact(actual, x, w, "high")
+
+
+def test_a_weight_too_small_to_repay_the_conversion_stays_float32():
+    for depth, columns in (256, 64), (64, 256):
+        model, x = linear(torch.randn(depth, columns)), torch.randn(500, depth)
+        assert arithmetic_of(model, x, precision="high", freeze=True, target="avx2") == {"f32"}
 
 
 def test_sizes_choose_the_arithmetic_when_the_program_runs():
@@ -106,7 +112,7 @@ def test_nan_and_infinity_propagate_as_in_eager(freeze):
 
 
 def test_a_row_does_not_depend_on_its_neighbours():
-    program, x = frozen(torch.randn(256, 128)), torch.randn(40, 256)
+    program, x = frozen(torch.randn(256, 192)), torch.randn(40, 256)
     others = x * torch.logspace(-30, 30, 256)
     others[::3], others[1::3, 0], others[17] = 1e30, NAN, x[17]
     assert torch.equal(program(others)[17], program(x)[17])
@@ -114,37 +120,37 @@ def test_a_row_does_not_depend_on_its_neighbours():
 
 def features_of_mixed_scales():
     scales = torch.where(torch.arange(256) % 3 == 0, 1e6, 1.0)
-    return torch.randn(30, 256) * scales, torch.randn(256, 128) / scales[:, None]
+    return torch.randn(30, 256) * scales, torch.randn(256, 192) / scales[:, None]
 
 
 def one_huge_feature():
-    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x, w = torch.randn(30, 256), torch.randn(256, 192)
     x[:, 3], w[3] = 1e7, 1e-7
     return x, w
 
 
 def an_outlier_that_a_column_ignores():
-    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x, w = torch.randn(30, 256), torch.randn(256, 192)
     x[:, 0], w[0, 5] = torch.logspace(1, 8, 30), 0
     return x, w
 
 
 def large_features_that_some_columns_ignore():
-    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x, w = torch.randn(30, 256), torch.randn(256, 192)
     x[:, :200] *= 1e6
     w[:200, ::3] = 0
     return x, w
 
 
 def large_features_that_one_column_ignores():
-    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x, w = torch.randn(30, 256), torch.randn(256, 192)
     x[:, :20] *= 1e6
     w[:20, 77] = 0
     return x, w
 
 
 def huge_weights_for_absent_features():
-    x, w = torch.randn(30, 256), torch.randn(256, 128)
+    x, w = torch.randn(30, 256), torch.randn(256, 192)
     x[:, :8], w[:8, ::2] = 0, 1e6
     return x, w
 
@@ -152,11 +158,11 @@ def huge_weights_for_absent_features():
 def selected_features():
     x = torch.randn(30, 256)
     x[:, ::5] *= 1e-9
-    return x, torch.eye(256)[:, :128]
+    return x, torch.eye(256)[:, :192]
 
 
 def extreme_scales():
-    return torch.randn(30, 256) * 1e-36, torch.randn(256, 128) * 1e35
+    return torch.randn(30, 256) * 1e-36, torch.randn(256, 192) * 1e35
 
 
 @pytest.mark.parametrize(
@@ -179,7 +185,7 @@ def test_a_range_too_wide_for_fixed_point_keeps_tf32_s_bound(operands):
 
 
 def test_rows_after_a_gelu_stay_in_fixed_point():
-    x, w = F.gelu(2 * torch.randn(30, 256) - 2), torch.randn(256, 128)
+    x, w = F.gelu(2 * torch.randn(30, 256) - 2), torch.randn(256, 192)
     actual = frozen(w, target=runnable("avx2"))(x)
     assert_as_exact(actual, x, w, "high")
     assert ((actual - x @ w).abs().amax(1) > 1e-4).all()
@@ -198,13 +204,13 @@ def test_spikes_are_exact_and_the_rest_of_their_rows_stays_in_fixed_point(target
 
 
 def test_small_integers_are_exact():
-    x, w = torch.randint(-40, 40, (33, 512)).float(), torch.randint(-40, 40, (512, 96)).float()
+    x, w = torch.randint(-40, 40, (33, 512)).float(), torch.randint(-40, 40, (512, 192)).float()
     assert torch.equal(frozen(w)(x), x @ w)
 
 
 def test_the_largest_codes_do_not_overflow():
     """Constant lines are parallel, and these scales step across a doubling of the norm."""
-    scales = torch.linspace(1, 2, 128)
+    scales = torch.linspace(1, 2, 192)
     x, w = scales[:, None].repeat(1, 256), scales.repeat(256, 1)
     x[::2, 2:] = 0
     assert_close(frozen(w)(x), x @ w, rtol=2**-10, atol=0)
@@ -224,7 +230,7 @@ def test_gradients_are_narrow_too():
 
 @torch.no_grad()
 def test_frozen_convolutions_are_narrow():
-    model = nn.Sequential(nn.Conv2d(64, 128, 3, 2, 1), nn.ReLU(), nn.Conv2d(128, 80, 1)).eval()
+    model = nn.Sequential(nn.Conv2d(64, 256, 3, 2, 1), nn.ReLU(), nn.Conv2d(256, 176, 1)).eval()
     x = torch.randn(2, 64, 15, 15)
     options = {"precision": "high", "freeze": True, "target": runnable("avx2")}
     assert arithmetic_of(model, x, **options) == {"i16 pairs"}
@@ -263,7 +269,7 @@ def test_medium_multiplies_pairs_of_bfloat16(fn, shapes, narrow):
 
 
 def test_siblings_share_the_conversion_of_their_input():
-    q, k, v = (linear(torch.randn(128, 128)) for _ in range(3))
+    q, k, v = (linear(torch.randn(128, 192)) for _ in range(3))
     report = fw.explain(
         lambda x: (q(x), k(x), v(x)),
         torch.randn(9, 128),
@@ -285,7 +291,7 @@ def test_amx_takes_fewer_limbs(precision, expected):
 
 
 def test_the_default_follows_pytorch_s_setting(torch_precision):
-    x, w = torch.randn(64, 128), torch.randn(128, 128)
+    x, w = torch.randn(64, 128), torch.randn(128, 192)
     options = {"target": runnable("avx512-amx")}
     compiled = torch.compile(lambda x, w: x @ w, backend="fusewright", options=options)
     errors = []
@@ -301,7 +307,7 @@ def test_the_default_follows_pytorch_s_setting(torch_precision):
 
 def test_cuda_s_own_flag_leaves_the_cpu_exact(torch_precision):
     torch.backends.cuda.matmul.allow_tf32 = True
-    model, x = linear(torch.randn(128, 128)), torch.randn(64, 128)
+    model, x = linear(torch.randn(128, 192)), torch.randn(64, 128)
     assert arithmetic_of(model, x, freeze=True, target="avx2") == {"f32"}
 
 
@@ -311,7 +317,7 @@ def test_an_unknown_precision_is_refused():
 
 
 def test_one_file_serves_targets_that_choose_differently(tmp_path):
-    w, x = torch.randn(256, 128), torch.randn(50, 256)
+    w, x = torch.randn(256, 192), torch.randn(50, 256)
     frozen(w).save(tmp_path / "model.fw", targets=["avx512-amx", "neon", "avx2", "x86-64"])
     assert_as_exact(fw.load(tmp_path / "model.fw")(x), x, w, "high")
     assert (tmp_path / "model.fw").stat().st_size < 1.5 * w.nbytes + 200_000
@@ -319,7 +325,7 @@ def test_one_file_serves_targets_that_choose_differently(tmp_path):
 
 @pytest.mark.parametrize("precision", ["high", "medium"])
 def test_verify_allows_for_the_precision(precision):
-    model = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 128)).requires_grad_(False)
+    model = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 192)).requires_grad_(False)
     x = torch.randn(200, 256) * 10
     options = {"precision": precision, "freeze": True, "verify": True}
     actual = torch.compile(model, backend="fusewright", options=options)(x)

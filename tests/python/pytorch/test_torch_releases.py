@@ -12,7 +12,7 @@ import torch
 import fusewright as fw
 
 PACKAGE = Path(fw.__file__).parent
-SAVED = min((Path(__file__).parents[2] / "files").glob("*.fw"))
+SAVED = Path(__file__).parents[2] / "files/version-1.fw"
 
 
 def private_torch_names(source):

@@ -40,7 +40,8 @@ def test_importing_does_not_import_torch():
 
 def test_the_public_names():
     public = {name for name in vars(fw) if not name.startswith("_")}
-    assert public | {"__version__", "TypedFunction", "ops", "testing"} == {*fw.__all__}
+    lazy = {"CapturedFunction", "TypedFunction", "ops", "testing"}
+    assert public | lazy | {"__version__"} == {*fw.__all__}
     assert all(hasattr(fw, name) for name in fw.__all__)
 
 

@@ -92,8 +92,8 @@ def test_other_wrong_arguments_are_named(pairs):
     ]:
         with pytest.raises(fw.Error, match=message):
             program(*args, **kwargs | changed)
-    with pytest.raises(fw.InvalidInputError, match="got a Pairs, expected the result of"):
-        fw.compile(module)
+    with pytest.raises(fw.InvalidInputError, match="got a str, expected"):
+        fw.compile("model.pt2")
 
 
 def test_a_derived_dim_may_stand_alone():
