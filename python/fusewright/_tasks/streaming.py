@@ -38,9 +38,10 @@ class TextStream:
         if self.is_stopped:
             return ""
         text = self._held + self._characters(tokens, is_last)
-        if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
+        # The one that ends first, so that it does not matter how many tokens come at a time.
+        if found := [(at + len(x), at) for x in self._stops if (at := text.find(x)) >= 0]:
             self.is_stopped = True
-            return text[: min(found)]
+            return text[: min(found)[1]]
         certain = len(text) if is_last else self._first_opening(text)
         self._held = text[certain:]
         return text[:certain]

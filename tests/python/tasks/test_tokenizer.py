@@ -77,6 +77,12 @@ def test_pieces_are_whole_characters_up_to_the_first_stop_string(text, stops):
     assert all(pieces)
 
 
+def test_overlapping_stop_strings_end_a_whole_text_where_they_end_its_stream():
+    tokens, stops = BYTES.encode("abcde"), ["bcde", "cd"]
+    assert TextStream(BYTES, stops).push(tokens, is_last=True) == "ab"
+    assert "".join(TextStream(BYTES, stops).pieces(tokens)) == "ab"
+
+
 def test_a_continuation_keeps_its_first_space():
     tokenizer = TOKENIZERS["pieces"]
     prompt, new = tokenizer.encode("a"), tokenizer.encode("b a " * 9 + "b")
