@@ -1,8 +1,9 @@
 """Decoding and resampling sound, through PyAV."""
 
 import math
-from collections.abc import Iterable
-from itertools import chain
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from typing import BinaryIO
 
 import av
@@ -21,12 +22,28 @@ def decode(file: BinaryIO, name: str, rate: int, most_seconds: float) -> NDArray
         with av.open(file, "r", options=options, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise InvalidInputError(f"{name} has no track of sound")
-            return _resample(container.decode(audio=0), rate, most_seconds)
+            return _resample(_frames(container, name), rate, most_seconds)
     except InvalidInputError:
         raise
     except (av.FFmpegError, ValueError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidInputError(f"{name} cannot be read as sound: {cause}") from None
+
+
+def _frames(container: av.container.InputContainer, name: str) -> Iterator[av.AudioFrame]:
+    """As in FFmpeg's command, a bad packet is skipped. Tags amid or after an MP3 are such."""
+    damage, has_sound = None, False
+    for packet in container.demux(container.streams.audio[0]):
+        try:
+            for frame in packet.decode():
+                has_sound = True
+                yield frame
+        except av.InvalidDataError as error:
+            damage = error
+    if damage and not has_sound:
+        raise damage
+    if damage:
+        warnings.warn(f"{name} has parts that are not sound, which are skipped", stacklevel=2)
 
 
 def resample(samples: NDArray[np.float32], own_rate: int, rate: int) -> NDArray[np.float32]:
@@ -38,9 +55,11 @@ def resample(samples: NDArray[np.float32], own_rate: int, rate: int) -> NDArray[
 def _resample(
     frames: Iterable[av.AudioFrame], rate: int, most_seconds: float
 ) -> NDArray[np.float32]:
-    resampler, parts, count = av.AudioResampler("flt", rate=rate), [np.empty(0, np.float32)], 0
-    for frame in chain(frames, [None]):
-        for each in resampler.resample(frame):
+    parts, count = [np.empty(0, np.float32)], 0
+    # Files that were joined may differ in these, and a resampler takes only one kind.
+    for _, alike in groupby(frames, lambda x: (x.sample_rate, x.layout.name, x.format.name)):
+        resampler = av.AudioResampler("flt", rate=rate)
+        for each in chain.from_iterable(map(resampler.resample, chain(alike, [None]))):
             parts.append(each.to_ndarray().reshape(each.samples, -1).mean(axis=1))
             count += each.samples
             if count > most_seconds * rate:

@@ -41,8 +41,8 @@ def read_picture(source: Any) -> Image.Image:
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
     try:
         picture = ImageOps.exif_transpose(_open(source))
-        if picture.mode.startswith("I"):  # 16 bits, which a conversion would clip
-            picture = Image.fromarray((np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8))
+        if picture.mode.startswith(("I", "F")):
+            picture = _narrowed(picture)
         if picture.has_transparency_data:
             white = Image.new("RGBA", picture.size, "white")
             picture = Image.alpha_composite(white, picture.convert("RGBA"))
@@ -55,6 +55,18 @@ def read_picture(source: Any) -> Image.Image:
         is_unknown = isinstance(error, UnidentifiedImageError)
         cause = f"it is not one of {', '.join(_FORMATS)}" if is_unknown else error
         raise InvalidInputError(f"{name} cannot be read as an image: {cause}") from None
+
+
+def _narrowed(picture: Image.Image) -> Image.Image:
+    """In 8 bits. Modes of 32 bits have no range of their own, so their values tell it."""
+    values = np.asarray(picture)
+    if picture.mode.startswith("I;16") or values.max() >= 256:
+        values = values // 256
+    elif picture.mode == "F" and values.max() <= 1:
+        values = (values * 255).round()
+    if not (values.min() >= 0 and values.max() < 256):
+        raise ValueError("its values are not from 0 to 65535")
+    return Image.fromarray(values.astype(np.uint8))
 
 
 def _open(source: Any) -> Image.Image:

@@ -3,8 +3,10 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from fusewright._loaded.decoder import Decoder
 from fusewright._loaded.program import LoadedProgram
 from fusewright._tasks import search
 from fusewright._tasks.base import Pipeline
+from fusewright._tasks.labels import ACTIVATIONS
 from fusewright._tasks.search import SEARCH_ASSET, Plan
 from fusewright._tasks.sound import Samples, read_sound, windows
 from fusewright._tasks.tokenizer import TOKENIZER_ASSET, Tokenizer
@@ -78,12 +81,17 @@ class Generator(Recognizer):
         beams: int | None = None,
         task: str = "transcribe",
         sampling_rate: int | None = None,
+        no_speech_threshold: float | None = None,
+        cancel: Event | None = None,
         **settings: Any,
     ) -> Transcript:
         """`sound` is a path, a file's bytes, or samples. By default its language is detected.
 
         Without `timestamps`, each window is one segment. The settings are those of `transformers`.
         """
+        threshold = 1 if no_speech_threshold is None else no_speech_threshold
+        if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+            raise InvalidInputError(f"no_speech_threshold is {threshold!r}, expected 0 to 1")
         tail = self._prompt_tail(language, task, timestamps)
         times = (self._first_time, self.settings["latest_start"]) if timestamps else (None, None)
         length, capacity = 1 + bool(self.languages) + len(tail), self.program.metadata["max_length"]
@@ -97,9 +105,16 @@ class Generator(Recognizer):
         with self._searches.decoder() as decoder:
             for batch in tracked("transcribing", batches):
                 while batch:
+                    spoken: list[slice] = []
                     # One at a time, since the encoder's activations fill the caches already.
-                    for slot, span in zip(search.slots_for(len(batch), plan), batch, strict=True):
+                    for span in batch:
+                        _stop_if_set(cancel)
+                        slot = search.slots_for(len(batch), plan)[len(spoken)]
                         decoder.encode([slot], waveform=self.waveform([samples[span]]))
+                        if threshold == 1 or self._silence(decoder, slot) <= threshold:
+                            spoken.append(span)
+                    if not (batch := spoken):
+                        break
                     language = language or self._detect(decoder)
                     named = [self.languages[language]] if self.languages else []
                     prompts = [[self._start, *named, *tail]] * len(batch)
@@ -134,6 +149,14 @@ class Generator(Recognizer):
             return "en"
         [logits] = decoder.advance({0: [self._start]})[0]
         return max(self.languages, key=lambda name: logits[self.languages[name]])
+
+    def _silence(self, decoder: Decoder, slot: int) -> float:
+        """How likely the slot's window has no speech. Its token is two before the first time."""
+        probe = slot + 1
+        decoder.copy(slot, probe)
+        [logits] = decoder.advance({probe: [self._start]})[probe]
+        decoder.rewind(probe, 0)
+        return float(ACTIVATIONS["softmax"](logits)[self._first_time - 2])
 
     def _take(
         self, span: slice, tokens: list[int], plan: Plan, segments: list[Segment]
@@ -177,13 +200,18 @@ class Labeller(Recognizer):
         timestamps: bool = True,
         beams: int | None = None,
         sampling_rate: int | None = None,
+        no_speech_threshold: None = None,
+        cancel: Event | None = None,
     ) -> Transcript:
         """`sound` is a path, a file's bytes, or samples. Pauses part the segments."""
-        if language is not None or beams not in (None, 1):
-            raise InvalidInputError("this model labels frames: it takes no language and no beams")
+        if (language, no_speech_threshold) != (None, None) or beams not in (None, 1):
+            raise InvalidInputError(
+                "this model labels frames: it takes no language, beams or no_speech_threshold"
+            )
         samples, spans = self._read(sound, sampling_rate)
         segments: list[Segment] = []
         for span in tracked("transcribing", spans):
+            _stop_if_set(cancel)
             labels = self.logits(samples[span]).argmax(axis=-1).tolist()
             segments += self.segments(labels, span, _PAUSE_SECONDS if timestamps else math.inf)
         text = " ".join(segment.text for segment in segments)
@@ -213,6 +241,11 @@ class Labeller(Recognizer):
                 phrases.append(Segment(last.start, now, last.text + gap + letters[label]))
             gap = ""
         return phrases
+
+
+def _stop_if_set(cancel: Event | None) -> None:
+    if cancel and cancel.is_set():
+        raise CancelledError
 
 
 def recognizer_for(program: LoadedProgram) -> Recognizer:

@@ -91,6 +91,10 @@ def test_images_are_read_upright_in_any_mode():
         (encoded(image.transpose(Image.Transpose.ROTATE_90), exif=exif), image),
         (encoded(image.convert("CMYK"), "TIFF"), image),
         (encoded(Image.fromarray(np.asarray(gray) * np.uint16(257))), gray),
+        (encoded(Image.fromarray(np.asarray(gray) * np.uint16(257)), "PPM"), gray),
+        (encoded(gray.convert("I"), "TIFF"), gray),
+        (encoded(gray.convert("F"), "TIFF"), gray),
+        (encoded(Image.fromarray(np.asarray(gray) / np.float32(255)), "TIFF"), gray),
         (encoded(gray.convert("P"), "GIF"), gray),
         (np.asarray(gray)[..., None], gray),
         (encoded(Image.new("LA", (3, 2))), Image.new("L", (3, 2), 255)),
@@ -106,8 +110,9 @@ def test_images_are_read_upright_in_any_mode():
         (encoded(PICTURES[0])[:-200], "truncated"),
         (np.zeros((4, 4, 3)), "expected a path"),
         (Image.new("RGB", (0, 4)), "empty"),
+        (Image.new("I", (4, 4), -1), "not from 0 to 65535"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_bad_images_are_named(source, message):
     with pytest.raises(fw.InvalidInputError, match=message):

@@ -3,6 +3,8 @@
 import io
 import shutil
 import subprocess
+import threading
+from concurrent.futures import CancelledError
 from itertools import pairwise
 
 import av
@@ -93,6 +95,33 @@ def test_the_command_transcribes_a_file(whisper, tmp_path):
         fw.pipeline(whisper[0]).transcribe(noise(1), "xx")
 
 
+@pytest.mark.parametrize("beams", [1, 2])
+def test_windows_that_are_likely_silent_are_skipped(whisper, beams):
+    path, model, _, extractor = whisper
+    pipeline, config = fw.pipeline(path), model.generation_config
+    sound = np.concatenate([noise(1, seed) * (seed % 2) for seed in range(4)])
+    parts = [sound[span] for span in windows(sound, RATE, RATE)]
+    features = extractor(parts, sampling_rate=RATE, return_tensors="pt").input_features
+    with torch.no_grad():
+        starts = torch.full((len(parts), 1), config.decoder_start_token_id)
+        shares = model(features, decoder_input_ids=starts).logits[:, 0].softmax(-1)
+    silence = shares[:, config.no_timestamps_token_id - 1]
+    threshold = float(silence.min() + silence.max()) / 2
+    settings = {"language": "de", "max_new_tokens": 9, "timestamps": False, "beams": beams}
+    texts = [pipeline.transcribe(x, **settings).text for x in parts]
+    expected = "".join(x for x, share in zip(texts, silence, strict=True) if share <= threshold)
+    assert pipeline.transcribe(sound, no_speech_threshold=threshold, **settings).text == expected
+    assert expected not in ("", "".join(texts))
+    assert pipeline.transcribe(sound, no_speech_threshold=0).segments == []
+
+
+def test_a_cancelled_transcription_stops(whisper):
+    cancel = threading.Event()
+    cancel.set()
+    with pytest.raises(CancelledError):
+        fw.pipeline(whisper[0]).transcribe(noise(1), cancel=cancel)
+
+
 def test_labelled_frames_give_the_library_s_text(tmp_path):
     model, tokenizer, extractor = media_models.wav2vec2(tmp_path)
     pipeline, sound = fw.pipeline(export(tmp_path, tmp_path / "model.fw")), noise(2)
@@ -129,6 +158,15 @@ def test_sound_is_read_at_any_rate_and_width(source):
     assert len(samples) == pytest.approx(RATE, rel=0.1)
     spectrum = np.abs(np.fft.rfft(samples[4_000:12_000])) / 4_000
     assert (spectrum.argmax(), spectrum.max()) == (220, pytest.approx(0.5, rel=0.1))
+
+
+def test_joined_files_are_read_to_their_end():
+    first = encoded(tone(44_100), 44_100, "mp3", "libmp3lame", "stereo")
+    second = encoded(tone(22_050), 22_050, "mp3", "libmp3lame")
+    with pytest.warns(UserWarning, match="parts that are not sound"):
+        samples = read_sound(first + second + bytes(3_000), RATE, None, 3)
+    assert len(samples) == pytest.approx(2 * RATE, rel=0.1)
+    assert np.abs(np.fft.rfft(samples[20_000:28_000])).argmax() == 220
 
 
 def test_bad_sound_is_named(tmp_path):
