@@ -284,7 +284,10 @@ def _step(name: str, settings: Namespace, has_bar: bool = False) -> Iterator[Non
         with progress.step(name, has_bar=has_bar), _silenced():
             yield
     except Exception as error:
-        raise Error(f"{name} {settings.source}: {cause_of(error)}") from error
+        # transformers names a missing package's command on its message's second line.
+        is_advice = type(error) is ImportError
+        cause = " ".join(str(error).split()) if is_advice else cause_of(error)
+        raise Error(f"{name} {settings.source}: {cause}") from error
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """`run` on texts, sound or images, through the file's pipeline."""
 
+import codecs
+import io
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +18,10 @@ from fusewright._command.report import Report, table
 
 # The flags of each method, with their types and meanings.
 _FLAGS: dict[str, dict[str, tuple[Any, str]]] = {
-    "transcribe": {"language": (str, "that is spoken; by default it is detected")},
+    "transcribe": {
+        "language": (str, "that is spoken; by default it is detected"),
+        "no_speech_threshold": (float, "skip a window if silence is likelier than this, say 0.6"),
+    },
     "generate": {
         "max_new_tokens": (flags.at_least(1), "by default the model's own limit"),
         "temperature": (float, "by default the model's own; 0 takes the likeliest token"),
@@ -23,7 +29,18 @@ _FLAGS: dict[str, dict[str, tuple[Any, str]]] = {
     "embed": {"prompt_name": (str, "one of an embedder's prompts, such as query")},
 }
 _METHODS = ("transcribe", "detect", "generate", "embed", "classify")
+_TEXT_TASKS = (
+    "feature-extraction",
+    "text-classification",
+    "text-generation",
+    "text2text-generation",
+)
 _ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
+# UTF-32's marks come first, since one of them starts as one of UTF-16's.
+_MARKED_ENCODINGS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -62,10 +79,10 @@ def execute(model: Pipeline, settings: Namespace) -> Report | dict[str, arrays.A
     elif settings.labels:
         raise InvalidInputError("--label is for models that compare images with texts")
     options = options_for(method, settings)
-    inputs: list[Any] = [sys.stdin.read() if word == "-" else word for word in settings.inputs]
+    if settings.inputs.count("-") > 1:
+        raise InvalidInputError("- is given twice, but standard input can be read only once")
+    inputs = [_read(word, model, method) for word in settings.inputs]
     if method == "embed":
-        if "classify" in model.methods:  # it embeds images too
-            inputs = [Path(word) if os.path.isfile(word) else word for word in inputs]
         return {"embeddings": model.embed(inputs, **options)}
     if "score" in model.methods and model.program.outputs[0].shape[-1] == 1 and len(inputs) > 1:
         return {"scores": model.score([(inputs[0], document) for document in inputs[1:]])}
@@ -78,7 +95,35 @@ def execute(model: Pipeline, settings: Namespace) -> Report | dict[str, arrays.A
         heard = [model.transcribe(path, **options) for path in inputs]
         return Report({"results": _plain(heard)}, "\n".join(each.text.strip() for each in heard))
     results = _plain(getattr(model, method)(inputs, *filter(None, [settings.labels])))
-    return Report({"results": results}, table(_rows(inputs, results)))
+    return Report({"results": results}, table(_rows(settings.inputs, results)))
+
+
+def _read(word: str, model: Pipeline, method: str) -> Any:
+    """A text, or the path or the bytes of a sound or an image."""
+    takes_both = method == "embed" and "classify" in model.methods
+    if not (takes_both or model.task in _TEXT_TASKS):
+        return sys.stdin.buffer.read() if word == "-" else word
+    if word == "-":
+        return _decoded(sys.stdin.buffer.read(), "standard input")
+    if takes_both and os.path.isfile(word) and not word.lower().endswith(".txt"):
+        return Path(word)
+    # A bare word is a text, even if a file has that name.
+    if os.path.isfile(word) and {".", os.sep} & set(word):
+        return _decoded(Path(word).read_bytes(), word)
+    if word.lower().endswith(".txt") and " " not in word:
+        raise InvalidInputError(f"{word}: there is no such file")
+    return word
+
+
+def _decoded(data: bytes, name: str) -> str:
+    """Without a byte order mark, and with Unix's line ends."""
+    marked = (each for each, marks in _MARKED_ENCODINGS.items() if data.startswith(marks))
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (
+            text := io.TextIOWrapper(io.BytesIO(data), next(marked, "utf-8-sig")).read()
+        ):
+            return text
+    raise InvalidInputError(f"{name} is not text in UTF-8, nor in UTF-16 with a byte order mark")
 
 
 def _generate(

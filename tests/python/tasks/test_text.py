@@ -1,5 +1,6 @@
 """The pipelines of text, and `fusewright run` through them."""
 
+import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -146,6 +147,24 @@ def test_the_command_continues_a_text_or_answers_it(llama):
     ]
     assert "--language does not apply" in error_of("run", llama.path, "Hi", "--language", "en")
     assert "absent.npy" in error_of("run", llama.path, "absent.npy")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_the_command_reads_a_text_as_it_was_saved(llama, tmp_path, monkeypatch, encoding):
+    file, data = tmp_path / "notes.txt", "é\r\nHi".encode(encoding)
+    file.write_bytes(data)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    results = result_of("run", llama.path, file, "-", "--max-new-tokens", 7)["results"]
+    assert results == [llama.ours.generate("é\nHi", 7)] * 2
+
+
+def test_the_command_names_a_text_that_it_cannot_read(llama, tmp_path):
+    file = tmp_path / "notes.txt"
+    assert "no such file" in error_of("run", llama.path, file)
+    for encoding in "latin-1", "utf-16-le":
+        file.write_text("café" if encoding == "latin-1" else "Hi", encoding)
+        assert "notes.txt is not text in UTF-8" in error_of("run", llama.path, file)
+    assert "only once" in error_of("run", llama.path, "-", "-")
 
 
 def test_an_embedder_sorts_its_batches_and_needs_no_framework(tmp_path):
