@@ -24,6 +24,17 @@ _NUMBERS = (
 )
 _LENGTHS = ("max_tokens", "max_completion_tokens")
 _ROLES = ("system", "developer", "user", "assistant")
+# The values at which these parameters do nothing.
+_IDLE_FILTERS = {"top_p": 1, "top_k": 0, "min_p": 0}
+_IDLE_IN_CHAT: dict[str, list[Any]] = {
+    "modalities": [["text"]],
+    "parallel_tool_calls": [False, True],
+    "response_format": [{"type": "text"}],
+    "store": [False],
+    "tool_choice": ["none", "auto"],
+    "tools": [[]],
+    "top_logprobs": [0],
+}
 _MOST_STOPS, _LONGEST_STOP = 16, 256
 _COMPLETION_TOKENS = 16  # OpenAI's default
 
@@ -74,9 +85,8 @@ async def chat_completions(exchange: Exchange) -> Response:
     messages = list(map(_message, parameters.required("messages", list)))
     if len(messages) > most:
         raise parameters.refusal("messages", f"must be at most {most}")
-    defaults = {"response_format": {"type": "text"}, "store": False, "tool_choice": "none"}
-    for name, default in defaults.items():
-        parameters.choice(name, default)
+    for name, values in _IDLE_IN_CHAT.items():
+        parameters.choice(name, *values)
     model = cast(LanguageModel, worker.model)
     prompt = await tokenized(len(exchange.body), lambda: model.read_chat(messages, {}))
     return await _answer(exchange, worker, parameters, [prompt], _CHAT)
@@ -110,10 +120,12 @@ def _plan(
     settings: dict[str, Any] = {name: parameters.optional(name, float) for name in _NUMBERS}
     settings |= {"top_k": parameters.optional("top_k", int), "stop": _stops(parameters)}
     settings = {name: value for name, value in settings.items() if value is not None}
-    if settings.keys() & {"top_p", "top_k", "min_p"}:
+    if any(settings.get(name, idle) != idle for name, idle in _IDLE_FILTERS.items()):
         settings["do_sample"] = True
     settings.setdefault("top_k", model.defaults.get("top_k", 0))
-    if least := parameters.positive("min_tokens"):
+    if (least := parameters.optional("min_tokens", int) or 0) < 0:
+        raise parameters.refusal("min_tokens", "must be 0 or more")
+    if least:
         settings["min_new_tokens"] = min(least, model.capacity)
     if (seed := parameters.optional("seed", int)) is None:
         seed = secrets.randbits(64)
@@ -130,6 +142,9 @@ def _plan(
             room = max(limits.max_tokens // choices - len(prompt), 1)
             usual = None if model.has_own_limit(prompt) else room
             most = wanted or (usual if is_reply else _COMPLETION_TOKENS)
+        elif len(prompt) > limits.max_source:  # its one pass is quadratic, and cannot be stopped
+            complaint = f"has {len(prompt)} tokens, but the limit is {limits.max_source}"
+            raise parameters.refusal("prompt", complaint)
         seeds = ((seed + i) % 2**64 for i in range(choices))
         generations += [model.plan(prompt, most, seed=each, **settings) for each in seeds]
         plan = generations[-1].plan

@@ -21,6 +21,7 @@ from fusewright._tasks.base import Pipeline
 
 _T = TypeVar("_T")
 _CLIENT_LEFT = 499
+_STOPPING = "the server is shutting down"
 # Tokenizing more takes over a millisecond, which would stall every stream.
 _MOST_INLINE_CHARACTERS = 4096
 
@@ -94,7 +95,7 @@ class Endpoint:
         try:
             with ExitStack() as cleanup:
                 status = await self._answer(Request(scope, receive), send, cleanup)
-        except ClientDisconnect:
+        except (ClientDisconnect, asyncio.CancelledError):  # or a stream has outlasted the drain
             pass
         except Exception as error:
             if (status := status_of(error)) == 500:
@@ -115,7 +116,7 @@ class Endpoint:
             async with asyncio.timeout(None) as patience:
                 departure = asyncio.create_task(_expire_on_departure(request.receive, patience))
                 try:
-                    response = await self.handler(exchange)
+                    response = await self._response(exchange, patience)
                     if isinstance(response, StreamingResponse):
                         await response.stream_response(send)
                     else:
@@ -128,6 +129,14 @@ class Endpoint:
         finally:
             service.active -= 1
 
+    async def _response(self, exchange: Exchange, patience: asyncio.Timeout) -> Response:
+        try:
+            return await self.handler(exchange)
+        except asyncio.CancelledError:
+            if patience.expired():
+                raise
+            raise Refusal(503, _STOPPING) from None
+
     async def _body(self, request: Request) -> bytes:
         seconds, body = self.service.limits.read_seconds, bytearray()
         self._require_size(int(request.headers.get("content-length", 0)))
@@ -138,6 +147,8 @@ class Endpoint:
                     self._require_size(len(body))
         except TimeoutError:
             raise Refusal(408, f"the body did not arrive within {seconds} seconds") from None
+        except asyncio.CancelledError:
+            raise Refusal(503, _STOPPING) from None
         return bytes(body)
 
     def _require_size(self, size: int) -> None:

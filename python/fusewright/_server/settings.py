@@ -17,6 +17,7 @@ class Limits:
     max_sound: int = _limit(3600, "seconds of a sound")
     max_inputs: int = _limit(2048, "texts or documents of a request")
     max_tokens: int = _limit(65_536, "tokens of a request, with those that it may generate")
+    max_source: int = _limit(2048, "tokens of a prompt for an encoder-decoder")
     max_requests: int = _limit(256, "requests that are running or waiting")
     max_batch: int = _limit(32, "generations in one step of a model")
     prefix_cache: int = _limit(8192, "tokens of finished generations that a model keeps for reuse")

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from html import escape
+from threading import Event
 
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -24,7 +25,11 @@ async def transcriptions(exchange: Exchange) -> Response:
     parameters.choice("stream", "false")
     parameters.finish()
 
-    result = await worker.call(lambda: worker.model.transcribe(sound, language or None))
+    cancel = Event()
+    exchange.cleanup.callback(cancel.set)
+    result = await worker.call(
+        lambda: worker.model.transcribe(sound, language or None, cancel=cancel)
+    )
     match form:
         case "json":
             return json_response({"text": result.text})

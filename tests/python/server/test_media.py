@@ -35,7 +35,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(files):
-    with serving(*files, "--max-sound", 2) as server, server.client() as opened:
+    with serving(*files, "--max-sound", 2, "--max-source", 30) as server, server.client() as opened:
         yield opened
 
 
@@ -100,3 +100,8 @@ def test_the_command_classifies_images(tmp_path):
         expected["label"],
         f"{expected['score']:.4f}",
     ]
+
+
+def test_a_source_over_the_limit_is_refused(client):
+    with pytest.raises(openai.BadRequestError, match="but the limit is 30"):
+        client.completions.create(model="translator", prompt="a b c " * 11)

@@ -157,7 +157,7 @@ WRONG = [
     ("/v1/completions", {"prompt": "a", "top_k": 2**63, "top_p": 1}, 400, "top_k"),
     ("/v1/completions", {"prompt": "a", "max_tokens": True}, 400, "must be an integer"),
     ("/v1/completions", {"prompt": "a", "stop": [1]}, 400, "a stop string is a int"),
-    (CHAT, {"messages": HELLO, "tools": [{}]}, 400, "tools is not implemented"),
+    (CHAT, {"messages": HELLO, "tools": [{}]}, 400, "tools is implemented only as []"),
     (CHAT, {"messages": HELLO, "response_format": {"type": "json_object"}}, 400, "response_format"),
     (CHAT, {"messages": [{"content": "a"}]}, 400, "messages.role"),
     (CHAT, {"messages": [{"role": "user"}]}, 400, "content"),
@@ -225,6 +225,24 @@ def test_a_full_queue_refuses_and_sigterm_drains(models):
             status, answer = answer_of(slow)
         assert (status, answer["usage"]["completion_tokens"]) == (200, 300)
         assert server.process.wait() == 0
+
+
+def test_a_request_that_outlasts_the_drain_gets_a_503(models):
+    with serving(models.files["chat"], "--drain-seconds", 1) as server:
+        with closing(server.send("/v1/completions", b"{", HEADERS | {"Content-Length": 9})) as slow:
+            server.wait_for(ACTIVE, 1)
+            server.process.terminate()
+            status, answer = answer_of(slow)
+        assert (status, answer["error"]["message"]) == (503, "the server is shutting down")
+        assert "Cancel 1 running task" in server.process.stderr.readline()
+        assert server.process.wait() == 0
+
+
+def test_parameters_that_do_nothing_change_nothing(server):
+    body = {"model": "chat", "messages": [{"role": "user", "content": "a"}], "max_tokens": 20}
+    idle = {"top_p": 1, "top_k": 0, "min_p": 0, "min_tokens": 0, "tools": [], "top_logprobs": 0}
+    plain, same = (server.ask("/v1/chat/completions", x)[1] for x in (body, body | idle))
+    assert same["choices"] == plain["choices"]
 
 
 def test_what_cannot_be_served_is_named(server, models):
