@@ -86,7 +86,7 @@ def ours(model: str, threads: int, *flags: str) -> Engine:
 
 
 def theirs(model: str, threads: int) -> dict[str, Engine]:
-    """By compute type."""
+    """By compute type, with all threads on each op, or with a replica for each thread."""
     peers.use_packages()
     ctranslate2, path = import_module("ctranslate2"), str(FOLDER / Path(model).name)
     if not Path(path, "model.bin").exists():
@@ -95,7 +95,10 @@ def theirs(model: str, threads: int) -> dict[str, Engine]:
 
     def translate(engine: Any, texts: Sequence[str], beams: int) -> list[str]:
         sources = [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(texts)["input_ids"]]
-        results = engine.translate_batch(sources, beam_size=beams, max_decoding_length=MOST_TOKENS)
+        share = math.ceil(len(sources) / engine.num_translators)
+        results = engine.translate_batch(
+            sources, beam_size=beams, max_decoding_length=MOST_TOKENS, max_batch_size=share
+        )
         ids = [tokenizer.convert_tokens_to_ids(each.hypotheses[0]) for each in results]
         return [tokenizer.backend_tokenizer.decode(each) for each in ids]
 
@@ -111,7 +114,14 @@ def theirs(model: str, threads: int) -> dict[str, Engine]:
         kind, method = ctranslate2.models.Whisper, transcribe
         extractor = transformers.AutoFeatureExtractor.from_pretrained(model)
     types = ctranslate2.get_supported_compute_types("cpu") - {"int8_float32"}  # which is int8
-    return {x: partial(method, kind(path, compute_type=x, intra_threads=threads)) for x in types}
+    ways = {"": (threads, 1), " replicas": (1, threads)}
+    return {
+        x + way: partial(
+            method, kind(path, compute_type=x, intra_threads=intra, inter_threads=inter)
+        )
+        for x in types
+        for way, (intra, inter) in ways.items()
+    }
 
 
 def edits(a: Sequence[str], b: Sequence[str]) -> int:

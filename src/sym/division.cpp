@@ -57,9 +57,7 @@ std::optional<Digits> common_unit(Expr dividend, Expr divisor) {
   return std::nullopt;
 }
 
-}  // namespace
-
-Expr operator/(Expr a, Expr b) {
+Expr divide(Expr a, Expr b) {
   const auto divisor = b.constant();
   if (const auto dividend = a.constant(); dividend && divisor) {
     return floor_div(*dividend, *divisor);
@@ -78,7 +76,7 @@ Expr operator/(Expr a, Expr b) {
   return quotient + intern({.kind = Kind::FloorDiv, .operands = {rest, b}});
 }
 
-Expr operator%(Expr a, Expr b) {
+Expr reduce(Expr a, Expr b) {
   const auto divisor = b.constant();
   if (divisor == 0) return a;
   const Expr rest = split(a, b).rest;
@@ -98,6 +96,11 @@ Expr operator%(Expr a, Expr b) {
   }
   return intern({.kind = Kind::Mod, .operands = {rest, b}});
 }
+
+}  // namespace
+
+Expr operator/(Expr a, Expr b) { return memoized(Kind::FloorDiv, a, b, divide); }
+Expr operator%(Expr a, Expr b) { return memoized(Kind::Mod, a, b, reduce); }
 
 Expr ceil_div(Expr a, Expr b) { return (a + b - 1) / b; }
 Expr round_up(Expr a, Expr b) { return ceil_div(a, b) * b; }

@@ -13,6 +13,8 @@
 namespace fw::sym {
 namespace {
 
+constexpr size_t kMemoizedResults = 32749;  // a prime, and 1 MB
+
 struct NodeHash {
   size_t operator()(const Node& node) const { return node.hash; }
 };
@@ -34,6 +36,19 @@ Expr intern(Node node) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   return Expr(*nodes->insert(std::move(node)).first);
+}
+
+Expr memoized(Kind operation, Expr a, Expr b, Expr (*compute)(Expr, Expr)) {
+  struct Entry {
+    Kind operation = Kind::Constant;
+    Expr a, b, result;
+  };
+  thread_local std::vector<Entry> recent(kMemoizedResults);
+  Entry& entry =
+      recent[mix(mix(a.hash(), static_cast<size_t>(operation)), b.hash()) % kMemoizedResults];
+  if (entry.operation != operation || entry.a != a || entry.b != b)
+    entry = {operation, a, b, compute(a, b)};
+  return entry.result;
 }
 
 Expr::Expr(int64_t value) : node_(nullptr) {

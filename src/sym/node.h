@@ -25,6 +25,10 @@ struct Node {
 // Nodes live as long as the process.
 Expr intern(Node node);
 
+// The result of an operation, from `compute` unless this thread has lately asked for the same. A
+// model's layers repeat their arithmetic on sizes, which is most of the time that lowering takes.
+Expr memoized(Kind operation, Expr a, Expr b, Expr (*compute)(Expr, Expr));
+
 // A product of atoms, sorted, with repeats for powers.
 using Monomial = std::vector<Expr>;
 

@@ -29,6 +29,25 @@ void add_term(Polynomial& sum, Expr term) {
   add_term(sum, atoms, factor);
 }
 
+Expr add(Expr a, Expr b) {
+  Polynomial sum = to_polynomial(a);
+  for (const auto& [atoms, factor] : to_polynomial(b)) add_term(sum, atoms, factor);
+  return to_expr(sum);
+}
+
+Expr multiply(Expr a, Expr b) {
+  Polynomial sum;
+  const Polynomial right = to_polynomial(b);
+  for (const auto& [a_atoms, a_factor] : to_polynomial(a)) {
+    for (const auto& [b_atoms, b_factor] : right) {
+      Monomial atoms;
+      std::ranges::merge(a_atoms, b_atoms, std::back_inserter(atoms), Order());
+      add_term(sum, atoms, checked_mul(a_factor, b_factor));
+    }
+  }
+  return to_expr(sum);
+}
+
 }  // namespace
 
 bool MonomialOrder::operator()(const Monomial& a, const Monomial& b) const {
@@ -98,9 +117,7 @@ Expr operator+(Expr a, Expr b) {
   const auto y = b.constant();
   if (x && y) return checked_add(*x, *y);
   if (x == 0 || y == 0) return x == 0 ? b : a;
-  Polynomial sum = to_polynomial(a);
-  for (const auto& [atoms, factor] : to_polynomial(b)) add_term(sum, atoms, factor);
-  return to_expr(sum);
+  return memoized(Kind::Add, a, b, add);
 }
 
 Expr operator*(Expr a, Expr b) {
@@ -108,16 +125,7 @@ Expr operator*(Expr a, Expr b) {
   const auto y = b.constant();
   if (x && y) return checked_mul(*x, *y);
   if (x == 1 || y == 1) return x == 1 ? b : a;
-  Polynomial sum;
-  const Polynomial right = to_polynomial(b);
-  for (const auto& [a_atoms, a_factor] : to_polynomial(a)) {
-    for (const auto& [b_atoms, b_factor] : right) {
-      Monomial atoms;
-      std::ranges::merge(a_atoms, b_atoms, std::back_inserter(atoms), Order());
-      add_term(sum, atoms, checked_mul(a_factor, b_factor));
-    }
-  }
-  return to_expr(sum);
+  return memoized(Kind::Mul, a, b, multiply);
 }
 
 Expr operator-(Expr a) { return a * -1; }

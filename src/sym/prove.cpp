@@ -159,7 +159,12 @@ Expr extremum(Kind kind, Expr a, Expr b) {
 bool proves_le(Expr a, Expr b) { return proves_gap(a, b, 0); }
 bool proves_lt(Expr a, Expr b) { return proves_gap(a, b, 1); }
 
-Expr min(Expr a, Expr b) { return extremum(Kind::Min, a, b); }
-Expr max(Expr a, Expr b) { return extremum(Kind::Max, a, b); }
+Expr min(Expr a, Expr b) {
+  return memoized(Kind::Min, a, b, [](Expr x, Expr y) { return extremum(Kind::Min, x, y); });
+}
+
+Expr max(Expr a, Expr b) {
+  return memoized(Kind::Max, a, b, [](Expr x, Expr y) { return extremum(Kind::Max, x, y); });
+}
 
 }  // namespace fw::sym
