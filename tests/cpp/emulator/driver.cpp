@@ -62,7 +62,8 @@ struct State {
   int depth = 0;
   std::map<void*, std::shared_ptr<Work>> last_work;  // by stream
   std::set<void*> own_streams;
-  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run is the same
+  std::set<void*> allocations;  // the context owns those that are never freed
+  std::mt19937 random;          // NOLINT(bugprone-random-generator-seed): every run is the same
   EmulatedCounts counts{};
   bool is_capturing = false;
   bool is_capturing_elsewhere = false;
@@ -214,11 +215,13 @@ int cuMemAllocAsync(void** address, size_t bytes, void* /*stream*/) {
   ++outside_captures().counts.allocations;
   require(bytes > 0, "an allocation is empty");
   *address = std::malloc(bytes);
+  state().allocations.insert(*address);
   return 0;
 }
 
 int cuMemFreeAsync(void* address, void* stream) {
   ++outside_captures().counts.frees;
+  require(state().allocations.erase(address) == 1, "what is freed is no allocation");
   enqueue(stream, [=] { std::free(address); });
   finish(state().last_work[stream]);
   return 0;
