@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -120,7 +121,8 @@ def compile_with(
     if engine in ("high", "medium"):
         return fw.compile(torch.export.export(module, args), freeze=True, precision=engine)
     if engine == "int8":
-        fw.quantize(module, "int8", activations=True)
+        with suppress(fw.InvalidInputError):  # it has no layer wide enough, and stays in float32
+            fw.quantize(module, "int8", activations=True)
         return compile_with("frozen", module, args, dynamic=dynamic)
     if engine in ("typed", "fw.compile"):
         return fw.compile(fn, fallback=False)
