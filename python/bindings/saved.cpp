@@ -6,16 +6,14 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <bit>
 #include <filesystem>
-#include <tuple>
 
 #include "array_host.h"
 #include "base/cpu.h"
 #include "handles.h"
+#include "located_arrays.h"
 #include "runtime/cores.h"
 #include "runtime/workspace.h"
 #include "saved/buffer_pool.h"
@@ -32,17 +30,6 @@ using file::Port;
 using file::Stored;
 using Path = std::filesystem::path;
 using Integers = std::vector<int64_t>;
-
-// Each with its address, its dtype and its shape.
-using Arrays = std::vector<std::tuple<uintptr_t, std::string_view, Integers>>;
-
-std::vector<saved::Argument> arguments_of(const Arrays& arrays) {
-  std::vector<saved::Argument> arguments;
-  arguments.reserve(arrays.size());
-  for (const auto& [address, dtype, shape] : arrays)
-    arguments.push_back({std::bit_cast<void*>(address), dtype_named(dtype), shape});
-  return arguments;
-}
 
 void encode(saved::Session& session, const Integers& slots, const Arrays& arrays,
             saved::BufferPool& pool, int threads) {

@@ -603,14 +603,29 @@ class Slots:
 @final
 class Progress:
     id: int
-    token: int
+    is_last: bool
+    tokens: list[int]
+    choice: int | None
     reused: int
     error: str
 
 @final
+class Opening:
+    def __init__(
+        self, choices: Sequence[int], silence_token: int, most_silence: float, /
+    ) -> None: ...
+
+@final
 class Batch:
     def __init__(self, model: Model, running: int, cached_tokens: int, /) -> None: ...
-    def join(self, prompt: Sequence[int], strategy: Strategy, /) -> int: ...
+    def join(
+        self,
+        prompt: Sequence[int],
+        strategy: Strategy,
+        source: Sequence[tuple[int, str, Sequence[int]]],
+        opening: Opening | None,
+        /,
+    ) -> int: ...
     def leave(self, id: int, /) -> None: ...
     def step(self, pool: BufferPool, threads: int, /) -> list[Progress]: ...
 
@@ -652,12 +667,6 @@ class Strategy:
     ) -> None: ...
     def check(self) -> None: ...
 
-@final
-class Search:
-    def __init__(self, strategy: Strategy, prompts: Sequence[Sequence[int]], /) -> None: ...
-    def settled(self, text: int, /) -> list[int]: ...
-
-def search_step(session: Session, search: Search, pool: BufferPool, threads: int, /) -> int: ...
 def slots_of(session: Session, /) -> Slots: ...
 def end_tokens_of(session: Session, /) -> list[int]: ...
 def advance(

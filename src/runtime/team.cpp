@@ -63,6 +63,20 @@ class WithCallersFloatModes : public Work {
   std::fenv_t callers_{};
 };
 
+class Tasks : public Work {
+ public:
+  Tasks(size_t count, const std::function<void(size_t)>& task) : count_(count), task_(&task) {}
+
+  void join(int /*member*/, int /*members*/) noexcept override {
+    for (size_t number = next_++; number < count_; number = next_++) (*task_)(number);
+  }
+
+ private:
+  size_t count_;
+  const std::function<void(size_t)>* task_;
+  std::atomic<size_t> next_ = 0;
+};
+
 }  // namespace
 
 Team::Team() {
@@ -84,6 +98,15 @@ void Team::run(int threads, Work& work) const {
   }
   if (!own_pool) own_pool = std::make_unique<ThreadPool>();
   own_pool->run(threads, wrapped);
+}
+
+void Team::for_each(int threads, size_t count, const std::function<void(size_t)>& task) const {
+  Tasks tasks(count, task);
+  if (threads > 1 && count > 1) {
+    run(threads, tasks);
+  } else {
+    tasks.join(0, 1);
+  }
 }
 
 void Team::run_on_openmp(int threads, Work& work) const {

@@ -5,6 +5,9 @@
 // and where there is no OpenMP, we run threads of our own.
 #pragma once
 
+#include <cstddef>
+#include <functional>
+
 namespace fw::runtime {
 
 // Something that threads do together, and that member 0 would finish even alone.
@@ -22,6 +25,8 @@ class Team {
   // Has up to `threads` threads join the work, the caller as member 0, all with the caller's
   // floating-point modes. Returns once they have all left it.
   void run(int threads, Work& work) const;
+  // Shares out the calls of `task`, which must not throw, for the numbers below `count`.
+  void for_each(int threads, size_t count, const std::function<void(size_t)>& task) const;
 
  private:
   using Parallel = void(void (*body)(void*), void* data, unsigned threads, unsigned flags);

@@ -1,38 +1,55 @@
-// Continuous batching: generations join and leave between the steps of a language model.
+// Continuous batching: generations join and leave between the steps of a decoder.
 //
 // A step is one pass over the weights. It advances each running generation by a token, and reads a
-// bounded piece of the new prompts, so that a long prompt stalls no other text. The slots of recent
-// generations stay as a prefix cache: a prompt starts as a copy of the slot that shares most of it.
+// bounded piece of the new prompts and sources, so that a long one stalls no other text. The slots
+// of a language model's recent generations stay as a prefix cache: a prompt starts as a copy of the
+// slot that shares most of it.
+//
+// Each source is encoded alone, since padding would change how its sums round.
 //
 // A language model without slots runs its generations one after another.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "saved/constraints.h"
-#include "saved/sampling.h"
+#include "runtime/team.h"
+#include "saved/argument.h"
+#include "saved/search.h"
 #include "saved/session.h"
 
 namespace fw::saved {
 
+// What the logits after a prompt's first token decide, as in Whisper.
+struct Opening {
+  // Unless there are none, the likeliest of them takes the place of the prompt's second token.
+  std::vector<int64_t> choices;
+  // The generation ends with no text if this token is likelier than `most_silence`.
+  int64_t silence_token = 0;
+  double most_silence = 1;
+};
+
 struct Generation {
   std::vector<int64_t> prompt;
-  Sampling sampling;
-  Constraints constraints;  // which say where it ends
+  Strategy strategy;
+  std::vector<OwnedArgument> source;  // the encoder's arguments, with one row
+  std::optional<Opening> opening;
 };
 
 // What one step did for one generation.
 struct Progress {
   int64_t id = 0;
   bool is_last = false;
-  int64_t token = 0;
-  int64_t reused = 0;  // of the prompt's tokens, from the prefix cache
-  std::string error;   // unless it is empty, there is no token
+  std::vector<int64_t> tokens;    // those that it has settled; beams may settle none, or several
+  int64_t reused = 0;             // of the prompt's tokens, from the prefix cache
+  std::optional<int64_t> choice;  // of its opening
+  std::string error;              // unless it is empty, there are no tokens
 };
 
 // For one thread at a time.
@@ -54,13 +71,28 @@ class Batch {
   std::vector<Progress> step(const runtime::Resources& resources);
 
  private:
-  // Its id names its slot.
   struct Job {
     int64_t id = 0;
-    Generation generation;
-    std::vector<int64_t> text;  // the prompt and the new tokens
-    int64_t read = 0;           // how many of them the model has seen
+    std::vector<int64_t> prompt;
+    Search search;
+    std::vector<OwnedArgument> source;  // until it is encoded
+    std::optional<Opening> opening;     // until it is decided
+    int64_t source_length = 0;
+    int64_t read = 0;  // how many of each beam's tokens the model has seen
     int64_t reused = 0;
+    size_t told = 0;  // of the settled tokens
+
+    [[nodiscard]] int64_t slot() const { return id * Strategy::kMostBeams; }  // of its first beam
+    // The tokens after which it needs logits.
+    [[nodiscard]] int64_t length() const;
+    Progress open(std::span<const float> logits);
+    Progress extend(std::span<float> logits);
+  };
+
+  // What a job reads in a step.
+  struct Piece {
+    Job* job = nullptr;
+    int64_t tokens = 0;  // for each beam
   };
 
   struct Prefix {
@@ -69,18 +101,22 @@ class Batch {
   };
 
   [[nodiscard]] bool has_slots() const { return session_.model().decoder().has_value(); }
+  [[nodiscard]] bool has_sources() const;
+  [[nodiscard]] bool has_room_for(const Job& job) const;
   void admit();
+  void admit_sources(const runtime::Resources& resources, std::vector<Progress>& progress);
   Prefix longest_prefix(const Job& job);
   [[nodiscard]] bool gains_by_waiting(const Job& job, int64_t cached) const;
   void start_from(Prefix prefix, Job& job);
-  [[nodiscard]] std::vector<Request> plan() const;
-  void advance(std::span<const Request> requests, const runtime::Resources& resources,
+  std::vector<Piece> plan();
+  runtime::Values read(std::span<const Piece> pieces, const runtime::Resources& resources);
+  void advance(std::span<const Piece> pieces, const runtime::Resources& resources,
                std::vector<Progress>& progress);
-  static Progress choose(Job& job, std::span<float> logits);
-  void retire(int64_t slot);
+  void retire(const Job& job);
 
   Session session_;
   Limits limits_;
+  runtime::Team team_;
   int64_t next_id_ = 0;
   std::list<Job> waiting_;
   std::list<Job> running_;

@@ -13,7 +13,6 @@
 namespace fw::saved {
 namespace {
 
-constexpr int64_t kMostBeams = 64;
 // Scores are looked at one by one only in the blocks whose highest might be kept.
 constexpr size_t kSkippedTogether = 512;
 
@@ -46,84 +45,58 @@ void Strategy::check() const {
     throw InvalidInput("the timestamps must follow the other tokens");
 }
 
-Search::Search(Strategy strategy, const std::vector<Tokens>& prompts)
-    : strategy_(std::move(strategy)) {
+Search::Search(Strategy strategy, Tokens prompt, int64_t first_slot)
+    : strategy_(std::move(strategy)), prompt_length_(prompt.size()), first_slot_(first_slot) {
   strategy_.check();
-  for (const Tokens& prompt : prompts) {
-    if (std::ssize(prompt) >= strategy_.constraints.max_length)
-      throw InvalidInput("the prompt leaves no room for a token");
-    const int64_t slot = std::ssize(texts_) * strategy_.beams;
-    texts_.push_back({prompt.size(), slot, {{prompt, 0, slot}}});
-  }
+  if (prompt.empty()) throw InvalidInput("the prompt has no tokens");
+  if (std::ssize(prompt) >= strategy_.constraints.max_length)
+    throw InvalidInput("the prompt leaves no room for a new token");
+  running_.push_back({std::move(prompt), 0, first_slot});
 }
 
-int64_t Search::step(Session& session, const runtime::Resources& resources) {
-  Slots& slots = session.slots();
-  std::vector<Request> requests;
-  for (const Text& text : texts_) {
-    for (const Beam& beam : text.running) {
-      const size_t cached = std::min(slots.tokens(beam.slot).size(), beam.tokens.size());
-      requests.push_back({beam.slot, std::span(beam.tokens).subspan(cached)});
-    }
-  }
-  if (requests.empty()) return 0;
-  runtime::Values results;
-  session.advance(requests, resources, results);
-
-  auto* rows = static_cast<float*>(results.tensors[0].memory.data);
-  const int64_t width = results.tensors[0].layout.shape[1];
-  for (Text& text : texts_) {
-    if (text.running.empty()) continue;
-    const std::span logits(rows, text.running.size() * width);
-    rows += logits.size();
-    if (strategy_.beams == 1) {
-      choose(text, logits);
-    } else {
-      branch(text, logits, slots);
-    }
-    for (int64_t i = 0; i < strategy_.beams && text.running.empty(); ++i)
-      slots.rewind(text.first_slot + i, 0);
-  }
-  return std::ranges::count_if(texts_, [](const Text& text) { return !text.running.empty(); });
-}
-
-Search::Tokens Search::settled(size_t number) const {
-  const Text& text = texts_.at(number);
-  const Tokens& best = (text.finished.empty() ? text.running : text.finished).front().tokens;
+std::span<const int64_t> Search::settled() const {
+  const Tokens& best = (finished_.empty() ? running_ : finished_).front().tokens;
   auto end = best.end();
-  for (const Beam& beam : text.running)
+  for (const Beam& beam : running_)
     end = std::mismatch(best.begin(), end, beam.tokens.begin(), beam.tokens.end()).first;
-  return {best.begin() + static_cast<ptrdiff_t>(text.prompt_length), end};
+  return std::span(best.begin(), end).subspan(prompt_length_);
 }
 
-void Search::constrain(const Text& text, const Beam& beam, std::span<float> scores) const {
+void Search::extend(std::span<float> logits) {
+  if (strategy_.beams == 1) {
+    choose(logits);
+  } else {
+    branch(logits);
+  }
+}
+
+void Search::constrain(const Beam& beam, std::span<float> scores) const {
   penalize(scores, beam.tokens, strategy_.sampling);
-  strategy_.constraints.apply(scores, beam.tokens, text.prompt_length);
+  strategy_.constraints.apply(scores, beam.tokens, prompt_length_);
 }
 
-void Search::choose(Text& text, std::span<float> logits) const {
-  Beam& beam = text.running.front();
-  constrain(text, beam, logits);
+void Search::choose(std::span<float> logits) {
+  Beam& beam = running_.front();
+  constrain(beam, logits);
   beam.tokens.push_back(draw_token(logits, beam.tokens.size(), strategy_.sampling));
-  if (has_ended(beam.tokens)) std::swap(text.running, text.finished);
+  if (has_ended(beam.tokens)) std::swap(running_, finished_);
 }
 
 // So many that enough are left to go on if each beam's end tokens are among them.
-std::vector<Search::Continuation> Search::best_continuations(const Text& text,
-                                                             std::span<float> logits) const {
+std::vector<Search::Continuation> Search::best_continuations(std::span<float> logits) const {
   const size_t room =
       std::max<size_t>(strategy_.constraints.end_tokens.size() + 1, 2) * strategy_.beams;
-  const size_t width = logits.size() / text.running.size();
+  const size_t width = logits.size() / running_.size();
   std::vector<Continuation> best;
   const auto is_kept = [&](float score) {
     return score >
            (best.size() < room ? -std::numeric_limits<float>::infinity() : best.back().score);
   };
-  for (size_t number = 0; number < text.running.size(); ++number) {
-    const Beam& beam = text.running[number];
+  for (size_t number = 0; number < running_.size(); ++number) {
+    const Beam& beam = running_[number];
     const std::span<float> scores = logits.subspan(number * width, width);
     if (!normalize(scores)) throw InvalidInput("cannot search: the logits are not finite");
-    constrain(text, beam, scores);
+    constrain(beam, scores);
     if (strategy_.renormalizes) normalize(scores);
     for (size_t first = 0; first < width; first += kSkippedTogether) {
       const std::span<float> block =
@@ -138,34 +111,32 @@ std::vector<Search::Continuation> Search::best_continuations(const Text& text,
   return best;
 }
 
-void Search::branch(Text& text, std::span<float> logits, Slots& slots) const {
-  const std::vector<Continuation> best = best_continuations(text, logits);
-  const std::vector<Beam> parents = std::exchange(text.running, {});
+void Search::branch(std::span<float> logits) {
+  const std::vector<Continuation> best = best_continuations(logits);
+  const std::vector<Beam> parents = std::exchange(running_, {});
   const auto beams = static_cast<size_t>(strategy_.beams);
-  for (size_t place = 0; place < best.size() && text.running.size() < beams; ++place) {
+  for (size_t place = 0; place < best.size() && running_.size() < beams; ++place) {
     Beam beam = parents[best[place].beam];
     beam.tokens.push_back(best[place].token);
     beam.score = best[place].score;
     if (!has_ended(beam.tokens)) {
-      text.running.push_back(std::move(beam));
+      running_.push_back(std::move(beam));
     } else if (place < beams) {
-      beam.score = penalized(beam.score, beam.tokens.size() - text.prompt_length);
-      rank(text.finished, std::move(beam), beams);
+      beam.score = penalized(beam.score, beam.tokens.size() - prompt_length_);
+      rank(finished_, std::move(beam), beams);
     }
   }
-  if (text.running.empty() && text.finished.empty())
+  if (running_.empty() && finished_.empty())
     throw InvalidInput("the generation settings forbid every token");
-  if (!can_improve(text)) text.running.clear();
-  give_slots(text, slots);
+  if (!can_improve()) running_.clear();
 }
 
-// Each beam still names its parent's slot.
-void Search::give_slots(Text& text, Slots& slots) const {
+void Search::give_slots(Slots& slots) {
   std::vector<int64_t> spare;
-  for (int64_t slot = text.first_slot; slot < text.first_slot + strategy_.beams; ++slot)
-    if (std::ranges::count(text.running, slot, &Beam::slot) == 0) spare.push_back(slot);
-  for (Beam& beam : text.running) {
-    if (&*std::ranges::find(text.running, beam.slot, &Beam::slot) == &beam) continue;
+  for (int64_t slot = first_slot_; slot < first_slot_ + strategy_.beams; ++slot)
+    if (std::ranges::count(running_, slot, &Beam::slot) == 0) spare.push_back(slot);
+  for (Beam& beam : running_) {
+    if (&*std::ranges::find(running_, beam.slot, &Beam::slot) == &beam) continue;
     slots.copy(beam.slot, spare.back());
     beam.slot = spare.back();
     spare.pop_back();
@@ -178,14 +149,14 @@ bool Search::has_ended(const Tokens& tokens) const {
          std::ranges::count(constraints.end_tokens, tokens.back()) != 0;
 }
 
-bool Search::can_improve(const Text& text) const {
-  if (text.running.empty() || std::ssize(text.finished) < strategy_.beams) return true;
+bool Search::can_improve() const {
+  if (running_.empty() || std::ssize(finished_) < strategy_.beams) return true;
   if (strategy_.stopping == Strategy::Stopping::Early) return false;
-  const Beam& best = text.running.front();
+  const Beam& best = running_.front();
   const bool may_grow =
       strategy_.stopping == Strategy::Stopping::Never && strategy_.length_penalty > 0;
   const size_t length = may_grow ? strategy_.constraints.max_length : best.tokens.size();
-  return penalized(best.score, length - text.prompt_length) > text.finished.back().score;
+  return penalized(best.score, length - prompt_length_) > finished_.back().score;
 }
 
 float Search::penalized(float score, size_t length) const {

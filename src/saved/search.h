@@ -1,4 +1,4 @@
-// Generation under constraints, for several texts at once: greedy, sampled, or by beam search.
+// One text's generation under constraints: greedy, sampled, or by beam search.
 //
 // Each beam has a slot. When a beam has several continuations, the best one keeps its slot, and the
 // others get copies of it, which share its pages. Beams are scored, finished and stopped as in
@@ -11,11 +11,13 @@
 
 #include "saved/constraints.h"
 #include "saved/sampling.h"
-#include "saved/session.h"
+#include "saved/slots.h"
 
 namespace fw::saved {
 
 struct Strategy {
+  static constexpr int64_t kMostBeams = 64;
+
   // A beam search ends when it has as many finished texts as beams, and ...
   enum class Stopping : uint8_t {
     Early,   // at once
@@ -38,48 +40,47 @@ class Search {
  public:
   using Tokens = std::vector<int64_t>;
 
-  // Text i continues slot i * beams, and takes the slots up to the next text's for its beams. Its
-  // prompt must start with the tokens that the slot holds, and have more.
-  Search(Strategy strategy, const std::vector<Tokens>& prompts);
-
-  // Adds a token to each running text in one pass, and frees the slots of those that end. Returns
-  // how many still run. After an error the search cannot go on.
-  int64_t step(Session& session, const runtime::Resources& resources);
-  // The tokens after this prompt that can no longer change. At the end, they are the best text.
-  [[nodiscard]] Tokens settled(size_t number) const;
-
- private:
   struct Beam {
     Tokens tokens;  // with the prompt
     float score = 0;
     int64_t slot = 0;
   };
 
-  struct Text {
-    size_t prompt_length = 0;
-    int64_t first_slot = 0;
-    std::vector<Beam> running;   // the best first
-    std::vector<Beam> finished;  // likewise, with their lengths penalized
-  };
+  // The text starts in `first_slot`, and its other beams take the slots that follow.
+  Search(Strategy strategy, Tokens prompt, int64_t first_slot);
 
+  [[nodiscard]] const Strategy& strategy() const { return strategy_; }
+  // They have one length, and the best is first. None is left at the end.
+  [[nodiscard]] std::span<const Beam> running() const { return running_; }
+  // The tokens after the prompt that can no longer change. At the end, they are the best text.
+  [[nodiscard]] std::span<const int64_t> settled() const;
+
+  // Adds a token to the text, from a row of logits for each running beam, which it overwrites.
+  // After an error the search cannot go on.
+  void extend(std::span<float> logits);
+  // Must follow `extend`, after which each beam still names its parent's slot.
+  void give_slots(Slots& slots);
+
+ private:
   struct Continuation {
     float score = 0;
     size_t beam = 0;
     int64_t token = 0;
   };
 
-  void constrain(const Text& text, const Beam& beam, std::span<float> scores) const;
-  void choose(Text& text, std::span<float> logits) const;
-  [[nodiscard]] std::vector<Continuation> best_continuations(const Text& text,
-                                                             std::span<float> logits) const;
-  void branch(Text& text, std::span<float> logits, Slots& slots) const;
-  void give_slots(Text& text, Slots& slots) const;
+  void constrain(const Beam& beam, std::span<float> scores) const;
+  void choose(std::span<float> logits);
+  [[nodiscard]] std::vector<Continuation> best_continuations(std::span<float> logits) const;
+  void branch(std::span<float> logits);
   [[nodiscard]] bool has_ended(const Tokens& tokens) const;
-  [[nodiscard]] bool can_improve(const Text& text) const;
+  [[nodiscard]] bool can_improve() const;
   [[nodiscard]] float penalized(float score, size_t length) const;
 
   Strategy strategy_;
-  std::vector<Text> texts_;
+  size_t prompt_length_;
+  int64_t first_slot_;
+  std::vector<Beam> running_;
+  std::vector<Beam> finished_;  // the best first, with their lengths penalized
 };
 
 }  // namespace fw::saved

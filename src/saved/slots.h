@@ -27,6 +27,9 @@ class Slots {
   explicit Slots(const DecoderPorts& ports);
 
   [[nodiscard]] std::span<const int64_t> tokens(int64_t slot) const;
+  [[nodiscard]] int64_t source_length(int64_t slot) const {
+    return sequences_.at(slot).source.length;
+  }
   // False if the slot is shorter, or its window or its rope has left that length behind.
   [[nodiscard]] bool can_rewind(int64_t slot, int64_t length) const;
   void rewind(int64_t slot, int64_t length);

@@ -17,8 +17,9 @@ using TokenList = std::vector<int64_t>;
 
 class Batching : public testing::Test {
  protected:
-  int64_t join(const TokenList& prompt, int64_t count) {
-    return batch_.join({prompt, {}, {.max_length = std::ssize(prompt) + count}});
+  int64_t join(const TokenList& prompt, int64_t count, int64_t beams = 1) {
+    const Constraints constraints{.max_length = std::ssize(prompt) + count};
+    return batch_.join({prompt, {.constraints = constraints, .beams = beams}});
   }
 
   void leave(int64_t id) { batch_.leave(id); }
@@ -28,7 +29,7 @@ class Batching : public testing::Test {
     const auto progress = batch_.step({pool_, *runtime::borrow_workspace(), 2});
     for (const Progress& each : progress) {
       last_[each.id] = each;
-      if (each.error.empty()) texts_[each.id].push_back(each.token);
+      texts_[each.id].insert(texts_[each.id].end(), each.tokens.begin(), each.tokens.end());
     }
     return progress.size();
   }
@@ -67,6 +68,21 @@ TEST_F(Batching, AnErrorFailsOnlyItsOwnGeneration) {
   EXPECT_EQ(step(), 1);
   EXPECT_FALSE(last(wrong).error.empty());
   EXPECT_EQ(text(right), TokenList({12, 4}));
+}
+
+TEST_F(Batching, BeamsGiveTheSameTextBesideOtherGenerations) {
+  const int64_t alone = join({3, 1, 4}, 6, 3);
+  while (step() > 0) {
+  }
+  const int64_t greedy = join({3, 1, 4}, 3);
+  EXPECT_EQ(step(), 1);
+  const int64_t beside = join({3, 1, 4}, 6, 3);
+  join({5, 9}, 6, 2);
+  while (step() > 0) {
+  }
+  EXPECT_EQ(text(alone).size(), 6);
+  EXPECT_EQ(text(beside), text(alone));
+  EXPECT_EQ(text(greedy), TokenList({12, 4, 29}));
 }
 
 }  // namespace

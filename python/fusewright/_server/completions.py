@@ -13,6 +13,7 @@ from fusewright._server.protocol import Parameters, event_response, json_respons
 from fusewright._server.workers import GenerationWorker, News
 from fusewright._tasks.batch import Generation
 from fusewright._tasks.language_model import LanguageModel
+from fusewright._tasks.writer import Writer
 
 _NUMBERS = (
     "temperature",
@@ -75,7 +76,8 @@ async def completions(exchange: Exchange) -> Response:
     texts = parameters.texts("prompt", exchange.service.limits.max_batch)
     for name, default in {"echo": False, "best_of": 1, "suffix": ""}.items():
         parameters.choice(name, default)
-    prompts = await tokenized(len(exchange.body), lambda: list(map(worker.model.read, texts)))
+    read = cast(Writer, worker.model).read
+    prompts = await tokenized(len(exchange.body), lambda: list(map(read, texts)))
     return await _answer(exchange, worker, parameters, prompts, _TEXT)
 
 
@@ -116,7 +118,7 @@ def _plan(
     is_reply: bool,
 ) -> list[Generation]:
     """A generation for each choice of each prompt."""
-    model, limits = worker.model, exchange.service.limits
+    model, limits = cast(Writer, worker.model), exchange.service.limits
     settings: dict[str, Any] = {name: parameters.optional(name, float) for name in _NUMBERS}
     settings |= {"top_k": parameters.optional("top_k", int), "stop": _stops(parameters)}
     settings = {name: value for name, value in settings.items() if value is not None}
@@ -151,9 +153,7 @@ def _plan(
         if wanted and plan.max_new_tokens < wanted:
             complaint = f"is {wanted}, but the model has room for {plan.max_new_tokens}"
             raise parameters.refusal("max_tokens", complaint)
-        if plan.strategy.beams > 1 and isinstance(model, LanguageModel):
-            raise parameters.refusal("model", "is set to search with beams, which is not served")
-    exchange.require_tokens(sum(len(x.prompt) + x.plan.max_new_tokens for x in generations))
+    exchange.require_tokens(sum(x.input_tokens + x.plan.max_new_tokens for x in generations))
     return generations
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from html import escape
-from threading import Event
+from typing import cast
 
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -10,14 +10,17 @@ from starlette.responses import PlainTextResponse, Response
 
 from fusewright._server.exchange import Exchange
 from fusewright._server.protocol import Parameters, Refusal, json_response
-from fusewright._tasks.speech import Segment
+from fusewright._server.workers import SpeechWorker
+from fusewright._tasks.speech import Segment, Transcript
 
 _MOST_FIELDS = 32
+# Of the warnings. Proxies refuse long headers.
+_MOST_IN_HEADER = 8
 
 
 async def transcriptions(exchange: Exchange) -> Response:
     parameters = await _form(exchange)
-    worker = exchange.service.worker(parameters, "transcribe")
+    worker = cast(SpeechWorker, exchange.service.worker(parameters, "transcribe"))
     sound, language = parameters.required("file", bytes), parameters.optional("language", str)
     form = parameters.choice("response_format", "json", "text", "verbose_json", "srt", "vtt")
     parameters.choice("temperature", "0", "0.0")
@@ -25,14 +28,18 @@ async def transcriptions(exchange: Exchange) -> Response:
     parameters.choice("stream", "false")
     parameters.finish()
 
-    cancel = Event()
-    exchange.cleanup.callback(cancel.set)
-    result = await worker.call(
-        lambda: worker.model.transcribe(sound, language or None, cancel=cancel)
-    )
+    result = await worker.transcribe(sound, language or None)
+    response = _response(result, form)
+    if result.warnings:
+        response.headers["X-Fusewright-Warning"] = "; ".join(result.warnings[:_MOST_IN_HEADER])
+    return response
+
+
+def _response(result: Transcript, form: str) -> Response:
+    answer = {"text": result.text} | ({"warnings": result.warnings} if result.warnings else {})
     match form:
         case "json":
-            return json_response({"text": result.text})
+            return json_response(answer)
         case "text":
             return PlainTextResponse(result.text)
         case "verbose_json":
@@ -41,7 +48,7 @@ async def transcriptions(exchange: Exchange) -> Response:
                 for i, each in enumerate(result.segments)
             ]
             details = {"language": result.language, "duration": result.duration}
-            return json_response({"text": result.text, **details, "segments": segments})
+            return json_response({**answer, **details, "segments": segments})
     return PlainTextResponse(_subtitles(result.segments, is_vtt=form == "vtt"))
 
 

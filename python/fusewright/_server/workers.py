@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from queue import SimpleQueue
 from typing import TypeAlias, TypeVar
@@ -18,11 +19,17 @@ from fusewright._server.settings import Limits
 from fusewright._tasks.base import Pipeline
 from fusewright._tasks.batch import Batch, Generation
 from fusewright._tasks.encoders import Encoder, Floats
-from fusewright._tasks.language_model import LanguageModel
 from fusewright._tasks.reading import Route
-from fusewright._tasks.seq2seq import Seq2Seq
-from fusewright._tasks.speech import Recognizer
+from fusewright._tasks.speech import (
+    WINDOWS_PER_BATCH,
+    Generator,
+    Labeller,
+    Recognizer,
+    Transcript,
+    Transcription,
+)
 from fusewright._tasks.tokenizer import Row
+from fusewright._tasks.writer import Writer
 
 _T = TypeVar("_T")
 News: TypeAlias = AsyncIterator[tuple[int, str, str | None]]
@@ -37,8 +44,6 @@ class Worker:
         self._batch_size = metrics.batch_size.labels(name)
         self._thread = ThreadPoolExecutor(1, "fusewright-model")
         model.trusts_text = False
-        if isinstance(model, Recognizer):
-            model.most_seconds = limits.max_sound
 
     async def call(self, function: Callable[[], _T]) -> _T:
         """A call that is cancelled before its turn is never made."""
@@ -108,11 +113,12 @@ def _settle(parts: list[_Part], outcomes: list[Floats | Exception]) -> None:
             part.result.set_result(outcome)
 
 
-class GenerationWorker(Worker, ABC):
-    model: LanguageModel | Seq2Seq
+class GenerationWorker(Worker):
+    """All requests' generations share the model's steps."""
 
     def __init__(self, name: str, model: Pipeline, limits: Limits, metrics: Metrics) -> None:
         super().__init__(name, model, limits, metrics)
+        self._batch = Batch(model.program, limits.max_batch, limits.prefix_cache)
         self._listeners: dict[Generation, tuple[asyncio.Event, bool]] = {}
         """For each generation, its request's event, and whether that is set at every token."""
 
@@ -121,24 +127,20 @@ class GenerationWorker(Worker, ABC):
         """The generations stop at the end, if they have not finished."""
         changed = asyncio.Event()
         self._listeners |= dict.fromkeys(generations, (changed, streams))
-        self._start(generations, asyncio.get_running_loop())
         try:
-            yield _news(generations, changed)
+            with self._batch.running(generations):
+                self._thread.submit(self._run_until_idle, asyncio.get_running_loop())
+                yield _news(generations, changed)
         finally:
             for generation in generations:
                 del self._listeners[generation]
-                self._stop(generation)
-                self.count("input", len(generation.prompt))
+                self.count("input", generation.input_tokens)
                 self.count("reused", generation.reused_tokens)
                 self.count("generated", len(generation.tokens))
 
-    @abstractmethod
-    def _start(
-        self, generations: Sequence[Generation], loop: asyncio.AbstractEventLoop
-    ) -> None: ...
-
-    def _stop(self, generation: Generation) -> None:
-        """It has no listener by now."""
+    def _run_until_idle(self, loop: asyncio.AbstractEventLoop) -> None:
+        while not self._batch.is_idle:
+            self._tell(self._batch.step(), loop)
 
     def _tell(self, advanced: list[Generation], loop: asyncio.AbstractEventLoop) -> None:
         if advanced:
@@ -148,43 +150,52 @@ class GenerationWorker(Worker, ABC):
             loop.call_soon_threadsafe(_set_all, events)
 
 
-class BatchingWorker(GenerationWorker):
-    """A language model's generations share its steps."""
+class SpeechWorker(Worker, ABC):
+    """A request goes a few windows at a time, so that others pass it and it can be dropped."""
 
-    def __init__(self, name: str, model: Pipeline, limits: Limits, metrics: Metrics) -> None:
+    model: Recognizer
+
+    def __init__(self, name: str, model: Recognizer, limits: Limits, metrics: Metrics) -> None:
         super().__init__(name, model, limits, metrics)
-        self._batch = Batch(model.program, limits.max_batch, limits.prefix_cache)
+        model.most_seconds = limits.max_sound
+        # An hour of samples takes 230 MB, so no more sounds are decoded than can run together.
+        self._room = asyncio.Semaphore(WINDOWS_PER_BATCH)
 
-    def _start(self, generations: Sequence[Generation], loop: asyncio.AbstractEventLoop) -> None:
-        for generation in generations:
-            self._batch.join(generation)
-        self._thread.submit(self._run_until_idle, loop)
+    @abstractmethod
+    async def transcribe(self, sound: bytes, language: str | None) -> Transcript: ...
 
-    def _stop(self, generation: Generation) -> None:
-        self._batch.leave(generation)
-
-    def _run_until_idle(self, loop: asyncio.AbstractEventLoop) -> None:
-        while not self._batch.is_idle:
-            self._tell(self._batch.step(), loop)
+    @asynccontextmanager
+    async def _listening(self, sound: bytes) -> AsyncIterator[Transcription]:
+        async with self._room:
+            yield await asyncio.to_thread(self.model.listen, sound)
 
 
-class SearchingWorker(GenerationWorker):
-    """An encoder-decoder's generations run one after another."""
+class LabellingWorker(SpeechWorker):
+    """Each window runs alone, since the model would hear a batch's padding."""
 
-    model: Seq2Seq
+    model: Labeller
 
-    def _start(self, generations: Sequence[Generation], loop: asyncio.AbstractEventLoop) -> None:
-        for generation in generations:
-            self._thread.submit(self._run, generation, loop)
+    async def transcribe(self, sound: bytes, language: str | None) -> Transcript:
+        self.model.check(language)
+        async with self._listening(sound) as work:
+            for span in work.unheard:
+                await self.call(partial(self.model.label, work, span))
+            return self.model.transcript(work)
 
-    def _run(self, generation: Generation, loop: asyncio.AbstractEventLoop) -> None:
-        tokens = self.model.follow(generation.prompt, generation.plan)
-        while generation.outcome is None and generation in self._listeners:
-            try:
-                generation.extend([next(tokens)])
-            except Exception as error:
-                generation.outcome = error
-            self._tell([generation], loop)
+
+class PromptingWorker(SpeechWorker, GenerationWorker):
+    """Each window is a generation."""
+
+    model: Generator
+
+    async def transcribe(self, sound: bytes, language: str | None) -> Transcript:
+        prompting = self.model.prompting(language)
+        async with self._listening(sound) as work:
+            for generations in self.model.rounds(work, prompting):
+                with self.running(generations, streams=False) as news:
+                    async for _ in news:
+                        pass
+            return self.model.transcript(work)
 
 
 async def _news(generations: Sequence[Generation], changed: asyncio.Event) -> News:
@@ -208,8 +219,10 @@ def _set_all(events: list[asyncio.Event]) -> None:
 def worker_for(name: str, model: Pipeline, limits: Limits, metrics: Metrics) -> Worker:
     if isinstance(model, Encoder):
         return EncoderWorker(name, model, limits, metrics)
-    if isinstance(model, LanguageModel):
-        return BatchingWorker(name, model, limits, metrics)
-    if isinstance(model, Seq2Seq):
-        return SearchingWorker(name, model, limits, metrics)
+    if isinstance(model, Writer):
+        return GenerationWorker(name, model, limits, metrics)
+    if isinstance(model, Generator):
+        return PromptingWorker(name, model, limits, metrics)
+    if isinstance(model, Labeller):
+        return LabellingWorker(name, model, limits, metrics)
     return Worker(name, model, limits, metrics)

@@ -1,8 +1,7 @@
 """Decoding and resampling sound, through PyAV."""
 
 import math
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from typing import BinaryIO
 
@@ -16,13 +15,15 @@ from fusewright._base.errors import InvalidInputError
 _FORMATS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav,wv"
 
 
-def decode(file: BinaryIO, name: str, rate: int, most_seconds: float) -> NDArray[np.float32]:
+def decode(
+    file: BinaryIO, name: str, rate: int, most_seconds: float, warn: Callable[[str], None]
+) -> NDArray[np.float32]:
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
     try:
         with av.open(file, "r", options=options, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise InvalidInputError(f"{name} has no track of sound")
-            return _resample(_frames(container, name), rate, most_seconds)
+            return _resample(_frames(container, name, warn), rate, most_seconds)
     except InvalidInputError:
         raise
     except (av.FFmpegError, ValueError, OSError) as error:
@@ -30,7 +31,9 @@ def decode(file: BinaryIO, name: str, rate: int, most_seconds: float) -> NDArray
         raise InvalidInputError(f"{name} cannot be read as sound: {cause}") from None
 
 
-def _frames(container: av.container.InputContainer, name: str) -> Iterator[av.AudioFrame]:
+def _frames(
+    container: av.container.InputContainer, name: str, warn: Callable[[str], None]
+) -> Iterator[av.AudioFrame]:
     """As in FFmpeg's command, a bad packet is skipped. Tags amid or after an MP3 are such."""
     damage, has_sound = None, False
     for packet in container.demux(container.streams.audio[0]):
@@ -43,7 +46,7 @@ def _frames(container: av.container.InputContainer, name: str) -> Iterator[av.Au
     if damage and not has_sound:
         raise damage
     if damage:
-        warnings.warn(f"{name} has parts that are not sound, which are skipped", stacklevel=2)
+        warn(f"{name} has parts that are not sound, which are skipped")
 
 
 def resample(samples: NDArray[np.float32], own_rate: int, rate: int) -> NDArray[np.float32]:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fusewright._base.errors import InvalidInputError, UnsupportedError
 from fusewright._loaded.program import LoadedProgram
-from fusewright._tasks.base import Pipeline
 from fusewright._tasks.batch import Batch, Generation
-from fusewright._tasks.search import SEARCH_ASSET, Plan, Searches, complete
+from fusewright._tasks.search import Plan
 from fusewright._tasks.streaming import TextStream, stop_strings
-from fusewright._tasks.tokenizer import TOKENIZER_ASSET, Tokenizer, require_text
+from fusewright._tasks.tokenizer import require_text
+from fusewright._tasks.writer import Writer
 
 if TYPE_CHECKING:
     from fusewright._tasks.templates import ChatTemplate
@@ -29,35 +27,11 @@ _USUAL_NEW_TOKENS = 256
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
-class LanguageModel(Pipeline):
-    """Calls from several threads share the model's steps, and reuse one another's prefixes."""
+class LanguageModel(Writer):
+    """Its generations reuse one another's prefixes."""
 
     def __init__(self, program: LoadedProgram) -> None:
-        super().__init__(program)
-        self.capacity = int(program.metadata["max_length"])
-        """The most tokens of a prompt and its continuation."""
-        self._tokenizer = Tokenizer(self._asset(TOKENIZER_ASSET))
-        self.defaults = self._settings(SEARCH_ASSET)
-        """The model's generation settings."""
-        self._batch, self._searches = Batch(program, _RUNNING, _CACHED_TOKENS), Searches(program)
-
-    def generate(
-        self,
-        text: str | Sequence[str],
-        max_new_tokens: int | None = None,
-        *,
-        stream: bool = False,
-        **settings: Any,
-    ) -> Any:
-        """The text that follows, whole or as an iterator of pieces. A list of texts gives a list.
-
-        The settings are `stop` and those of `transformers`. By default they are the model's own.
-        """
-        if not isinstance(text, list | tuple):
-            return self._result(self.plan(self.read(text), max_new_tokens, **settings), stream)
-        if stream:
-            raise InvalidInputError("stream=True takes one text, not a list")
-        return self.finish([self.plan(self.read(x), max_new_tokens, **settings) for x in text])
+        super().__init__(program, Batch(program, _RUNNING, _CACHED_TOKENS))
 
     def chat(
         self,
@@ -72,7 +46,7 @@ class LanguageModel(Pipeline):
         prompt = self.read_chat(messages, variables or {})
         return self._result(self.plan(prompt, max_new_tokens, is_reply=True, **settings), stream)
 
-    def read(self, text: Any) -> list[int]:
+    def read(self, text: object) -> list[int]:
         return self._tokenizer.encode(require_text(text, "the prompt"), trusted=self.trusts_text)
 
     def read_chat(self, messages: object, variables: Mapping[str, Any]) -> list[int]:
@@ -86,13 +60,13 @@ class LanguageModel(Pipeline):
     def plan(
         self,
         prompt: list[int],
+        /,
         max_new_tokens: int | None,
         *,
         is_reply: bool = False,
         stop: str | Iterable[str] | None = None,
         **settings: Any,
     ) -> Generation:
-        """A generation that has passed every check, and ends within the model's capacity."""
         defaults = self.defaults
         if reason := defaults.get("refusal"):
             raise UnsupportedError(reason)
@@ -116,49 +90,6 @@ class LanguageModel(Pipeline):
     def has_own_limit(self, prompt: Sequence[int]) -> bool:
         """Whether the model's generation settings say how long a text may get."""
         return "max_new_tokens" in self.defaults or self.defaults.get("max_length", 0) > len(prompt)
-
-    def finish(self, generations: Sequence[Generation]) -> list[str]:
-        """Run them together, and return their texts."""
-        with self._running(generations):
-            return ["".join(self._follow(generation)) for generation in generations]
-
-    def _result(self, generation: Generation, stream: bool) -> str | Iterator[str]:
-        def pieces() -> Iterator[str]:
-            with self._running([generation]):
-                yield from self._follow(generation)
-
-        return pieces() if stream else "".join(pieces())
-
-    @contextmanager
-    def _running(self, generations: Sequence[Generation]) -> Iterator[None]:
-        try:
-            for generation in generations:
-                if generation.plan.strategy.beams > 1:
-                    self._search(generation)
-                else:
-                    self._batch.join(generation)
-            yield
-        finally:
-            for generation in generations:
-                self._batch.leave(generation)
-
-    def _search(self, generation: Generation) -> None:
-        """Beams take slots of their own, outside the batch."""
-        with self._searches.decoder() as decoder:
-            [tokens] = complete(decoder, generation.plan, [generation.prompt])
-        generation.extend(tokens)
-
-    def _follow(self, generation: Generation) -> Iterator[str]:
-        reason = None
-        while reason is None:
-            if generation.outcome is None:
-                self._batch.step()
-            text, reason = generation.take()
-            if text:
-                yield text
-        if reason == "length" and not generation.plan.is_limited_by_caller:
-            count = len(generation.tokens)
-            warnings.warn(f"the text ends at the limit of {count} new tokens", stacklevel=2)
 
     def _with_masks(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """The template looks for these names, so they stay as they are."""

@@ -1,14 +1,11 @@
-"""Generation from an encoded source, under a model's settings. src/saved/search.h does the work."""
+"""A generation's settings, as `transformers` names them. src/saved/search.h follows them."""
 
-import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from fusewright import _native
 from fusewright._base.errors import InvalidInputError
-from fusewright._loaded.decoder import Decoder, Sampling
-from fusewright._loaded.program import LoadedProgram
+from fusewright._loaded.decoder import Sampling
 
 SEARCH_ASSET = "search.json"
 """Has the model's own `SETTINGS`, and its `decoder_start_token_id`."""
@@ -113,48 +110,6 @@ class Plan:
             stopping,
             s["renormalize_logits"],
         )
-
-
-class Searches:
-    """Gives each concurrent call slots of its own, over the same weights."""
-
-    def __init__(self, program: LoadedProgram) -> None:
-        self._program = program
-        self._idle: list[tuple[LoadedProgram, Decoder]] = []
-
-    @contextmanager
-    def decoder(self) -> Iterator[Decoder]:
-        try:
-            program, decoder = self._idle.pop()
-        except IndexError:
-            program = copy.deepcopy(self._program)
-            decoder = program.decoder()
-        try:
-            yield decoder
-        finally:
-            program.reset()
-            self._idle.append((program, decoder))
-
-
-def slots_for(count: int, plan: Plan) -> range:
-    """Where a search expects the sources of so many texts."""
-    return range(0, count * plan.strategy.beams, plan.strategy.beams)
-
-
-def steps(decoder: Decoder, plan: Plan, prompts: Sequence[list[int]]) -> Iterator[_native.Search]:
-    """The search, after each of its steps."""
-    search, running = _native.Search(plan.strategy, prompts), len(prompts)
-    while running:
-        running = decoder._in_session(
-            _native.search_step, search, decoder._pool, decoder._threads()
-        )
-        yield search
-
-
-def complete(decoder: Decoder, plan: Plan, prompts: Sequence[list[int]]) -> list[list[int]]:
-    """The tokens that follow each prompt."""
-    *_, search = steps(decoder, plan, prompts)
-    return [search.settled(i) for i in range(len(prompts))]
 
 
 def _listed(tokens: int | list[int] | None) -> list[int]:

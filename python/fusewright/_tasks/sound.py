@@ -2,6 +2,8 @@
 
 import io
 import os
+import warnings
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,18 +20,24 @@ _MOST_CHANNELS = 64
 _SEARCHED_SHARE, _PAUSE_SECONDS = 0.2, 0.2
 
 
-def read_sound(sound: Any, rate: int, own_rate: int | None, most_seconds: float) -> Samples:
+def read_sound(
+    sound: Any,
+    rate: int,
+    own_rate: int | None,
+    most_seconds: float,
+    warn: Callable[[str], None] = warnings.warn,
+) -> Samples:
     """From a path, a file's bytes, or samples at `own_rate`, which by default is `rate`."""
     samples: Samples
     if not isinstance(sound, str | os.PathLike | bytes | bytearray):
-        samples = _from_array(np.asarray(sound), rate, rate if own_rate is None else own_rate)
+        samples = _from_array(sound, rate, rate if own_rate is None else own_rate)
     elif own_rate is not None:
         raise InvalidInputError("sampling_rate is for samples: a file knows its own")
     elif isinstance(sound, bytes | bytearray):
-        samples = _ffmpeg().decode(io.BytesIO(sound), "the sound", rate, most_seconds)
+        samples = _ffmpeg().decode(io.BytesIO(sound), "the sound", rate, most_seconds, warn)
     else:
         with open(sound, "rb") as file:
-            samples = _ffmpeg().decode(file, os.fspath(sound), rate, most_seconds)
+            samples = _ffmpeg().decode(file, os.fspath(sound), rate, most_seconds, warn)
     if not samples.size:
         raise InvalidInputError("the sound is empty")
     if not np.isfinite(samples).all():
@@ -51,7 +59,13 @@ def windows(samples: Samples, rate: int, length: int) -> list[slice]:
     return [*found, slice(start, len(samples))]
 
 
-def _from_array(x: NDArray[Any], rate: int, own_rate: object) -> Samples:
+def _from_array(sound: Any, rate: int, own_rate: object) -> Samples:
+    try:
+        x = np.asarray(sound)
+    except ValueError:
+        raise InvalidInputError(
+            "the sound's channels differ in length; for several sounds, call once for each"
+        ) from None
     if x.ndim not in (1, 2) or x.dtype.kind not in "fi" or x.dtype == np.int64:
         raise InvalidInputError(
             f"the sound is {x.dtype}{list(x.shape)}, expected a path, a file's bytes, or samples "

@@ -4,28 +4,28 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from threading import Event
 from typing import Any
 
 import numpy as np
 
+from fusewright import _native
 from fusewright._base.errors import InvalidInputError
-from fusewright._base.progress import tracked
-from fusewright._loaded.decoder import Decoder
+from fusewright._base.progress import progress_bar, tracked
 from fusewright._loaded.program import LoadedProgram
-from fusewright._tasks import search
 from fusewright._tasks.base import Pipeline
-from fusewright._tasks.labels import ACTIVATIONS
+from fusewright._tasks.batch import Batch, Generation
 from fusewright._tasks.search import SEARCH_ASSET, Plan
 from fusewright._tasks.sound import Samples, read_sound, windows
+from fusewright._tasks.streaming import TextStream
 from fusewright._tasks.tokenizer import TOKENIZER_ASSET, Tokenizer
 
 SPEECH_ASSET = "speech.json"
 
-# They share each pass over the decoder's weights, and each holds a cache of tens of megabytes.
-_WINDOWS_PER_BATCH = 8
+WINDOWS_PER_BATCH = 8
+"""They share each pass over the decoder's weights, and each holds a cache of tens of megabytes."""
 # A rest that is shorter holds no word.
 _SHORTEST_SECONDS = 0.1
 # Between the segments of a model that labels frames.
@@ -46,9 +46,37 @@ class Transcript:
     language: str | None
     segments: list[Segment]
     duration: float
+    warnings: list[str]
+    """What is missing from the text."""
+
+
+@dataclass
+class Transcription:
+    """A transcript in the making."""
+
+    samples: Samples
+    unheard: list[slice]
+    """The windows that are still to be read."""
+    warnings: list[str]
+    language: str | None = None
+    segments: list[Segment] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Prompting:
+    """The arguments of one call of a `Generator`, checked."""
+
+    plan: Plan
+    language: str | None
+    tail: list[int]
+    """The prompt's tokens after the language's."""
+    has_timestamps: bool
+    most_silence: float
 
 
 class Recognizer(Pipeline):
+    _separator = ""
+
     def __init__(self, program: LoadedProgram) -> None:
         super().__init__(program)
         self.settings = self._settings(SPEECH_ASSET)
@@ -56,9 +84,21 @@ class Recognizer(Pipeline):
         self.most_seconds = math.inf
         """A longer file is an error. A small one can hold hours of silence."""
 
-    def _read(self, sound: Any, own_rate: int | None) -> tuple[Samples, list[slice]]:
-        samples = read_sound(sound, self.rate, own_rate, self.most_seconds)
-        return samples, windows(samples, self.rate, self.settings["window"])
+    def listen(self, sound: Any, own_rate: int | None = None) -> Transcription:
+        remarks: list[str] = []
+        samples = read_sound(sound, self.rate, own_rate, self.most_seconds, remarks.append)
+        return Transcription(samples, windows(samples, self.rate, self.settings["window"]), remarks)
+
+    def transcript(self, done: Transcription) -> Transcript:
+        segments = sorted(done.segments, key=lambda segment: segment.start)
+        text = self._separator.join(segment.text for segment in segments)
+        duration = len(done.samples) / self.rate
+        return Transcript(text, done.language, segments, duration, done.warnings)
+
+    def _announced(self, done: Transcription) -> Transcript:
+        for remark in done.warnings:
+            warnings.warn(remark, stacklevel=3)
+        return self.transcript(done)
 
 
 class Generator(Recognizer):
@@ -68,7 +108,10 @@ class Generator(Recognizer):
         super().__init__(program)
         self.languages: dict[str, int] = self.settings["languages"]
         self._tokenizer = Tokenizer(self._asset(TOKENIZER_ASSET))
-        self._defaults, self._searches = self._settings(SEARCH_ASSET), search.Searches(program)
+        self._defaults, self._batch = (
+            self._settings(SEARCH_ASSET),
+            Batch(program, WINDOWS_PER_BATCH),
+        )
         self._start: int = self._defaults["decoder_start_token_id"]
         self._first_time: int = self.settings["no_timestamps"] + 1
 
@@ -89,43 +132,55 @@ class Generator(Recognizer):
 
         Without `timestamps`, each window is one segment. The settings are those of `transformers`.
         """
+        settings = {"num_beams": beams} | settings
+        prompting = self.prompting(language, task, timestamps, no_speech_threshold, **settings)
+        work = self.listen(sound, sampling_rate)
+        with progress_bar("transcribing", total := len(work.unheard)) as advance:
+            for generations in self.rounds(work, prompting):
+                with self._batch.running(generations):
+                    for generation in generations:
+                        while generation.outcome is None:
+                            _stop_if_set(cancel)
+                            self._batch.step()
+                        if (total := total - 1) > 0:  # rests come last, and are not counted
+                            advance()
+        return self._announced(work)
+
+    def prompting(
+        self,
+        language: str | None,
+        task: str = "transcribe",
+        timestamps: bool = True,
+        no_speech_threshold: float | None = None,
+        /,
+        **settings: Any,
+    ) -> Prompting:
         threshold = 1 if no_speech_threshold is None else no_speech_threshold
         if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
             raise InvalidInputError(f"no_speech_threshold is {threshold!r}, expected 0 to 1")
         tail = self._prompt_tail(language, task, timestamps)
         times = (self._first_time, self.settings["latest_start"]) if timestamps else (None, None)
         length, capacity = 1 + bool(self.languages) + len(tail), self.program.metadata["max_length"]
-        plan = Plan(self._defaults, {"num_beams": beams} | settings, length, int(capacity), times)
-        samples, spans = self._read(sound, sampling_rate)
+        plan = Plan(self._defaults, settings, length, int(capacity), times)
+        return Prompting(plan, language if self.languages else "en", tail, timestamps, threshold)
 
-        segments: list[Segment] = []
-        batches = [
-            spans[i : i + _WINDOWS_PER_BATCH] for i in range(0, len(spans), _WINDOWS_PER_BATCH)
-        ]
-        with self._searches.decoder() as decoder:
-            for batch in tracked("transcribing", batches):
-                while batch:
-                    spoken: list[slice] = []
-                    # One at a time, since the encoder's activations fill the caches already.
-                    for span in batch:
-                        _stop_if_set(cancel)
-                        slot = search.slots_for(len(batch), plan)[len(spoken)]
-                        decoder.encode([slot], waveform=self.waveform([samples[span]]))
-                        if threshold == 1 or self._silence(decoder, slot) <= threshold:
-                            spoken.append(span)
-                    if not (batch := spoken):
-                        break
-                    language = language or self._detect(decoder)
-                    named = [self.languages[language]] if self.languages else []
-                    prompts = [[self._start, *named, *tail]] * len(batch)
-                    said = search.complete(decoder, plan, prompts)
-                    if not timestamps:  # the model may give some unasked
-                        said = [[x for x in each if x < self._first_time] for each in said]
-                    results = zip(batch, said, strict=True)
-                    batch = [x for each in results for x in self._take(*each, plan, segments)]
-        segments.sort(key=lambda segment: segment.start)
-        text = "".join(segment.text for segment in segments)
-        return Transcript(text, language, segments, len(samples) / self.rate)
+    def rounds(self, work: Transcription, prompting: Prompting) -> Iterator[list[Generation]]:
+        """The caller runs each round to its end, in any batch, before it asks for the next."""
+        work.language = prompting.language
+        while work.unheard:
+            count = WINDOWS_PER_BATCH if work.language else 1  # the others need its language
+            spans, work.unheard = work.unheard[:count], work.unheard[count:]
+            generations = [self._generation(work, span, prompting) for span in spans]
+            yield generations
+            for span, generation in zip(spans, generations, strict=True):
+                if isinstance(generation.outcome, Exception):
+                    raise generation.outcome
+                if generation.choice is not None:
+                    [work.language, *_] = (
+                        name for name, x in self.languages.items() if x == generation.choice
+                    )
+                if generation.tokens:
+                    work.unheard += self._take(work, span, generation.tokens, prompting)
 
     def waveform(self, sounds: Sequence[Samples]) -> Samples:
         """The encoder's input."""
@@ -143,25 +198,28 @@ class Generator(Recognizer):
                 raise InvalidInputError(f"{name} is {value!r}, expected one of {listed}")
         return ([tasks[task]] if tasks else []) + ([] if timestamps else [self._first_time - 1])
 
-    def _detect(self, decoder: Decoder) -> str:
-        """The language of the first window, whose slot then holds the start token."""
-        if not self.languages:
-            return "en"
-        [logits] = decoder.advance({0: [self._start]})[0]
-        return max(self.languages, key=lambda name: logits[self.languages[name]])
-
-    def _silence(self, decoder: Decoder, slot: int) -> float:
-        """How likely the slot's window has no speech. Its token is two before the first time."""
-        probe = slot + 1
-        decoder.copy(slot, probe)
-        [logits] = decoder.advance({probe: [self._start]})[probe]
-        decoder.rewind(probe, 0)
-        return float(ACTIVATIONS["softmax"](logits)[self._first_time - 2])
+    def _generation(self, work: Transcription, span: slice, prompting: Prompting) -> Generation:
+        """Its opening detects the language, and silence: the token two before the first time."""
+        choices = [] if work.language else list(self.languages.values())
+        named = [self.languages.get(work.language or "", self._start)] if self.languages else []
+        generation = Generation(
+            [self._start, *named, *prompting.tail],
+            prompting.plan,
+            TextStream(self._tokenizer),
+            {"waveform": self.waveform([work.samples[span]])},
+        )
+        if choices or prompting.most_silence < 1:
+            silence = self._first_time - 2
+            generation.opening = _native.Opening(choices, silence, prompting.most_silence)
+        return generation
 
     def _take(
-        self, span: slice, tokens: list[int], plan: Plan, segments: list[Segment]
+        self, work: Transcription, span: slice, tokens: list[int], prompting: Prompting
     ) -> Iterator[slice]:
         """Add a window's segments. If the model has left its last phrase open, yield that rest."""
+        plan = prompting.plan
+        if not prompting.has_timestamps:  # the model may give some unasked
+            tokens = [token for token in tokens if token < self._first_time]
         is_cut = not tokens or tokens[-1] not in plan.end_tokens
         tokens = tokens if is_cut else tokens[:-1]
         is_time = [token >= self._first_time for token in tokens]
@@ -181,16 +239,18 @@ class Generator(Recognizer):
             if text := self._tokenizer.decode([x for x in phrase if x < self._first_time]):
                 start = sample_at(phrase[0]) if is_time[first] else span.start
                 stop = sample_at(phrase[-1]) if is_time[end - 1] else span.stop
-                segments.append(Segment(start / self.rate, stop / self.rate, text))
+                work.segments.append(Segment(start / self.rate, stop / self.rate, text))
         if is_open and span.stop - resume >= _SHORTEST_SECONDS * self.rate:
             yield slice(resume, span.stop)
         elif is_cut and not is_open and not plan.is_limited_by_caller:
             when = f"{span.start / self.rate:.1f} to {span.stop / self.rate:.1f} s"
-            warnings.warn(f"the text of {when} ends at {plan.max_length} tokens", stacklevel=2)
+            work.warnings.append(f"the text of {when} ends at {plan.max_length} tokens")
 
 
 class Labeller(Recognizer):
     """By connectionist temporal classification (CTC): each frame gets a letter, or a blank."""
+
+    _separator = " "
 
     def transcribe(
         self,
@@ -204,18 +264,23 @@ class Labeller(Recognizer):
         cancel: Event | None = None,
     ) -> Transcript:
         """`sound` is a path, a file's bytes, or samples. Pauses part the segments."""
-        if (language, no_speech_threshold) != (None, None) or beams not in (None, 1):
+        self.check(language, beams, no_speech_threshold)
+        work = self.listen(sound, sampling_rate)
+        for span in tracked("transcribing", work.unheard):
+            _stop_if_set(cancel)
+            self.label(work, span, timestamps)
+        return self._announced(work)
+
+    def check(self, language: object, beams: object = None, threshold: object = None) -> None:
+        if (language, threshold) != (None, None) or beams not in (None, 1):
             raise InvalidInputError(
                 "this model labels frames: it takes no language, beams or no_speech_threshold"
             )
-        samples, spans = self._read(sound, sampling_rate)
-        segments: list[Segment] = []
-        for span in tracked("transcribing", spans):
-            _stop_if_set(cancel)
-            labels = self.logits(samples[span]).argmax(axis=-1).tolist()
-            segments += self.segments(labels, span, _PAUSE_SECONDS if timestamps else math.inf)
-        text = " ".join(segment.text for segment in segments)
-        return Transcript(text, None, segments, len(samples) / self.rate)
+
+    def label(self, work: Transcription, span: slice, timestamps: bool = True) -> None:
+        """Add a window's segments."""
+        labels = self.logits(work.samples[span]).argmax(axis=-1).tolist()
+        work.segments += self.segments(labels, span, _PAUSE_SECONDS if timestamps else math.inf)
 
     def logits(self, samples: Samples) -> Any:
         missing = max(self.settings["shortest"] - len(samples), 0)

@@ -1,6 +1,6 @@
 """Turning tokens into text as they come."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from fusewright._base.errors import InvalidInputError
 from fusewright._tasks.tokenizer import Tokenizer, require_text
@@ -25,7 +25,7 @@ class TextStream:
         self, tokenizer: Tokenizer, stops: Sequence[str] = (), prompt: Sequence[int] = ()
     ) -> None:
         """The text continues `prompt`, and so may start with a space."""
-        self.is_stopped = False
+        self.has_stops, self.is_stopped = bool(stops), False
         self._decode, self._stops = tokenizer.decode, stops
         self._window = list(prompt[-_CONTEXT:])
         self._read = len(self._decode(self._window))
@@ -45,16 +45,6 @@ class TextStream:
         certain = len(text) if is_last else self._first_opening(text)
         self._held = text[certain:]
         return text[:certain]
-
-    def pieces(self, tokens: Iterable[int]) -> Iterator[str]:
-        """The whole text, in pieces that are not empty. It takes no token after a stop string."""
-        for token in tokens:
-            if piece := self.push([token]):
-                yield piece
-            if self.is_stopped:
-                return
-        if piece := self.push([], is_last=True):
-            yield piece
 
     def _characters(self, tokens: Sequence[int], is_last: bool) -> str:
         self._window += tokens

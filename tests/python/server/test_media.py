@@ -1,8 +1,8 @@
 """Speech and encoder-decoders, through the server and through `fusewright run`."""
 
 import io
-import wave
 
+import av
 import numpy as np
 import openai
 import pytest
@@ -10,19 +10,10 @@ import pytest
 import fusewright as fw
 from support import media_models
 from support.command import command, export, result_of
+from support.media_models import RATE, wav
 from support.server import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
-
-
-def wav(seconds):
-    file, count = io.BytesIO(), int(seconds * media_models.RATE)
-    with wave.open(file, "wb") as writer:
-        writer.setparams((1, 2, media_models.RATE, 0, "NONE", ""))
-        writer.writeframes(
-            np.random.default_rng(0).integers(-9999, 9999, count, np.int16).tobytes()
-        )
-    return file.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +45,21 @@ def test_a_transcription_comes_in_every_format(files, client):
     start = f"00:00:{expected.segments[0].start:06.3f} --> "
     assert ask(response_format="vtt").startswith(f"WEBVTT\n\n1\n{start}")
     assert ask(response_format="srt").startswith(f"1\n{start.replace('.', ',')}")
+
+
+def test_a_client_is_warned_of_skipped_packets(client):
+    file = io.BytesIO()
+    with av.open(file, "w", "mp3") as output:
+        stream = output.add_stream("libmp3lame", RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, RATE), np.float32), "flt", "mono")
+        frame.sample_rate = RATE
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    ask = client.audio.transcriptions.with_raw_response.create
+    assert "X-Fusewright-Warning" not in ask(model="speech", file=file.getvalue()).headers
+    damaged = ask(model="speech", file=file.getvalue() + bytes(3_000))
+    [warning] = damaged.parse().warnings
+    assert "not sound, which are skipped" in warning
+    assert damaged.headers["X-Fusewright-Warning"] == warning
 
 
 @pytest.mark.parametrize(

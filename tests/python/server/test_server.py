@@ -11,8 +11,10 @@ import openai
 import psutil
 import pytest
 import torch
+from transformers import GenerationConfig
 
 import fusewright as fw
+from support import media_models
 from support.command import error_of, export
 from support.server import HEADERS, answer_of, serving
 from support.text_models import chat_model, embedder, reranker
@@ -27,6 +29,14 @@ ACTIVE = "fusewright_active_requests"
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 
+def exported(makers, tmp_path_factory):
+    files = {}
+    for name, make in makers.items():
+        make(folder := tmp_path_factory.mktemp(name) / "model")
+        files[name] = export(folder, folder / f"{name}.fw")
+    return SimpleNamespace(files=files, **{name: fw.pipeline(x) for name, x in files.items()})
+
+
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     """The files, and their pipelines."""
@@ -36,11 +46,17 @@ def models(tmp_path_factory):
         "rank": reranker,
         "chat": lambda folder: chat_model(folder, max_position_embeddings=8000),
     }
-    files = {}
-    for name, make in makers.items():
-        make(folder := tmp_path_factory.mktemp(name) / "model")
-        files[name] = export(folder, folder / f"{name}.fw")
-    return SimpleNamespace(files=files, **{name: fw.pipeline(x) for name, x in files.items()})
+    return exported(makers, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def sourced(tmp_path_factory):
+    """Likewise, of encoder-decoders."""
+    makers = {
+        "translate": lambda folder: media_models.translator(folder, "t5", num_beams=2),
+        "hear": media_models.whisper,
+    }
+    return exported(makers, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +142,7 @@ def test_no_text_becomes_a_control_token(client):
     np.testing.assert_allclose(a.embedding, b.embedding, atol=1e-6)
 
 
-CHAT = "/v1/chat/completions"
+CHAT, HEAR = "/v1/chat/completions", "/v1/audio/transcriptions"
 WRONG = [
     ("/v1/embeddings", b"{", 400, "not JSON"),
     ("/v1/embeddings", b'{"input": "\\ud800"}', 400, "not JSON"),
@@ -162,7 +178,7 @@ WRONG = [
     (CHAT, {"messages": [{"content": "a"}]}, 400, "messages.role"),
     (CHAT, {"messages": [{"role": "user"}]}, 400, "content"),
     (CHAT, {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "type text"),
-    ("/v1/audio/transcriptions", {}, 400, "multipart"),
+    (HEAR, {}, 400, "multipart"),
     ("/v1/embeddings", None, 405, "Method Not Allowed"),
     ("/v1/images", {}, 404, "Not Found"),
 ]
@@ -209,6 +225,17 @@ def test_generations_join_a_running_batch_and_a_client_may_leave_it(server, clie
     assert tokens < ENDLESS["max_tokens"]
 
 
+def test_a_language_model_that_searches_with_beams_is_served(tmp_path):
+    chat_model(tmp_path)
+    GenerationConfig(num_beams=3, eos_token_id=2).save_pretrained(tmp_path)
+    path = export(tmp_path, tmp_path / "beams.fw")
+    with serving(path) as server:
+        _, answer = server.ask("/v1/completions", {"prompt": TEXTS, "max_tokens": 9})
+    alone = [fw.pipeline(path).generate(text, 9) for text in TEXTS]
+    assert [choice["text"] for choice in answer["choices"]] == alone
+    assert alone != fw.pipeline(path).generate(TEXTS, 9, num_beams=1)
+
+
 def test_a_full_queue_refuses_and_sigterm_drains(models):
     body = json.dumps({"prompt": "a", "max_tokens": 300, "min_tokens": 300}).encode()
     with serving(f"own/name={models.files['chat']}", "--max-requests", 1) as server:
@@ -252,10 +279,14 @@ def test_what_cannot_be_served_is_named(server, models):
     assert f"cannot listen on 127.0.0.1, port {port}" in error_of("serve", file, "--port", port)
 
 
+_FORM = b'--cut\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n%b\r\n--cut--'
+_FORM_HEADERS = HEADERS | {"Content-Type": "multipart/form-data; boundary=cut"}
+
+
 class Mix:
     """Requests of every kind, of which a tenth are wrong or abandoned, with their right answers."""
 
-    def __init__(self, server, models):
+    def __init__(self, server, models, sourced):
         self._server, words = server, random.Random(0)
         self._texts = [" ".join(words.choices("abcdefgh", k=k % 40 + 1)) for k in range(200)]
         self._vectors = models.embed.embed(self._texts)
@@ -263,6 +294,10 @@ class Mix:
         self._continued = models.chat.generate(self._texts, 4)
         self._chats = [[{"role": "user", "content": text}] for text in self._texts]
         self._replies = [models.chat.chat(chat, 4) for chat in self._chats]
+        self._translations = [sourced.translate.generate(text, 9) for text in self._texts]
+        sounds = [media_models.wav(0.4 + 0.3 * i, seed=i) for i in range(8)]
+        self._forms = [_FORM % sound for sound in sounds]
+        self._transcripts = [sourced.hear.transcribe(sound).text for sound in sounds]
 
     def run(self, count, seed):
         with ThreadPoolExecutor(16) as clients:
@@ -271,12 +306,12 @@ class Mix:
 
     def _client(self, count, seed):
         dice = random.Random(seed)
-        kinds = {self._embed: 50, self._rank: 20, self._complete: 10, self._chat: 10}
-        kinds |= {self._wrong: 5, self._abandon: 5}
+        kinds = {self._embed: 40, self._rank: 15, self._complete: 10, self._chat: 10}
+        kinds |= {self._translate: 10, self._transcribe: 5, self._wrong: 5, self._abandon: 5}
         with closing(self._server.connect()) as connection:
 
-            def ask(path, body):
-                return answer_of(self._server.send(path, body, connection=connection))
+            def ask(path, body, headers=HEADERS):
+                return answer_of(self._server.send(path, body, headers, connection))
 
             for kind in dice.choices(list(kinds), list(kinds.values()), k=count):
                 kind(ask, dice.sample(range(len(self._texts)), dice.randint(1, 4)))
@@ -295,8 +330,17 @@ class Mix:
         assert np.allclose([scores[i] for i in picks], self._scores[picks], atol=1e-4)
 
     def _complete(self, ask, picks):
-        _, answer = ask("/v1/completions", {"prompt": self._texts[picks[0]], "max_tokens": 4})
-        assert answer["choices"][0]["text"] == self._continued[picks[0]]
+        body = {"model": "chat", "prompt": self._texts[picks[0]], "max_tokens": 4}
+        assert ask("/v1/completions", body)[1]["choices"][0]["text"] == self._continued[picks[0]]
+
+    def _translate(self, ask, picks):
+        body = {"model": "translate", "prompt": self._texts[picks[0]], "max_tokens": 9}
+        assert ask("/v1/completions", body)[1]["choices"][0]["text"] == self._translations[picks[0]]
+
+    def _transcribe(self, ask, picks):
+        pick = picks[0] % len(self._forms)
+        _, answer = ask(HEAR, self._forms[pick], _FORM_HEADERS)
+        assert answer["text"] == self._transcripts[pick]
 
     def _chat(self, ask, picks):
         _, answer = ask(CHAT, {"messages": self._chats[picks[0]], "max_tokens": 4, "stream": True})
@@ -306,31 +350,42 @@ class Mix:
 
     def _wrong(self, ask, picks):
         path, body, status, _ = WRONG[picks[0] % len(WRONG)]
+        body = body | {"model": "chat"} if path == "/v1/completions" else body
         assert ask(path, body)[0] == status
 
     def _abandon(self, ask, picks):
         """Before the body ends, at once, or after the answer has begun."""
         if len(picks) == 1:
             self._server.send("/v1/embeddings", b"{", HEADERS | {"Content-Length": 9}).close()
+        elif len(picks) == 2 and picks[0] % 2:
+            self._server.send(HEAR, self._forms[-1], _FORM_HEADERS).close()
         elif len(picks) == 2:
             self._server.send("/v1/embeddings", {"input": self._texts[:40]}).close()
         else:
             body = ENDLESS | {"stream": len(picks) == 4}
+            if picks[0] % 2:
+                body |= {"model": "translate", "max_tokens": 500, "min_tokens": 500}
             with closing(self._server.send("/v1/completions", body)) as connection:
                 if body["stream"]:
                     connection.getresponse().close()
 
 
-def test_concurrent_requests_get_their_own_answers(server, models):
-    Mix(server, models).run(800, seed=0)
-    sizes = (server.metric(f"fusewright_batch_size_{x}", model="embed") for x in ("sum", "count"))
-    assert next(sizes) > next(sizes)
+@pytest.mark.filterwarnings("ignore:the text of")
+def test_concurrent_requests_share_batches_and_get_their_own_answers(models, sourced):
+    with serving(*models.files.values(), *sourced.files.values(), *LIMITS) as server:
+        Mix(server, models, sourced).run(800, seed=0)
+        for name in "embed", "translate", "hear":
+            sizes = (
+                server.metric(f"fusewright_batch_size_{x}", model=name) for x in ("sum", "count")
+            )
+            assert next(sizes) > next(sizes), name
 
 
+@pytest.mark.filterwarnings("ignore:the text of")
 @pytest.mark.long
-def test_memory_is_flat_over_100_000_mixed_requests(models):
-    with serving(*models.files.values(), *LIMITS) as server:
-        mix, process, memory = Mix(server, models), psutil.Process(server.process.pid), []
+def test_memory_is_flat_over_100_000_mixed_requests(models, sourced):
+    with serving(*models.files.values(), *sourced.files.values(), *LIMITS) as server:
+        mix, process, memory = Mix(server, models, sourced), psutil.Process(server.process.pid), []
         for round in range(10):
             mix.run(10_000, seed=16 * round)
             memory.append(process.memory_info().rss)

@@ -1,7 +1,10 @@
 """Tiny random models of translation, speech and images, saved as `transformers` saves them."""
 
+import io
 import json
+import wave
 
+import numpy as np
 import torch
 import transformers
 from tokenizers import AddedToken
@@ -19,6 +22,15 @@ _TOWER |= {"num_hidden_layers": 1}
 _RESNET = {"embedding_size": 8, "hidden_sizes": [16], "depths": [1], "layer_type": "basic"}
 _TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 LABELS = {"id2label": dict(enumerate(["cat", "dog", "owl"]))}
+
+
+def wav(seconds, seed=0):
+    """A file of noise."""
+    file, random = io.BytesIO(), np.random.default_rng(seed)
+    with wave.open(file, "wb") as writer:
+        writer.setparams((1, 2, RATE, 0, "NONE", ""))
+        writer.writeframes(random.integers(-9999, 9999, int(seconds * RATE), np.int16).tobytes())
+    return file.getvalue()
 
 
 def _save(folder, head, name, *companions, generation=(), **config):

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import fusewright as fw
+from fusewright._tasks.batch import Batch
 from support import hub, media_models
 from support.c_programs import build, run
 from support.command import error_of, export, result_of
@@ -71,6 +72,27 @@ def test_calls_do_not_disturb_each_other(saved):
         assert list(pool.map(lambda text: pipeline.generate(text, 12), TEXTS)) == expected
 
 
+@pytest.mark.parametrize("flags", [(), ("--quantize", "int8", "--activations")], ids=len)
+def test_a_text_does_not_depend_on_what_shares_its_batch(tmp_path, flags):
+    media_models.translator(tmp_path, "t5")
+    model = fw.pipeline(export(tmp_path, tmp_path / "model.fw", *flags))
+    kinds = [{"beams": 3}, {}, {"temperature": 9.0, "seed": 1}, {"beams": 5, "min_length": 70}]
+    calls = [(text, settings) for text in TEXTS for settings in kinds]
+    generations = [model.plan(model.read(text), 75, **settings) for text, settings in calls]
+    wrong = model.plan([5, 999], 4)
+    batch, sizes = Batch(model.program, running=6), []
+    for generation in [*generations[:3], wrong, *generations[3:]]:  # each joins a running batch
+        batch.join(generation)
+        sizes.append(len(batch.step()))
+    while not batch.is_idle:
+        batch.step()
+    assert max(sizes) == 6
+    alone = [model.generate(text, 75, **settings) for text, settings in calls]
+    assert [generation.take()[0] for generation in generations] == alone
+    with pytest.raises(fw.InvalidInputError):
+        wrong.take()
+
+
 def test_sampling_follows_its_seed_and_a_stop_string_ends_a_text(saved):
     def draw(**settings):
         return saved[0].generate("a", 30, beams=1, temperature=50.0, min_length=30, **settings)
@@ -82,7 +104,9 @@ def test_sampling_follows_its_seed_and_a_stop_string_ends_a_text(saved):
 
 
 def test_a_text_that_the_model_s_limit_cuts_is_reported(saved):
-    with pytest.warns(UserWarning, match=f"ends at the limit of {saved[0].capacity} tokens"):
+    with pytest.warns(
+        UserWarning, match=f"ends at the limit of {saved[0].capacity - 1} new tokens"
+    ):
         saved[0].generate("a", beams=1, eos_token_id=[])
 
 

@@ -115,6 +115,13 @@ def test_windows_that_are_likely_silent_are_skipped(whisper, beams):
     assert pipeline.transcribe(sound, no_speech_threshold=0).segments == []
 
 
+def test_the_language_is_that_of_the_first_window(whisper):
+    pipeline, sound = fw.pipeline(whisper[0]), noise(3.5)
+    first = pipeline.transcribe(sound[windows(sound, RATE, RATE)[0]], max_new_tokens=9)
+    whole = pipeline.transcribe(sound, max_new_tokens=9)
+    assert whole == pipeline.transcribe(sound, first.language, max_new_tokens=9)
+
+
 def test_a_cancelled_transcription_stops(whisper):
     cancel = threading.Event()
     cancel.set()
@@ -181,6 +188,7 @@ def test_bad_sound_is_named(tmp_path):
         (np.zeros(0), None, "empty"),
         (np.array([np.nan]), None, "NaN"),
         (np.zeros(9), 5, "sampling_rate is 5"),
+        ([np.zeros(3), np.zeros(4)], None, "channels differ in length"),
         (np.zeros((2, 2, 2)), None, "expected a path"),
     ]:
         with pytest.raises(fw.InvalidInputError, match=message):
@@ -202,7 +210,8 @@ def test_real_recognizers(tmp_path, name):
     hub.require(name)
     text = "The weather is fine today. We will walk to the river, and come home before dinner."
     wave = subprocess.check_output(["espeak-ng", "-v", "en-us", "-s", "140", "--stdout", text])
-    result = fw.pipeline(export(name, tmp_path / "model.fw")).transcribe(wave)
+    pipeline = fw.pipeline(export(name, tmp_path / "model.fw"))
+    result = pipeline.transcribe(wave)
     library = transformers.pipeline("automatic-speech-recognition", name)
     options = {"return_timestamps": True, "num_beams": 1} if result.language else {}
     expected = library(read_sound(wave, RATE, None, 30), **options)
@@ -210,3 +219,6 @@ def test_real_recognizers(tmp_path, name):
     if result.language:
         times = [pytest.approx(chunk["timestamp"], abs=0.05) for chunk in expected["chunks"]]
         assert [(each.start, each.end) for each in result.segments] == times
+        silence = np.zeros(5 * RATE, np.float32)
+        assert pipeline.transcribe(silence).text == library(silence, **options)["text"]
+        assert pipeline.transcribe(silence, no_speech_threshold=0.6).text == ""

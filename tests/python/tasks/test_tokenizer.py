@@ -65,26 +65,29 @@ def test_a_template_has_what_transformers_gives_it():
     )
 
 
+def streamed(stream, tokens):
+    return "".join(stream.push([token]) for token in tokens) + stream.push([], is_last=True)
+
+
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(
     st.text("ab é東😀\ufffd", max_size=30),
     st.lists(st.text("ab東", min_size=1, max_size=3), max_size=2),
 )
 def test_pieces_are_whole_characters_up_to_the_first_stop_string(text, stops):
-    pieces = list(TextStream(BYTES, stops, BYTES.encode("é")).pieces(BYTES.encode(text)))
+    joined = streamed(TextStream(BYTES, stops, BYTES.encode("é")), BYTES.encode(text))
     ends = [(text.find(stop) + len(stop), text.find(stop)) for stop in stops if stop in text]
-    assert "".join(pieces) == text[: min(ends)[1] if ends else None]
-    assert all(pieces)
+    assert joined == text[: min(ends)[1] if ends else None]
 
 
 def test_overlapping_stop_strings_end_a_whole_text_where_they_end_its_stream():
     tokens, stops = BYTES.encode("abcde"), ["bcde", "cd"]
     assert TextStream(BYTES, stops).push(tokens, is_last=True) == "ab"
-    assert "".join(TextStream(BYTES, stops).pieces(tokens)) == "ab"
+    assert streamed(TextStream(BYTES, stops), tokens) == "ab"
 
 
 def test_a_continuation_keeps_its_first_space():
     tokenizer = TOKENIZERS["pieces"]
     prompt, new = tokenizer.encode("a"), tokenizer.encode("b a " * 9 + "b")
-    assert "".join(TextStream(tokenizer, (), prompt).pieces(new)) == " b a" * 9 + " b"
-    assert "".join(TextStream(tokenizer).pieces(new)) == "b a " * 9 + "b"
+    assert streamed(TextStream(tokenizer, (), prompt), new) == " b a" * 9 + " b"
+    assert streamed(TextStream(tokenizer), new) == "b a " * 9 + "b"
