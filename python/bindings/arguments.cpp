@@ -1,6 +1,7 @@
 // A captured function's arguments: their structure, which selects its traces, and the guards on
 // their sizes, which select one of those.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/unordered_set.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 
 #include "bindings.h"
 #include "compiler/formulas.h"
+#include "ordered_keys.h"
 #include "sizes.h"
 #include "torch_host.h"
 
@@ -42,7 +44,7 @@ class Flattener {
     switch (role_of(x)) {
       case Role::Tensor: return visit_tensor(x);
       case Role::Number: return leaves_.append(x);
-      case Role::Constant: return key_.append(x);
+      case Role::Constant: return visit_constant(x);
       case Role::Identity: return key_.append(nb::steal(PyLong_FromVoidPtr(x.ptr())));
       case Role::Container: return visit_container(x);
     }
@@ -98,9 +100,36 @@ class Flattener {
 
   void visit_entries(nb::handle entries) {
     key_.append(PyDict_GET_SIZE(entries.ptr()));
-    for (const auto [name, value] : nb::borrow<nb::dict>(entries)) {
-      key_.append(name);
-      visit(value);
+    if (PyDict_CheckExact(entries.ptr()) || !PyODict_Check(entries.ptr())) {
+      for (const auto [name, value] : nb::borrow<nb::dict>(entries)) visit_entry(name, value);
+      return;
+    }
+    for (const nb::handle name : ordered_keys(entries.ptr())) {
+      PyObject* value = PyDict_GetItemWithError(entries.ptr(), name.ptr());
+      if (value == nullptr) throw nb::key_error("an OrderedDict has lost one of its keys");
+      visit_entry(name, value);
+    }
+  }
+
+  void visit_entry(nb::handle name, nb::handle value) {
+    if (!PyUnicode_CheckExact(name.ptr())) key_.append(name.type());
+    visit_constant(name);
+    visit(value);
+  }
+
+  // Equality alone would confuse 1 with 1.0 within a tuple, and 0.0 with -0.0.
+  void visit_constant(nb::handle x) {
+    if (PyTuple_Check(x.ptr()) || PyFrozenSet_Check(x.ptr())) {
+      key_.append(nb::len(x));
+      for (const nb::handle part : x) {
+        key_.append(part.type());
+        visit_constant(part);
+      }
+    } else if (PyNumber_Check(x.ptr()) != 0 && !PyLong_Check(x.ptr()) &&
+               (role_of(x) == Role::Number || role_of(x) == Role::Constant)) {
+      key_.append(nb::repr(x));
+    } else {
+      key_.append(x);
     }
   }
 
@@ -121,19 +150,23 @@ nb::tuple flatten(const Torch& torch, nb::handle roles, const nb::args& trees) {
 // What a trace assumed of the leaves. A tensor has a size for each axis and then a stride for each,
 // an int has its value, and a float may have to be one of `floats`. Each symbol stands alone in
 // some field, and the first such field gives it its value.
+//
+// `named` has the addresses of the tensors that the function can tell from any other. A leaf that
+// was one of them has its address in `own`, where the others have 0.
 class SizeGuards {
  public:
   SizeGuards(const Torch& torch, const std::vector<std::vector<sym::Expr>>& leaves,
              std::vector<std::optional<double>> floats,
-             const std::vector<sym::Condition>& conditions)
-      : torch_(&torch), floats_(std::move(floats)) {
+             const std::vector<sym::Condition>& conditions, std::unordered_set<uintptr_t> named,
+             std::vector<uintptr_t> own)
+      : torch_(&torch), floats_(std::move(floats)), named_(std::move(named)), own_(std::move(own)) {
     compiler::Formulas formulas(table_);
     std::unordered_set<sym::Expr> bound;
     for (const std::vector<sym::Expr>& sizes : leaves) {
       counts_.push_back(sizes.size());
       for (const sym::Expr size : sizes) {
         const bool binds = size.kind() == sym::Kind::Symbol && bound.insert(size).second;
-        fields_.push_back({formulas(size), binds});
+        fields_.push_back({formulas(size), binds, binds ? bounds(size) : sym::Interval{}});
       }
     }
     for (const sym::Condition condition : conditions)
@@ -147,6 +180,9 @@ class SizeGuards {
     given.clear();
     if (leaves.size() != counts_.size()) return false;
     for (size_t i = 0; i < counts_.size(); ++i) {
+      const auto address = std::bit_cast<uintptr_t>(leaves[i].ptr());
+      if (own_.at(i) != (named_.contains(address) ? address : 0)) return false;
+      if (own_[i] != 0) continue;
       const size_t first = given.size();
       if (!read(leaves[i], floats_.at(i), given) || given.size() != first + counts_[i])
         return false;
@@ -165,7 +201,8 @@ class SizeGuards {
       }
     }
     for (size_t i = 0; i < fields_.size(); ++i) {
-      if (given[i] && given[i] != values[fields_[i].size]) return false;
+      const int64_t value = values[fields_[i].size];
+      if ((given[i] && given[i] != value) || !fields_[i].range.contains(value)) return false;
     }
     return std::ranges::all_of(conditions_, [](SizeId holds) { return values[holds] != 0; });
   }
@@ -174,6 +211,7 @@ class SizeGuards {
   struct Field {
     SizeId size;
     bool binds;
+    sym::Interval range;  // the symbol's own, which no condition repeats
   };
 
   bool read(nb::handle leaf, std::optional<double> expected,
@@ -197,6 +235,8 @@ class SizeGuards {
 
   const Torch* torch_;
   std::vector<std::optional<double>> floats_;
+  std::unordered_set<uintptr_t> named_;
+  std::vector<uintptr_t> own_;
   std::vector<size_t> counts_;  // of each leaf's fields
   std::vector<Field> fields_;
   std::vector<SizeId> conditions_;
@@ -209,7 +249,8 @@ void bind_arguments(nb::module_& module) {
   module.def("flatten", &flatten);
   nb::class_<SizeGuards>(module, "SizeGuards")
       .def(nb::init<const Torch&, const std::vector<std::vector<sym::Expr>>&,
-                    std::vector<std::optional<double>>, const std::vector<sym::Condition>&>(),
+                    std::vector<std::optional<double>>, const std::vector<sym::Condition>&,
+                    std::unordered_set<uintptr_t>, std::vector<uintptr_t>>(),
            nb::keep_alive<1, 2>())
       .def("admit", &SizeGuards::admit);
 }

@@ -14,6 +14,7 @@
 
 #include "base/arithmetic.h"
 #include "bindings.h"
+#include "ordered_keys.h"
 #include "runtime/overlap.h"
 
 namespace fw::python {
@@ -37,18 +38,55 @@ bool has_item(PyObject* holder, PyObject* key, PyObject* value) {
   return found == value;
 }
 
-bool has_length(PyObject* holder, PyObject* length) {
-  const size_t now = PyDict_CheckExact(holder) ? PyDict_GET_SIZE(holder) : nb::len(holder);
-  return now == PyLong_AsSize_t(length);
-}
-
 PyObject* at(PyObject* tuple, Py_ssize_t i) { return PyTuple_GET_ITEM(tuple, i); }
 
-// `entries` is (length or None, key, value, key, value, ...).
-bool has_entries(PyObject* holder, PyObject* entries) {
-  if (at(entries, 0) != Py_None && !has_length(holder, at(entries, 0))) return false;
-  for (Py_ssize_t i = 1; i + 1 < PyTuple_GET_SIZE(entries); i += 2) {
-    if (!has_item(holder, at(entries, i), at(entries, i + 1))) return false;
+// Equality alone would confuse 1, 1.0 and True.
+bool is_same_key(nb::handle found, nb::handle expected) {
+  if (found.is(expected)) return true;
+  const bool is_exact = PyUnicode_CheckExact(found.ptr()) || PyLong_CheckExact(found.ptr());
+  return is_exact && found.type().is(expected.type()) && found.equal(expected);
+}
+
+bool is_reorderable(PyObject* holder) {
+  return PyDict_GET_SIZE(holder) > 1 && !PyDict_CheckExact(holder) && PyODict_Check(holder);
+}
+
+// For a dict or a set that has as many keys as `entries`.
+bool has_entries_in_order(PyObject* holder, PyObject* entries, PyObject* unread) {
+  Py_ssize_t i = 1;
+  if (PyDict_Check(holder) && !is_reorderable(holder)) {
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (Py_ssize_t position = 0; PyDict_Next(holder, &position, &key, &value) != 0; i += 2) {
+      const PyObject* expected = at(entries, i + 1);
+      if (!is_same_key(key, at(entries, i)) || (value != expected && expected != unread))
+        return false;
+    }
+    return true;
+  }
+  for (const nb::handle key : ordered_keys(holder)) {
+    if (i == PyTuple_GET_SIZE(entries) || !is_same_key(key, at(entries, i))) return false;
+    PyObject* expected = at(entries, i + 1);
+    if (expected != unread && !has_item(holder, key.ptr(), expected)) return false;
+    i += 2;
+  }
+  return true;
+}
+
+// `entries` is (is_whole, key, value, key, value, ...). Unless they are the whole, the holder may
+// have others. Any value will do in the place of `unread`.
+bool has_entries(PyObject* holder, PyObject* entries, PyObject* unread) {
+  const Py_ssize_t count = PyTuple_GET_SIZE(entries) / 2;
+  if (at(entries, 0) == Py_True) {
+    if (PyDict_Check(holder))
+      return PyDict_GET_SIZE(holder) == count && has_entries_in_order(holder, entries, unread);
+    if (PySet_Check(holder))
+      return PySet_GET_SIZE(holder) == count && has_entries_in_order(holder, entries, unread);
+    if (std::cmp_not_equal(nb::len(holder), count)) return false;
+  }
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    PyObject* value = at(entries, 2 * i + 2);
+    if (value != unread && !has_item(holder, at(entries, 2 * i + 1), value)) return false;
   }
   return true;
 }
@@ -56,24 +94,26 @@ bool has_entries(PyObject* holder, PyObject* entries) {
 // A number that changes whenever the holder does, or 0 if there is none.
 uint64_t version_of([[maybe_unused]] PyObject* holder) {
 #if PY_VERSION_HEX < 0x030C0000  // later releases deprecate it
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): CPython's way to downcast
-  if (PyDict_Check(holder)) return reinterpret_cast<PyDictObject*>(holder)->ma_version_tag;
+  if (PyDict_Check(holder) && !is_reorderable(holder)) {
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): CPython's way to downcast
+    return reinterpret_cast<PyDictObject*>(holder)->ma_version_tag;
+  }
 #endif
   return 0;
 }
 
 // Each of `holders` has its `entries`, and its version in `versions` as of its last check. The
-// `attributes` are (owner, name, value, owner, ...). All stay Python's, so that its collector sees
-// the cycles through them.
-bool any_rebound(const nb::tuple& holders, const nb::tuple& entries, nb::bytearray& versions,
-                 const nb::tuple& attributes) {
+// `attributes` are (owner, name, value, owner, ...), and the `readings` are (function, result,
+// function, ...). All stay Python's, so that its collector sees the cycles through them.
+bool any_rebound(const nb::tuple& holders, const nb::tuple& entries, nb::handle unread,
+                 nb::bytearray& versions, const nb::tuple& attributes, const nb::tuple& readings) {
   const std::span checked(static_cast<uint64_t*>(versions.data()), versions.size() / 8);
   if (checked.size() != holders.size() || entries.size() != holders.size())
     throw nb::value_error("expected entries and a version for each holder");
   for (Py_ssize_t i = 0; i < std::ssize(checked); ++i) {
     const uint64_t version = version_of(at(holders.ptr(), i));
     if (version != 0 && version == checked[i]) continue;
-    if (!has_entries(at(holders.ptr(), i), at(entries.ptr(), i))) return true;
+    if (!has_entries(at(holders.ptr(), i), at(entries.ptr(), i), unread.ptr())) return true;
     checked[i] = version;
   }
   for (Py_ssize_t i = 0; i + 2 < PyTuple_GET_SIZE(attributes.ptr()); i += 3) {
@@ -82,6 +122,10 @@ bool any_rebound(const nb::tuple& holders, const nb::tuple& entries, nb::bytearr
     if (PyCell_Check(owner) ? PyCell_GET(owner) != value
                             : !is_same(PyObject_GetAttr(owner, at(attributes.ptr(), i + 1)), value))
       return true;
+  }
+  for (Py_ssize_t i = 0; i + 1 < PyTuple_GET_SIZE(readings.ptr()); i += 2) {
+    const nb::handle read = at(readings.ptr(), i);
+    if (!read().equal(nb::handle(at(readings.ptr(), i + 1)))) return true;
   }
   return false;
 }

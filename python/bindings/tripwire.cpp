@@ -1,7 +1,6 @@
 // Reports the calls of chosen built-in functions, through the calling thread's profiler hook. A
 // hook in Python would be entered for every call of every function, and triple the time of a trace.
-#include <algorithm>
-#include <vector>
+#include <unordered_set>
 
 #include "bindings.h"
 
@@ -9,7 +8,7 @@ namespace fw::python {
 namespace {
 
 struct Tripwire {
-  std::vector<const PyMethodDef*> functions;
+  std::unordered_set<const PyMethodDef*> functions;
   nb::handle report;
 };
 
@@ -23,7 +22,7 @@ const PyMethodDef* definition_of(PyObject* function) {
 int on_event(PyObject* capsule, PyFrameObject* /*frame*/, int event, PyObject* function) {
   if (event != PyTrace_C_CALL) return 0;
   const auto* wire = static_cast<const Tripwire*>(PyCapsule_GetPointer(capsule, nullptr));
-  if (std::ranges::count(wire->functions, definition_of(function)) == 0) return 0;
+  if (!wire->functions.contains(definition_of(function))) return 0;
   return nb::steal(PyObject_CallOneArg(wire->report.ptr(), function)).is_valid() ? 0 : -1;
 }
 
@@ -32,7 +31,7 @@ nb::object call_with_tripwire(const nb::callable& body, const nb::list& function
   Tripwire wire{.functions = {}, .report = report};
   for (const nb::handle function : functions) {
     if (const PyMethodDef* definition = definition_of(function.ptr()))
-      wire.functions.push_back(definition);
+      wire.functions.insert(definition);
   }
   struct Restore {
     Py_tracefunc hook = PyThreadState_Get()->c_profilefunc;

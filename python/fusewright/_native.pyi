@@ -427,8 +427,10 @@ class WeightWatcher:
 def any_rebound(
     holders: tuple[Any, ...],
     entries: tuple[tuple[Any, ...], ...],
+    unread: object,
     versions: bytearray,
     attributes: tuple[Any, ...],
+    readings: tuple[Any, ...],
     /,
 ) -> bool: ...
 def find_overlap(
@@ -453,6 +455,8 @@ class SizeGuards:
         leaves: Sequence[_Sizes],
         floats: Sequence[float | None],
         conditions: Sequence[_Claim],
+        named: set[int],
+        own: Sequence[int],
         /,
     ) -> None: ...
     def admit(self, leaves: list[Any], /) -> bool: ...

@@ -2,7 +2,8 @@
 
 import gc
 import weakref
-from collections.abc import Hashable
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -46,6 +47,35 @@ class Place:
                 del self.holder[self.key]
             else:
                 delattr(owner, self.key)
+
+
+def entries_of(x: dict[Any, Any]) -> dict[Any, Any]:
+    """A copy, in order. Here and below, no code of a subclass runs."""
+    return dict(_base_of(x).items(x))
+
+
+def set_item(x: dict[Any, Any], key: Any, value: Any) -> None:
+    _base_of(x).__setitem__(x, key, value)
+
+
+def delete_item(x: dict[Any, Any], key: Any) -> None:
+    _base_of(x).__delitem__(x, key)
+
+
+def set_entries(x: dict[Any, Any], entries: Iterable[tuple[Any, Any]]) -> None:
+    _base_of(x).clear(x)
+    for key, value in entries:
+        set_item(x, key, value)
+
+
+def keeps_order(before: dict[Any, Any], now: dict[Any, Any]) -> bool:
+    """Whether stores and deletions, one for each key at most, can turn one into the other."""
+    kept = [key for key in before if key in now]
+    return all(a is b for a, b in zip(kept, now, strict=False))
+
+
+def _base_of(x: dict[Any, Any]) -> Any:
+    return OrderedDict if isinstance(x, OrderedDict) else dict
 
 
 def class_dict(kind: type) -> dict[str, Any]:

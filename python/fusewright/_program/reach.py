@@ -11,8 +11,9 @@ import logging
 import sys
 import sysconfig
 import threading
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -21,17 +22,21 @@ import numpy as np
 import torch
 
 from fusewright._program import outside
-from fusewright._program.places import MISSING, Place, class_dict
+from fusewright._program.noticed import Noticed
+from fusewright._program.places import MISSING, Place, class_dict, entries_of
 from fusewright._torch.private import MODULE_TABLES, global_forward_hooks
 
 PLAIN = (str, bytes, int, float, complex, type(None), torch.dtype, torch.device, np.generic)
-_CONTAINERS = (dict, list, tuple, deque)
+_CONTAINERS = (dict, list, tuple, deque, set)
+_WEAK_CONTAINERS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 _HEAP_TYPE = 1 << 9
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_COMPARED_WHOLE = (set, np.ndarray, bytearray, array.array)
+_COMPARED_WHOLE = (np.ndarray, bytearray, array.array)
 
 # Python and `Module.__call__` look these up, though no code of the user's names them.
 _IMPLIED_NAMES = ("forward", "training", "__wrapped__")
+# With one of these, code may read an attribute that it does not name.
+_READS_ANY_ATTRIBUTE = ("vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller")
 _NOT_RUN = {
     *("__dict__", "__spec__", "__loader__", "__builtins__"),
     *("__init__", "__new__", "__post_init__", "__init_subclass__"),
@@ -54,15 +59,18 @@ _STOOD_IN = ("cond", "while_loop", "scaled_dot_product_attention")
 
 class Reach:
     def __init__(
-        self, *roots: object, volatile: Collection[Place] = (), closed: Collection[int] = ()
+        self,
+        *roots: object,
+        volatile: Collection[Place] = (),
+        closed: Collection[int] = (),
+        noticed: Noticed | None = None,
     ) -> None:
         """It passes over the `volatile` places, and enters no object whose id is in `closed`."""
         self.items: list[tuple[Any, Any, object]] = []
         """A holder, a key and its value."""
         self.attributes: list[tuple[object, str, object]] = []
-        self.lengths: list[tuple[Any, int]] = []
-        self.contents: list[tuple[Any, Hashable]] = []
-        """Objects that are compared whole, each with `contents_of` it."""
+        self.keys: dict[int, tuple[Any, Sequence[Any]]] = {}
+        """By id, the holders that must not gain, lose or reorder keys, each with those."""
         self.readings: list[tuple[outside.Reader, Hashable]] = []
         """Functions that read any other state, each with its result."""
         self.descriptions: list[object] = []
@@ -76,7 +84,8 @@ class Reach:
         """Those that the user's code may use, each with its scope."""
         self.codes: list[CodeType] = []
         """The user's."""
-        self.names = set(_IMPLIED_NAMES)
+        self.noticed = noticed or Noticed()
+        self.names = {*_IMPLIED_NAMES, *self.noticed.names}
         self.local_names: set[str] = set()
         """Those in code that is not installed. It can afford checks that a library could not."""
         self._texts: dict[str, None] = {}
@@ -84,37 +93,44 @@ class Reach:
         self._volatile, self._closed = {place.identity for place in volatile}, closed
         self._numbers: dict[int, int] = {}
         self._globals: set[tuple[int, str]] = set()
-        self._prefixes: set[str] = set()
-        """String constants from which the code may build a name for `getattr`."""
+        self._has_tensor_keys = any(isinstance(x, torch.Tensor) for x in roots)
         self._patchable: set[tuple[int, str]] = set()
         self._unnamed: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
         self._pending: deque[tuple[Hashable, str, object]] = deque(("", "", x) for x in roots)
         while self._pending:
             while self._pending:
                 self._reach(*self._pending.popleft())
-            self._mention(self._computed_names())
+            if not self.local_names.isdisjoint(_READS_ANY_ATTRIBUTE):
+                self._mention([name for attributes in self._instances for name in attributes])
             if not self._pending:
                 self._enter_patches()
         if not self.names.isdisjoint(("environ", "getenv")):
             self._read(outside.environment(self._texts))
+        if "get_fastpath_enabled" in self.names:
+            self._read(torch.backends.mha.get_fastpath_enabled)
         if "requires_grad" in self.local_names:
             for x in self.tensors:
                 self._pin(x, "requires_grad")
         if any(isinstance(x, torch.nn.Module) for x in self.reached):
-            self.lengths += [(hooks, len(hooks)) for hooks in global_forward_hooks()]
-            self.descriptions += map(tuple, global_forward_hooks())
+            self.descriptions += map(self._fix_keys, global_forward_hooks())
 
     def path_to(self, holder: object, key: object) -> str:
         path = self.paths.get(id(holder), "")
         return path if key in MODULE_TABLES else f"{path}.{key}" if path else str(key)
 
-    def _computed_names(self) -> list[str]:
-        prefixes = tuple(self._prefixes)
-        suffixes = tuple(text for text in prefixes if text.startswith("_"))
-        names = [x for x in self._unnamed if x.startswith(prefixes) or x.endswith(suffixes)]
-        if not self.local_names.isdisjoint(("vars", "__dict__")):
-            names += (name for attributes in self._instances for name in attributes)
-        return names
+    def is_named(self, name: str) -> bool:
+        return name in self.names or name in self.noticed.names
+
+    def has_passed_over(self, owner: object, name: str) -> bool:
+        """Whether the walk may have left out an attribute for want of its name."""
+        if name not in self._unnamed:
+            return False
+        return id(owner) in self._numbers or name not in getattr(owner, "__dict__", ())
+
+    def distinguished_tensors(self) -> set[int]:
+        """The ids of those that the code can tell from an equal one among its arguments."""
+        can_tell = self._has_tensor_keys or any(map(_compares_identities, self.codes))
+        return set(map(id, self.tensors)) if can_tell else set()
 
     def _enter_patches(self) -> None:
         """PyTorch's named functions. Only what has taken the place of one is walked."""
@@ -154,8 +170,9 @@ class Reach:
         elif isinstance(x, ModuleType):
             if _package(x.__name__) not in _FIXED_PACKAGES:
                 self._enter_namespace(vars(x), path)
-                if _is_local(vars(x).get("__file__")):
-                    self.lengths.append((vars(x), len(vars(x))))
+                if is_local_file(vars(x).get("__file__")):
+                    self._fix_keys(vars(x))
+                    self._instances.append(vars(x))
         elif isinstance(x, type):
             self._enter_class(x)
         elif isinstance(x, MethodType):
@@ -169,8 +186,7 @@ class Reach:
         elif isinstance(x, staticmethod | classmethod):
             self._follow(path, x.__func__)
         elif isinstance(x, _COMPARED_WHOLE):
-            self.contents.append((x, contents_of(x)))
-            self._follow(path, *filter(_has_attributes, x if isinstance(x, set) else ()))
+            self._read(functools.partial(_contents_of, x))
         elif isinstance(x, ContextVar):
             self._read(outside.identity_in_context(x))
             self._follow(path, outside.context_value(x))
@@ -178,7 +194,7 @@ class Reach:
             self._follow(path, *shown)
         elif isinstance(x, torch.Tensor):
             self.tensors.append(x)
-            self.lengths.append((vars(x), len(vars(x))))
+            self._fix_keys(vars(x))
             self._offer(vars(x), self._item)
             if x.is_leaf:
                 self._when_named("grad", functools.partial(self._attribute, x, "grad"))
@@ -193,26 +209,31 @@ class Reach:
     def _enter_container(self, x: Any) -> None:
         if isinstance(x, tuple):
             self._pending += (("", self.path_to(x, i), part) for i, part in enumerate(x))
-        elif isinstance(x, dict) and isinstance(type(x).__getitem__, FunctionType):
-            # Its own lookup may do anything, such as import a module.
-            self.contents.append((x, contents_of(x)))
-            self._follow("", *dict.values(x))
+            return
+        keys = self._fix_keys(x)
+        if isinstance(x, set):
+            self.descriptions.append(_label(tuple(keys)))
         else:
-            self.lengths.append((x, len(x)))
-            for key in list(x) if isinstance(x, dict) else range(len(x)):
+            for key in keys:
                 self._item(x, key)
-            self._follow("", *filter(_has_attributes, x if isinstance(x, dict) else ()))
+        if isinstance(x, dict | set):
+            held = (key() if isinstance(key, weakref.ref) else key for key in keys)
+            objects = [*filter(_has_attributes, held)]
+            self._has_tensor_keys |= any(isinstance(key, torch.Tensor) for key in objects)
+            self._follow("", *objects)
 
     def _enter_object(self, x: object, path: str) -> None:
         if isinstance(attributes := getattr(x, "__dict__", None), dict):
-            self.lengths.append((attributes, len(attributes)))
+            self._fix_keys(attributes)
             if isinstance(x, torch.nn.Module):
                 self._mention(MODULE_TABLES)
             elif isinstance(x, threading.local):  # each thread has attributes of its own
                 self._read(lambda: id(vars(x)) if vars(x) else None)
             elif isinstance(x, threading.Event):
                 self._mention(["_flag"])
-            elif _is_local(getattr(sys.modules.get(type(x).__module__), "__file__", None)):
+            elif isinstance(x, _WEAK_CONTAINERS):
+                self._item(attributes, "data")
+            elif _is_of_local_module(type(x)):
                 self._pin(x, "__dict__")
             if type(x).__flags__ & _HEAP_TYPE:
                 self._pin(x, "__class__")
@@ -239,7 +260,9 @@ class Reach:
             if name.startswith("__") and isinstance(x, FunctionType) and name not in _NOT_RUN
         )
         if _package(kind.__module__) not in _FIXED_PACKAGES:
-            self.lengths.append((members, len(members)))
+            self._fix_keys(members)
+            if _is_of_local_module(kind):
+                self._instances.append(members)
             self._enter_namespace(members, kind.__name__)
         elif issubclass(kind, torch.nn.Module):
             self._offer(members, self._item)
@@ -258,10 +281,10 @@ class Reach:
         if _is_opaque(scope.get("__name__")):
             return
         is_fixed = _package(scope.get("__name__")) in _FIXED_PACKAGES
-        if is_local := not is_fixed and _is_local(scope.get("__file__")):
+        if is_local := not is_fixed and is_local_file(scope.get("__file__")):
             self._pin(function, "__code__")  # a notebook that reloads a module replaces these
             self._pin(function, "__defaults__")
-            self.lengths.append((vars(function), len(vars(function))))
+            self._fix_keys(vars(function))
             self._enter_namespace(vars(function), function.__name__)
         for code in _with_nested(own):
             texts = [part for x in code.co_consts for part in _names_in(x)]
@@ -275,8 +298,6 @@ class Reach:
                 continue
             self.codes.append(code)
             self.namespaces[id(scope)] = scope
-            if "getattr" in code.co_names:
-                self._prefixes.update(text for text in texts if text.strip("_"))
             for name in (*code.co_names, *(texts if "globals" in code.co_names else ())):
                 if (id(scope), name) not in self._globals:
                     self._globals.add((id(scope), name))
@@ -287,11 +308,21 @@ class Reach:
     def _item(self, holder: Any, key: Hashable) -> None:
         if (id(holder), key) in self._volatile:
             return
-        x = holder[key]
+        x = dict.__getitem__(holder, key) if isinstance(holder, dict) else holder[key]
         if not (isinstance(x, ModuleType) and _package(x.__name__) in _FIXED_PACKAGES):
             self.items.append((holder, key, x))
-        label = key if isinstance(key, str | int | tuple) else id(key)
-        self._pending.append((label, self.path_to(holder, label), x))
+        label = key if type(key) is str else _label(key)
+        shown = key if isinstance(key, (*PLAIN, tuple)) else label
+        self._pending.append((label, self.path_to(holder, shown), x))
+
+    def _fix_keys(self, holder: Any) -> Sequence[Any]:
+        keys: Sequence[Any]
+        if isinstance(holder, dict | set):
+            keys = tuple(entries_of(holder) if isinstance(holder, dict) else set.__iter__(holder))
+        else:
+            keys = range(len(holder))
+        self.keys[id(holder)] = holder, keys
+        return keys
 
     def _attribute(self, owner: object, name: str, path: str = "") -> None:
         place = Place(owner, name, is_attribute=True)
@@ -339,8 +370,6 @@ def _description(x: Any) -> object:
     """An entry of the fingerprint. It is the id, unless the walk covers all of the object."""
     if isinstance(x, torch.Tensor):
         return type_of(x)
-    if isinstance(x, _COMPARED_WHOLE):
-        return id(x), contents_of(x)
     return (type(x), len(x)) if type(x) in _CONTAINERS else id(x)
 
 
@@ -350,12 +379,10 @@ def type_of(x: torch.Tensor) -> Hashable:
     return type(x), x.dtype, x.device, x.shape, x.stride(), x.is_neg(), x.is_conj()
 
 
-def contents_of(x: Any) -> Hashable:
+def _contents_of(x: Any) -> Hashable:
     if isinstance(x, np.ndarray):
         return x.shape, x.tobytes() if x.flags.writeable else None
-    if isinstance(x, bytearray | array.array):
-        return bytes(x)
-    return frozenset(x) if isinstance(x, set) else (*dict.keys(x), *map(id, dict.values(x)))
+    return bytes(x)
 
 
 def _package(module_name: object) -> str:
@@ -368,15 +395,33 @@ def _is_opaque(module_name: object) -> bool:
     return _package(module_name) in _OPAQUE_PACKAGES
 
 
-def _is_local(file: object) -> bool:
+def is_local_file(file: object) -> bool:
     """Whether it is the user's to edit, unlike the standard library and installed packages."""
     if not isinstance(file, str):  # as in a notebook
         return True
     return "-packages" not in file and not file.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
+def _is_of_local_module(kind: type) -> bool:
+    return is_local_file(getattr(sys.modules.get(kind.__module__), "__file__", None))
+
+
 def _has_attributes(x: object) -> bool:
     return bool(type(x).__dictoffset__) and not isinstance(x, type | FunctionType | ModuleType)
+
+
+def _label(key: object) -> Hashable:
+    """A key in the fingerprint. Equality would confuse 1 and 1.0."""
+    if isinstance(key, tuple):
+        return tuple(map(_label, key))
+    return key if type(key) in (str, int) else (repr(key),) if isinstance(key, PLAIN) else id(key)
+
+
+def _compares_identities(code: CodeType) -> bool:
+    """Other than with a constant, such as None."""
+    ops, test = code.co_code[::2], dis.opmap["IS_OP"]
+    has_test = ops.count(test) > ops.count(bytes([dis.opmap["LOAD_CONST"], test]))
+    return has_test or not {"id", "hash", "is_", "is_not"}.isdisjoint(code.co_names)
 
 
 def _names_in(constant: object) -> list[str]:
@@ -393,7 +438,7 @@ def _imported_by(code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType]:
                 if (
                     module
                     and _package(full) not in _FIXED_PACKAGES
-                    and _is_local(vars(module).get("__file__"))
+                    and is_local_file(vars(module).get("__file__"))
                 ):
                     yield module
 

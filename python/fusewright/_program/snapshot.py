@@ -9,40 +9,39 @@ from typing import Any
 import torch
 
 from fusewright import _native
-from fusewright._program.outside import Reader
 from fusewright._program.places import Place
-from fusewright._program.reach import Reach, contents_of, type_of
+from fusewright._program.reach import Reach, type_of
 
 _VERSION_BYTES = 8
+_UNREAD = object()
 _DTYPE_AND_SHAPE = attrgetter("dtype", "shape")
 
 
 class Snapshot:
     def __init__(self, reach: Reach) -> None:
-        self.fingerprint: Hashable = tuple(reach.descriptions)
+        flags = [(read, read()) for read in reach.noticed.flags]
+        self.fingerprint: Hashable = (*reach.descriptions, *flags)
         """Equal for two snapshots that differ only by tensors of the same types."""
         self.tensors = reach.tensors
-        self.names, self.local_names = reach.names, reach.local_names
+        self.names, self.local_names = reach.names | reach.noticed.names, reach.local_names
         self._types = list(map(type_of, reach.tensors))
         self._reached = reach.reached  # the fingerprint holds their ids
         self._items, self._attributes = reach.items, reach.attributes
 
-        entries: dict[int, list[Any]] = {id(x): [x, length] for x, length in reach.lengths}
-        for holder, key, value in reach.items:
-            entries.setdefault(id(holder), [holder, None]).extend((key, value))
+        holders, entries = _entries(reach)
+        readings = reach.readings + flags
         any_rebound = functools.partial(
             _native.any_rebound,
-            tuple(holder for holder, *_ in entries.values()),
-            tuple(tuple(rest) for _, *rest in entries.values()),
+            holders,
+            entries,
+            _UNREAD,
             bytearray(_VERSION_BYTES * len(entries)),
             tuple(chain.from_iterable(reach.attributes)),
+            tuple(chain.from_iterable(readings)),
         )
-        is_empty = not (entries or reach.attributes)
+        is_empty = not (entries or reach.attributes or readings)
         self.has_changed: Callable[[], bool] | None = None if is_empty else any_rebound
         """The check that runs on every call. None if the function reads nothing that can change."""
-        contents = [(functools.partial(contents_of, x), before) for x, before in reach.contents]
-        if readings := reach.readings + contents:
-            self.has_changed = lambda: any_rebound() or _any_differs(readings)
 
     def watch_types(self, checked: Iterable[torch.Tensor]) -> None:
         """Have `has_changed` cover the tensors whose types the runtime does not check.
@@ -65,5 +64,15 @@ class Snapshot:
         return [place for place, x in chain(items, attributes) if place.read() is not x]
 
 
-def _any_differs(readings: Iterable[tuple[Reader, Hashable]]) -> bool:
-    return any(read() != before for read, before in readings)
+def _entries(reach: Reach) -> tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]:
+    """The holders, and their entries as `any_rebound` takes them."""
+    found = {number: (x, dict.fromkeys(keys, _UNREAD)) for number, (x, keys) in reach.keys.items()}
+    for holder, key, value in reach.items:
+        found.setdefault(id(holder), (holder, {}))[1][key] = value
+    return (
+        tuple(holder for holder, _ in found.values()),
+        tuple(
+            (number in reach.keys, *chain.from_iterable(values.items()))
+            for number, (_, values) in found.items()
+        ),
+    )

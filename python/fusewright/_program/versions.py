@@ -25,6 +25,7 @@ from fusewright._base.options import Options
 from fusewright._engine.compiled_graph import Watch, describe_graph
 from fusewright._loaded.pytorch import is_being_recorded
 from fusewright._program import saving
+from fusewright._program.noticed import Noticed
 from fusewright._program.numpy_calls import call_on_arrays, has_arrays
 from fusewright._program.reach import Reach
 from fusewright._program.runner import Runner
@@ -46,7 +47,7 @@ class Subject(Protocol):
     def function(self) -> Callable[..., Any] | None:
         """The Python code that tracing runs."""
 
-    def trace(self) -> Source: ...
+    def trace(self, noticed: Noticed) -> Source: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +74,7 @@ class _Version:
 class Versions:
     def __init__(self, subject: Subject, options: Options, watch: Watch | None) -> None:
         self._subject, self._options, self._watch = subject, options, watch
-        self._warner = Warner()
+        self._warner, self._noticed = Warner(), Noticed()
         self._kept: dict[Hashable, _Version] = {}
         """The least recently used comes first."""
         self._latest: _Version | None = None
@@ -149,7 +150,7 @@ class Versions:
 
     @with_compile_lock
     def _refresh(self) -> _Version:
-        now = Snapshot(Reach(self._subject.function))
+        now = self._snapshot()
         known = self._kept.get((get_default_dtype(), self._autocast(), now.fingerprint))
         version = (known and known.rebound(now)) or self._compile()
         key = version.default_dtype, version.autocast, version.snapshot.fingerprint
@@ -165,13 +166,14 @@ class Versions:
 
     def _compile(self) -> _Version:
         with plain_inference(keeps_autocast=bool(self._autocast())):
-            source = self._subject.trace()
+            source = self._subject.trace(self._noticed)
         with plain_inference():
             runner = Runner(source, self._options, self._warner, self._watch)
         # After the trace, so that the function's own side effects do not count as changes.
-        return _Version(
-            runner, get_default_dtype(), self._autocast(), Snapshot(Reach(self._subject.function))
-        )
+        return _Version(runner, get_default_dtype(), self._autocast(), self._snapshot())
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(Reach(self._subject.function, noticed=self._noticed))
 
     def _autocast(self) -> Hashable:
         """An export has its casts already."""

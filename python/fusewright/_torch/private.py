@@ -9,13 +9,15 @@ take seconds to load, and a saved program needs none of them, so functions impor
 import abc
 import contextlib
 import copy
+import functools
 import importlib
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -203,6 +205,33 @@ count_dispatch_modes = _C._len_torch_dispatch_stack
 count_function_modes = _C._len_torch_function_stack
 function_modes = torch.overrides._get_current_function_mode_stack
 is_jit_tracing = _C._is_tracing
+
+
+_ACCESSOR = re.compile(r"(^|_)(get|is|set)_|_enabled$")
+# A trace sets these itself, and each call looks at them in any case.
+_MODE = re.compile("_grad_enabled|default_dtype|autocast|tracing|torch_function|dispatch")
+
+
+@functools.cache
+def flag_getters() -> dict[Any, Callable[[], Any]]:
+    """For each C++ function that may read or write a setting, the one that reads it."""
+    named = {
+        name: x
+        for name, x in vars(_C).items()
+        if isinstance(x, BuiltinFunctionType) and _ACCESSOR.search(name) and not _MODE.search(name)
+    }
+    pairs = ((x, named.get(name.replace("set_", "get_"))) for name, x in named.items())
+    return {function: getter for function, getter in pairs if getter} | {
+        _C._get_fp32_precision_getter: _fp32_precisions,
+        _C._set_fp32_precision_setter: _fp32_precisions,
+        torch.default_generator.initial_seed: torch.default_generator.initial_seed,
+    }
+
+
+def _fp32_precisions() -> tuple[str, ...]:
+    ops = ("all", "matmul", "conv", "rnn")
+    settings = [("generic", "all"), *((x, op) for x in ("cuda", "mkldnn") for op in ops)]
+    return tuple(_C._get_fp32_precision_getter(*setting) for setting in settings)
 
 
 def is_in_backward() -> bool:

@@ -88,8 +88,18 @@ def reshape(x: Traced, shape: Sequence[Any], *strides: object) -> Tensor:
     own = layouts.simplified(x._type, symbols.simplify)
     if layouts.view_strides(own, tuple(map(symbols.simplify, sizes)), symbols.are_equal) is None:
         x = _copied(x, torch.contiguous_format)
+        x._storage.copied_sizes = [size for size in own.shape if isinstance(size, Expr)]
     result: Tensor = aten.view.default(x, [*map(x._recorder.number, sizes)])
     return result
+
+
+@spells(aten.flatten.using_ints)
+def flatten(x: Traced, start: int = 0, end: int = -1) -> Tensor:
+    first, last, shape = x._type.axis(start), x._type.axis(end), x.shape
+    _require(x, first <= last, "the first axis to flatten comes after the last")
+    if x.dim() and first == last:
+        return x
+    return reshape(x, [*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]])
 
 
 @spells(aten.contiguous.default)
@@ -109,7 +119,9 @@ def _copied(x: Traced, memory_format: torch.memory_format) -> Traced:
 
 @spells(aten.detach.default)
 def detach(x: Traced) -> Any:
-    return aten.alias.default(x)
+    detached: Traced = aten.alias.default(x)
+    detached._shows_learner = False
+    return detached
 
 
 @spells(aten.t.default, aten.transpose.int)
@@ -217,6 +229,35 @@ def dropout(x: Traced, p: Any, train: bool) -> Any:
     if not train or p == 0:
         return x
     return x * 0 if p == 1 else aten.native_dropout.default(x, p, True)[0]
+
+
+def _require_pixels(x: Traced, sizes: Sequence[Any], least: int = 1) -> None:
+    for size in sizes:
+        _require(x, size >= least, f"cannot resize {x._type} from or to an empty image")
+
+
+_RESIZINGS = (
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
+    *(f"{kind}{n}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for n in (1, 2, 3)),
+)
+
+
+@spells(*(getattr(aten, name).vec for name in _RESIZINGS))
+def resize(x: Traced, size: Sequence[Any] | None, *others: Any) -> Any:
+    """PyTorch's Python version leaves out eager's checks."""
+    _require_pixels(x, [*x.shape[1:], *(size or ())])
+    for length, scale in zip(x.shape[2:], others[-1] or (), strict=False):
+        _require(x, scale > 0, "expected positive scale factors")
+        near = int(1 / scale)
+        _require_pixels(x, [length], near if near * scale >= 1 else near + 1)
+    return NotImplemented
+
+
+@spells(aten.adaptive_avg_pool2d.default, aten.adaptive_avg_pool3d.default)
+def adaptive_pool(x: Traced, size: Sequence[Any]) -> Any:
+    if not all(isinstance(n, int) and n == 1 for n in size):  # or else eager takes a mean
+        _require_pixels(x, x.shape[-len(size) :])
+    return NotImplemented
 
 
 @spells(aten.batch_norm.default)

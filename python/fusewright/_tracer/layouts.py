@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from fusewright._lowerings.shapes import Shape, Size, contiguous_strides, dense_strides, product
+from fusewright._native import Condition, equal
 from fusewright._tracer.symbols import Symbols
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -94,6 +95,20 @@ def is_contiguous(
         return x.strides == contiguous_strides(x.shape) or is_dense_in(symbols, x, range(x.rank))
     has_rank = _CHANNELS_LAST.get(x.rank) == memory_format
     return has_rank and is_dense_in(symbols, x, order_of(memory_format, x.rank))
+
+
+def contiguity(x: TensorType, memory_format: torch.memory_format) -> Condition | bool:
+    """When `is_contiguous` holds in eager, at sizes of 0 and 1 too."""
+    is_row_major = memory_format in (torch.contiguous_format, torch.preserve_format)
+    if not is_row_major and _CHANNELS_LAST.get(x.rank) != memory_format:
+        return False
+    order = range(x.rank) if is_row_major else order_of(memory_format, x.rank)
+    holds: Condition | bool = True
+    for n, have, want in zip(x.shape, x.strides, dense_strides(x.shape, order), strict=True):
+        holds &= equal(n, 1) | equal(have, want)
+    for n in x.shape if is_row_major else ():
+        holds |= equal(n, 0)
+    return holds
 
 
 def suggested_format(symbols: Symbols, x: TensorType) -> torch.memory_format:

@@ -18,6 +18,17 @@ _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 ENTRY = "_run_traced"
 """The function that calls the user's. Its callers are left out of stack traces."""
 
+# What these modules do, such as log a warning or import another, may happen just once.
+_EXEMPT = (
+    "fusewright._tracer",
+    "importlib",
+    "_frozen_importlib",
+    "linecache",
+    "logging",
+    "warnings",
+)
+_PASSING_ON = (".methods", ".stand_ins", ".padded_encoder")
+
 
 def current_stack() -> str:
     """The user's innermost frame, formatted like an FX node's `stack_trace`."""
@@ -46,6 +57,17 @@ def is_called_by_traced_code(frame: FrameType) -> bool:
     if frame.f_code.co_filename.startswith((OWN_FOLDER, TORCH_FOLDER)):
         return False
     return any(outer.f_code.co_name == ENTRY for outer, _ in traceback.walk_stack(frame))
+
+
+def is_traced_codes_own(frame: FrameType) -> bool:
+    """Whether what the frame does is part of the traced function's meaning."""
+    for outer, _ in traceback.walk_stack(frame):
+        if outer.f_code.co_name == ENTRY:
+            break
+        module = outer.f_globals.get("__name__") or ""
+        if module.startswith(_EXEMPT) and not module.endswith(_PASSING_ON):
+            return False
+    return True
 
 
 def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:

@@ -47,7 +47,7 @@ class Memory:
     def input(self, name: str, tensor_type: TensorType, example: Any = None) -> Traced:
         node = self.placeholder(name, self.recorder.typed(tensor_type), example)
         self.recorder.define_sizes(node, tensor_type)
-        return self._callers(node, tensor_type)
+        return self._callers(node, tensor_type, example)
 
     def traced(self, x: torch.Tensor) -> Traced:
         if isinstance(x, Traced):
@@ -61,12 +61,12 @@ class Memory:
             value = self.recorder.typed(tensor_type)
             node = self._last_state = self.recorder.root.placeholder(name, value, self._last_state)
             self.recorder.examples[node] = x
-            self.captured[id(x)] = Captured(x, self._callers(node, tensor_type))
+            self.captured[id(x)] = Captured(x, self._callers(node, tensor_type, x))
         return self.captured[id(x)].traced
 
-    def _callers(self, node: Node, tensor_type: TensorType) -> Traced:
+    def _callers(self, node: Node, tensor_type: TensorType, example: Any) -> Traced:
         x = self.new(node, tensor_type)
-        x._storage.placeholder = node
+        x._storage.placeholder, x._shows_learner = node, getattr(example, "requires_grad", False)
         self._inputs.append(x._storage)
         return x
 
@@ -74,9 +74,10 @@ class Memory:
         return self._showing(Storage(node, tensor_type), (), node, tensor_type)
 
     def view(self, x: Traced, step: View) -> Traced:
-        return self._showing(
-            x._storage, (*x._views, step), self._viewed(self.read(x), step), step.result
-        )
+        node = self._viewed(self.read(x), step)
+        view = self._showing(x._storage, (*x._views, step), node, step.result)
+        view._shows_learner = x._shows_learner
+        return view
 
     def _showing(
         self, storage: Storage, views: tuple[View, ...], node: Node, tensor_type: TensorType

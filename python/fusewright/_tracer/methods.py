@@ -9,11 +9,13 @@ from torch.overrides import TorchFunctionMode
 
 from fusewright._torch.private import pytree, tensor_of_symbols
 from fusewright._tracer.numbers import SYMBOLIC
-from fusewright._tracer.refusals import Untraceable
+from fusewright._tracer.refusals import RecordsGradients, Untraceable
 from fusewright._tracer.tensors import Traced
 
 _DATA: Any = Tensor.data
 _GRAD: Any = Tensor.grad
+_HISTORY: Any = (Tensor.is_leaf, Tensor.grad_fn, Tensor.retains_grad)
+_READS_HISTORY = [x.__get__ for x in _HISTORY]
 _INDEXING = (Tensor.__getitem__, Tensor.__setitem__)
 _SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
 _MOST_LISTED = 1024
@@ -59,6 +61,10 @@ class Methods(TorchFunctionMode):
             raise Untraceable(_UNTRACEABLE[func])
         elif func in (_GRAD.__get__, _GRAD.__set__) and _is_argument(args[0]):
             raise Untraceable("it uses an argument's .grad")
+        elif func in _READS_HISTORY and _is_argument(args[0]) and args[0].requires_grad:
+            raise Untraceable("it asks how an argument was computed")
+        elif func is Tensor.requires_grad_ and _is_argument(args[0]):
+            return _keep_flag(*args, **kwargs)
         elif func == _DATA.__get__:
             self._data_reads.append((args[0], data := args[0].detach()))
             return data
@@ -76,6 +82,14 @@ class Methods(TorchFunctionMode):
 
 def _is_argument(x: Tensor) -> bool:
     return isinstance(x, Traced) and x._storage.placeholder is not None and not x._views
+
+
+def _keep_flag(x: Tensor, requires_grad: bool = True) -> Tensor:
+    if requires_grad == x.requires_grad:
+        return x
+    raise (
+        RecordsGradients if requires_grad else Untraceable("it clears an argument's requires_grad")
+    )
 
 
 def _tensor(func: Any, *args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ from fusewright._torch import private
 from fusewright._tracer.layouts import dense
 from fusewright._tracer.memory import Captured
 from fusewright._tracer.methods import Methods
+from fusewright._tracer.padded_encoder import zeroing_padding
 from fusewright._tracer.stand_ins import standing_in
 from fusewright._tracer.symbols import Symbols
 from fusewright._tracer.tensors import Traced
@@ -57,6 +58,7 @@ class Session:
             private.without_autocast_cache(),
             private.below_autograd(),
             standing_in(self._tracer, names, replaced),
+            zeroing_padding(),
             Methods(),
             self._tracer,
         ):

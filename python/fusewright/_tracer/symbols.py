@@ -265,7 +265,7 @@ class GuardedSymbols(Symbols):
     def _solve_equations(self) -> None:
         """Those with one unknown. From `x[:, 2:] - x[:, :2]` it follows that x has 4 columns."""
         for equation in self._equations[::-1]:
-            rest = equation.substitute(self.substitutes())
+            rest = equation.substitute({x: self.settle(x) for x in equation.symbols})
             if isinstance(rest, Expr) and len(rest.symbols) > 1:
                 continue
             self._equations.remove(equation)

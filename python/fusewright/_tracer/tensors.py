@@ -5,6 +5,7 @@ PyTorch's C++ asks them for every size, so they need no symbolic metadata of its
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,11 +17,13 @@ from torch.fx import Node
 
 from fusewright._lowerings.registry import aten
 from fusewright._lowerings.shapes import Size, product
+from fusewright._native import less_equal
 from fusewright._torch.private import disabled_torch_function, new_wrapper
 from fusewright._tracer import layouts
 from fusewright._tracer.layouts import TensorType
-from fusewright._tracer.refusals import Untraceable
-from fusewright._tracer.symbols import Symbols
+from fusewright._tracer.lines import is_called_by_traced_code
+from fusewright._tracer.refusals import Failed, Untraceable
+from fusewright._tracer.symbols import GuardedSymbols, Symbols
 
 
 class Recorder(Protocol):
@@ -108,6 +111,8 @@ class Storage:
     refuse_write: Callable[[], None] | None = None
     twins: list[tuple[weakref.ref[Storage], Sequence[Size]]] = field(default_factory=list)
     """Copies that eager would not have made, if one of these sizes were 1."""
+    copied_sizes: Sequence[Size] = ()
+    """Likewise, if `reshape` made this copy. Eager's view might not be contiguous."""
 
 
 class Traced(Typed):
@@ -121,6 +126,30 @@ class Traced(Typed):
     _node: Node
     _writes: int
     """The storage's count of writes when `_node` was made."""
+    _shows_learner = False
+    """Whether it is the caller's tensor that requires grad, or a view of one."""
+
+    @property
+    def requires_grad(self) -> bool:
+        """Only Python code hears of the caller's flag. To PyTorch's C++ no gradient is wanted."""
+        return self._shows_learner or self.is_new_leaf()
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self.requires_grad_(value)
+
+    def is_new_leaf(self) -> bool:
+        """Whether the traced code has made it require grad."""
+        return super().requires_grad
+
+    def is_contiguous(self, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+        """To an op, a copy too many is harmless. The traced code gets eager's answer."""
+        symbols = self._recorder.symbols
+        if not (isinstance(symbols, GuardedSymbols) and is_called_by_traced_code(sys._getframe(1))):
+            return super().is_contiguous(memory_format)
+        if any(symbols.choose(less_equal(size, 1)) for size in self._storage.copied_sizes):
+            raise Failed("it asks for the layout of a tensor that is a copy only for larger sizes")
+        return symbols.choose(layouts.contiguity(self._type, memory_format))
 
     def _numbers(self, sizes: Sequence[Size]) -> list[Any]:
         return [self._recorder.number(self._recorder.symbols.simplify(size)) for size in sizes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -38,19 +39,48 @@ class _Forward(CapturedFunction):
         return _Forward, (self._module, self.replaced, self._options, self._watch)
 
 
+def _install(
+    module: nn.Module, options: Options, watch: Watch | None, warner: Warner | None = None
+) -> None:
+    replaced = vars(module).get("forward")
+    vars(module)["forward"] = _Forward(module, replaced, options, watch, warner)
+    if replaced is None:  # or else a shallow copy shares that attribute in eager too
+        vars(module)["__reduce_ex__"] = partial(_reduce, module)
+
+
+def _reduce(module: nn.Module, protocol: int) -> Any:
+    """The module's own `__reduce_ex__`, by which even `copy.copy` makes a new `forward`."""
+    reduced: Any = type(module).__reduce_ex__(module, protocol)
+    if isinstance(reduced, str) or len(reduced) < 3 or not isinstance(reduced[2], dict):
+        return reduced
+    make, args, state, *rest = reduced
+    state = {name: x for name, x in state.items() if name != "__reduce_ex__"}
+    if not isinstance(forward := state.get("forward"), _Forward):
+        return make, args, state, *rest
+    del state["forward"]
+    return _accelerated, (make, args, forward._options, forward._watch), state, *rest
+
+
+def _accelerated(
+    make: Callable[..., nn.Module], args: tuple[Any, ...], options: Options, watch: Watch | None
+) -> nn.Module:
+    """A module that has yet to get its state."""
+    _install(module := make(*args), options, watch)
+    return module
+
+
 def accelerate(thing: Any, options: Options, watch: Watch | None) -> None:
     warner = Warner()
     restore(thing)
     for module in _entry_points(_model_in(thing)):
-        vars(module)["forward"] = _Forward(
-            module, vars(module).get("forward"), options, watch, warner
-        )
+        _install(module, options, watch, warner)
 
 
 def restore(thing: Any) -> None:
     for module in _model_in(thing).modules():
         if isinstance(forward := vars(module).get("forward"), _Forward):
             del vars(module)["forward"]
+            vars(module).pop("__reduce_ex__", None)
             if forward.replaced:
                 vars(module)["forward"] = forward.replaced
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fusewright import _native
+from fusewright._frontends.direct.computed_names import naming_stand_ins
 from fusewright._frontends.direct.fingerprint import fingerprint
 from fusewright._frontends.direct.impurity import call_if_pure, guarded_next
 from fusewright._frontends.direct.inputs import Inputs, positional_names
@@ -17,6 +18,7 @@ from fusewright._frontends.direct.trees import Mirror, has_traced_values
 from fusewright._loaded.pytorch import native_torch
 from fusewright._lowerings.shapes import Size
 from fusewright._program.functional import Functional
+from fusewright._program.noticed import Noticed
 from fusewright._program.places import Place
 from fusewright._program.reach import PLAIN, Reach
 from fusewright._torch.caller_modes import Modes
@@ -42,7 +44,7 @@ class Stores(Untraceable):
         super().__init__(f"it changes {first.path}", line_naming(reach, names[-1]))
         self.places = [x.place for x in changes if x.place]
         self.resized = [id(x.holder) for x in changes if not x.place]
-        """The ids of the lists and sets that grew or shrank. No trace can repeat that."""
+        """The ids of the containers that were resized or reordered. No trace can repeat that."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Capture:
     fields: list[list[Size]]
     """The formulas of each leaf's sizes and strides, or of an int's value."""
     floats: list[float | None]
+    named: set[int]
+    """The ids of the tensors that the function reaches, and can tell from any other."""
+    own: list[int]
+    """For each leaf, its id if it is one of those, or else 0."""
     positions: list[int]
     """The leaves that are the graph's inputs. The others are constants of the trace."""
     outcome: Outcome
@@ -81,7 +87,10 @@ class Capture:
         substitutes = self.symbols.substitutes()
         claims = (x.claim.substitute(substitutes) for x in self.symbols.assumptions)
         fields = [[*map(self.symbols.settle, sizes)] for sizes in self.fields]
-        return _native.SizeGuards(native_torch(), fields, self.floats, [*dict.fromkeys(claims)])
+        conditions = [*dict.fromkeys(claims)]
+        return _native.SizeGuards(
+            native_torch(), fields, self.floats, conditions, self.named, self.own
+        )
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,7 @@ class Capturer:
     """The leaves that are numbers and have been seen to change."""
     containers: Sequence[Any]
     """Those within `call`."""
+    noticed: Noticed
 
     def reach(self, volatile: Sequence[Place] = (), closed: Collection[int] | None = ()) -> Reach:
         """Unless `closed` is None it stays out of the arguments, which have their own guards."""
@@ -104,6 +114,7 @@ class Capturer:
             *mirror.others,
             volatile=[*self.places, *volatile],
             closed=() if closed is None else {*map(id, self.containers), *closed},
+            noticed=self.noticed,
         )
 
     def capture(self, reach: Reach) -> tuple[Capture, Reach]:
@@ -154,7 +165,8 @@ class Capturer:
     def _trace(
         self, session: Session, reach: Reach, least_symbolic: float
     ) -> tuple[Capture, list[Change]]:
-        inputs = Inputs(session, self.varying, least_symbolic, positional_names(self.function))
+        named, names = reach.distinguished_tensors(), positional_names(self.function)
+        inputs = Inputs(session, self.varying, named, least_symbolic, names)
         mirror = Mirror(inputs.declare)
         call = Call(*map(mirror.copy, ("args", "", "state"), self.call))
         builder = OutcomeBuilder(mirror, reach.paths.keys())
@@ -172,6 +184,8 @@ class Capturer:
             session.symbols,
             inputs.fields,
             inputs.floats,
+            named,
+            inputs.own,
             list(inputs.nodes),
             builder.outcome,
             session.recorder.has_checks,
@@ -193,7 +207,7 @@ class Capturer:
             returned = session.run(
                 lambda: call_if_pure(lambda: self.function(*call.args, **call.kwargs), reach),
                 reach.global_names,
-                {next: guarded_next(reach)},
+                {next: guarded_next(reach), **naming_stand_ins(reach)},
             )
         finally:
             stored, changes = [place.read() for place in self.places], baseline.take_back()

@@ -46,6 +46,10 @@ def source_of_trace(function: Callable[..., Any], trace: Trace) -> Source:
             "cannot save a function that stores to its arguments or to other objects, as to a "
             "KV cache: change tensors in place, or use `fusewright export`"
         )
+    if any(capture.own):
+        raise UnsupportedError(
+            "an argument of its last call was one of its own tensors: call it with a clone first"
+        )
     names = positional_names(function)
     names += [f"args[{i}]" for i in range(len(names), len(args))]
     given = dict(zip(names, args, strict=False)) | kwargs

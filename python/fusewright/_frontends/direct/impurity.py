@@ -2,6 +2,7 @@
 
 import builtins
 import datetime
+import dis
 import io
 import os
 import queue
@@ -9,16 +10,16 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterator
-from types import BuiltinMethodType, MethodType
+from itertools import chain
+from types import BuiltinMethodType, FrameType, MethodType
 from typing import Any
 
 import numpy as np
 import torch
 
-from fusewright import _native
+from fusewright._frontends.direct.flags import FlagWatcher
 from fusewright._frontends.direct.side_effects import line_naming
-from fusewright._program.reach import Reach
-from fusewright._tracer.lines import ENTRY
+from fusewright._program.reach import Reach, is_local_file
 from fusewright._tracer.refusals import Untraceable
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
@@ -40,27 +41,24 @@ _IMPURE: dict[str, list[Any]] = {
     ],
     "sets PyTorch's generator": [torch.default_generator.manual_seed, torch.default_generator.seed],
 }
+_ANY_VARIABLE = (builtins.eval, builtins.exec, builtins.globals)
 _REASONS = {x.__name__: reason for reason, functions in _IMPURE.items() for x in functions}
 
-# What these modules do, such as log a warning or import another, may happen just once.
-_EXEMPT = (
-    "fusewright._tracer",
-    "importlib",
-    "_frozen_importlib",
-    "linecache",
-    "logging",
-    "warnings",
-)
+
+def _report(function: Any, frame: FrameType) -> None:
+    if function in _ANY_VARIABLE:
+        is_named = function is globals and _is_indexed_by_constant(frame)
+        if is_local_file(frame.f_globals.get("__file__")) and not is_named:
+            raise Untraceable(f"it may use any variable, through {function.__name__}")
+    elif reason := _REASONS.get(function.__name__):
+        raise Untraceable(f"it {reason}")
 
 
-def _report(function: Any) -> None:
-    frame: Any = sys._getframe(1)
-    while frame and frame.f_code.co_name != ENTRY:
-        module = frame.f_globals.get("__name__") or ""
-        if module.startswith(_EXEMPT) and not module.endswith(".methods"):
-            return
-        frame = frame.f_back
-    raise Untraceable(f"it {_REASONS[function.__name__]}")
+def _is_indexed_by_constant(frame: FrameType) -> bool:
+    """Of the result of the call that the frame is making."""
+    following = (x.opname for x in dis.get_instructions(frame.f_code) if x.offset > frame.f_lasti)
+    first, second, *_ = *(name for name in following if name != "CALL"), "", ""
+    return first == "LOAD_CONST" and second in ("BINARY_SUBSCR", "STORE_SUBSCR")
 
 
 def guarded_next(reach: Reach) -> Callable[..., Any]:
@@ -84,14 +82,14 @@ def _refuse_streams(reach: Reach) -> None:
 
 
 def call_if_pure(call: Callable[[], Any], reach: Reach) -> Any:
-    """Raises before an impure function runs. NumPy's are found afterwards, and undone."""
+    """Raises before an impure function runs. Draws and settings are found later, and undone."""
     _refuse_streams(reach)
     generators = [(name, x, _state_of(x)) for name, x in _numpy_generators(reach)]
+    flags = FlagWatcher(reach.noticed)
     try:
-        returned = _native.call_with_tripwire(
-            call, [x for xs in _IMPURE.values() for x in xs], _report
-        )
+        returned = flags.call(call, chain(_ANY_VARIABLE, *_IMPURE.values()), _report)
     finally:
+        setters = flags.take_back()
         drawn = [
             (name, x, before)
             for name, x, before in generators
@@ -104,6 +102,8 @@ def call_if_pure(call: Callable[[], Any], reach: Reach) -> Any:
                 x.bit_generator.state = before
     if drawn:
         raise Untraceable("it draws from NumPy's random", line_naming(reach, drawn[0][0]))
+    if setters:
+        raise Untraceable(f"it changes a setting of PyTorch's, by {setters[0]}")
     return returned
 
 

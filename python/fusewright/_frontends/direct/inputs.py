@@ -33,14 +33,17 @@ class Inputs:
         self,
         session: Session,
         varying: Collection[int],
+        named: Collection[int],
         least_symbolic: float,
         names: Sequence[str],
     ) -> None:
+        """A tensor whose id is in `named` stays itself, as a weight does."""
         self.fields: list[list[Size]] = []
+        self.own: list[int] = []
         self.floats: list[float | None] = []
         self.nodes: dict[int, torch.fx.Node] = {}
         self._session, self._symbols = session, session.symbols
-        self._varying, self._least = varying, least_symbolic
+        self._varying, self._named, self._least = varying, named, least_symbolic
         self._positional = {f"args_{i}": name for i, name in enumerate(names)}
         self._taken: set[str] = set()
 
@@ -49,7 +52,10 @@ class Inputs:
         is_symbolic = number in self._varying and self._least < math.inf
         fields: list[Size] = []
         value: Any
-        if isinstance(x, torch.Tensor):
+        self.own.append(id(x) if id(x) in self._named else 0)
+        if self.own[-1]:
+            value = x
+        elif isinstance(x, torch.Tensor):
             tensor_type = self._type(name, x)
             value = session.memory.input(name, tensor_type, x)
             vars(value).update(vars(x) | {"_is_param": isinstance(x, torch.nn.Parameter)})

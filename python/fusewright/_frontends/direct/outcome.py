@@ -8,7 +8,7 @@ import torch
 
 from fusewright._frontends.direct import trees
 from fusewright._frontends.direct.trees import ROLES, Mirror, Parts, Role
-from fusewright._program.places import MISSING, Place
+from fusewright._program.places import MISSING, Place, delete_item, keeps_order, set_item
 from fusewright._tracer.numbers import SYMBOLIC
 from fusewright._tracer.refusals import RecordsGradients, Untraceable
 from fusewright._tracer.tensors import Traced
@@ -80,7 +80,7 @@ class OutcomeBuilder:
             return self._known[id(x)]
         self._held.append(x)
         if isinstance(x, (Traced, *SYMBOLIC)):
-            if getattr(x, "requires_grad", False):
+            if isinstance(x, Traced) and x.is_new_leaf():
                 raise RecordsGradients
             self.outputs.append(x)
             self._known[id(x)] = OUTPUT, len(self.outputs) - 1
@@ -103,7 +103,7 @@ class OutcomeBuilder:
         if isinstance(now.items, list) and [*map(id, now.items)] != [*map(id, before.items or ())]:
             self._step(trees.set_list, x, *now.items)
         elif isinstance(now.items, dict) and isinstance(before.items, dict):
-            self._update_entries(x, before.items, now.items, trees.set_item, trees.delete_item)
+            self._update_entries(x, before.items, now.items, set_item, delete_item)
         self._update_entries(
             x, before.attributes, now.attributes, _set_attribute, _delete_attribute
         )
@@ -116,10 +116,11 @@ class OutcomeBuilder:
     def _update_entries(
         self, x: Any, before: dict[Any, Any], now: dict[Any, Any], put: Any, delete: Any
     ) -> None:
-        for key in before.keys() - now.keys():
+        kept = before if keeps_order(before, now) else {}
+        for key in before.keys() - (kept.keys() & now.keys()):
             self._step(delete, x, key)
         for key, value in now.items():
-            if value is not before.get(key, MISSING):
+            if value is not kept.get(key, MISSING):
                 self._step(put, x, key, value)
 
 

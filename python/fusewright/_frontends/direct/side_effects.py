@@ -3,13 +3,13 @@
 import dis
 import linecache
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CellType
 from typing import Any
 
 from fusewright._native import SourceLine
-from fusewright._program.places import MISSING, Place
+from fusewright._program.places import MISSING, Place, entries_of, keeps_order, set_entries
 from fusewright._program.reach import Reach
 
 
@@ -18,13 +18,19 @@ class Change:
     path: str
     holder: Any
     place: Place | None
-    """None if a list or a set has grown or shrunk."""
+    """None if a list or a set has grown or shrunk, or a dict's keys have another order."""
     before: Any
     value: Any
     """The place's new value, or the container's new items."""
+    order: Sequence[Any] = ()
+    """The former keys of a dict that has lost this one."""
 
     def undo(self) -> None:
         self._set(self.before)
+        if self.order:
+            now = entries_of(self.holder)
+            former = {key: now[key] for key in self.order if key in now}
+            set_entries(self.holder, (former | now).items())
 
     def redo(self) -> None:
         self._set(self.value)
@@ -32,6 +38,8 @@ class Change:
     def _set(self, value: Any) -> None:
         if self.place:
             self.place.write(value)
+        elif isinstance(self.holder, dict):
+            set_entries(self.holder, value.items())
         else:
             self.holder.clear()
             (self.holder.update if isinstance(self.holder, set) else self.holder.extend)(value)
@@ -43,9 +51,10 @@ class Baseline:
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
         containers = (x for x in reach.reached if isinstance(x, dict | list | set | deque))
-        entered = {id(x) for x, _ in (*reach.lengths, *reach.contents)}
-        holders = {id(x): x for x in containers if id(x) in entered} | reach.namespaces
-        self._copies = [(x, _entries(x) if isinstance(x, dict) else [*x]) for x in holders.values()]
+        holders = {id(x): x for x in containers if id(x) in reach.keys} | reach.namespaces
+        self._copies = [
+            (x, entries_of(x) if isinstance(x, dict) else [*x]) for x in holders.values()
+        ]
 
     def take_back(self, is_chosen: Callable[[Any], bool] = lambda value: True) -> list[Change]:
         """Undo the changes whose new values are chosen, and return them."""
@@ -57,33 +66,34 @@ class Baseline:
     def _changes(self) -> Iterator[Change]:
         reach = self._reach
         for holder, before in self._copies:
-            is_resized = type(before) is list and len(holder) != len(before)
-            if is_resized or (isinstance(holder, set) and not holder.issuperset(before)):
+            if isinstance(holder, dict):
+                yield from self._changes_of_dict(holder, before)
+            elif len(holder) != len(before) or (
+                isinstance(holder, set) and not holder.issuperset(before)
+            ):
                 yield Change(reach.paths[id(holder)], holder, None, before, [*holder])
             elif not isinstance(holder, set):
-                for key, old in self._rebound(holder, before):
-                    place = Place(holder, key)
-                    yield Change(reach.path_to(holder, key), holder, place, old, place.read())
+                for i, old in enumerate(before):
+                    if (new := holder[i]) is not old:
+                        yield Change(reach.path_to(holder, i), holder, Place(holder, i), old, new)
         for owner, name, old in reach.attributes:
             if (place := Place(owner, name, True)).read() is not old:
                 path = reach.paths[id(owner)] if isinstance(owner, CellType) else name
                 yield Change(path, owner, place, old, place.read())
 
-    def _rebound(self, holder: Any, before: Any) -> Iterator[tuple[Any, Any]]:
+    def _changes_of_dict(self, holder: dict[Any, Any], before: Any) -> Iterator[Change]:
         """An attribute that no code names is another thread's, or the interpreter's."""
-        if isinstance(before, list):
-            yield from [(i, old) for i, old in enumerate(before) if holder[i] is not old]
+        reach, now = self._reach, entries_of(holder)
+        is_namespace = id(holder) in reach.namespaces
+        if not (is_namespace or keeps_order(before, now)):
+            yield Change(reach.paths[id(holder)], holder, None, before, now)
             return
-        now, is_namespace = _entries(holder), id(holder) in self._reach.namespaces
         for key in now | before:
-            old = before.get(key, MISSING)
-            if now.get(key, MISSING) is not old and (not is_namespace or key in self._reach.names):
-                yield key, old
-
-
-def _entries(x: dict[Any, Any]) -> dict[Any, Any]:
-    """`dict.copy` would go through a subclass's own `__getitem__`."""
-    return dict(dict.items(x))
+            old, new = before.get(key, MISSING), now.get(key, MISSING)
+            if new is not old and (not is_namespace or reach.is_named(key)):
+                order = [*before] if new is MISSING and not is_namespace else ()
+                place = Place(holder, key)
+                yield Change(reach.path_to(holder, key), holder, place, old, new, order)
 
 
 def line_naming(reach: Reach, name: str) -> SourceLine:

@@ -15,9 +15,11 @@ from fusewright._base.options import Options
 from fusewright._engine.compiled_graph import Watch
 from fusewright._engine.options import check_runs_here
 from fusewright._frontends.direct.capture import Call, Capture, Capturer, Stores
+from fusewright._frontends.direct.computed_names import Unforeseen
 from fusewright._frontends.direct.fingerprint import covers
 from fusewright._frontends.direct.traces import Compiled, Detour, Trace
 from fusewright._native import SourceLine
+from fusewright._program.noticed import Noticed
 from fusewright._program.places import Place
 from fusewright._program.reach import Reach
 from fusewright._program.snapshot import Snapshot
@@ -46,6 +48,7 @@ class TraceCache:
         self._compiled: deque[tuple[Hashable, Compiled]] = deque(maxlen=_MOST_TRACES)
         self._varying: defaultdict[Hashable, set[int]] = defaultdict(set)
         self._rebindings: Counter[Hashable] = Counter()
+        self._noticed = Noticed()
         self._made = 0
         self._has_given_up = False
 
@@ -92,12 +95,16 @@ class TraceCache:
         if self._adopt_rebound_places(known):
             return None
         self._note_varying(key, known, leaves)
-        capturer = Capturer(self._function, call, places, self._varying[key], containers)
+        capturer = Capturer(
+            self._function, call, places, self._varying[key], containers, self._noticed
+        )
         reach = capturer.reach()
         try:
             capture, reach = capturer.capture(reach)
             snapshot = Snapshot(reach)
             self._refuse_multiplying(capture, known, snapshot)
+        except Unforeseen:
+            return None
         except RecordsGradients as reason:  # Dynamo has guards of its own
             self._add(key, Detour(self._differentiable, Snapshot(Reach()), reason.learner))
             return partial(self._differentiable, *call.args, **call.kwargs)
@@ -192,7 +199,8 @@ class TraceCache:
         siblings = [
             x.capture
             for x in known
-            if isinstance(x, Trace) and x.snapshot.fingerprint == now.fingerprint
+            if isinstance(x, Trace)
+            and (x.snapshot.fingerprint, x.capture.own) == (now.fingerprint, capture.own)
         ]
         if len(siblings) >= _MOST_SIBLINGS:
             theirs = {choice.answer for choice in siblings[0].symbols.choices}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,8 @@ from torch.fx import Node
 from fusewright._base.errors import Error, InvalidInputError, UnsupportedError
 from fusewright._base.targets import is_cuda
 from fusewright._frontends.direct.arguments import TypedArguments
+from fusewright._frontends.direct.computed_names import Unforeseen, naming_stand_ins
+from fusewright._frontends.direct.flags import FlagWatcher
 from fusewright._frontends.direct.parameters import DTypes, Parameters
 from fusewright._frontends.direct.side_effects import Baseline
 from fusewright._frontends.direct.signature import Formula, Tensor
@@ -21,6 +24,7 @@ from fusewright._frontends.direct.symbols import DeclaredSymbols
 from fusewright._frontends.direct.trees import has_traced_values
 from fusewright._program.arguments import Arguments
 from fusewright._program.functional import Functional
+from fusewright._program.noticed import Noticed
 from fusewright._program.reach import Reach
 from fusewright._program.source import Source
 from fusewright._torch import cuda
@@ -41,15 +45,22 @@ class Overload:
     dtypes: DTypes
     target: str
 
-    def trace(self) -> Source:
+    def trace(self, noticed: Noticed) -> Source:
+        while True:
+            with suppress(Unforeseen):
+                return self._attempt(Reach(self.function, noticed=noticed))
+
+    def _attempt(self, reach: Reach) -> Source:
         symbols = DeclaredSymbols()
         session = Session(symbols)
 
         def call() -> Any:
             inputs = {name: self._input(session, symbols, name) for name in self.parameters.inputs}
-            return self.parameters.call(self.function, inputs)
+            return FlagWatcher(reach.noticed).call(
+                lambda: self.parameters.call(self.function, inputs)
+            )
 
-        functional, out_spec = _trace(session, self.function, call)
+        functional, out_spec = _trace(session, reach, call, naming_stand_ins(reach))
         arguments = TypedArguments(self.parameters, functional.user_inputs)
         return source_of(functional, arguments, out_spec, symbols)
 
@@ -101,17 +112,20 @@ def trace_for_export(
         return module(**inputs)
 
     with claiming_to_export():
-        functional, out_spec = _trace(session, module, call)
+        functional, out_spec = _trace(session, Reach(module), call, {})
     return source_of(functional, Arguments(nodes, functional.user_inputs), out_spec, symbols)
 
 
-def _trace(session: Session, root: object, call: Callable[[], Any]) -> tuple[Functional, Any]:
-    reach = Reach(root)
+def _trace(
+    session: Session, reach: Reach, call: Callable[[], Any], replaced: Mapping[Any, Any]
+) -> tuple[Functional, Any]:
     try:
-        results, out_spec = flatten_result(_run(session, reach, call))
+        results, out_spec = flatten_result(_run(session, reach, call, replaced))
         state = [x.tensor for x in session.state]
         module, changed = session.finish(results)
         del results
+    except Unforeseen:
+        raise
     except Untraceable as refusal:
         if isinstance(refusal.__cause__, Error):
             raise refusal.__cause__ from None
@@ -122,11 +136,16 @@ def _trace(session: Session, root: object, call: Callable[[], Any]) -> tuple[Fun
     return functional_of(module, state, changed, reach), out_spec
 
 
-def _run(session: Session, reach: Reach, call: Callable[[], Any]) -> Any:
+def _run(
+    session: Session, reach: Reach, call: Callable[[], Any], replaced: Mapping[Any, Any]
+) -> Any:
     """What the code stores is kept, as a side effect of tracing, unless it is a traced value."""
     baseline = Baseline(reach)
     try:
-        returned = session.run(call, reach.global_names, {})
+        returned = session.run(call, reach.global_names, replaced)
+    except Unforeseen:
+        baseline.take_back()
+        raise
     finally:
         leaks = [change.path for change in baseline.take_back(has_traced_values)]
     if leaks:

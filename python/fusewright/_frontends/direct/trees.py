@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from fusewright._program.places import entries_of, set_entries
 from fusewright._program.reach import PLAIN
 from fusewright._tracer.numbers import SYMBOLIC
 from fusewright._tracer.tensors import Traced
@@ -67,7 +68,7 @@ class Parts:
 
     @staticmethod
     def of(x: Any) -> "Parts":
-        items = dict(dict.items(x)) if isinstance(x, dict) else None
+        items = entries_of(x) if isinstance(x, dict) else None
         if isinstance(x, list | tuple):
             items = [*(list if isinstance(x, list) else tuple).__iter__(x)]  # type: ignore[assignment,arg-type]
         return Parts(items, dict(vars(x)) if type(x).__dictoffset__ else {})
@@ -100,14 +101,6 @@ def new_empty(kind: type, factory: Any) -> Any:
     return x
 
 
-def set_item(x: Any, key: Any, value: Any) -> None:
-    (OrderedDict if isinstance(x, OrderedDict) else dict).__setitem__(x, key, value)
-
-
-def delete_item(x: Any, key: Any) -> None:
-    (OrderedDict if isinstance(x, OrderedDict) else dict).__delitem__(x, key)
-
-
 def set_list(x: list[Any], *items: Any) -> None:
     list.__setitem__(x, slice(None), items)
 
@@ -132,7 +125,7 @@ class Mirror:
     leaves: list[Any] = field(default_factory=list)
     containers: list[Any] = field(default_factory=list)
     others: list[Any] = field(default_factory=list)
-    """The objects that are neither, and the containers' classes."""
+    """The objects that are neither, and the containers' classes and keys."""
     _copies: dict[int, Any] = field(default_factory=dict)
 
     def copy(self, path: str, x: Any) -> Any:
@@ -166,8 +159,8 @@ class Mirror:
         if isinstance(x, list):
             set_list(copied, *parts.items or ())
         elif isinstance(parts.items, dict):
-            for key, value in parts.items.items():
-                set_item(copied, key, value)
+            set_entries(copied, parts.items.items())
+            self.others += (key for key in parts.items if not isinstance(key, PLAIN))
         if parts.attributes:
             vars(copied).update(parts.attributes)
         return copied

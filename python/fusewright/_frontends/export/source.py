@@ -16,6 +16,7 @@ from fusewright._frontends.export.dimensions import declare_dimensions
 from fusewright._frontends.export.functional import make_functional
 from fusewright._lowerings.registry import aten
 from fusewright._program.arguments import Arguments
+from fusewright._program.noticed import Noticed
 from fusewright._program.source import Source
 from fusewright._torch.caller_modes import plain_inference
 from fusewright._torch.compile_lock import with_compile_lock
@@ -27,7 +28,7 @@ class Export:
     exported: ExportedProgram
     function: None = None
 
-    def trace(self) -> Source:
+    def trace(self, noticed: Noticed) -> Source:
         return _from_export(self.exported)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Export:

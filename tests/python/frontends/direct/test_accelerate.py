@@ -100,6 +100,17 @@ class Autoencoder(nn.Module):
         return self.encoder(x)
 
 
+def test_a_shallow_copy_reads_its_own_attributes():
+    model, x = fw.accelerate(nn.LeakyReLU(0.5), fallback=False), -torch.ones(1)
+    copies, before = [model], fw.stats().compiles
+    for slope in (2, 3):
+        copies.append(copy.copy(copies[-1]))
+        copies[-1].negative_slope = slope
+    assert [copy.copy(each)(x).item() for each in copies] == [-0.5, -2, -3]
+    assert fw.stats().compiles == before + 3
+    assert vars(fw.restore(copies[-1])).keys() == vars(nn.LeakyReLU()).keys()
+
+
 def test_a_modules_other_methods_run_its_parts_compiled():
     model, x, before = Autoencoder(), torch.randn(3, 4), fw.stats().compiles
     expected = model.encode(x)
