@@ -9,8 +9,6 @@ from contextvars import ContextVar
 from types import BuiltinMethodType, MappingProxyType, ModuleType
 from typing import Any
 
-import torch.nn.functional as F
-
 from fusewright._program.places import MISSING
 
 Reader = Callable[[], Hashable]
@@ -47,9 +45,3 @@ def identity_in_context(variable: ContextVar[Any]) -> Reader:
     """The reader holds the present value, so that no other can take its id."""
     held = variable.get(MISSING)
     return lambda: id(held) if variable.get(MISSING) is held else None
-
-
-def attention() -> Any:
-    """Libraries often replace it. So does a trace, which may be running in another thread."""
-    function = F.scaled_dot_product_attention
-    return getattr(function, "stands_for", function)

@@ -54,7 +54,7 @@ _FIXED_PACKAGES = _OPAQUE_PACKAGES | {"collections", "fusewright", "queue", "tor
 _OWN_LAYERS = ("fusewright._quantize", "fusewright._hub")
 # The functions of these may be replaced, except for those that a trace itself replaces.
 _PATCHABLE = (torch, torch.nn.functional)
-_STOOD_IN = ("cond", "while_loop", "scaled_dot_product_attention")
+_STOOD_IN = ("cond", "while_loop")
 
 
 class Reach:
@@ -139,9 +139,7 @@ class Reach:
                 if (id(scope), name) in self._patchable or not callable(x := scope[name]):
                     continue
                 self._patchable.add((id(scope), name))
-                if name == "scaled_dot_product_attention":
-                    self._read(outside.attention)
-                elif name not in _STOOD_IN:
+                if name not in _STOOD_IN:
                     self.items.append((scope, name, x))
                     self.descriptions.append((name, id(x)))
                 module = x.__globals__.get("__name__") if isinstance(x, FunctionType) else "torch"

@@ -5,7 +5,6 @@ import sympy.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -64,8 +63,9 @@ class ForeignRules:
             finally:
                 self._asked.pop()
         if op in LOWERINGS and not rule:
-            with suppress(Exception):
-                return probe(self._symbols, op, args, kwargs, _device_of(args, kwargs))
+            found = probe(self._symbols, op, args, kwargs, _device_of(args, kwargs))
+            if found is not None:
+                return found
         if inner is op and has_kernel(op, DispatchKey.Meta) and not rule and not can_run:
             device = _device_of(args, kwargs)
             found = on_meta(op, args, kwargs, int)
@@ -94,9 +94,8 @@ class ForeignRules:
                 return x if x is None else _kind_of(x)
             if x.layout != torch.strided or x.is_nested or x.is_quantized:
                 raise Untraceable(f"{node.target} returns a sparse, nested or quantized tensor")
-            order = layouts.memory_order(self._symbols, x.shape, [layouts.type_of(x)])
             shape = [size if is_fixed else self._symbols.new_computed() for size in x.shape]
-            return layouts.dense(x.dtype, shape, x.device, order)
+            return layouts.in_order_of(self._symbols, x, shape)
 
         return _each(self._memory.recorder.example(node, may_be_random=True), type_of)
 

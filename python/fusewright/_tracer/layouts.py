@@ -172,6 +172,12 @@ def like(
     return dense(dtype or x.dtype, x.shape, x.device, order)
 
 
+def in_order_of(symbols: Symbols, example: torch.Tensor, shape: Sequence[Size]) -> TensorType:
+    """A new tensor of this shape, which is otherwise like an op's real result."""
+    order = memory_order(symbols, example.shape, [type_of(example)])
+    return dense(example.dtype, shape, example.device, order)
+
+
 def view_strides(
     x: TensorType, shape: Shape, are_equal: Callable[[Size, Size], bool]
 ) -> Shape | None:

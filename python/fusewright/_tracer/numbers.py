@@ -11,6 +11,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, Protocol
 
 import torch
@@ -247,10 +248,18 @@ def _define(
             result = first._like(formula(*values))
             if name in _COMPARISONS:
                 result.spelled = f"{values[0]} {_COMPARISONS[name]} {values[1]}"
+                if isinstance(result.value, Condition) and _is_traced_codes(sys._getframe(1)):
+                    result.value = result.shape_env.settle_comparison(result.value)
             return result
         return first._computed(kind or first.pytype, function, *operands[1:])
 
     setattr(Number, name, method)
+
+
+def _is_traced_codes(frame: FrameType) -> bool:
+    """Whether the frame is a SymInt's operator, which the traced code has applied."""
+    is_operator = frame.f_code.co_name.endswith("binary_magic_impl")
+    return is_operator and frame.f_back is not None and is_called_by_traced_code(frame.f_back)
 
 
 def _as_size(x: Any) -> Any:

@@ -1,11 +1,11 @@
 """The types of an op's results from its kernel for meta tensors, which takes only ints."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
-from fusewright._lowerings.shapes import Size
 from fusewright._native import Expr
 from fusewright._torch.private import in_plain_eager, pytree
 from fusewright._tracer import layouts
@@ -38,7 +38,7 @@ def probe(
     """Run it at two sets of sizes, and find each of its results' sizes among the operands'.
 
     Two points prove nothing, so this is for ops with a lowering, against which the importer checks
-    the formulas. It raises if a size is no operand's, or if the op rejects the sizes.
+    the formulas. None if a size is no operand's, or if the op rejects the sizes.
     """
     operands = pytree.tree_leaves((args, kwargs))
     given = [n for x in operands for n in (x.shape if isinstance(x, Traced) else [x])]
@@ -53,13 +53,19 @@ def probe(
         return size.substitute(values)  # type: ignore[no-any-return]
 
     points = 2, 7
-    found = [on_meta(op, args, kwargs, lambda size, p=p: at(p, size)) for p in points]  # type: ignore[misc]
+    try:
+        first, second = (on_meta(op, args, kwargs, partial(at, point)) for point in points)
+    except (RuntimeError, IndexError, ValueError):  # how PyTorch's C++ rejects arguments
+        return None
     known = {tuple(at(p, formula) for p in points): formula for formula in formulas}
 
-    def type_of(x: torch.Tensor, other: torch.Tensor) -> layouts.TensorType:
-        pairs = zip(x.shape, other.shape, strict=True)
-        shape: list[Size] = [a if a == b else known[a, b] for a, b in pairs]
-        order = layouts.memory_order(symbols, x.shape, [layouts.type_of(x)])
-        return layouts.dense(x.dtype, shape, device, order)
-
-    return type_of(*found) if isinstance(found[0], torch.Tensor) else [*map(type_of, *found)]
+    is_one = isinstance(first, torch.Tensor)
+    types = []
+    for x, other in [(first, second)] if is_one else zip(first, second, strict=True):
+        shape: list[Any] = [
+            a if a == b else known.get((a, b)) for a, b in zip(x.shape, other.shape, strict=True)
+        ]
+        if None in shape:
+            return None
+        types.append(layouts.in_order_of(symbols, x, shape)._replace(device=device))
+    return types[0] if is_one else types

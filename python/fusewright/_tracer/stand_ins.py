@@ -13,7 +13,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from fusewright._torch.private import sym_sqrt
 from fusewright._tracer import control_flow
@@ -21,13 +20,8 @@ from fusewright._tracer.numbers import SYMBOLIC
 from fusewright._tracer.tensors import Traced
 from fusewright._tracer.tracer import Tracer
 
-_SQRT, _ATTENTION = math.sqrt, F.scaled_dot_product_attention
-_ATTRIBUTES = (
-    (vars(math), "sqrt"),
-    (vars(torch), "cond"),
-    (vars(torch), "while_loop"),
-    (vars(F), "scaled_dot_product_attention"),
-)
+_SQRT = math.sqrt
+_ATTRIBUTES = ((vars(math), "sqrt"), (vars(torch), "cond"), (vars(torch), "while_loop"))
 
 
 def _len(x: Any, /) -> Any:
@@ -50,17 +44,6 @@ def _extreme(real: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable
 
 def _sqrt(x: Any, /) -> Any:
     return sym_sqrt(x) if isinstance(x, SYMBOLIC) else _SQRT(x)
-
-
-def _attention(*args: Any, **kwargs: Any) -> Any:
-    """It takes only a real bool, which `is_causal=length > 1 and ...` may not give."""
-    flags: dict[str, Any] = {
-        name: bool(x) for name, x in kwargs.items() if isinstance(x, torch.SymBool)
-    }
-    return _ATTENTION(*args, **kwargs | flags)
-
-
-_attention.stands_for = _ATTENTION  # type: ignore[attr-defined]
 
 
 class _ActsAsType(type):
@@ -114,7 +97,6 @@ def standing_in(
         max: _extreme(max, torch.sym_max),
         min: _extreme(min, torch.sym_min),
         _SQRT: _sqrt,
-        _ATTENTION: _attention,
         **{real: _in_this_thread(real, traced) for real, traced in own.items()},
     }
     by_id = {id(real): stand_in for real, stand_in in stand_ins.items()}

@@ -140,6 +140,13 @@ class Symbols:
         assert isinstance(claim, Condition)
         return self._choose(claim, spelled)
 
+    def settle_comparison(self, claim: Condition) -> Condition | bool:
+        """A real bool for the traced code, if there is one to give.
+
+        PyTorch's functions take no SymBool for a flag, as in `is_causal=length > 1`.
+        """
+        return claim
+
     def require(self, claim: Condition | bool) -> bool:
         """Demand what an op needs. False if that cannot be."""
         answer = self.decide(claim)
@@ -237,6 +244,9 @@ class GuardedSymbols(Symbols):
             if if_large == self.example(claim) != fallback_value:
                 return self.choose(claim)
         return super().evaluate_sym_node(node, size_oblivious, fallback_value)
+
+    def settle_comparison(self, claim: Condition) -> Condition | bool:
+        return self.choose(claim) if self.is_of_inputs(claim) else claim
 
     def agree(self, a: Size, b: Size) -> bool:
         return self.example(a) == self.example(b) and self.choose(equal(a, b))

@@ -33,6 +33,10 @@ class DeclaredSymbols(Symbols):
             self._dims[dim] = self.new_input(dim.name, dim.min, dim.max, value)
         return scale * self._dims[dim] + shift
 
+    def settle_comparison(self, claim: Condition) -> Condition | bool:
+        answer = self._if_at_least(claim, self._least) if self._least else None
+        return claim if answer is None else answer
+
     def _choose(self, claim: Condition, spelled: str) -> bool:
         least = max(self._least, self.takes_sizes_for_nonzero)
         if least and (answer := self._if_at_least(claim, least)) is not None:

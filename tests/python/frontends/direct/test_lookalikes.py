@@ -127,6 +127,16 @@ def test_an_arguments_history_and_flag_are_left_to_eager():
     assert not leaf.requires_grad
 
 
+def test_a_comparison_of_sizes_is_a_bool_to_any_function():
+    def fn(x):
+        is_long = x.shape[0] > 2
+        return x.sum(0, keepdim=is_long), torch.sort(x, 0, is_long).values, is_long is True
+
+    compiled = fw.compile(fn, fallback=False)
+    for x in map(torch.randn, range(20)):
+        assert_close(compiled(x), fn(x))
+
+
 SHAPES = [(3, 4), (1, 4), (3, 1), (0, 4), (3, 0), (1, 1), (2, 2)]
 
 
