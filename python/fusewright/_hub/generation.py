@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import DynamicCache
 
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import UnsupportedError
 from fusewright._hub import check, lengths, long_rope, prompting
 from fusewright._hub.generation_settings import end_tokens
+from fusewright._hub.loose_state import LooseState
 from fusewright._hub.paged_decoder import PagedDecoder
 from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
 from fusewright._hub.repository import Repository
@@ -26,10 +28,12 @@ _MOST_TOKENS = 2**20
 
 def prepare(repository: Repository, max_length: int | None, cache: str) -> Recipe:
     model, tokenizer = repository.load_for(GENERATION), repository.load_tokenizer()
-    limit, layers = lengths.choose(model, tokenizer, max_length), _own_layers(model)
+    limit, (layers, loose) = lengths.choose(model, tokenizer, max_length), _own_state(model)
     usual = max_length or min(limit or USUAL_CAPACITY, USUAL_CAPACITY)
     decoder: PagedDecoder | SingleDecoder
     try:
+        if not loose.is_empty:
+            raise UnsupportedError("it has recurrent state outside its cache")
         decoder = PagedDecoder(model, layers, getattr(torch, cache))
         decoder.require_same_answers(check.tolerance(model, "highest"))
         capacity = limit or _MOST_TOKENS
@@ -37,14 +41,14 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
     except Exception as reason:  # the model's code has never met such a call
         capacity = usual = _within_rope(model, usual, max_length)
         cache = "float32"
-        decoder = SingleDecoder(model, layers, capacity)
+        decoder = SingleDecoder(model, layers, loose, capacity)
         metadata = decoder.metadata() | {"cache": cache, "no_slots": cause_of(reason)}
 
     metadata["max_length"] = str(capacity)
     if ends := end_tokens(model.generation_config):
         metadata["eos_token_ids"] = " ".join(map(str, ends))
 
-    longest = lengths.affordable(model, usual)
+    longest = (lengths.revealing if usual < capacity else lengths.affordable)(model, usual)
     # A prompt that is too long must raise, and not be truncated.
     written = WrittenTokenizer.of(tokenizer, capacity, for_batches=False)
     if not written:
@@ -75,13 +79,21 @@ def _within_rope(model: Any, usual: int, wanted: int | None) -> int:
 
 
 @torch.no_grad()
-def _own_layers(model: Any) -> list[Any]:
+def _own_state(model: Any) -> tuple[list[Any], LooseState]:
     """Run the model to find the cache's shapes, which configs name inconsistently."""
-    results = model(input_ids=some_tokens(model, 1, 2), use_cache=True)
-    layers = getattr(results.get(cache_name(model)), "layers", [])
+    name, tokens = cache_name(model), some_tokens(model, 1, 2)
+    cache, loose = model(input_ids=tokens, use_cache=True).get(name), LooseState()
+    if cache is None:
+        loose.find(model)
+    if not loose.is_empty:
+        if name not in inspect.signature(model.forward).parameters:
+            return [], loose
+        cache = DynamicCache(config=model.config)  # it fills one, but does not return it
+        model(input_ids=tokens, use_cache=True, **{name: cache})
+    layers = getattr(cache, "layers", [])
     if not layers or not all(type(layer) in KNOWN_LAYERS for layer in layers):
         raise UnsupportedError("its cache is of a kind of its own, and not one of transformers'")
-    return layers
+    return layers, loose
 
 
 def _trials(model: Any, tokens: Tensor) -> list[Trial]:

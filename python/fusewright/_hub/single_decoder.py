@@ -15,6 +15,7 @@ from transformers import cache_utils
 from transformers.cache_utils import Cache, CacheLayerMixin, DummyLayer, LinearAttentionLayer
 
 from fusewright._frontends.direct.signature import Dim
+from fusewright._hub.loose_state import LooseState
 from fusewright._hub.recipe import Inputs, Tensors
 from fusewright._hub.tokens import some_tokens
 from fusewright._torch.private import assert_async
@@ -110,14 +111,15 @@ class SingleDecoder(nn.Module):
     length: Tensor
     cache: Any
 
-    def __init__(self, model: Any, layers: Sequence[Any], capacity: int) -> None:
+    def __init__(self, model: Any, layers: Sequence[Any], loose: LooseState, capacity: int) -> None:
         """`layers` are those of the cache that the model makes for itself."""
         super().__init__()
-        self.model, self._capacity = model, capacity
+        self.model, self.loose, self._capacity = model, loose, capacity
         self._accepted = set(inspect.signature(model.forward).parameters)
         self.register_buffer("length", torch.tensor(0))
         self.cache = nn.ModuleList(map(self._buffers_like, layers))
-        self._is_stepwise = any("recurrent" in name for name, _ in self.cache.named_buffers())
+        is_recurrent = any("recurrent" in name for name, _ in self.cache.named_buffers())
+        self._is_stepwise = is_recurrent or not loose.is_empty
 
     def metadata(self) -> dict[str, str]:
         return {"fusewright.stepwise": "1"} if self._is_stepwise else {}
@@ -162,6 +164,6 @@ class SingleDecoder(nn.Module):
         if not any(isinstance(layer, _Layer) for layer in layers):
             del offered["attention_mask"]
         accepted = {name: x for name, x in offered.items() if name in self._accepted}
-        results = self.model(input_ids=input_ids, use_cache=True, **accepted)
+        results = self.loose.call(self.model, input_ids=input_ids, use_cache=True, **accepted)
         self.length.copy_(after)
         return {"logits": results.logits[:, -1]}

@@ -38,6 +38,8 @@ SHARING = {
     ("name", "config"),
     [
         ("qwen3_5_text", DELTA_RULE),
+        ("rwkv", {"num_hidden_layers": 2, "attention_hidden_size": 32, "rescale_every": 1}),
+        ("recurrent_gemma", {"num_hidden_layers": 3, "lru_width": 32, "attention_window_size": 6}),
         ("gemma4_text", SHARING | {"global_head_dim": 8}),
         *(
             pytest.param(*case, marks=slow)
