@@ -15,8 +15,10 @@
 namespace fw::saved {
 namespace {
 
-// A product with so many rows is at its full speed. `Limits::running` may allow more.
-constexpr int64_t kMostRows = 128;
+// A product with so many rows is near its full speed, and more beams' keys and logits crowd the
+// caches: on two cores of Zen 5, T5-small is a tenth slower with 128. `Limits::running` may allow
+// more.
+constexpr int64_t kMostRows = 64;
 // No source joins those that have so many positions together. It bounds their memory: eight of
 // Whisper's windows take 150 MB in its base model, and 2 GB in its large one, at 16 bits.
 constexpr int64_t kMostSourceLength = 12'000;

@@ -33,17 +33,27 @@ Lanes fold_lanes(std::span<const float> scores, float start, const auto& step) {
 
 #if defined(__x86_64__)
 [[gnu::target("avx2"), gnu::flatten]]
-Lanes fold_with_avx2(std::span<const float> scores, float start, const auto& step) {
-  return fold_lanes(scores, start, step);
+auto with_avx2(const auto& sweep) {
+  return sweep();
+}
+
+[[gnu::target("avx512f"), gnu::flatten]]
+auto with_avx512(const auto& sweep) {
+  return sweep();
 }
 #endif
 
 // The runtime is built for the oldest CPUs. Wider vectors give the same bits.
-Lanes fold(std::span<const float> scores, float start, const auto& step) {
+auto with_widest_vectors(const auto& sweep) {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2")) return fold_with_avx2(scores, start, step);
+  if (__builtin_cpu_supports("avx512f")) return with_avx512(sweep);
+  if (__builtin_cpu_supports("avx2")) return with_avx2(sweep);
 #endif
-  return fold_lanes(scores, start, step);
+  return sweep();
+}
+
+Lanes fold(std::span<const float> scores, float start, const auto& step) {
+  return with_widest_vectors([&] { return fold_lanes(scores, start, step); });
 }
 
 constexpr auto kHigher = [](float most, float x) {
@@ -93,6 +103,15 @@ float log_total(std::span<const float> scores) {
     return sum + power_of_two((x - peak) * std::numbers::log2e_v<float>);
   });
   return peak + std::log(std::reduce(sums.begin(), sums.end()));
+}
+
+bool normalize(std::span<float> scores) {
+  const float total = log_total(scores);
+  if (!std::isfinite(total)) return false;
+  with_widest_vectors([scores, total] {
+    for (float& score : scores) score -= total;
+  });
+  return true;
 }
 
 }  // namespace fw::saved

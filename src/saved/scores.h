@@ -13,5 +13,7 @@ float highest(std::span<const float> scores);
 size_t place_of_highest(std::span<const float> scores);
 // log(sum(exp(scores)))
 float log_total(std::span<const float> scores);
+// Turns the scores into log-probabilities, unless their total is not finite.
+bool normalize(std::span<float> scores);
 
 }  // namespace fw::saved

@@ -24,14 +24,6 @@ void rank(std::vector<T>& best, T item, size_t room) {
   if (best.size() > room) best.pop_back();
 }
 
-// Turns the scores into log-probabilities, unless their total is not finite.
-bool normalize(std::span<float> scores) {
-  const float total = log_total(scores);
-  if (!std::isfinite(total)) return false;
-  for (float& score : scores) score -= total;
-  return true;
-}
-
 }  // namespace
 
 void Strategy::check() const {

@@ -17,7 +17,7 @@ from fusewright._tasks.writer import Writer
 SOURCE_ASSET = "source.json"
 
 # The most generations in one step.
-_RUNNING = 128
+_RUNNING = 64
 
 
 class Seq2Seq(Writer):

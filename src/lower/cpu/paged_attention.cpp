@@ -33,7 +33,8 @@ constexpr int64_t kPartLength = kPagesPerPart * kPageLength;
 constexpr int64_t kFewTokens = 8;
 constexpr int64_t kRowsPerTask = 24;  // whose scores for a part stay in L1
 constexpr int kMostVectors = 4;
-// From so many on, beams that share a source are quicker in one tile than a row at a time.
+// From so many on, beams that share a source are quicker in one tile than a row at a time. It
+// is the broad one, whose few rows they nearly fill.
 constexpr int64_t kBeamsForFullTile = 3;
 
 class PagedAttention {
@@ -174,7 +175,7 @@ class PagedAttention {
         if (!is_cross()) return with(narrow_tile());
         kb.when_less(queries.tokens.count, kBeamsForFullTile, [&] { with(narrow_tile()); });
         kb.when_less(kBeamsForFullTile - 1, queries.tokens.count,
-                     [&] { with(job_.target.tile()); });
+                     [&] { with(job_.target.broad_tile()); });
       });
     });
   }
