@@ -38,6 +38,8 @@ struct Window {
   BufferId buffer = 0;
   graph::Strides strides;
   sym::Expr offset;
+
+  bool operator==(const Window&) const = default;
 };
 
 // One loop of a group. Its index is a symbol, or 0 if the extent is 1.
@@ -45,6 +47,8 @@ struct Axis {
   sym::Expr index;
   sym::Expr extent;
   bool reduced = false;
+
+  bool operator==(const Axis&) const = default;
 };
 
 Axis make_axis(std::string_view name, sym::Expr extent);
@@ -54,16 +58,22 @@ struct Element {
   graph::Value value = 0;
   Index index;
   bool per_row = false;  // one element for all points that differ only along reduced axes
+
+  bool operator==(const Element&) const = default;
 };
 
 struct Store {
   Element element;
   Window destination;
+
+  bool operator==(const Store&) const = default;
 };
 
 struct Reduction {
   graph::Value value = 0;
   Index operand_index;
+
+  bool operator==(const Reduction&) const = default;
 };
 
 struct Group {
@@ -96,6 +106,7 @@ struct Group {
   std::map<graph::Value, std::string_view> why_loaded;  // rather than fused with what computes it
 
   [[nodiscard]] Index index() const;
+  bool operator==(const Group&) const = default;
 };
 
 std::string_view to_string(Group::Kind kind);

@@ -6,6 +6,7 @@
 #include "graph/convolution.h"
 #include "lower/cpu/job.h"
 #include "lower/loops.h"
+#include "lower/repeats.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -59,10 +60,9 @@ sym::Map<Expr> guesses_for(const fusion::Group& group, const sym::Map<Expr>& lik
   return std::ranges::any_of(group.axes, collapses) ? sym::Map<Expr>() : guesses;
 }
 
-}  // namespace
-
-Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
-                  bool may_shrink_sums, const sym::Map<Expr>& likely) {
+Schedule schedule_each(const graph::Graph& graph, const fusion::Plan& plan,
+                       const target::Target& target, bool may_shrink_sums,
+                       const sym::Map<Expr>& likely) {
   return schedule_groups(plan, [&](const fusion::Group& group, Workspaces& workspaces) {
     std::vector<Launch> launches;
     const auto add_version = [&](const fusion::Group& version, sym::Condition condition,
@@ -83,6 +83,15 @@ Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const tar
     }
     add_version(group, !are_right, {});
     return launches;
+  });
+}
+
+}  // namespace
+
+Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
+                  bool may_shrink_sums, const sym::Map<Expr>& likely) {
+  return schedule_without_repeats(graph, plan, likely, [&](const auto& nodes, const auto& groups) {
+    return schedule_each(nodes, groups, target, may_shrink_sums, likely);
   });
 }
 
