@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,16 @@ def trim_heap() -> None:
     """glibc keeps what was freed between live blocks, which for a large model is gigabytes."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+@contextmanager
+def importing_libraries() -> Iterator[None]:
+    """What they make lives as long as the process, so no later collection need walk it."""
+    count = len(sys.modules)
+    with tidying_afterwards():
+        yield
+        if len(sys.modules) > count:
+            gc.freeze()
 
 
 @contextmanager

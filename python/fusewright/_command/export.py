@@ -19,7 +19,7 @@ from fusewright import _native
 from fusewright._base import progress
 from fusewright._base.causes import cause_of
 from fusewright._base.errors import Error, InvalidInputError
-from fusewright._base.heap import tidying_afterwards
+from fusewright._base.heap import importing_libraries, tidying_afterwards
 from fusewright._base.mistaken_files import is_gguf, refuse_mistaken
 from fusewright._base.options import PRECISIONS, Options
 from fusewright._base.torch_release import require_torch
@@ -99,7 +99,7 @@ def execute(settings: Namespace) -> Report:
         raise InvalidInputError(f"{output} is not a regular file")
     if settings.activations and not settings.quantize:
         raise InvalidInputError("--activations needs --quantize")
-    with tidying_afterwards():
+    with importing_libraries():
         require_torch("export")
     is_file = source.is_file() or (source.suffix == ".pt2" and not source.is_dir())
     is_archive = is_file and not is_gguf(settings.source)
@@ -160,9 +160,10 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     output: Path = settings.output
     tokenizer = output.with_name(f"{output.name.removesuffix('.fw')}{_TOKENIZER_SUFFIX}")
     with _step("loading", settings), tidying_afterwards():
-        from fusewright._hub import check
-        from fusewright._hub.gguf_repository import GgufRepository
-        from fusewright._hub.repository import Repository
+        with importing_libraries():
+            from fusewright._hub import check
+            from fusewright._hub.gguf_repository import GgufRepository
+            from fusewright._hub.repository import Repository
 
         repository = (GgufRepository if is_gguf(settings.source) else Repository)(settings.source)
         task, recipe = _prepare(repository, settings)

@@ -15,10 +15,10 @@ from fusewright._hub import check, lengths, long_rope, prompting
 from fusewright._hub.generation_settings import end_tokens
 from fusewright._hub.loose_state import LooseState
 from fusewright._hub.paged_decoder import PagedDecoder
-from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
+from fusewright._hub.recipe import Entry, Recipe, Reference, Tensors, Trial
 from fusewright._hub.repository import Repository
 from fusewright._hub.sample_texts import SampleTexts
-from fusewright._hub.single_decoder import KNOWN_LAYERS, SingleDecoder, cache_name
+from fusewright._hub.single_decoder import KNOWN_LAYERS, PIECE_LENGTH, SingleDecoder, cache_name
 from fusewright._hub.tasks import CACHES, GENERATION, USUAL_CAPACITY
 from fusewright._hub.tokens import WrittenTokenizer, some_tokens
 
@@ -31,6 +31,7 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
     limit, (layers, loose) = lengths.choose(model, tokenizer, max_length), _own_state(model)
     usual = max_length or min(limit or USUAL_CAPACITY, USUAL_CAPACITY)
     decoder: PagedDecoder | SingleDecoder
+    entries: dict[str, Entry] = {}
     try:
         if not loose.is_empty:
             raise UnsupportedError("it has recurrent state outside its cache")
@@ -43,6 +44,8 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
         cache = "float32"
         decoder = SingleDecoder(model, layers, loose, capacity)
         metadata = decoder.metadata() | {"cache": cache, "no_slots": cause_of(reason)}
+        if entry := decoder.piece_entry(check.tolerance(model, "highest")):
+            entries["piece"], metadata["fusewright.piece_length"] = entry, str(PIECE_LENGTH)
 
     metadata["max_length"] = str(capacity)
     if ends := end_tokens(model.generation_config):
@@ -64,7 +67,9 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
     trials = _trials(model, tokens) + from_text
     reference = Reference(type(model).__name__, trials, longest, rounding=CACHES[cache])
     json = written.json if written else None
-    return Recipe(decoder, decoder.inputs(), reference, metadata, json, assets)
+    return Recipe(
+        decoder, decoder.inputs(), reference, metadata, json, assets, more_entries=entries
+    )
 
 
 def _within_rope(model: Any, usual: int, wanted: int | None) -> int:

@@ -1,6 +1,7 @@
 """An exported program's maximum sequence length, and the length at which it is checked."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from fusewright._hub.tokens import some_tokens
 # seconds, and unfused attention needs 1 GB for this many scores in one layer.
 _MOST_OPERATIONS, _MOST_SCORES = 1.5e12, 2**28
 _ALWAYS_AFFORDABLE = 512
+_COUNTS_TOKENS = re.compile("window|chunk|block|position|len|seq|ctx|context|span|floor|topk")
 
 
 def choose(model: Any, tokenizer: Any, wanted: int | None) -> int | None:
@@ -46,6 +48,26 @@ def affordable(model: Any, limit: int | None) -> int:
     while length > _ALWAYS_AFFORDABLE and is_too_long(length):
         length = max(length // 2, _ALWAYS_AFFORDABLE)
     return length
+
+
+def revealing(model: Any, limit: int) -> int:
+    """As `affordable`, for a program that takes more tokens than this limit.
+
+    A longer text shows nothing more, unless it crosses a length at which the model changes.
+    """
+    longest = affordable(model, limit)
+    turns = _lengths_in(model.config.get_text_config().to_dict())
+    return min(longest, max([_ALWAYS_AFFORDABLE, *(2 * n for n in turns if n <= longest)]))
+
+
+def _lengths_in(settings: Mapping[Any, Any]) -> Iterator[int]:
+    """Those that may count tokens, such as an attention's window or a rope's original limit."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _lengths_in(value)
+        elif _COUNTS_TOKENS.search(str(name)):
+            values = value if isinstance(value, list | tuple) else [value]
+            yield from (n for n in values if isinstance(n, int))
 
 
 def least(*limits: float | None) -> int | None:

@@ -120,11 +120,29 @@ def test_a_model_whose_positions_start_at_2_takes_as_many_tokens_as_it_says(fold
     assert relative_error(actual, model(ids).last_hidden_state) < 1e-5
 
 
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 1024}
+
+
 def test_a_long_context_is_checked_on_fewer_tokens():
     with torch.device("meta"):
         small, large = build("llama"), build("llama", hidden_size=4096, num_hidden_layers=32)
     assert [lengths.affordable(small, n) for n in (3, 8192, 2**20)] == [3, 8192, 8192]
     assert lengths.affordable(large, 2**20) == 512
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "length"),
+    [
+        ("llama", {}, 512),
+        ("mistral", {"sliding_window": 4096}, 512),
+        ("mistral", {"sliding_window": 600}, 1200),
+        ("llama", {"rope_parameters": YARN}, 2048),
+    ],
+)
+def test_a_check_crosses_the_lengths_that_the_config_names(name, config, length):
+    with torch.device("meta"):
+        model = build(name, **config, max_position_embeddings=8192)
+    assert lengths.revealing(model, 2048) == length
 
 
 @torch.no_grad()
