@@ -7,7 +7,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 import pytest
 import torch
 
-pytest.register_assert_rewrite("support.harness")
+pytest.register_assert_rewrite("support.harness", "support.survival", "support.typed")
 
 # Tests count compilations, and must leave the user's cache alone.
 os.environ["FUSEWRIGHT_CACHE_MB"] = "0"
