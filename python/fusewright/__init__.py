@@ -10,7 +10,7 @@ from typing import Any as _Any
 
 from fusewright import sym
 from fusewright._api.compiling import accelerate, backend, compile, explain, restore
-from fusewright._api.quantizing import load_quantized, quantize
+from fusewright._api.quantizing import kv_cache, load_quantized, quantize
 from fusewright._api.saving import save
 from fusewright._api.verifying import verify
 from fusewright._base.errors import (
@@ -68,6 +68,7 @@ __all__ = [
     "backend",
     "compile",
     "explain",
+    "kv_cache",
     "load",
     "load_quantized",
     "ops",

@@ -1,4 +1,4 @@
-"""`quantize` and `load_quantized`, which import PyTorch only when they are called."""
+"""`quantize`, `load_quantized` and `kv_cache`, which import PyTorch only when they are called."""
 
 from __future__ import annotations
 
@@ -78,3 +78,15 @@ def load_quantized(
     from fusewright._quantize import loading
 
     return loading.load(name_or_folder, model_class, dtype, activations)
+
+
+def kv_cache(model: torch.nn.Module, dtype: torch.dtype | None = None) -> Any:
+    """A new cache for a language model of transformers, which a compiled step extends in place.
+
+    `dtype` is a float type or `torch.int8`. By default it is the model's, or float16 if its
+    weights are quantized.
+    """
+    require_torch("fusewright.kv_cache")
+    from fusewright._quantize.kv_cache import cache_for
+
+    return cache_for(model, dtype)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fusewright._native import PAGE_LENGTH
-from fusewright._quantize.scheme import Scheme, block_maxima, encode, scale_for
+from fusewright._quantize.kv_cache import stored_factors
 from fusewright._torch.ops.paged_attention import paged_attention
 
 LayerPages: TypeAlias = tuple[list[Tensor], list[Tensor]]
@@ -19,21 +19,13 @@ LayerPages: TypeAlias = tuple[list[Tensor], list[Tensor]]
 _PAGE_BITS = PAGE_LENGTH.bit_length() - 1
 
 
-def _factors(x: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    """What a cache stores, whose product is x: int8 codes come with a scale for each row."""
-    if dtype.is_floating_point:
-        return [x.to(dtype)]
-    scales = scale_for(block_maxima(x, Scheme(dtype)), Scheme(dtype))
-    return [encode(x / scales, dtype), scales]
-
-
 def in_pages(k: Tensor, v: Tensor, dtype: torch.dtype) -> LayerPages:
     """From [batch, heads, tokens, features] to [batch, pages, ...], with zeros after the last."""
 
     def factors(x: Tensor) -> list[Tensor]:
         pages = (x.shape[2] + PAGE_LENGTH - 1) // PAGE_LENGTH
         padded = F.pad(x.float(), (0, 0, 0, pages * PAGE_LENGTH - x.shape[2]))
-        return _factors(padded.unflatten(2, (pages, PAGE_LENGTH)).transpose(1, 2), dtype)
+        return stored_factors(padded.unflatten(2, (pages, PAGE_LENGTH)).transpose(1, 2), dtype)
 
     return [x.mT for x in factors(k)], factors(v)
 
@@ -57,7 +49,7 @@ class Cache:
 
     def append(self, x: Tensor, places: Tensor) -> Tensor:
         """Write x[1, heads, tokens, features], and `read`."""
-        parts = _factors(x[0].transpose(0, 1).float(), self.tensors[0].dtype)
+        parts = stored_factors(x[0].transpose(0, 1).float(), self.tensors[0].dtype)
         page, line, every = places >> _PAGE_BITS, places & (PAGE_LENGTH - 1), slice(None)
         index = (page, every, every, line) if self.is_transposed else (page, every, line)
         for pages, part in zip(self.tensors, parts, strict=True):
