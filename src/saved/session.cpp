@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <list>
 #include <string>
@@ -54,11 +55,19 @@ std::span<const int64_t> lengths_in(std::span<const Argument> encoded, size_t sl
   return lengths;
 }
 
+size_t piece_length_of(const file::Contents& contents) {
+  const auto found = contents.metadata.find("fusewright.piece_length");
+  if (found == contents.metadata.end()) return 0;
+  const bool has_entry = contents.entries.size() > 1 && contents.entries[1].inputs.size() == 1;
+  return has_entry ? std::strtoull(found->second.c_str(), nullptr, 10) : 0;
+}
+
 }  // namespace
 
 Session::Session(std::shared_ptr<const Model> model) : model_(std::move(model)) {
   const file::Contents& contents = model_->contents();
   is_stepwise_ = contents.metadata.contains("fusewright.stepwise");
+  piece_length_ = piece_length_of(contents);
   if (const auto& decoder = model_->decoder()) slots_.emplace(*decoder);
   for (const file::Stored& stored : contents.stored) {
     const auto& pages = state_.emplace_back(stored.is_state ? bytes_of(stored) : 0);
@@ -138,14 +147,22 @@ void Session::run(size_t entry, std::span<const Argument> arguments, int64_t see
   if (slots_ && entry == 0) {
     advance({{{0, tokens_in(arguments[0], ports[0])}}}, resources, results);
   } else if (is_stepwise_ && entry == 0 && ports.size() == 1) {
-    for (auto rest = tokens_in(arguments[0], ports[0]); !rest.empty(); rest = rest.subspan(1)) {
-      const std::array<int64_t, 2> shape{1, std::ssize(rest)};
-      runtime::Values unread;
-      execute(0, {{{const_cast<int64_t*>(rest.data()), DType::I64, shape}}}, resources,
-              rest.size() > 1 ? unread : results);
-    }
+    read_stepwise(tokens_in(arguments[0], ports[0]), resources, results);
   } else {
     execute(entry, arguments, resources, results);
+  }
+}
+
+void Session::read_stepwise(std::span<const int64_t> tokens, const runtime::Resources& resources,
+                            runtime::Values& results) {
+  while (!tokens.empty()) {
+    const bool is_piece = piece_length_ != 0 && tokens.size() >= piece_length_;
+    const size_t count = is_piece ? piece_length_ : 1;
+    const std::array<int64_t, 2> shape{1, std::ssize(tokens)};
+    runtime::Values unread;
+    execute(is_piece ? 1 : 0, {{{const_cast<int64_t*>(tokens.data()), DType::I64, shape}}},
+            resources, tokens.size() > count ? unread : results);
+    tokens = tokens.subspan(count);
   }
 }
 

@@ -50,6 +50,8 @@ class Session {
 
   [[nodiscard]] Call call_of(const file::Entry& entry) const;
   void feed(const file::Entry& entry, std::span<const Argument> arguments, runtime::Values& inputs);
+  void read_stepwise(std::span<const int64_t> tokens, const runtime::Resources& resources,
+                     runtime::Values& results);
   void execute(size_t entry, std::span<const Argument> arguments,
                const runtime::Resources& resources, runtime::Values& results);
 
@@ -60,6 +62,7 @@ class Session {
   int64_t seed_ = 0;
   // The program of a recurrent language model checks all its tokens, but reads only the first.
   bool is_stepwise_ = false;
+  size_t piece_length_ = 0;  // unless it is 0, the second entry does so for that many
 };
 
 // A host for programs that call none of its functions.

@@ -2,7 +2,8 @@
 
 It keeps the model's own attention, so it serves those that paged_decoder.py cannot. A recurrence
 is a Python loop over the tokens, which cannot be traced for every length. So such a program reads
-only the first of its tokens, and the runtime calls it once for each.
+only the first of its tokens, and the runtime calls it once for each. A second entry reads a
+piece of a fixed length, in one pass over the weights.
 """
 
 import inspect
@@ -16,7 +17,7 @@ from transformers.cache_utils import Cache, CacheLayerMixin, DummyLayer, LinearA
 
 from fusewright._frontends.direct.signature import Dim
 from fusewright._hub.loose_state import LooseState
-from fusewright._hub.recipe import Inputs, Tensors
+from fusewright._hub.recipe import Entry, Inputs, Tensors
 from fusewright._hub.tokens import some_tokens
 from fusewright._torch.private import assert_async
 
@@ -28,6 +29,8 @@ KNOWN_LAYERS = (
     cache_utils.LinearAttentionAndFullAttentionLayer,
     cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
 )
+PIECE_LENGTH = 16
+"""A recurrence is unrolled over a piece, so a longer one takes longer to compile."""
 _STATES = ("conv_states", "recurrent_states")
 
 
@@ -128,6 +131,28 @@ class SingleDecoder(nn.Module):
         example = {"input_ids": some_tokens(self.model, 1, 3)}
         return Inputs(example, {1: Dim("sequence", min=1, max=self._capacity)})
 
+    def piece_entry(self, tolerance: float) -> Entry | None:
+        """None unless the model is recurrent, and can resume from its state with several tokens."""
+        length = PIECE_LENGTH + 2
+        if not self._is_stepwise or self._capacity < length:
+            return None
+        tokens = some_tokens(self.model, 1, length)
+        sizes = {1: Dim("long_sequence", min=PIECE_LENGTH, max=self._capacity)}
+        entry = Entry(_PieceReader(self), Inputs({"input_ids": tokens}, sizes))
+        with torch.no_grad():
+            expected = self.model(input_ids=tokens, use_cache=False).logits[:, -1]
+            for counts in [PIECE_LENGTH, 1, 1], [1, 1, PIECE_LENGTH]:
+                try:
+                    *_, last = [self.read(x, x.shape[1]) for x in tokens.split(counts, 1)]
+                except Exception:  # the model's code has never met such a call
+                    return None
+                finally:
+                    for state in self.length, *self.cache.buffers(), *self.loose.buffers():
+                        state.zero_()
+                if not (last["logits"] - expected).abs().max() <= tolerance * expected.abs().max():
+                    return None
+        return entry
+
     def _buffers_like(self, layer: Any) -> Any:
         holder: Any = nn.Module()
         for name in ("key", "value"):
@@ -142,6 +167,10 @@ class SingleDecoder(nn.Module):
         return holder
 
     def forward(self, input_ids: Tensor) -> Tensors:
+        return self.read(input_ids, 1)
+
+    def read(self, input_ids: Tensor, count: int) -> Tensors:
+        """A recurrent model reads only the first `count` tokens."""
         start = self.length.clone()
         full = f"the tokens do not fit in the cache, which holds {self._capacity}"
         assert_async(start + input_ids.shape[1] <= self._capacity, full)
@@ -149,7 +178,7 @@ class SingleDecoder(nn.Module):
             words = self.model.config.get_text_config().vocab_size
             is_known = (input_ids >= 0) & (input_ids < words)
             assert_async(is_known.all(), f"a token is outside the vocabulary of {words}")
-            input_ids = input_ids[:, :1]
+            input_ids = input_ids[:, :count]
         after = start + input_ids.shape[1]
         end: Any = after.clamp(max=self._capacity).item()
         torch._check(end >= 1)
@@ -167,3 +196,12 @@ class SingleDecoder(nn.Module):
         results = self.loose.call(self.model, input_ids=input_ids, use_cache=True, **accepted)
         self.length.copy_(after)
         return {"logits": results.logits[:, -1]}
+
+
+class _PieceReader(nn.Module):
+    def __init__(self, decoder: SingleDecoder) -> None:
+        super().__init__()
+        self.decoder = decoder
+
+    def forward(self, input_ids: Tensor) -> Tensors:
+        return self.decoder.read(input_ids, PIECE_LENGTH)

@@ -18,6 +18,8 @@ DELTA_RULE = MIXED | {
     "linear_num_value_heads": 4,
 }
 MAMBA_2 = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_chunk_size": 4}
+# The recurrent models whose code can go on from a state with several tokens.
+RESUMING = ("qwen3_5_text", "rwkv", "mamba2", "falcon_h1", "bamba")
 LONG_ROPE = {
     "rope_type": "longrope",
     "short_factor": [1.0] * 4,
@@ -67,11 +69,12 @@ SHARING = {
 def test_pieces_and_greedy_text_are_the_librarys(tmp_path, name, config):
     model = build(name, "AutoModelForCausalLM", **config)
     save(tmp_path, model)
-    pipeline = fw.pipeline(export(tmp_path, tmp_path / "m.fw", "--max-length", 20))
-    program, tokens, end = pipeline.program, torch.randint(3, 13, (1, 20)), 0
+    pipeline = fw.pipeline(export(tmp_path, tmp_path / "m.fw", "--max-length", 24))
+    program, tokens, end = pipeline.program, torch.randint(3, 13, (1, 24)), 0
     expected = model(tokens, use_cache=False).logits
     assert ("no_slots" in program.metadata) != ("num_kv_shared_layers" in config)
-    for piece in tokens.split([1, 9, 1, 9], dim=1):
+    assert ("piece" in program.entries) == (name in RESUMING)
+    for piece in tokens.split([1, 4, 1, 18], dim=1):
         for wrong in torch.cat([piece, torch.tensor([[999]])], 1), tokens.repeat(1, 2):
             with pytest.raises(fw.InvalidInputError):
                 program(wrong)
