@@ -115,7 +115,8 @@ def suggested_format(symbols: Symbols, x: TensorType) -> torch.memory_format:
     """As `suggest_memory_format`, which takes the ambiguous cases for row-major."""
     if x.rank not in _CHANNELS_LAST:
         return torch.contiguous_format
-    shape, strides = ([*map(symbols.generic, sizes)] for sizes in (x.shape, x.strides))
+    value = symbols.ranking(x.shape)
+    shape, strides = ([*map(value, sizes)] for sizes in (x.shape, x.strides))
     least = 0
     for axis in reversed(order_of(_CHANNELS_LAST[x.rank], x.rank)):
         is_ambiguous = axis == 0 and least == strides[1]
@@ -130,11 +131,12 @@ def memory_order(symbols: Symbols, shape: Shape, operands: Sequence[TensorType])
     rank = len(shape)
     if all(x.strides == contiguous_strides(x.shape) for x in operands):
         return list(range(rank))
-    sizes = [*map(symbols.generic, shape)]
+    value = symbols.ranking(shape)
+    sizes = [*map(value, shape)]
     steps = [
         [0] * (rank - x.rank)
         + [
-            0 if have == 1 != want else symbols.generic(step)
+            0 if have == 1 != want else value(step)
             for have, want, step in zip(x.shape, shape[rank - x.rank :], x.strides, strict=True)
         ]
         for x in operands

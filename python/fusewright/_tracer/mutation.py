@@ -179,9 +179,18 @@ def _inverse(step: View, base: Traced, value: Traced) -> Any:
         return _REINTERPRETATIONS[step.op](value.contiguous(), base)
     if step.op is aten.expand.default and base.numel() != value.numel():
         raise Untraceable("it writes to a part of an expanded tensor")
-    if step.op is aten.unfold.default:
-        raise Untraceable("it writes to the result of unfold")
+    if step.op is aten.unfold.default and base.dim():
+        return _fold(base, value, *step.arguments)
     return value.reshape(base.shape)
+
+
+def _fold(base: Traced, windows: Traced, dim: int, length: int, step: int) -> Any:
+    if length > step:
+        raise Untraceable("it writes to windows that overlap")
+    axis, device = base._type.axis(dim), base.device
+    starts = torch.arange(windows.shape[axis], device=device) * step
+    places = (starts[:, None] + torch.arange(length, device=device)).flatten()
+    return base.index_copy(axis, places, windows.movedim(-1, axis + 1).flatten(axis, axis + 1))
 
 
 _SCATTERS = {

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -131,6 +131,18 @@ class Symbols:
         value = self._generic[size]
         assert isinstance(value, int)
         return value
+
+    def ranking(self, sizes: Iterable[Size]) -> Callable[[Size], int]:
+        """`generic`, unless that makes one of these small, as it does a difference of two sizes."""
+        if all(isinstance(size, int) or self.generic(size) > 1 for size in sizes):
+            return self.generic
+
+        def in_example(size: Size) -> int:
+            known = () if isinstance(size, int) else filter(self.inputs.get, size.symbols)
+            values: Any = {symbol: self.inputs[symbol] for symbol in known}
+            return self.generic(size if isinstance(size, int) else size.substitute(values))
+
+        return in_example
 
     def choose(self, claim: Condition | bool, spelled: str = "") -> bool:
         """The answer for a branch, which the traced code `spelled` in some way."""

@@ -1,7 +1,7 @@
 """Compares a program with eager, run in three ways, and captured directly."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -30,9 +30,16 @@ _DYNAMO_EVERY = 23
 # Beside what shaking each line by a unit does to an output.
 _SLACK = 8
 
+Judge = Callable[[Program, int], list[str]]
+"""The faults of a program, given its seed."""
+
 
 class Untraceable(Exception):
     """PyTorch gave up before it had a graph for us."""
+
+
+def _target(seed: int) -> str:
+    return _TARGETS[seed // 4 % len(_TARGETS)]
 
 
 class _Ways:
@@ -41,7 +48,7 @@ class _Ways:
     def __init__(self, seed: int) -> None:
         self.way, self.is_compiling = "compiled", False
         self.at_end = seed % 4 != 0
-        self._options = Options(target=_TARGETS[seed // 4 % len(_TARGETS)])
+        self._options = Options(target=_target(seed))
 
     def __call__(self, module, example_inputs):
         return aot.trace(module, example_inputs, self._compile, self._options)
@@ -155,20 +162,38 @@ def faults(program: Program, seed: int) -> list[str]:
         for sizes in program.calls:
             if found := list(_faults_of_call(program, sizes, compiled, ways)):
                 return found
-        return list(_faults_when_captured(program))
+    return faults_when_captured(program, seed)
 
 
-def _faults_when_captured(program: Program) -> Iterator[str]:
+def faults_when_captured(program: Program, seed: int) -> list[str]:
+    with torch.no_grad():
+        return list(_faults_of_captured_calls(program, _target(seed)))
+
+
+def _faults_of_captured_calls(program: Program, target: str) -> Iterator[str]:
     """One function serves all the calls, so that its traces are tried on other sizes."""
     function = program.function(EAGER)
-    captured = fw.compile(function)
+    captured = fw.compile(function, target=target)
     for sizes in program.calls:
         expected = _observe(function, program.arguments(sizes))
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            actual = _observe(captured, program.arguments(sizes))
+        try:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                actual = _observe(captured, program.arguments(sizes))
+        except fw.Error as error:
+            yield f"captured at {sizes}: {error!r}"
+            continue
+        if _may_copy_more(program, sizes):
+            for facts, _ in (*actual.values(), *expected.values()):
+                facts.pop("strides", None), facts.pop("alias", None)
         found = [*_differences(actual, expected, _tolerances(program, sizes, expected))]
         found += [str(x.message) for x in caught if function.__name__ + ":" in str(x.message)]
         yield from (f"captured at {sizes}: {text}" for text in found)
+
+
+def _may_copy_more(program: Program, sizes: Sizes) -> bool:
+    """A trace for all sizes copies in a reshape that eager, given a size of 1, does as a view."""
+    has_reshape = any(f".{name}(" in str(program) for name in ("reshape", "flatten", "contiguous"))
+    return has_reshape and any(1 in x.shape for x in program.arguments(sizes))
 
 
 def _faults_of_call(program: Program, sizes: Sizes, compiled, ways: _Ways) -> Iterator[str]:
@@ -198,7 +223,7 @@ def _faults_of_call(program: Program, sizes: Sizes, compiled, ways: _Ways) -> It
             yield from (f"{way} at {sizes}: {text}" for text in found)
 
 
-def shrink(program: Program, seed: int) -> Program:
+def shrink(program: Program, seed: int, judge: Judge) -> Program:
     """Drop the outputs and the lines that the fault does not need."""
 
     def candidates():
@@ -220,7 +245,7 @@ def shrink(program: Program, seed: int) -> Program:
         except Exception:
             return False
         try:
-            return bool(faults(candidate, seed))
+            return bool(judge(candidate, seed))
         except Untraceable:
             return False
 

@@ -8,7 +8,7 @@ from fusewright._lowerings.aten.views import from_start
 from fusewright._lowerings.registry import LOWERINGS, Item, Result, aten, lowers
 from fusewright._lowerings.shapes import Size
 from fusewright._lowerings.tensor import Operand, Tensor, maximum, minimum, where
-from fusewright._native import INDEXED, size_min
+from fusewright._native import INDEXED, proves_le, size_max, size_min
 
 
 def _reorder(x: Tensor, kept: int, split: Sequence[Size], order: Sequence[int]) -> Tensor:
@@ -45,7 +45,9 @@ def diagonal_scatter(
     row, column = (out.emitter.positions(base.shape, axis) for axis in axes)
     # By the outer axis, so that a vector along the inner one needs a single element.
     step = row - max(-offset, 0) if axes[0] < axes[1] else column - max(offset, 0)
-    step = minimum(maximum(step, 0), length - 1)
+    step = maximum(minimum(step, length - 1), 0)
+    if not proves_le(1, length):  # even an empty diagonal must have an element to read
+        values = values.pad(values.rank - 1, 0, size_max(1 - length, 0))
     others = [axis for axis in range(base.rank) if axis not in axes]
     spread = values.cast(out.dtype).gather([step], [*others, INDEXED])
     return where((column - row).eq(offset), spread, base)

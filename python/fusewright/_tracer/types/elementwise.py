@@ -12,6 +12,7 @@ from fusewright._tracer.layouts import (
     like,
     memory_order,
     order_of,
+    simplified,
     suggested_format,
 )
 from fusewright._tracer.types.registry import POINTWISE, Call, types
@@ -28,8 +29,10 @@ from fusewright._tracer.types.registry import POINTWISE, Call, types
     aten.rsub.Tensor,
 )
 def pointwise(call: Call, *args: Any, **kwargs: Any) -> Any:
-    operands = call.tensors()
-    shape = call.broadcast([x.shape for x in operands])
+    shape = call.broadcast([x.shape for x in call.tensors()])
+    operands = [
+        simplified(x, call.symbols.simplify) for x in call.tensors()
+    ]  # some sizes are now 1
     return call.new(shape, memory_order(call.symbols, shape, operands))
 
 
@@ -49,6 +52,14 @@ def masked_fill(call: Call, x: TensorType, mask: TensorType, value: object) -> A
 )
 def same_shape(call: Call, x: TensorType, *args: Any, **kwargs: Any) -> Any:
     return call.new(x.shape)
+
+
+@types(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(call: Call, x: TensorType, dim: int, index: TensorType, value: object) -> Any:
+    call.require(index.rank <= 1 and index.dtype == torch.int64, f"cannot index with {index}")
+    call.require(getattr(value, "rank", 0) == 0, "the value must have rank 0")
+    x.axis(dim)
+    return like(call.symbols, x)
 
 
 @types(aten.flip.default, aten.sort.default, aten.sort.stable)

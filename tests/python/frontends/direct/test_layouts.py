@@ -1,0 +1,40 @@
+"""With every size symbolic, results have eager's strides and writes reach eager's elements."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import fusewright as fw
+
+pytestmark = pytest.mark.usefixtures("without_gradients")
+
+INDEX = torch.tensor([[1, 0], [0, 1]])
+
+
+def added_to_windows(x):
+    x.unfold(0, 2, 3)[..., 1:].add_(1)
+    return x * 1
+
+
+def added_to_a_diagonal(x):
+    x.diagonal(3).add_(1)
+    return x * 1
+
+
+@pytest.mark.parametrize(
+    ("fn", "calls"),
+    [
+        (lambda x, y: x + y.permute(1, 2, 0), [[(2, 1, 1), (8, 2, 5)]]),
+        (lambda x, w: F.conv1d(x, w, padding=2, dilation=2)[INDEX], [[(3, 2, 4), (5, 2, 3)]]),
+        (lambda x: x.t().unfold(1, 2, 1).index_fill(0, INDEX[0], 1), [[(5, 4)]]),
+        (added_to_windows, [[(9, 2)], [(2, 3)]]),
+        (added_to_a_diagonal, [[(4, 5)], [(4, 3)], [(0, 5)]]),
+    ],
+    ids=["broadcast", "difference of sizes", "overlapping", "windows", "empty diagonal"],
+)
+def test_it_matches_eager(fn, calls):
+    compiled = fw.compile(fn, fallback=False)
+    for shapes in calls:
+        inputs = [*map(torch.randn, shapes)]
+        assert_close(compiled(*map(torch.clone, inputs)), fn(*inputs), check_stride=True)
