@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -13,6 +13,10 @@ from fusewright._base.errors import InvalidInputError
 
 # Formats that hold their own sound. Others, such as playlists, would make FFmpeg open more files.
 _FORMATS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav,wv"
+# Before release 19, a tag that is not UTF-8 is an error by default.
+_LENIENCE: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 
 def decode(
@@ -20,7 +24,7 @@ def decode(
 ) -> NDArray[np.float32]:
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
     try:
-        with av.open(file, "r", options=options, metadata_errors="ignore") as container:
+        with av.open(file, "r", options=options, **_LENIENCE) as container:
             if not container.streams.audio:
                 raise InvalidInputError(f"{name} has no track of sound")
             return _resample(_frames(container, name, warn), rate, most_seconds)

@@ -176,6 +176,12 @@ def test_joined_files_are_read_to_their_end():
     assert np.abs(np.fft.rfft(samples[20_000:28_000])).argmax() == 220
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    wave = encoded(tone(RATE), RATE)
+    assert b"Lavf" in wave
+    assert len(read_sound(wave.replace(b"Lavf", b"Caf\xe9"), RATE, None, 2)) == RATE
+
+
 def test_bad_sound_is_named(tmp_path):
     (tmp_path / "other.wav").write_bytes(encoded(tone(RATE), RATE))
     (tmp_path / "list").write_text("ffconcat version 1.0\nfile other.wav\n")
