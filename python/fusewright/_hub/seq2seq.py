@@ -49,16 +49,22 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
         most = min(_CHECKED_TOKENS, int(program.metadata["max_length"]) - 1)
         [tokens] = model.generate(**sources(texts[:1]).theirs, max_new_tokens=most, do_sample=False)
         ours = Seq2Seq(program).generate(texts[0], most, do_sample=False)
-        return ours, tokenizer.decode(
-            tokens[1:], skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
+        return ours, tokenizer.decode(tokens[1:], skip_special_tokens=True)
 
     ids = some_tokens(model, 2, 3)
     example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
     inputs = Inputs(example, {0: Dim("batch", min=1), 1: Dim("source", min=1, max=limit)})
-    assets = {SOURCE_ASSET: json.dumps({"max_length": limit}).encode()}
+    assets = {
+        SOURCE_ASSET: json.dumps({"max_length": limit, "tidies": _tidies(tokenizer)}).encode()
+    }
     parts = EncoderDecoder(model, _front, inputs, batches, answers)
     return parts.recipe(max_length, cache, written.json, assets)
+
+
+def _tidies(tokenizer: Any) -> bool:
+    """Whether it takes out the spaces before punctuation. Some kinds ignore that setting."""
+    ids = tokenizer("a . b , c ? d ! e ' f")["input_ids"]
+    return bool(tokenizer.decode(ids) != tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
 
 def _front(model: Any, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ from fusewright._tasks.tokenizer import require_text
 from fusewright._tasks.writer import Writer
 
 SOURCE_ASSET = "source.json"
+"""What the tokenizer does beyond its tokenizer.json."""
 
 # The most generations in one step.
 _RUNNING = 64
@@ -23,7 +24,8 @@ _RUNNING = 64
 class Seq2Seq(Writer):
     def __init__(self, program: LoadedProgram) -> None:
         super().__init__(program, Batch(program, _RUNNING))
-        self._longest_source = self._settings(SOURCE_ASSET)["max_length"]
+        settings = self._settings(SOURCE_ASSET)
+        self._longest_source, self._tidies = settings["max_length"], settings.get("tidies", False)
 
     def read(self, text: object) -> list[int]:
         ids = self._tokenizer.encode(require_text(text, "the source"), trusted=self.trusts_text)
@@ -50,7 +52,7 @@ class Seq2Seq(Writer):
         return Generation(
             [self.defaults["decoder_start_token_id"]],
             Plan(self.defaults, given, 1, self.capacity),
-            TextStream(self._tokenizer, stop_strings(stop)),
+            TextStream(self._tokenizer, stop_strings(stop), tidies=self._tidies),
             self.tensors([source]),
             len(source),
         )

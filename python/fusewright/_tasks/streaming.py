@@ -1,5 +1,6 @@
 """Turning tokens into text as they come."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from fusewright._base.errors import InvalidInputError
@@ -8,6 +9,9 @@ from fusewright._tasks.tokenizer import Tokenizer, require_text
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 # How a token decodes depends on those before it: on whether it is the first, or ends a character.
 _CONTEXT = 8
+# transformers' `clean_up_tokenization_spaces` takes the spaces out of these, in this order.
+_UNTIDY = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+_MAY_BE_UNTIDY = re.compile(r"(?: [^ ]{0,2})*\Z")
 
 
 def stop_strings(stop: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -22,7 +26,12 @@ class TextStream:
     """Gives out whole characters, up to the first stop string, which it leaves out."""
 
     def __init__(
-        self, tokenizer: Tokenizer, stops: Sequence[str] = (), prompt: Sequence[int] = ()
+        self,
+        tokenizer: Tokenizer,
+        stops: Sequence[str] = (),
+        prompt: Sequence[int] = (),
+        *,
+        tidies: bool = False,
     ) -> None:
         """The text continues `prompt`, and so may start with a space."""
         self.has_stops, self.is_stopped = bool(stops), False
@@ -32,12 +41,14 @@ class TextStream:
         """How many characters of the window's text have been taken."""
         self._held = ""
         """Text that may be the start of a stop string."""
+        self._tidies, self._untidy = tidies, ""
 
     def push(self, tokens: Sequence[int], *, is_last: bool = False) -> str:
         """The text that these tokens make certain. With `is_last`, all that is left."""
         if self.is_stopped:
             return ""
-        text = self._held + self._characters(tokens, is_last)
+        new = self._characters(tokens, is_last)
+        text = self._held + (self._tidied(new, is_last) if self._tidies else new)
         # The one that ends first, so that it does not matter how many tokens come at a time.
         if found := [(at + len(x), at) for x in self._stops if (at := text.find(x)) >= 0]:
             self.is_stopped = True
@@ -56,6 +67,14 @@ class TextStream:
             if rest and _INCOMPLETE not in rest:
                 self._window, self._read = self._window[-_CONTEXT:], len(rest)
         return new
+
+    def _tidied(self, new: str, is_last: bool) -> str:
+        text = self._untidy + new
+        end = len(text) if is_last else next(_MAY_BE_UNTIDY.finditer(text)).start()
+        text, self._untidy = text[:end], text[end:]
+        for spaced in _UNTIDY:
+            text = text.replace(spaced, spaced.strip())
+        return text
 
     def _first_opening(self, text: str) -> int:
         longest = max(map(len, self._stops), default=0)

@@ -173,5 +173,9 @@ def test_t5_small(tmp_path, beams):
     texts = [
         f"translate English to {x}: The house, he said, isn't old." for x in ("German", "French")
     ]
+    texts.append(
+        "summarize: The house is old. It stands by the river, and nobody lives in it. " * 3
+    )
     expected = library_texts(*library, texts, max_new_tokens=40, num_beams=beams)
-    assert fw.pipeline(export(name, tmp_path / "t5.fw")).generate(texts, beams=beams) == expected
+    pipeline = fw.pipeline(export(name, tmp_path / "t5.fw"))
+    assert pipeline.generate(texts, 40, beams=beams) == expected

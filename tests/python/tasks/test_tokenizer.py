@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 from tokenizers import Tokenizer as Backend
+from transformers import PreTrainedTokenizerBase
 
 import fusewright as fw
 from fusewright._tasks.streaming import TextStream
@@ -78,6 +79,13 @@ def test_pieces_are_whole_characters_up_to_the_first_stop_string(text, stops):
     joined = streamed(TextStream(BYTES, stops, BYTES.encode("é")), BYTES.encode(text))
     ends = [(text.find(stop) + len(stop), text.find(stop)) for stop in stops if stop in text]
     assert joined == text[: min(ends)[1] if ends else None]
+
+
+@settings(max_examples=500, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from([*"   '.,ntsa", "ve", "n't"]), max_size=14).map("".join))
+def test_a_stream_tidies_spaces_as_the_library_does(text):
+    expected = PreTrainedTokenizerBase.clean_up_tokenization(None, text)
+    assert streamed(TextStream(BYTES, tidies=True), BYTES.encode(text)) == expected
 
 
 def test_overlapping_stop_strings_end_a_whole_text_where_they_end_its_stream():
