@@ -276,6 +276,9 @@ def has_changed_data(x: FunctionalTensor) -> bool:
 SIZE_VALIDATORS = {"_verify_batch_size", "_verify_spatial_size"}
 """Functions of `torch.nn.functional` that ask about a size only in order to raise an error."""
 
+SIZE_OPERATORS = {"binary_magic_impl", "rbinary_magic_impl"}
+"""The functions behind a SymInt's binary operators."""
+
 
 def size_functions() -> ModuleType:
     """The sympy functions in PyTorch's sizes: FloorDiv, Mod, Max and so on."""

@@ -19,7 +19,7 @@ from torch.fx import Node
 
 from fusewright._lowerings.shapes import Size
 from fusewright._native import Condition, Expr, equal, indicator, less_equal, size_max, size_min
-from fusewright._torch.private import sym_sqrt, symbolic_math
+from fusewright._torch.private import SIZE_OPERATORS, sym_sqrt, symbolic_math
 from fusewright._tracer.lines import is_called_by_traced_code
 from fusewright._tracer.symbols import GuardedSymbols, Symbols
 
@@ -258,7 +258,7 @@ def _define(
 
 def _is_traced_codes(frame: FrameType) -> bool:
     """Whether the frame is a SymInt's operator, which the traced code has applied."""
-    is_operator = frame.f_code.co_name.endswith("binary_magic_impl")
+    is_operator = frame.f_code.co_name in SIZE_OPERATORS
     return is_operator and frame.f_back is not None and is_called_by_traced_code(frame.f_back)
 
 

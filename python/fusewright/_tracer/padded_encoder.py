@@ -4,6 +4,7 @@ In inference eager drops the padding, and puts zeros in its place ahead of the f
 turns that path off for tracers. Here the mask's values decide, with no branch on them.
 """
 
+import inspect
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,13 +16,17 @@ from torch import Tensor, nn
 
 from fusewright._loaded.pytorch import is_being_recorded
 
-_FORWARD: Any = nn.TransformerEncoder.forward
-_ORIGINAL = FunctionType(_FORWARD.__code__, _FORWARD.__globals__)
+_FORWARD: Any = inspect.unwrap(nn.TransformerEncoder.forward)
+_IS_REPLACED = getattr(_FORWARD, "__module__", None) != nn.TransformerEncoder.__module__
+_CODE: Any = None if _IS_REPLACED else _FORWARD.__code__
 
 
 @contextmanager
 def zeroing_padding() -> Iterator[None]:
     """The code is swapped, and not the function, so that methods that are bound already follow."""
+    if _IS_REPLACED:
+        yield
+        return
     before, _FORWARD.__code__ = _FORWARD.__code__, _redirected.__code__
     try:
         yield
@@ -38,8 +43,9 @@ def _redirected(
 
 
 def forward(encoder: Any, x: Tensor, mask: Any, padding: Tensor | None, is_causal: Any) -> Any:
+    original = FunctionType(_CODE, _FORWARD.__globals__)
     if padding is None or mask is not None or not (is_being_recorded() and _may_nest(encoder, x)):
-        return _ORIGINAL(encoder, x, mask, padding, is_causal)
+        return original(encoder, x, mask, padding, is_causal)
     is_marked = padding != 0
     lengths = (~is_marked).sum(1, keepdim=True)
     dropped = torch.arange(padding.shape[1], device=padding.device) >= lengths
@@ -49,7 +55,7 @@ def forward(encoder: Any, x: Tensor, mask: Any, padding: Tensor | None, is_causa
     else:
         padding = dropped
     layers = SimpleNamespace(layers=encoder.layers, norm=None)
-    y = _ORIGINAL(layers, x.masked_fill(dropped[..., None], 0), None, padding, is_causal)
+    y = original(layers, x.masked_fill(dropped[..., None], 0), None, padding, is_causal)
     y = y.masked_fill(dropped[..., None], 0)
     return y if encoder.norm is None else encoder.norm(y)
 

@@ -33,6 +33,7 @@ from fusewright._torch.compile_lock import with_compile_lock
 from fusewright._torch.device import CPU
 from fusewright._torch.private import claiming_to_export, pytree
 from fusewright._tracer.layouts import dense
+from fusewright._tracer.lines import line_of
 from fusewright._tracer.refusals import Failed, Untraceable
 from fusewright._tracer.session import Session
 from fusewright._tracer.tensors import Traced
@@ -126,6 +127,13 @@ def _trace(
         del results
     except Unforeseen:
         raise
+    except TypeError as mismatch:
+        if "SymBool" not in str(mismatch):
+            raise
+        raise UnsupportedError(
+            "a flag depends on a size that each call may choose: use bounds that settle it\n"
+            f"  at {line_of(mismatch)}"
+        ) from mismatch
     except Untraceable as refusal:
         if isinstance(refusal.__cause__, Error):
             raise refusal.__cause__ from None

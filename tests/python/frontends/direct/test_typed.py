@@ -196,6 +196,15 @@ def test_python_may_not_guess(fn, message):
         typed(fn, f32(B, M))(torch.ones(4, 4))
 
 
+def test_a_flag_must_follow_from_the_bounds():
+    def fn(x):
+        return x.sum(0, keepdim=x.shape[0] > 1)
+
+    assert typed(fn, f32(fw.Dim("n", min=2)))(torch.ones(3)).tolist() == [3]
+    with pytest.raises(fw.UnsupportedError, match=r"(?s)a flag depends on a size.*keepdim"):
+        typed(fn, f32(M))(torch.ones(3))
+
+
 def test_bounds_decide_a_branch():
     def fn(x):
         return x + 1 if 3 < x.shape[0] < 10 else x
