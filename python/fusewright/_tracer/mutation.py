@@ -140,7 +140,7 @@ def write(tracer: Tracer, x: Traced, value: Traced) -> None:
     )
     if not fits or not torch.can_cast(have.dtype, want.dtype):
         raise RuntimeError(f"cannot write {have} to {want}")
-    if any(
+    if 0 not in map(symbols.simplify, want.shape) and any(
         step == 0 and size not in (0, 1)
         for size, step in zip(want.shape, want.strides, strict=True)
     ):

@@ -127,6 +127,8 @@ def pad(call: Call, x: TensorType, widths: Any, value: object = 0) -> TensorType
     shape = list(x.shape)
     for axis, before, after in zip(range(x.rank)[::-1], widths[::2], widths[1::2], strict=False):
         shape[axis] += before + after
+    if all(isinstance(width, int) and width <= 0 for width in widths):  # eager clones a slice
+        return like(call.symbols, x.viewed(call.require_sizes(shape), x.strides))
     order = order_of(suggested_format(call.symbols, x), x.rank)
     return dense(x.dtype, call.require_sizes(shape), x.device, order)
 

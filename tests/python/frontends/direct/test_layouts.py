@@ -30,11 +30,21 @@ def added_to_a_diagonal(x):
         (lambda x: x.t().unfold(1, 2, 1).index_fill(0, INDEX[0], 1), [[(5, 4)]]),
         (added_to_windows, [[(9, 2)], [(2, 3)]]),
         (added_to_a_diagonal, [[(4, 5)], [(4, 3)], [(0, 5)]]),
+        (lambda x: F.pad(x.t(), [0, 0, -1, 0]), [[(5, 3)]]),
+        (lambda x: x[:, :0].cumsum(0).add_(1).sum(1), [[(3, 4)]]),
     ],
-    ids=["broadcast", "difference of sizes", "overlapping", "windows", "empty diagonal"],
+    ids=["broadcast", "difference", "overlapping", "windows", "empty diagonal", "cut", "empty"],
 )
 def test_it_matches_eager(fn, calls):
     compiled = fw.compile(fn, fallback=False)
     for shapes in calls:
         inputs = [*map(torch.randn, shapes)]
         assert_close(compiled(*map(torch.clone, inputs)), fn(*inputs), check_stride=True)
+
+
+@pytest.mark.filterwarnings("ignore::fusewright.FallbackWarning")
+def test_a_convolution_of_no_channels():
+    compiled = fw.compile(lambda x, w: F.conv1d(x, w))
+    for channels in (3, 0):
+        inputs = torch.randn(2, channels, 5), torch.randn(4, channels, 2)
+        assert_close(compiled(*inputs), F.conv1d(*inputs))
