@@ -58,10 +58,12 @@ class FirstUse:
     load: Callable[[], Task]
     goal: float
     """The most seconds that the first call may take beyond the second."""
+    share: float | None = None
+    """The most that it may take of a first call through `aot_eager`, which only traces."""
 
 
 FIRST_USES = [
-    FirstUse("first-bert", _encoding, 1.4),
+    FirstUse("first-bert", _encoding, 1.4, share=0.4),
     FirstUse("first-smollm-generate", _generation, 4),
     FirstUse("first-whisper-generate", _transcription, 4),
 ]
@@ -70,15 +72,20 @@ FIRST_USES = [
 def first_uses(uses: Sequence[FirstUse], settings: Namespace) -> None:
     columns = "first", "cached", "second", "eager's second", "MB", "eager's MB"
     print_header("seconds for a call", *columns, "goal")
+    firsts = {}
     for use in uses:
         eager, cold, cached = _in_process(use, "eager", settings.threads, ""), [], []
+        tracing = []
         for _ in range(settings.cold_runs):
             with tempfile.TemporaryDirectory() as cache:
                 for runs in (cold, cached):
                     runs.append(_in_process(use, "fusewright", settings.threads, cache))
-        for run in (*cold, *cached):
+            if use.share:
+                tracing.append(_in_process(use, "aot_eager", settings.threads, ""))
+        for run in (*cold, *cached, *tracing):
             torch.testing.assert_close(run["answer"], eager["answer"], rtol=1e-4, atol=1e-4)
         first, second, memory = (median(x[key] for x in cold) for key in ("first", "second", "MB"))
+        firsts[use] = first, tracing
         times = first, median(x["first"] for x in cached), second, eager["second"]
         print_row(
             use.name,
@@ -86,6 +93,15 @@ def first_uses(uses: Sequence[FirstUse], settings: Namespace) -> None:
             *(f"{x:.0f}" for x in (memory, eager["MB"])),
             verdict(f"+{use.goal}", first - second <= use.goal),
         )
+
+    if compared := [use for use in uses if use.share]:
+        print()
+        print_header("seconds for a first call", "fusewright", "aot_eager", "share", "goal")
+    for use in compared:
+        ours, tracing = firsts[use]
+        theirs = median(run["first"] for run in tracing)
+        goal = verdict(f"{use.share:.0%}", ours / theirs < use.share)
+        print_row(use.name, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.0%}", goal)
 
 
 def _in_process(use: FirstUse, engine: str, threads: int, cache: str) -> dict[str, Any]:
@@ -103,6 +119,8 @@ def _measure(use: FirstUse, engine: str) -> dict[str, Any]:
         import fusewright as fw
 
         fw.accelerate(model, fallback=False)
+    elif engine == "aot_eager":
+        model = torch.compile(model, backend="aot_eager", dynamic=False)
     call(model)
     middle = time.perf_counter()
     answer = call(model)
