@@ -182,18 +182,20 @@ def _faults_of_captured_calls(program: Program, target: str) -> Iterator[str]:
         except fw.Error as error:
             yield f"captured at {sizes}: {error!r}"
             continue
-        if _may_copy_more(program, sizes):
+        for name in _unspecified(program, sizes):
             for facts, _ in (*actual.values(), *expected.values()):
-                facts.pop("strides", None), facts.pop("alias", None)
+                facts.pop(name, None)
         found = [*_differences(actual, expected, _tolerances(program, sizes, expected))]
         found += [str(x.message) for x in caught if function.__name__ + ":" in str(x.message)]
         yield from (f"captured at {sizes}: {text}" for text in found)
 
 
-def _may_copy_more(program: Program, sizes: Sizes) -> bool:
-    """A trace for all sizes copies in a reshape that eager, given a size of 1, does as a view."""
-    has_reshape = any(f".{name}(" in str(program) for name in ("reshape", "flatten", "contiguous"))
-    return has_reshape and any(1 in x.shape for x in program.arguments(sizes))
+def _unspecified(program: Program, sizes: Sizes) -> list[str]:
+    """What a trace for all sizes may get otherwise than eager, where an input has a size of 1."""
+    if not any(1 in x.shape for x in program.arguments(sizes)):
+        return []
+    may_copy = any(f".{name}(" in str(program) for name in ("reshape", "flatten", "contiguous"))
+    return ["strides", "alias"] if may_copy else ["strides"]
 
 
 def _faults_of_call(program: Program, sizes: Sizes, compiled, ways: _Ways) -> Iterator[str]:
