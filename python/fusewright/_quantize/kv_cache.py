@@ -27,6 +27,15 @@ def stored_factors(x: Tensor, dtype: torch.dtype) -> list[Tensor]:
     return [encode(x / scales, dtype), scales]
 
 
+def _is_writable(x: Tensor) -> bool:
+    """Autograd needs what it has saved unchanged, and eager guards what inference mode has made."""
+    if x.requires_grad:
+        return False
+    return (
+        torch.compiler.is_compiling() or torch.is_inference_mode_enabled() or not x.is_inference()
+    )
+
+
 class _Rows:
     """Keys or values, as [batch, heads, tokens, features]. Their room doubles when it is full."""
 
@@ -36,8 +45,10 @@ class _Rows:
 
     def write(self, start: int, x: Tensor) -> None:
         end, factors = start + x.shape[2], stored_factors(x.float(), self._dtype)
+        if self._factors and x.shape[0] != (texts := self._factors[0].shape[0]):
+            raise InvalidInputError(f"the cache holds {texts} texts, but got {x.shape[0]}")
         self._given_dtype = x.dtype
-        if self._factors and end <= self._factors[0].shape[2]:
+        if self._factors and end <= self._factors[0].shape[2] and _is_writable(self._factors[-1]):
             for old, new in zip(self._factors, factors, strict=True):
                 old[:, :, start:end] = new
             return
@@ -59,7 +70,7 @@ def _as_size(length: int) -> Tensor:
     return torch.empty(length, 0, device="cpu")
 
 
-class NarrowLayer(DynamicLayer):
+class NarrowLayer(DynamicLayer):  # type: ignore[no-untyped-call]
     def __init__(self, dtype: torch.dtype) -> None:  # the base would assign to `keys`
         self._dtype = dtype
         self.reset()

@@ -1,6 +1,7 @@
 """`fw.kv_cache` beside the library's own cache."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -62,6 +63,40 @@ def test_it_serves_torch_compile():
     compiled = torch.compile(model, backend="fusewright", dynamic=True, fullgraph=True)
     actual = logits_in_steps(compiled, ids, fw.kv_cache(model), [8, 1, 1, 1])
     assert_close(actual, model(ids).logits)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [lambda x: x, fw.compile, partial(torch.compile, backend="fusewright", fullgraph=True)],
+    ids=["eager", "direct", "dynamo"],
+)
+def test_a_text_that_was_begun_in_inference_mode_goes_on_outside_it(way):
+    model, ids = decoder(num_hidden_layers=1), prompt()["input_ids"]
+    cache, run = fw.kv_cache(model), way(model)
+    with torch.inference_mode():
+        run(ids[:, :8], cache=cache)
+    assert_close(run(ids[:, 8:], cache=cache).logits, model(ids).logits[:, 8:])
+
+
+def test_gradients_flow_through_it():
+    model, ids = decoder(), prompt()["input_ids"]
+    with torch.enable_grad():
+        steps = logits_in_steps(model, ids, fw.kv_cache(model), [8, 1, 1, 1])
+        actual, expected = (
+            torch.autograd.grad(x.square().mean(), list(model.parameters()))
+            for x in (steps, model(ids).logits)
+        )
+    assert_close(actual, expected)
+
+
+def test_another_number_of_texts_is_refused_and_leaves_it_as_it_was():
+    model, ids = decoder(), prompt(rows=2)["input_ids"]
+    for way in (model, fw.compile(model)):
+        cache = fw.kv_cache(model)
+        way(ids[:, :8], cache=cache)
+        with pytest.raises(fw.InvalidInputError, match="holds 2 texts, but got 1"):
+            way(ids[:1, 8:], cache=cache)
+        assert_close(way(ids[:, 8:], cache=cache).logits, model(ids).logits[:, 8:])
 
 
 def test_quantized_weights_get_16_bits():

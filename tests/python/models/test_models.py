@@ -73,6 +73,17 @@ def test_the_readmes_recipe_for_generation_compiles_twice():
     assert (actual, compiles) == (expected, 2)
 
 
+@pytest.mark.models
+def test_the_example_of_a_narrow_cache_gives_eagers_text():
+    (example,) = examples_in("docs/generation.md", "Long texts")
+    require(re.search(r'"([\w-]+/[\w.-]+)"', example)[1])
+    names, before = {"fw": fw, "AutoTokenizer": AutoTokenizer}, fw.stats()
+    exec(example, names)
+    assert (fw.stats().compiles, fw.stats().fallbacks) == (before.compiles + 2, before.fallbacks)
+    eager = names["AutoModelForCausalLM"].from_pretrained(names["name"], dtype=torch.float32)
+    assert torch.equal(names["tokens"], eager.generate(**names["story"], max_new_tokens=20))
+
+
 def test_after_the_warm_up_mixed_traffic_compiles_nothing():
     (recipe,) = examples_in("docs/shapes.md", "Warming up a server")
     for name in re.findall(r'"([\w-]+/[\w.-]+)"', recipe):
