@@ -23,5 +23,5 @@ def generation_settings(config: Any) -> dict[str, Any]:
         is_idle = name in _IDLE or name.startswith(("output_", "return_"))
         if name not in SETTINGS and not is_idle and given.get(name, default) != default:
             raise UnsupportedError(f"its generation settings have {name}, which is not implemented")
-    settings = {name: given[name] for name in SETTINGS if name in given}
+    settings = {name: given[name] for name in (*SETTINGS, "stop_strings") if name in given}
     return settings | {"eos_token_id": end_tokens(config)}

@@ -31,10 +31,9 @@ def assets_of(model: Any, tokenizer: Any, written: WrittenTokenizer) -> dict[str
 def _settings(model: Any) -> dict[str, Any]:
     """A setting that is not implemented stops the pipeline, but not calls with tensors."""
     try:
-        settings = generation_settings(model.generation_config)
+        return generation_settings(model.generation_config)
     except UnsupportedError as error:
         return {"refusal": f"{error}: export the model again without it"}
-    return settings | {"stop_strings": model.generation_config.stop_strings}
 
 
 def trials(model: Any, tokenizer: Any, samples: SampleTexts, capacity: int) -> list[Trial]:

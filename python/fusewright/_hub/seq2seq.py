@@ -47,8 +47,9 @@ def prepare(repository: Repository, max_length: int | None, cache: str) -> Recip
 
     def answers(program: LoadedProgram) -> tuple[str, str]:
         most = min(_CHECKED_TOKENS, int(program.metadata["max_length"]) - 1)
-        [tokens] = model.generate(**sources(texts[:1]).theirs, max_new_tokens=most, do_sample=False)
-        ours = Seq2Seq(program).generate(texts[0], most, do_sample=False)
+        greedy: dict[str, Any] = {"max_new_tokens": most, "do_sample": False}
+        [tokens] = model.generate(**sources(texts[:1]).theirs, **greedy, stop_strings=None)
+        ours = Seq2Seq(program).generate(texts[0], **greedy, stop=())
         return ours, tokenizer.decode(tokens[1:], skip_special_tokens=True)
 
     ids = some_tokens(model, 2, 3)

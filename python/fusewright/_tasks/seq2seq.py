@@ -49,10 +49,11 @@ class Seq2Seq(Writer):
         **settings: Any,
     ) -> Generation:
         given = {"max_new_tokens": max_new_tokens, "num_beams": beams} | settings
+        stops = stop_strings(self.defaults.get("stop_strings") if stop is None else stop)
         return Generation(
             [self.defaults["decoder_start_token_id"]],
             Plan(self.defaults, given, 1, self.capacity),
-            TextStream(self._tokenizer, stop_strings(stop), tidies=self._tidies),
+            TextStream(self._tokenizer, stops, tidies=self._tidies),
             self.tensors([source]),
             len(source),
         )

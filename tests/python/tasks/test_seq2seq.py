@@ -103,6 +103,14 @@ def test_sampling_follows_its_seed_and_a_stop_string_ends_a_text(saved):
     assert draw(seed=1, stop=stop) == whole.partition(stop)[0]
 
 
+def test_the_model_s_own_stop_strings_apply(tmp_path):
+    library = media_models.translator(tmp_path, "t5", stop_strings=["ser"])
+    model = fw.pipeline(export(tmp_path, tmp_path / "model.fw"))
+    [whole] = library_texts(*library, ["a b"], max_new_tokens=9, stop_strings=None)
+    assert model.generate("a b", 9, stop=[]) == whole
+    assert model.generate("a b", 9) == whole.partition("ser")[0] != whole
+
+
 def test_a_text_that_the_model_s_limit_cuts_is_reported(saved):
     with pytest.warns(
         UserWarning, match=f"ends at the limit of {saved[0].capacity - 1} new tokens"
