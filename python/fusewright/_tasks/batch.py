@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from fusewright import _native
@@ -86,6 +87,7 @@ class Batch:
         self._members: dict[int, Generation] = {}
         self._numbers: dict[Generation, int] = {}
         self._advanced: list[Generation] = []
+        self._unread: deque[_native.Progress] = deque()
 
     @property
     def is_idle(self) -> bool:
@@ -116,14 +118,18 @@ class Batch:
             while self._changes:
                 self._changes.popleft()()
             try:
-                steps = self._native.step(self._pool, self._threads())
+                # Ctrl-C is raised as a native call returns to Python. By then, these must be kept
+                # for the generations that go on.
+                steps = map(self._native.step, [self._pool], [self._threads()])
+                self._unread.extend(chain.from_iterable(steps))
             except Exception as error:  # not of any one generation
-                steps = []
+                self._unread.clear()
                 for generation in self._members.values():
                     self._fail(generation, error)
-            for progress in steps:
-                self._advanced.append(generation := self._members[progress.id])
-                generation.extend(progress)
+            while self._unread:
+                if member := self._members.get((progress := self._unread.popleft()).id):
+                    self._advanced.append(member)
+                    member.extend(progress)
             for generation in self._advanced:
                 if generation.outcome is not None:
                     self._remove(generation)

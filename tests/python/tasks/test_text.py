@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from _thread import interrupt_main
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -105,6 +106,21 @@ def test_threads_and_abandoned_streams_share_a_model(llama):
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda x: llama.ours.generate(x, 10), prompts)) == expected
     assert llama.ours._batch.is_idle
+
+
+def test_an_interrupted_step_takes_no_token_from_an_open_stream(llama):
+    stream = llama.ours.generate("a", 1000, min_new_tokens=1000, stream=True)
+    first, interval = next(stream), sys.getswitchinterval()
+    sys.setswitchinterval(100)  # so the other thread runs only during the native step
+    try:
+        with ThreadPoolExecutor(1) as thread, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            thread.submit(int).result()
+            thread.submit(interrupt_main)
+            while not llama.ours._batch.is_idle:
+                llama.ours._batch.step()
+    finally:
+        sys.setswitchinterval(interval)
+    assert first + "".join(stream) == llama.ours.generate("a", 1000, min_new_tokens=1000)
 
 
 def run_to_the_end(batch, *generations):
