@@ -73,7 +73,14 @@ def convolution(
         else:
             shape.append((size + 2 * pad - span) // step + 1)
         call.require(less_equal(1, shape[-1]) & less_equal(1, size), message)
-    return dense(x.dtype, shape, x.device, _image_order(call, x, weight))
+    if x.rank != 3:
+        return dense(x.dtype, shape, x.device, _image_order(call, x, weight))
+    # Eager makes the input contiguous, and convolves images of one row.
+    (*outer, taps), (*steps, step) = weight.shape, weight.strides
+    is_channels_last = _image_order(
+        call, weight.viewed((*outer, 1, taps), (*steps, taps * step, step))
+    )
+    return dense(x.dtype, shape, x.device, (0, 2, 1) if is_channels_last else ())
 
 
 def _pooled(call: Call, x: TensorType, given: dict[str, Any]) -> Shape:

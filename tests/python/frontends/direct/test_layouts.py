@@ -32,8 +32,9 @@ def added_to_a_diagonal(x):
         (added_to_a_diagonal, [[(4, 5)], [(4, 3)], [(0, 5)]]),
         (lambda x: F.pad(x.t(), [0, 0, -1, 0]), [[(5, 3)]]),
         (lambda x: x[:, :0].cumsum(0).add_(1).sum(1), [[(3, 4)]]),
+        (lambda x, w: F.conv1d(x, w.mT), [[(2, 4, 8), (5, 3, 4)]]),
     ],
-    ids=["broadcast", "difference", "overlapping", "windows", "empty diagonal", "cut", "empty"],
+    ids=["broadcast", "difference", "overlap", "windows", "diagonal", "cut", "empty", "filters"],
 )
 def test_it_matches_eager(fn, calls):
     compiled = fw.compile(fn, fallback=False)
