@@ -142,9 +142,14 @@ def memory_order(symbols: Symbols, shape: Shape, operands: Sequence[TensorType])
         for x in operands
     ]
 
+    def is_longer(a: int, b: int) -> bool:
+        """Of two axes with one stride. Unless either is short they overlap, as windows do."""
+        found = symbols.exceeds(shape[a], shape[b]) if min(sizes[a], sizes[b]) > 1 else None
+        return sizes[a] > sizes[b] if found is None else found
+
     def is_outside(a: int, b: int) -> bool | None:
         for strides in (s for s in steps if s[a] and s[b]):
-            if strides[a] != strides[b] or sizes[a] > sizes[b]:
+            if strides[a] != strides[b] or is_longer(a, b):
                 return strides[a] >= strides[b]
         return None
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fusewright import _native
 from fusewright._base.errors import InvalidInputError
 from fusewright._lowerings.shapes import Size
-from fusewright._native import Condition, Expr, SourceLine, equal
+from fusewright._native import Condition, Expr, SourceLine, equal, less_equal
 from fusewright._tracer.lines import here
 
 _CACHED_ANSWERS = 4096
@@ -176,6 +176,10 @@ class Symbols:
         """Whether two sizes may be taken for equal, where a slower way would serve in any case."""
         return self.are_equal(a, b)
 
+    def exceeds(self, a: Size, b: Size) -> bool | None:
+        """For a layout, which may do without the answer."""
+        return self.decide(less_equal(b + 1, a))
+
     def broadcasts(self, have: Size, want: Size) -> bool:
         """Whether a symbolic size is a 1 that stretches to another size."""
         return False
@@ -262,6 +266,11 @@ class GuardedSymbols(Symbols):
 
     def agree(self, a: Size, b: Size) -> bool:
         return self.example(a) == self.example(b) and self.choose(equal(a, b))
+
+    def exceeds(self, a: Size, b: Size) -> bool | None:
+        claim = less_equal(b + 1, a)
+        is_guardable = isinstance(claim, Condition) and self.is_of_inputs(claim)
+        return self.choose(claim) if is_guardable else self.decide(claim)
 
     def broadcasts(self, have: Size, want: Size) -> bool:
         return self.example(have) == 1 != self.example(want) and self.is_one(have)

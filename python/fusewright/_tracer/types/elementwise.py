@@ -33,7 +33,12 @@ def pointwise(call: Call, *args: Any, **kwargs: Any) -> Any:
     operands = [
         simplified(x, call.symbols.simplify) for x in call.tensors()
     ]  # some sizes are now 1
-    return call.new(shape, memory_order(call.symbols, shape, operands))
+    order = memory_order(call.symbols, shape, operands)
+    if 0 not in shape:
+        return call.new(shape, order)
+    # Eager lets an empty tensor of integers be divided by 0.
+    found = [dense(dtype, shape, call.device, order) for dtype in call.dtypes(0)]
+    return found if len(found) > 1 else found[0]
 
 
 @types(aten.masked_fill.Scalar, aten.masked_fill.Tensor)

@@ -54,7 +54,7 @@ def convolution(
     *lists, transposed, extra, groups = how
     if x.rank != weight.rank or any(x.dtype != each.dtype for each in call.tensors()):
         return None
-    if x.shape[1] == 0:  # then eager's result has no channels either
+    if call.symbols.agree(x.shape[1], 0):  # then eager's result has no channels either
         return None
     message = f"cannot convolve {x} with {weight}"
     call.require(less_equal(1, x.shape[1]), message)

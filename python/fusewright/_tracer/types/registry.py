@@ -65,13 +65,14 @@ class Call:
         devices = [x.device for x in self.tensors()]
         given = self.kwargs.get("device")
         if given is not None:
-            return torch.empty(0, device=given).device if given.type == "cuda" else given
+            is_current = given.type == "cuda" and given.index is None
+            return torch.device("cuda", torch.cuda.current_device()) if is_current else given
         return max(devices, key=lambda device: device.type != "cpu", default=torch.device("cpu"))
 
-    def dtypes(self, **replaced: Any) -> list[torch.dtype]:
+    def dtypes(self, size: int = _MINIATURE_SIZE, /, **replaced: Any) -> list[torch.dtype]:
         """Run the op on tiny tensors of ones. `replaced` has tiny values for arguments of sizes."""
         with in_plain_eager():
-            given = {name: _miniature(x) for name, x in (self.named() | replaced).items()}
+            given = {name: _miniature(x, size) for name, x in (self.named() | replaced).items()}
             given.pop("device", None)
             results = self.op(**given)
         return [x.dtype for x in (results if isinstance(results, tuple | list) else [results])]
@@ -126,9 +127,9 @@ class Call:
                 self.require_equal(have, want, message)
 
 
-def _miniature(x: Any) -> Any:
+def _miniature(x: Any, size: int) -> Any:
     if isinstance(x, TensorType):
-        return torch.ones([_MINIATURE_SIZE] * x.rank, dtype=x.dtype)
+        return torch.ones([size] * x.rank, dtype=x.dtype)
     if isinstance(x, Expr):
         return _MINIATURE_SIZE
-    return [*map(_miniature, x)] if type(x) is tuple else _STAND_INS.get(x, x)
+    return [_miniature(part, size) for part in x] if type(x) is tuple else _STAND_INS.get(x, x)

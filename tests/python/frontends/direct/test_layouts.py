@@ -49,3 +49,32 @@ def test_a_convolution_of_no_channels():
     for channels in (3, 0):
         inputs = torch.randn(2, channels, 5), torch.randn(4, channels, 2)
         assert_close(compiled(*inputs), F.conv1d(*inputs))
+
+
+def test_overlapping_windows_are_laid_out_by_their_count():
+    def fn(x):
+        windows = x.unfold(1, 3, 1)
+        return windows + windows.cumsum(2), windows.clone()
+
+    compiled = fw.compile(fn, fallback=False)
+    for length in (4, 9, 5, 4):
+        x = torch.randn(2, length)
+        assert_close(compiled(x), fn(x), check_stride=True)
+
+
+def test_a_convolution_of_the_result_of_one_of_no_channels():
+    def fn(x, first, second):
+        return F.conv2d(F.conv2d(x[:, 2:-1], first, padding=1), second, padding=1)
+
+    inputs = torch.randn(2, 3, 1, 6), torch.randn(1, 0, 3, 3), torch.randn(4, 0, 1, 3)
+    with pytest.warns(fw.FallbackWarning) as warned:
+        assert_close(fw.compile(fn)(*inputs), fn(*inputs))
+    assert all("no kernel for empty filters" in str(x.message) for x in warned)
+
+
+def test_only_an_empty_tensor_of_integers_can_be_divided_by_zero():
+    compiled = fw.compile(lambda x: (x % 0, x // 0), fallback=False)
+    empty = torch.ones(0, 3, dtype=torch.int64)
+    assert_close(compiled(empty), (empty, empty))
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        compiled(torch.ones(2, 3, dtype=torch.int64))
