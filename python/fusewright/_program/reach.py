@@ -8,6 +8,7 @@ import array
 import dis
 import functools
 import logging
+import re
 import sys
 import sysconfig
 import threading
@@ -42,6 +43,10 @@ _NOT_RUN = {
     *("__init__", "__new__", "__post_init__", "__init_subclass__"),
     *("__repr__", "__str__", "__setattr__", "__getstate__", "__setstate__", "__deepcopy__"),
 }
+# The user's own are walked even so: these always, and those if code can get at the class by name.
+_RUN_UNNAMED = ("__post_init__", "__repr__", "__str__", "__setattr__")
+_CONSTRUCTORS = ("__new__", "__init__")
+_FORMATTED_ATTRIBUTE = re.compile(r"\{\w*(\.[\w.]+)")
 
 # Packages whose code reads nothing of the user's by name.
 _OPAQUE_PACKAGES = {
@@ -93,6 +98,7 @@ class Reach:
         self._volatile, self._closed = {place.identity for place in volatile}, closed
         self._numbers: dict[int, int] = {}
         self._globals: set[tuple[int, str]] = set()
+        self._methods: set[tuple[int, str]] = set()
         self._has_tensor_keys = any(isinstance(x, torch.Tensor) for x in roots)
         self._patchable: set[tuple[int, str]] = set()
         self._unnamed: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
@@ -147,6 +153,9 @@ class Reach:
                     self._follow(name, x)
 
     def _reach(self, key: Hashable, path: str, x: Any) -> None:
+        if isinstance(x, type) and path not in ("", "__class__"):  # the latter is for `super()`
+            for kind in x.__mro__:
+                self._enter_own_methods(kind, _CONSTRUCTORS)
         if isinstance(x, PLAIN):
             self.descriptions.append((key, type(x), repr(x)))  # equality confuses 0.0 and -0.0
             if isinstance(x, str):
@@ -266,7 +275,17 @@ class Reach:
             self._offer(members, self._item)
         else:
             self._offer(members, lambda holder, name: self._follow("", holder[name]))
+        self._enter_own_methods(kind, _RUN_UNNAMED)
         self._follow("", *kind.__bases__, type(kind))
+
+    def _enter_own_methods(self, kind: type, names: Iterable[str]) -> None:
+        if _package(kind.__module__) in _FIXED_PACKAGES or not _is_of_local_module(kind):
+            return
+        members = class_dict(kind)
+        for name in names:
+            if name in members and (id(kind), name) not in self._methods:
+                self._methods.add((id(kind), name))
+                self._item(members, name)
 
     def _enter_function(self, function: FunctionType) -> None:
         own, scope = function.__code__, function.__globals__
@@ -285,7 +304,7 @@ class Reach:
             self._fix_keys(vars(function))
             self._enter_namespace(vars(function), function.__name__)
         for code in _with_nested(own):
-            texts = [part for x in code.co_consts for part in _names_in(x)]
+            texts = [part for x in _constants_of(code) for part in _names_in(x)]
             self._mention(code.co_names)
             for text in texts:
                 self._quote(text)
@@ -340,7 +359,7 @@ class Reach:
     def _quote(self, text: str) -> None:
         """A string may be the name of an attribute or a variable, or a path of names."""
         self._texts[text] = None
-        self._mention(text.split("."))
+        self._mention((*text.split("."), *_formatted_attributes(text)))
 
     def _follow(self, path: str, *values: object) -> None:
         """Walk into values that cannot be rebound, and so need no guard of their own."""
@@ -422,9 +441,24 @@ def _compares_identities(code: CodeType) -> bool:
     return has_test or not {"id", "hash", "is_", "is_not"}.isdisjoint(code.co_names)
 
 
+def _constants_of(code: CodeType) -> Iterator[object]:
+    """A class pattern has the names of its attributes in a tuple."""
+    has_pattern = dis.opmap["MATCH_CLASS"] in code.co_code[::2]
+    for x in code.co_consts:
+        yield from x if has_pattern and isinstance(x, tuple) else [x]
+
+
 def _names_in(constant: object) -> list[str]:
-    parts = constant.split(".") if isinstance(constant, str) else []
-    return parts if all(x.isidentifier() or x.isdigit() for x in parts) else []
+    if not isinstance(constant, str):
+        return []
+    parts = constant.split(".")
+    is_path = all(x.isidentifier() or x.isdigit() for x in parts)
+    return parts if is_path else _formatted_attributes(constant)
+
+
+def _formatted_attributes(text: str) -> list[str]:
+    """Those that `text.format` reads, as in "{0.name}"."""
+    return "".join(_FORMATTED_ATTRIBUTE.findall(text)).split(".")[1:]
 
 
 def _imported_by(code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType]:
