@@ -1,5 +1,9 @@
 """`fw.load_quantized` and `fusewright export`, on files that the `gguf` package writes."""
 
+import os
+import subprocess
+import sys
+
 import gguf
 import huggingface_hub
 import numpy as np
@@ -317,6 +321,38 @@ def test_export(tmp_path):
     assert (program(IDS)["logits"] - expected).norm() < 0.03 * expected.norm()
     tokenizer = Tokenizer.from_file(str(tmp_path / "a.tokenizer.json"))
     assert tokenizer.encode("ab12").tokens == ["<s>", "ab", "1", "2"]
+
+
+@pytest.mark.long
+def test_8_billion_weights_export_within_one_and_a_half_files_and_2_gb(tmp_path):
+    """They have Llama 3's shapes. The peak counts mapped pages too."""
+    with torch.device("meta"):
+        config = transformers.LlamaConfig(
+            vocab_size=128256, intermediate_size=14336, num_key_value_heads=8
+        )
+        model = transformers.LlamaForCausalLM(config)
+    blocks = np.random.default_rng(0).integers(256, size=(4099, 144), dtype=np.uint8)
+    blocks[:, :4] = np.array([1e-4, 7.5e-4], np.float16).view(np.uint8)  # a scale, and the mean
+    codes = np.resize(blocks, config.vocab_size * config.hidden_size // 256 * 144)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    tensors = {
+        names.get_name(name, (".weight",)): (np.ones(len(x), np.float32), Type.F32)
+        if x.dim() == 1
+        else (codes[: x.numel() // 256 * 144].reshape(len(x), -1), Type.Q4_K)
+        for name, x in model.named_parameters()
+    }
+    metadata = {f"llama.{key}": getattr(config, name, None) for key, name in KEYS.items()}
+    metadata = {key: value for key, value in metadata.items() if value}
+    source = write(tmp_path / "a.gguf", {"general.architecture": "llama"} | metadata, tensors)
+
+    output, target = tmp_path / "a.fw", _native.Target("host").name
+    command = [sys.executable, "-m", "fusewright", "export", source, "-o", output]
+    _, status, usage = os.wait4(subprocess.Popen([*command, "--target", target]).pid, 0)
+    assert status == 0
+    print(f"{usage.ru_maxrss * 1024 / 1e9:.1f} GB for {source.stat().st_size / 1e9:.1f} GB")
+    assert usage.ru_maxrss * 1024 <= 1.5 * source.stat().st_size + 2e9
+    source.unlink()
+    output.unlink()
 
 
 def test_floats_are_quantized_by_export(tmp_path, capsys):
