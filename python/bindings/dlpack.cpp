@@ -21,6 +21,7 @@ struct ExchangeApi {
   void (*managed_from_object)();
   void (*managed_to_object)();
   int (*tensor_from_object)(void* object, nb::dlpack::dltensor* out);
+  int (*current_stream)(int32_t device_type, int32_t device_id, void** out);
 };
 
 DType to_dtype(nb::dlpack::dtype dtype) {
@@ -59,6 +60,7 @@ TensorReader::TensorReader(nb::handle example) {
     throw Unsupported("this PyTorch does not offer version 1 of DLPack's exchange API");
   }
   describe_ = table->tensor_from_object;
+  current_stream_ = table->current_stream;
   nb::dlpack::dltensor view;
   if (describe_(example.ptr(), &view) != 0) throw nb::python_error();
   device_ = view.device;
@@ -69,6 +71,14 @@ std::optional<nb::dlpack::dltensor> TensorReader::describe(nb::handle tensor) co
   if (describe_(tensor.ptr(), &view) == 0) return view;
   PyErr_Clear();
   return std::nullopt;
+}
+
+void* TensorReader::stream() const {
+  void* stream = nullptr;
+  if (device_.device_type != nb::device::cpu::value &&
+      current_stream_(device_.device_type, device_.device_id, &stream) != 0)
+    throw nb::python_error();
+  return stream;
 }
 
 runtime::Tensor TensorReader::read(nb::handle tensor) const {

@@ -20,8 +20,11 @@ class TensorReader {
   [[nodiscard]] runtime::Tensor read(nanobind::handle tensor) const;
   // For a tensor on any device. Empty if DLPack has no way to describe it, as for a sparse one.
   [[nodiscard]] std::optional<nanobind::dlpack::dltensor> describe(nanobind::handle tensor) const;
+  // The library's current one on that device, or null for the CPU.
+  [[nodiscard]] void* stream() const;
 
  private:
+  int (*current_stream_)(int32_t device_type, int32_t device_id, void** out) = nullptr;
   int (*describe_)(void* object, nanobind::dlpack::dltensor* out) = nullptr;
   nanobind::dlpack::device device_;
 };

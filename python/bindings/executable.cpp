@@ -151,7 +151,7 @@ class Executable {
 
 void bind_executable(nb::module_& module) {
   nb::class_<Torch>(module, "Torch")
-      .def(nb::init<const nb::module_&, nb::handle, nb::object, const nb::dict&, nb::object>())
+      .def(nb::init<const nb::module_&, nb::handle, nb::object, const nb::dict&>())
       .def("signature", &Torch::signature);
   nb::class_<Positions>(module, "Positions")
       .def(nb::init<std::vector<size_t>, std::vector<size_t>>());

@@ -28,15 +28,13 @@ bool is_row_major(const Layout& layout) {
 
 }  // namespace
 
-Torch::Torch(const nb::module_& torch, nb::handle example, nb::object empty, const nb::dict& dtypes,
-             nb::object stream)
+Torch::Torch(const nb::module_& torch, nb::handle example, nb::object empty, const nb::dict& dtypes)
     : tensor_type_(torch.attr("Tensor")),
       parameter_type_(torch.attr("nn").attr("Parameter")),
       is_neg_(tensor_type_.attr("is_neg")),
       is_grad_enabled_(torch.attr("is_grad_enabled")),
       get_num_threads_(torch.attr("get_num_threads")),
       empty_(std::move(empty)),
-      stream_(std::move(stream)),
       requires_grad_(nb::steal<nb::str>(PyUnicode_InternFromString("requires_grad"))),
       reader_(example) {
   for (const auto [name, dtype] : dtypes)

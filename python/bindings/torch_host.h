@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <optional>
 
 #include "dlpack.h"
@@ -14,10 +13,8 @@ namespace fw::python {
 class Torch {
  public:
   // It serves the device of `example`. `empty` takes a shape, strides and one of `dtypes`, which
-  // has them by the names that the text form gives them. For a GPU, `stream` returns the address of
-  // the current one.
-  Torch(const nb::module_& torch, nb::handle example, nb::object empty, const nb::dict& dtypes,
-        nb::object stream);
+  // has them by the names that the text form gives them.
+  Torch(const nb::module_& torch, nb::handle example, nb::object empty, const nb::dict& dtypes);
 
   [[nodiscard]] runtime::Tensor read(nb::handle tensor) const { return reader_.read(tensor); }
   [[nodiscard]] auto describe(nb::handle tensor) const { return reader_.describe(tensor); }
@@ -26,9 +23,7 @@ class Torch {
   [[nodiscard]] nb::object signature(nb::handle tensor) const;
   [[nodiscard]] nb::object allocate(const runtime::Layout& layout) const;
   [[nodiscard]] int threads() const { return nb::cast<int>(get_num_threads_()); }
-  [[nodiscard]] void* stream() const {
-    return std::bit_cast<void*>(nb::cast<uintptr_t>(stream_()));
-  }
+  [[nodiscard]] void* stream() const { return reader_.stream(); }
   // Only if it is a row-major tensor of no subclass, whose memory holds its values, and which needs
   // no gradient now.
   [[nodiscard]] std::optional<runtime::Tensor> read_plain(nb::handle object) const;
@@ -40,7 +35,6 @@ class Torch {
   nb::object is_grad_enabled_;
   nb::object get_num_threads_;
   nb::object empty_;
-  nb::object stream_;
   nb::str requires_grad_;
   TensorReader reader_;
   std::array<nb::object, kDTypes.size()> dtypes_;

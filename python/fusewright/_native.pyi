@@ -362,7 +362,6 @@ class Torch:
         example: Any,
         empty: Callable[[tuple[int, ...], tuple[int, ...], Any], Any],
         dtypes: Mapping[str, Any],
-        stream: Callable[[], int],
         /,
     ) -> None: ...
     def signature(self, tensor: Any, /) -> int | None: ...

@@ -38,6 +38,7 @@ struct Window {
   BufferId buffer = 0;
   graph::Strides strides;
   sym::Expr offset;
+  bool is_unaligned = false;  // only a GPU's schedule says so: see base/cuda.h
 
   bool operator==(const Window&) const = default;
 };

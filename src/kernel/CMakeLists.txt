@@ -1,3 +1,4 @@
 fw_layer(kernel
-  SOURCES access.cpp builder.cpp dots.cpp index.cpp ir.cpp matrices.cpp threads.cpp value.cpp
+  SOURCES access.cpp builder.cpp dots.cpp hopper.cpp index.cpp ir.cpp matrices.cpp threads.cpp
+          value.cpp
   USES sym abi)

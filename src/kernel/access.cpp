@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "base/cuda.h"
 #include "kernel/builder.h"
 
 namespace fw::kernel {
@@ -51,7 +52,7 @@ Value Builder::load(const Pointer& source, const Lanes& lanes) {
     const Value low = from(0);
     return shuffle(low, from(lanes.width - 1), std::move(picks));
   }
-  return emit(Op::Load, {source.dtype, lanes.width}, access_operands(source, lanes));
+  return access(Op::Load, {source.dtype, lanes.width}, {}, source, lanes);
 }
 
 // Covers the lanes' range with consecutive vectors, the last of which ends where the range does.
@@ -92,9 +93,7 @@ void Builder::store(const Pointer& destination, Value value, const Lanes& lanes)
     for (int i = 0; i < lanes.width; ++i) store(at((*offsets)[i]), take_lanes(value, i, 1));
     return;
   }
-  Values operands = access_operands(destination, lanes);
-  operands.insert(operands.begin(), value);
-  emit(Op::Store, {}, operands);
+  access(Op::Store, {}, {value}, destination, lanes);
 }
 
 void Builder::stream(const Pointer& destination, Value value, const Lanes& lanes, Value wanted) {
@@ -125,6 +124,18 @@ void Builder::store_vector(const Pointer& destination, Value value) {
 
 void Builder::prefetch(const Pointer& place) { emit(Op::Prefetch, {}, {address(place)}); }
 
+bool Builder::is_aligned(const Pointer& place, int64_t bytes) const {
+  if (!features_.starts_aligned) return false;
+  const Instruction* base = &kernel_.function.instructions[place.base.id];
+  if (base->op == Op::Buffer) {
+    const int64_t unit = std::min<int64_t>(bytes, cuda::kAlignment);
+    return features_.starts_aligned(kernel_.buffers[base->immediate].name) &&
+           place.offset * size_of(place.dtype) % unit == 0;
+  }
+  while (base->op == Op::Advance) base = &kernel_.function.instructions[base->operands[0]];
+  return base->op == Op::Scratch;  // see threads.h
+}
+
 std::optional<Value> Builder::mask(const Lanes& lanes) {
   if (lanes.width == 1 || sym::proves_le(lanes.width, lanes.active)) return std::nullopt;
   return lane_numbers(lanes.width) < convert(index(lanes.active), DType::I32);
@@ -144,15 +155,14 @@ std::optional<std::vector<Expr>> Builder::irregular_offsets(Expr offset, const L
   return offsets;
 }
 
-// One address if the lanes are consecutive, and otherwise one for each; then the mask, if any.
-Values Builder::access_operands(const Pointer& place, const Lanes& lanes) {
-  if (lanes.width == 1) return {address(place)};
-  const Expr first = place.offset - lanes.index();
-  const bool consecutive = !varies_by_lane(first);
-  Values operands = {consecutive ? address({place.base, place.dtype, first})
-                                 : splat(address(place), lanes.width)};
+// Adds one address if the lanes are consecutive, and otherwise one for each; then the mask, if any.
+Value Builder::access(Op op, Type type, Values operands, const Pointer& place, const Lanes& lanes) {
+  const Pointer first = place + -lanes.index();
+  const bool is_vector = lanes.width > 1 && !varies_by_lane(first.offset);
+  operands.push_back(is_vector ? address(first) : splat(address(place), lanes.width));
   if (const auto active = mask(lanes)) operands.push_back(*active);
-  return operands;
+  const bool is_whole = is_vector && is_aligned(first, lanes.width * size_of(place.dtype));
+  return emit(op, type, operands, is_whole ? 1 : 0);
 }
 
 }  // namespace fw::kernel

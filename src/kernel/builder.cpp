@@ -9,11 +9,16 @@
 
 namespace fw::kernel {
 
-Builder::Builder(Features features) : features_(features), open_(1) {}
+Builder::Builder(Features features) : features_(std::move(features)), open_(1) {}
 
 Kernel Builder::finish() {
   kernel_.function.body = std::move(open_.front());
+  kernel_.sizes.insert(kernel_.sizes.end(), appended_sizes_.begin(), appended_sizes_.end());
   return std::move(kernel_);
+}
+
+void Builder::append_sizes(std::span<const Expr> sizes) {
+  appended_sizes_.insert(appended_sizes_.end(), sizes.begin(), sizes.end());
 }
 
 Value Builder::append(Instruction instruction, size_t depth) {
@@ -59,6 +64,12 @@ Pointer Builder::buffer(size_t name, DType dtype) {
       std::ranges::find(kernel_.buffers, name, &BufferUse::name) - kernel_.buffers.begin();
   if (std::cmp_equal(number, kernel_.buffers.size())) kernel_.buffers.push_back({name});
   return {emit(Op::Buffer, {}, {}, number), dtype};
+}
+
+int64_t Builder::hand_over(const Pointer& buffer, bool is_written) {
+  const int64_t number = kernel_.function.instructions[buffer.base.id].immediate;
+  kernel_.buffers[number].written |= is_written;
+  return number;
 }
 
 Pointer Builder::scratch(DType dtype, Expr elements) {

@@ -33,6 +33,9 @@ struct Features {
   bool fast_library = false;     // its own math functions are inline, and take float32 too
   bool fast_gathers = false;     // each lane has an address of its own anyway
   bool lockstep = false;         // threads work together, so none may stop at a failed check
+  bool bfloat16_conversion = false;
+  // Where a vector must be aligned to move at once: whether the buffer of that name starts so.
+  std::function<bool(size_t)> starts_aligned;
 };
 
 // Up to this stride, a load takes whole vectors and shuffles them.
@@ -83,10 +86,14 @@ class Builder {
 
   [[nodiscard]] const Features& features() const { return features_; }
   Kernel finish();
+  // Sizes that the runtime reads, and the kernel does not. They follow all its own.
+  void append_sizes(std::span<const Expr> sizes);
 
   // Makes the tasks a grid, the last axis fastest, and returns this task's place in it.
   std::vector<Expr> task_grid(std::span<const Expr> extents);
   Pointer buffer(size_t name, DType dtype);
+  // The position of one among the kernel's buffers, for an access other than by a load or a store.
+  int64_t hand_over(const Pointer& buffer, bool is_written);
   Pointer scratch(DType dtype, Expr elements);
 
   Value constant(DType dtype, double number);
@@ -109,6 +116,8 @@ class Builder {
   // atomic count of finished tasks orders such stores too.
   void stream(const Pointer& destination, Value value, const Lanes& lanes, Value wanted);
   void prefetch(const Pointer& place);
+  // Whether the place is known to suit a GPU's access of that many bytes.
+  [[nodiscard]] bool is_aligned(const Pointer& place, int64_t bytes) const;
   // Consecutive elements.
   Value load_vector(const Pointer& source, int width);
   void store_vector(const Pointer& destination, Value value);
@@ -143,10 +152,11 @@ class Builder {
   Value load_and_shuffle(const Pointer& first, const std::vector<int64_t>& distances);
   [[nodiscard]] std::optional<std::vector<Expr>> irregular_offsets(Expr offset,
                                                                    const Lanes& lanes) const;
-  Values access_operands(const Pointer& place, const Lanes& lanes);
+  Value access(Op op, Type type, Values operands, const Pointer& place, const Lanes& lanes);
 
   Features features_;
   Kernel kernel_;
+  std::vector<Expr> appended_sizes_;
   std::vector<Block> open_;
   std::vector<size_t> depths_;  // of the block in which each instruction's result is defined
   std::map<Instruction, Id> shared_;

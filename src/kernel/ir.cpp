@@ -48,7 +48,7 @@ void print(const Function& function, const std::vector<Id>& block, size_t depth,
     const bool has_result = is_pure(op) || instruction.type.dtype != kAddress;
     text += indent;
     if (has_result) fmt::format_to(out, "%{}: {} = ", id, type_text(instruction.type));
-    text += info(op).text;
+    text += name_of(op);
     if (!instruction.operands.empty()) {
       fmt::format_to(out, " %{}", fmt::join(instruction.operands, ", %"));
     }
@@ -69,6 +69,8 @@ void print(const Function& function, const std::vector<Id>& block, size_t depth,
 }  // namespace
 
 bool is_pure(Op op) { return info(op).pure; }
+
+std::string_view name_of(Op op) { return info(op).text; }
 
 std::string to_string(const Function& function) {
   std::string text = "kernel {\n";

@@ -22,6 +22,7 @@ enum class Op : std::uint8_t {
 };
 
 bool is_pure(Op op);
+std::string_view name_of(Op op);
 
 // By the `immediate` of a Library instruction.
 #define FW_NAME(function) #function,

@@ -53,6 +53,7 @@ FW_KERNEL_OP(Advance,   "advance",    true)   // address + operand * `immediate`
 
 FW_KERNEL_OP(Load,      "load",       false)  // address [, ramp < active]; a vector of addresses gathers
 FW_KERNEL_OP(Store,     "store",      false)  // value, address [, mask]; or scatters
+                                              // for both, `immediate` is 1 if the vector is aligned
 FW_KERNEL_OP(Stream,    "stream",     false)  // a non-temporal store: a vector, an address aligned to it or to a cache line
 FW_KERNEL_OP(IsAligned, "is_aligned", true)   // whether the address is a multiple of `immediate`
 FW_KERNEL_OP(Pin,       "pin",        false)  // see dots.h
@@ -69,14 +70,36 @@ FW_KERNEL_OP(MatrixFloats,  "matrix_floats",  false)  // sums, left, right
 FW_KERNEL_OP(MatrixBytes,   "matrix_bytes",   false)  // `immediate`: 2 if left is signed, +1 if right is
 
 // See threads.h.
+FW_KERNEL_OP(Begin,         "begin",          false)  // `immediate` is the number of threads
+FW_KERNEL_OP(Exit,          "exit",           false)
 FW_KERNEL_OP(Thread,        "thread",         true)
+FW_KERNEL_OP(Warp,          "warp_number",    true)
 FW_KERNEL_OP(Barrier,       "barrier",        false)
+FW_KERNEL_OP(WarpBarrier,   "warp_barrier",   false)
 FW_KERNEL_OP(Exchange,      "exchange",       false)  // `immediate` is the distance
 FW_KERNEL_OP(CopyStart,     "copy_start",     false)  // to, from, bytes
 FW_KERNEL_OP(CopyCommit,    "copy_commit",    false)
 FW_KERNEL_OP(CopyWait,      "copy_wait",      false)  // until `immediate` groups are left
 FW_KERNEL_OP(FragmentLoad,  "fragment_load",  false)  // address; `immediate` is 1 to transpose
 FW_KERNEL_OP(FragmentDot,   "fragment_dot",   false)  // left, right, sums; `immediate` is the dtype
+
+// See hopper.h. Each calls the function of its name in hopper.cuh; `picks` are template arguments.
+FW_KERNEL_OP(TensorMap,      "tensor_map",      true)   // address of map number `immediate`
+FW_KERNEL_OP(KeepRegisters,  "keep_registers",  false)
+FW_KERNEL_OP(AsyncFence,     "async_fence",     false)
+FW_KERNEL_OP(MbarrierInit,   "mbarrier_init",   false)
+FW_KERNEL_OP(MbarrierArrive, "mbarrier_arrive", false)
+FW_KERNEL_OP(MbarrierExpect, "mbarrier_expect", false)
+FW_KERNEL_OP(MbarrierWait,   "mbarrier_wait",   false)
+FW_KERNEL_OP(TmaPrepare,     "tma_prepare",     false)
+FW_KERNEL_OP(TmaPrefetch,    "tma_prefetch",    false)
+FW_KERNEL_OP(TmaLoad,        "tma_load",        false)
+FW_KERNEL_OP(TmaStore,       "tma_store",       false)
+FW_KERNEL_OP(TmaWait,        "tma_wait",        false)
+FW_KERNEL_OP(WgmmaFence,     "wgmma_fence",     false)  // the variables
+FW_KERNEL_OP(Wgmma,          "wgmma",           false)
+FW_KERNEL_OP(WgmmaCommit,    "wgmma_commit",    false)
+FW_KERNEL_OP(WgmmaWait,      "wgmma_wait",      false)  // the variables that are then complete
 
 FW_KERNEL_OP(Variable,  "variable",   false)
 FW_KERNEL_OP(Get,       "get",        false)

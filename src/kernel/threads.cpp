@@ -2,11 +2,21 @@
 
 namespace fw::kernel {
 
-Expr thread_number(Builder& kb) {
-  return kb.bind(kb.emit(Op::Thread, {DType::I64}, {}), cuda::kBlockThreads);
+void begin(Builder& kb, int threads) { kb.emit(Op::Begin, {}, {}, threads); }
+
+void exit_thread(Builder& kb) { kb.emit(Op::Exit, {}, {}); }
+
+Expr thread_number(Builder& kb, int threads) {
+  return kb.bind(kb.emit(Op::Thread, {DType::I64}, {}), threads);
+}
+
+Expr warp_number(Builder& kb, int threads) {
+  return kb.bind(kb.emit(Op::Warp, {DType::I64}, {}), threads / cuda::kWarpThreads);
 }
 
 void barrier(Builder& kb) { kb.emit(Op::Barrier, {}, {}); }
+
+void warp_barrier(Builder& kb) { kb.emit(Op::WarpBarrier, {}, {}); }
 
 Value exchange(Value x, int distance) {
   return x.builder->emit(Op::Exchange, x.type, {x}, distance);

@@ -8,9 +8,17 @@
 
 namespace fw::kernel {
 
+// Waits for the kernels that this one depends on, and lets the next one start. All threads must
+// reach it, and none may touch a buffer before.
+void begin(Builder& kb, int threads);
+// No barrier may follow.
+void exit_thread(Builder& kb);
 // A fresh symbol for this thread's number in its block.
-Expr thread_number(Builder& kb);
+Expr thread_number(Builder& kb, int threads = cuda::kBlockThreads);
+// Likewise for its warp's, which the back end then knows to be the same throughout the warp.
+Expr warp_number(Builder& kb, int threads);
 void barrier(Builder& kb);
+void warp_barrier(Builder& kb);
 // The x of the thread in this warp whose number differs in the bit `distance`.
 Value exchange(Value x, int distance);
 

@@ -86,7 +86,9 @@ Value from_storage(Value stored, DType dtype) {
 
 Value to_storage(Value x, DType dtype) {
   if (dtype == F16) return narrow_float16(x);
-  return dtype == BF16 ? narrow_bfloat16(x) : convert(x, storage_type(dtype));
+  if (dtype != BF16) return convert(x, storage_type(dtype));
+  const bool is_native = x.builder->features().bfloat16_conversion;
+  return is_native ? bitcast(convert(x, BF16), U16) : narrow_bfloat16(x);
 }
 
 Value cast(Value x, DType to) {
@@ -101,7 +103,9 @@ Value cast(Value x, DType to) {
 }
 
 Value reinterpret(Value x, DType from, DType to) {
-  return from_storage(bitcast(to_storage(x, from), storage_type(to)), to);
+  // An instruction may give another NaN, whose bits would show here.
+  const Value stored = from == BF16 ? narrow_bfloat16(x) : to_storage(x, from);
+  return from_storage(bitcast(stored, storage_type(to)), to);
 }
 
 }  // namespace fw::lower

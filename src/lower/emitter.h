@@ -47,7 +47,7 @@ struct Point {
 class Emitter : public kernel::Builder {
  public:
   Emitter(const Scalars& scalars, kernel::Features features)
-      : Builder(features), scalars_(&scalars) {}
+      : Builder(std::move(features)), scalars_(&scalars) {}
 
   [[nodiscard]] const Scalars& scalars() const { return *scalars_; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/cuda.h"
 #include "base/format.h"
 #include "base/interruption.h"
 
@@ -10,12 +11,19 @@ namespace fw::lower {
 
 Job::Job(const graph::Graph& source, const fusion::Group& work, kernel::Features features,
          Workspaces& shared)
-    : graph(source), group(work), workspaces(shared), scalars(source, work), features_(features) {}
+    : graph(source),
+      group(work),
+      workspaces(shared),
+      scalars(source, work),
+      features_(std::move(features)) {}
 
 Expr Job::argument(Expr size) {
   const Expr symbol = sym::size(fmt::format(".argument{}", arguments_.size()));
-  arguments_.emplace(symbol, size);
-  return symbol;
+  // Where alignment counts, the kernel still knows that the size is a whole number of vectors.
+  int64_t unit = features_.starts_aligned ? cuda::kAlignment : 1;
+  while (size % unit != 0) unit /= 2;
+  arguments_.emplace(symbol, size / unit);
+  return symbol * unit;
 }
 
 void Job::hide_outermost(std::vector<fusion::Axis>& axes) {

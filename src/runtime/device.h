@@ -22,6 +22,7 @@ class Device {
   [[nodiscard]] virtual const std::vector<void*>& addresses() const = 0;
   // What the host does next comes after these launches. It waits only for those that can fail.
   virtual std::optional<Fault> run(std::span<const Round> rounds, Host& host) = 0;
+  virtual void copy(void* to, const void* from, int64_t bytes, Host& host) = 0;
   virtual int64_t read(const void* address, Host& host) = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -67,6 +68,7 @@ class Run {
     work_->handles.resize(program.buffers.size());
     for (size_t i = 0; i < program.inputs.size(); ++i) {
       keep(program.inputs[i], arguments.tensors[i].memory);
+      align(program.inputs[i]);
     }
 
     clear_queue();
@@ -178,6 +180,7 @@ class Run {
                             (layout.has_type_of(wanted) && layout.has_places_of(wanted));
       keep(call.results[i],
            is_ready ? std::move(memory) : host_->lay_out(std::move(memory.handle), wanted));
+      align(call.results[i]);
     }
     work_->returned.tensors.clear();
   }
@@ -214,6 +217,22 @@ class Run {
   void keep(BufferId id, Memory memory) {
     work_->addresses[id] = memory.data;
     work_->handles[id] = std::move(memory.handle);
+  }
+
+  // A GPU's kernels read a copy of a view that starts at an odd place: see base/cuda.h.
+  void align(BufferId id) {
+    void*& address = work_->addresses[id];
+    if (!plan_->device || std::bit_cast<uintptr_t>(address) % cuda::kAlignment == 0 ||
+        plan_->program.buffers[id].is_written)
+      return;
+    const int64_t bytes = measure(id).bytes();
+    Memory copy = host_->allocate_bytes(bytes);
+    plan_->device->copy(copy.data, address, bytes, *host_);
+    address = copy.data;
+    // The host still sees its own tensor, and the copy lasts as long.
+    Handle& handle = work_->handles[id];
+    handle = Handle(std::make_shared<std::pair<Handle, Handle>>(handle, std::move(copy.handle)),
+                    handle.get());
   }
 
   // These buffers and sizes as they are now.

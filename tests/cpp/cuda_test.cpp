@@ -17,8 +17,8 @@ namespace {
 using graph::Op;
 
 // With few multiprocessors, small cases reach the schedules for large ones.
-compiler::Options emulated(int multiprocessors = 108) {
-  compiler::Options options{target::find("cuda:sm_80")};
+compiler::Options emulated(int multiprocessors = 108, const char* target = "cuda:sm_80") {
+  compiler::Options options{target::find(target)};
   options.target.gpu->nvrtc = "libcuda.so.1";
   options.target.gpu->multiprocessors = multiprocessors;
   return options;
@@ -40,9 +40,12 @@ bool lacks_a_kernel(const graph::Node& node) {
   return !lower::cuda::has_kernel(node.op) || node.attributes.ragged;
 }
 
+bool is_matmul(const graph::Node& node) { return node.op == Op::Matmul; }
+
+bool is_narrow(const graph::Node& node) { return size_of(node.type.dtype) <= 2; }
+
 bool depends_on_the_gpu(const graph::Node& node) {
-  return kind(node.op) == graph::OpKind::Reduction || node.op == Op::Matmul ||
-         node.op == Op::Scatter;
+  return kind(node.op) == graph::OpKind::Reduction || is_matmul(node) || node.op == Op::Scatter;
 }
 
 std::vector<KernelCase> with_kernels(std::vector<KernelCase> cases) {
@@ -58,12 +61,16 @@ TEST_P(CudaKernels, MatchTheInterpreter) {
   const KernelCase& c = GetParam();
   const graph::Graph graph = graph::parse(c.graph);
   const std::vector<Experiment> experiments = experiments_of(graph, c);
-  for (const int multiprocessors : {108, 1}) {
-    SCOPED_TRACE(multiprocessors);
-    const runtime::Executable executable = load(graph, emulated(multiprocessors));
+  std::vector gpus = {emulated()};
+  if (has_any(graph, depends_on_the_gpu)) gpus.push_back(emulated(1));
+  if (has_any(graph, is_matmul) && has_any(graph, is_narrow))
+    gpus.insert(gpus.end(), {emulated(132, "cuda:sm_90"), emulated(2, "cuda:sm_90")});
+  for (const compiler::Options& gpu : gpus) {
+    SCOPED_TRACE(gpu.target.name + " with " +
+                 std::to_string(gpu.target.gpu.value().multiprocessors));
+    const runtime::Executable executable = load(graph, gpu);
     for (const Experiment& experiment : experiments)
       experiment.check(executable, {c.ulps, fraction_for(graph)});
-    if (!has_any(graph, depends_on_the_gpu)) break;
   }
 }
 
@@ -154,19 +161,19 @@ TEST(Gpu, ABadIndexAmongThreadsInLockstepRaisesAndTheNextCallWorks) {
   Experiment(graph, trial_at(4)).check(executable, {.fraction = fraction_for(graph)});
 }
 
-TEST(Gpu, WhatFollowsTheLastCheckIsLaunchedOnlyIfThatPasses) {
+TEST(Gpu, ACallWaitsOnceAndQueuesEverythingBefore) {
   const graph::Graph graph = graph::parse(R"(graph(%x: i32[n, 8], %by: i32[n, 8], %w: i32[8, 8]) {
     %0 = div %x, %by : i32[n, 8]
     %1 = matmul %0, %w : i32[n, 8]
     %2 = matmul %1, %w : i32[n, 8]
     return %0, %2
   })");
-  const runtime::Executable executable = load(graph);
-  for (const auto& [divisor, launches] : {std::pair(0, 1), std::pair(2, 3)}) {
+  for (const int divisor : {0, 2}) {
     const Experiment experiment(graph, trial_at(5, divisor, divisor));
+    const runtime::Executable executable = load(graph);
     const EmulatedCounts counts =
         counts_of([&] { EXPECT_EQ(experiment.run(executable), experiment.expected()); });
-    EXPECT_EQ(counts.launches, launches);
+    EXPECT_EQ(counts.launches, 3);
     EXPECT_EQ(counts.waits, 1);
   }
 }

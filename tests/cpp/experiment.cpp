@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/cuda.h"
 #include "base/error.h"
 #include "base/format.h"
 #include "samples.h"
@@ -21,12 +22,15 @@ class GuardedHost : public runtime::Host {
  public:
   explicit GuardedHost(Flush flush) : flush_(flush) {}
 
+  void align_to(int64_t bytes) { alignment_ = bytes; }
+
   Memory allocate(const Layout& layout) override {
-    const Handle handle(new GuardedTensor(layout.dtype, layout.shape, layout.strides, flush_),
-                        [](GuardedTensor* tensor) {
-                          EXPECT_TRUE(tensor->gaps_are_untouched());
-                          delete tensor;
-                        });
+    const Handle handle(
+        new GuardedTensor(layout.dtype, layout.shape, layout.strides, flush_, alignment_),
+        [](GuardedTensor* tensor) {
+          EXPECT_TRUE(tensor->gaps_are_untouched());
+          delete tensor;
+        });
     return {guarded(handle).view().memory.data, handle};
   }
 
@@ -44,6 +48,7 @@ class GuardedHost : public runtime::Host {
 
  private:
   Flush flush_;
+  int64_t alignment_ = 1;
 };
 
 template <typename Action>
@@ -108,6 +113,7 @@ interp::Results Experiment::results_of(const runtime::Executable& executable, in
     arguments.push_back({memory, guarded(memory.handle).view().layout});
   }
 
+  if (executable.program().target.starts_with(cuda::kTargetPrefix)) host.align_to(cuda::kAlignment);
   const runtime::Values returned =
       executable.run({arguments, values(graph_->size_inputs)}, host, threads);
   interp::Results results{.size_outputs = returned.sizes};

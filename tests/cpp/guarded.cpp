@@ -27,7 +27,7 @@ int64_t reach(std::span<const int64_t> shape, std::span<const int64_t> strides) 
 }  // namespace
 
 GuardedTensor::GuardedTensor(DType dtype, std::span<const int64_t> shape,
-                             std::span<const int64_t> strides, Flush flush)
+                             std::span<const int64_t> strides, Flush flush, int64_t alignment)
     : dtype_(dtype), shape_(shape.begin(), shape.end()), strides_(strides.begin(), strides.end()) {
   const int64_t bytes = reach(shape, strides) * size_of(dtype);
   const size_t length = round_up(bytes, page());
@@ -36,7 +36,7 @@ GuardedTensor::GuardedTensor(DType dtype, std::span<const int64_t> shape,
   allowed_ = {static_cast<std::byte*>(base) + page(), length};
   mprotect(allowed_.data(), length, PROT_READ | PROT_WRITE);
   std::ranges::fill(allowed_, kUntouched);
-  first_ = allowed_.data() + (flush == Flush::End ? length - bytes : 0);
+  first_ = allowed_.data() + (flush == Flush::End ? length - round_up(bytes, alignment) : 0);
 }
 
 GuardedTensor::~GuardedTensor() {

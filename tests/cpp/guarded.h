@@ -18,7 +18,7 @@ class GuardedTensor {
  public:
   // Strides may not be negative. Every byte starts as 0xff, which makes a float NaN.
   GuardedTensor(DType dtype, std::span<const int64_t> shape, std::span<const int64_t> strides,
-                Flush flush);
+                Flush flush, int64_t alignment = 1);
   GuardedTensor(const GuardedTensor&) = delete;
   GuardedTensor& operator=(const GuardedTensor&) = delete;
   ~GuardedTensor();

@@ -15,4 +15,4 @@ def is_cuda(target: object) -> bool:
 
 def require_cpu(target: str, feature: str) -> None:
     if is_cuda(target):
-        raise UnsupportedError(f"{feature} is only for CPUs, but the target is {target!r}")
+        raise UnsupportedError(f"{feature} is only for CPUs, but this is compiled for {target!r}")

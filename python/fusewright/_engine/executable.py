@@ -7,10 +7,9 @@ import torch
 
 from fusewright import _native
 from fusewright._loaded.pytorch import native_torch
-from fusewright._torch import cuda
 from fusewright._torch.device import CPU
 from fusewright._torch.dtypes import DTYPES
-from fusewright._torch.private import disable_current_modes
+from fusewright._torch.private import disable_current_modes, empty_on_current_gpu
 
 
 @functools.cache
@@ -20,9 +19,9 @@ def _torch_on_gpu(device: torch.device) -> _native.Torch:
 
     with disable_current_modes(), torch.inference_mode(False):
         empties = {dtype: torch.empty(0, dtype=dtype, device=device) for dtype in DTYPES.values()}
-    return _native.Torch(
-        torch, empties[torch.uint8], empty, DTYPES, lambda: cuda.current_stream(device)
-    )
+    is_always_current = torch.cuda.device_count() == 1
+    allocate = empty_on_current_gpu() if is_always_current else empty
+    return _native.Torch(torch, empties[torch.uint8], allocate, DTYPES)
 
 
 def load(

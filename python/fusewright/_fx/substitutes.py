@@ -33,6 +33,13 @@ def _keep_channels_last(op: Callable[..., torch.Tensor], x: torch.Tensor, *other
     return op(x.contiguous(), *others).contiguous(memory_format=layout)
 
 
+def _channel_shuffle(x: torch.Tensor, groups: int) -> Any:
+    """Only eager's kernel for CPUs keeps the layout."""
+    if not x.is_cpu:
+        return NotImplemented
+    return _keep_channels_last(aten.channel_shuffle.default, x, groups)
+
+
 def _order_in_memory(
     x: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None
 ) -> list[int] | None:
@@ -138,7 +145,7 @@ SUBSTITUTES: dict[When, dict[Any, Any]] = {
         aten.as_strided.default: _as_strided,
         aten.as_strided_copy.default: _as_strided_copy,
         aten.as_strided_scatter.default: _as_strided_scatter,
-        aten.channel_shuffle.default: partial(_keep_channels_last, aten.channel_shuffle.default),
+        aten.channel_shuffle.default: _channel_shuffle,
         aten.empty_strided.default: _empty_strided,
         aten.max_unpool2d.default: partial(_keep_channels_last, aten.max_unpool2d.default),
         aten.unique_consecutive.default: _unique_consecutive,

@@ -44,4 +44,4 @@ def native_torch() -> _native.Torch:
     empty = _C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
     dtypes = {short: getattr(torch, long) for short, long in LONG_NAMES.items()}
     with disable_current_modes():
-        return _native.Torch(torch, torch.empty(0, device="cpu"), empty, dtypes, int)
+        return _native.Torch(torch, torch.empty(0, device="cpu"), empty, dtypes)

@@ -15,12 +15,12 @@ from fusewright._torch.private import int_mm
 LONGEST_INT8_SUM = (2**31 - 1) // 128**2  # more products than this may overflow an int32
 
 
-def _is_slow_in_bytes(x: Tensor) -> bool:
-    """Without AVX-512, eager multiplies int8 in a scalar loop. float64 gives the same sums."""
-    is_eager = not torch.compiler.is_compiling() and type(x) is Tensor and x.is_cpu
-    return (
-        is_eager and x[..., 0].numel() > 8 and torch.backends.cpu.get_cpu_capability() != "AVX512"
-    )
+def _sums_better_in_float64(x: Tensor) -> bool:
+    """Eager multiplies int8 in a scalar loop without AVX-512, and only some sizes on a GPU."""
+    if torch.compiler.is_compiling() or type(x) is not Tensor:
+        return False
+    is_slow = x[..., 0].numel() > 8 and torch.backends.cpu.get_cpu_capability() != "AVX512"
+    return is_slow if x.is_cpu else x.is_cuda
 
 
 class Operand(nn.Module):
@@ -214,7 +214,7 @@ class Weight(Matrix):
     def times_codes(self, x: Tensor) -> Tensor:
         """The product with no scales, in float32. It is exact for integers."""
         if x.dtype == self.codes.dtype == torch.int8 and x.shape[-1] <= LONGEST_INT8_SUM:
-            if _is_slow_in_bytes(x):
+            if _sums_better_in_float64(x):
                 return F.linear(x.double(), self.codes.double()).float()
             sums = int_mm(x.reshape(-1, x.shape[-1]), self.codes.t())
             return sums.reshape(*x.shape[:-1], sums.shape[-1]).float()

@@ -32,8 +32,8 @@ def capability(device: torch.device) -> int | None:
     return 10 * major + minor
 
 
-def current_stream(device: torch.device) -> int:
-    return int(torch.cuda.current_stream(device).cuda_stream)
+def is_supported(device: torch.device) -> bool:
+    return (capability(device) or 0) >= OLDEST_GPU and nvrtc() is not None
 
 
 @functools.cache

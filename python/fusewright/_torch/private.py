@@ -88,6 +88,11 @@ def python_rule(op: OpOverload) -> Callable[..., Any] | None:
     return found
 
 
+def empty_on_current_gpu() -> Callable[..., torch.Tensor]:
+    """Inductor's allocator, which goes past the argument parser and the dispatcher."""
+    return _C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined, no-any-return]
+
+
 def new_wrapper(kind: type[torch.Tensor], tensor_type: Any) -> Any:
     """A tensor with no data, which is asked in Python for its sizes and strides."""
     x = torch.Tensor._make_wrapper_subclass(

@@ -257,7 +257,7 @@ class Recorder:
                     values[node] = self.root.attributes[str(node.target)]
                     continue
                 args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-                values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+                values[node] = _run(node.target, *args, **kwargs)
                 for operand in node.all_input_nodes:
                     readers[operand] -= 1
                     if (
@@ -278,6 +278,15 @@ class Recorder:
                 found.add(node)
                 waiting += node.all_input_nodes
         return sorted(found)
+
+
+def _run(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Traces have the CPU's op for attention on any device."""
+    if op is aten._scaled_dot_product_flash_attention_for_cpu.default and not args[0].is_cpu:
+        q, k, v, dropout, causal = args
+        how = {"dropout_p": dropout, "is_causal": causal, "enable_gqa": True}
+        return aten._scaled_dot_product_attention_math.default(q, k, v, **how, **kwargs)
+    return op(*args, **kwargs)
 
 
 def is_random(node: Node) -> bool:

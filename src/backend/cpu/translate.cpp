@@ -198,14 +198,34 @@ class Translator {
       case Op::If: return emit_if(x[0], instruction.body, immediate != 0);
       case Op::Fail: return emit_fail(immediate, x[0]);
 
+      case Op::Begin:
+      case Op::Exit:
       case Op::Thread:
+      case Op::Warp:
       case Op::Barrier:
+      case Op::WarpBarrier:
       case Op::Exchange:
       case Op::CopyStart:
       case Op::CopyCommit:
       case Op::CopyWait:
       case Op::FragmentLoad:
       case Op::FragmentDot:
+      case Op::TensorMap:
+      case Op::KeepRegisters:
+      case Op::AsyncFence:
+      case Op::MbarrierInit:
+      case Op::MbarrierArrive:
+      case Op::MbarrierExpect:
+      case Op::MbarrierWait:
+      case Op::TmaPrepare:
+      case Op::TmaPrefetch:
+      case Op::TmaLoad:
+      case Op::TmaStore:
+      case Op::TmaWait:
+      case Op::WgmmaFence:
+      case Op::Wgmma:
+      case Op::WgmmaCommit:
+      case Op::WgmmaWait:
       case Op::Flag: break;
     }
     throw InternalError("a kernel for a CPU has an instruction of a GPU");

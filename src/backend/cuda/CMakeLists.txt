@@ -1,9 +1,11 @@
-file(READ prelude.cuh prelude)
-file(CONFIGURE OUTPUT prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS prelude.cuh)
+foreach(name prelude hopper)
+  file(READ ${name}.cuh text)
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"cuda(@text@)cuda\"" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name}.cuh)
+endforeach()
 
 fw_layer(backend_cuda
-  SOURCES nvrtc.cpp source.cpp
+  SOURCES nvrtc.cpp preamble.cpp source.cpp
   USES kernel target program
   LINKS ${CMAKE_DL_LIBS})
 target_include_directories(fw_backend_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

@@ -5,16 +5,13 @@
 #include <utility>
 #include <vector>
 
+#include "backend/cuda/preamble.h"
 #include "backend/cuda/source.h"
 #include "base/format.h"
 #include "base/shared_library.h"
 
 namespace fw::backend::cuda {
 namespace {
-
-constexpr const char* kPrelude =
-#include "prelude.inc"
-    ;
 
 constexpr int kInvalidOption = 5;  // NVRTC_ERROR_INVALID_OPTION
 constexpr std::pair kFirstWithCache(12, 9);
@@ -48,20 +45,23 @@ std::string resources_in(const std::string& log) {
     const size_t start = log.find_last_not_of("0123456789", end - 1) + 1;
     return log.substr(start, end - start);
   };
-  return fmt::format("{} registers, {} bytes spilled", number(" registers"),
-                     number(" bytes spill stores"));
+  // For instance, that it had to serialize wgmma.
+  const bool warns = log.find("Potential Performance Loss") != std::string::npos;
+  return fmt::format("{} registers, {} bytes spilled{}", number(" registers"),
+                     number(" bytes spill stores"), warns ? ", slower than written" : "");
 }
 
 }  // namespace
 
 program::Code generate_code(const kernel::Function& function, const target::Gpu& gpu) {
   const Nvrtc nvrtc{{gpu.nvrtc, "NVRTC"}};
-  const std::string source = kPrelude + source_of(function);
+  const std::string source = preamble_of(function) + source_of(function);
   Nvrtc::Program program = nullptr;
   nvrtc.check(nvrtc.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<Nvrtc::Program, int (*)(Nvrtc::Program*)> owner(&program, nvrtc.destroy);
 
-  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", gpu.capability);
+  const std::string architecture =
+      fmt::format("--gpu-architecture=sm_{}{}", gpu.capability, gpu.is_hopper() ? "a" : "");
   std::vector options = {architecture.c_str(),
                          "--std=c++17",
                          "--device-as-default-execution-space",

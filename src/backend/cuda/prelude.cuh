@@ -17,7 +17,18 @@ struct Vector {
 
 // The instructions that CUDA C++ has no words for. The tests' emulation brings its own.
 #ifdef __CUDACC__
-extern __shared__ __align__(16) char shared_memory[];
+extern __shared__ __align__(1024) char shared_memory[];
+
+__forceinline__ u32 shared_address(const char* place) { return __cvta_generic_to_shared(place); }
+__forceinline__ i64 warp_number() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+__forceinline__ void warp_barrier() { __syncwarp(); }
+
+// Programmatic dependent launch: the next kernel starts while this one runs, and waits here.
+__forceinline__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
 
 __forceinline__ i32 to_i32(f32 x) { return __float2int_rz(x); }
 __forceinline__ i32 to_i32(f64 x) { return __double2int_rz(x); }
@@ -36,10 +47,16 @@ __forceinline__ u16 to_f16(f32 x) {
   return result;
 }
 
+__forceinline__ u16 to_bf16(f32 x) {
+  u16 result;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(x));
+  return result;
+}
+
 __forceinline__ void copy_start(char* to, const char* from, i32 bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :
-               : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from)),
+               : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)),
                  "r"(bytes)
                : "memory");
 }
@@ -55,7 +72,7 @@ __forceinline__ void copy_wait() {
   __forceinline__ void name(u32* to, const char* row) {                           \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])             \
-                 : "r"(u32(__cvta_generic_to_shared(row))));                      \
+                 : "r"(shared_address(row)));                                     \
   }
 LDMATRIX(load_fragments, "")
 LDMATRIX(load_transposed_fragments, ".trans")
@@ -99,29 +116,25 @@ __forceinline__ bool is_aligned(const char* address) {
   return as<u64>(address) % alignof(Whole) == 0;
 }
 
-template <typename T, int N>
-__forceinline__ Vector<T, N> load_aligned(char* address) {
-  return as<Vector<T, N>>(at<Raw<sizeof(T) * N>>(address));
-}
-
-template <typename T, int N>
-__forceinline__ void store_aligned(char* address, Vector<T, N> x) {
-  at<Raw<sizeof x>>(address) = as<Raw<sizeof x>>(x);
-}
-
-// Only the first `active` lanes touch memory.
-template <typename T, int N>
+// Only the first `active` lanes touch memory. Unless the address is known to be aligned, it is asked.
+template <typename T, int N, bool Aligned>
 __forceinline__ Vector<T, N> load(char* address, i32 active = N) {
-  if (active >= N && is_aligned<Raw<sizeof(T) * N>>(address)) return load_aligned<T, N>(address);
+  using Whole = Raw<sizeof(T) * N>;
+  if (active >= N && (Aligned || is_aligned<Whole>(address)))
+    return as<Vector<T, N>>(at<Whole>(address));
   Vector<T, N> result;
 #pragma unroll
   for (int i = 0; i < N; ++i) result.lane[i] = i < active ? at<T>(address + i * sizeof(T)) : T(0);
   return result;
 }
 
-template <typename T, int N>
+template <typename T, int N, bool Aligned>
 __forceinline__ void store(char* address, Vector<T, N> x, i32 active = N) {
-  if (active >= N && is_aligned<Raw<sizeof x>>(address)) return store_aligned(address, x);
+  using Whole = Raw<sizeof x>;
+  if (active >= N && (Aligned || is_aligned<Whole>(address))) {
+    at<Whole>(address) = as<Whole>(x);
+    return;
+  }
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     if (i < active) at<T>(address + i * sizeof(T)) = x.lane[i];
@@ -150,8 +163,11 @@ struct Header {
   i64 first_check;
   i64 is_wary;
 
-  // The same for all threads of a block.
-  __forceinline__ bool must_stop() const { return is_wary && __syncthreads_or(fault->code != 0); }
+  // Whether the kernel is to run. It is the same for all threads of a block.
+  __forceinline__ bool begin() const {
+    await_earlier_kernels();
+    return !is_wary || !__syncthreads_or(fault->code != 0);
+  }
 
   __forceinline__ void flag(i64 check, i64 value) const {
     if (atomicCAS(&fault->code, u64(0), u64(1 + first_check + check)) == 0) fault->value = value;

@@ -8,6 +8,7 @@
 #include <iterator>
 #include <vector>
 
+#include "backend/cuda/preamble.h"
 #include "base/cuda.h"
 #include "base/error.h"
 #include "base/format.h"
@@ -24,7 +25,7 @@ using Lanes = std::vector<std::string>;  // an expression for each
 std::string_view type_name(DType dtype) {
   if (dtype == kernel::kAddress) return "char*";
   if (is_float8(dtype)) return "u8";
-  return dtype == DType::F16 ? "u16" : to_string(dtype);
+  return dtype == DType::F16 || dtype == DType::BF16 ? "u16" : to_string(dtype);
 }
 
 std::string literal(DType dtype, int64_t bits) {
@@ -46,7 +47,7 @@ std::string literal(DType dtype, int64_t bits) {
 
 std::string conversion(const std::string& x, DType from, DType to) {
   if (from == DType::F16) return fmt::format("from_f16({})", x);
-  if (to == DType::F16) return fmt::format("to_f16({})", x);
+  if (to == DType::F16 || to == DType::BF16) return fmt::format("to_{}({})", to, x);
   if (!is_float(from) || is_float(to)) return fmt::format("{}({})", type_name(to), x);
   return fmt::format("{}(to_{}({}))", type_name(to), size_of(to) == 8 ? "i64" : "i32", x);
 }
@@ -58,14 +59,15 @@ class Printer {
 
   std::string print() {
     line("struct Arguments {{");
+    if (const int64_t count = arguments(Op::TensorMap)) line("  TensorMap maps[{}];", count);
     line("  Header header;");
     if (const int64_t count = arguments(Op::Buffer)) line("  char* buffers[{}];", count);
     if (const int64_t count = arguments(Op::Size)) line("  i64 sizes[{}];", count);
     line("}};");
     // The bound of one block lets a thread take all the registers that it needs.
-    line("extern \"C\" __global__ void __launch_bounds__({}, 1) {}(const Arguments given) {{",
-         fw::cuda::kBlockThreads, fw::cuda::kEntryName);
-    line("  if (given.header.must_stop()) return;");
+    line("extern \"C\" __global__ void __launch_bounds__({}, 1)",
+         std::ranges::find(function_.instructions, Op::Begin, &Instruction::op)->immediate);
+    line("{}(const __grid_constant__ Arguments given) {{", fw::cuda::kEntryName);
     print_block(function_.body);
     return std::move(text_);
   }
@@ -125,7 +127,11 @@ class Printer {
       case Op::Scratch: result = {"shared_memory"}; return;
       case Op::Task: result = {"i64(blockIdx.x)"}; return;
       case Op::Thread: result = {"i64(threadIdx.x)"}; return;
+      case Op::TensorMap: result = {fmt::format("(const char*)&given.maps[{}]", immediate)}; return;
       case Op::Splat: result.assign(lanes, x[0][0]); return;
+      case Op::Join:
+        for (const Lanes& each : x) result.push_back(each[0]);
+        return;
       case Op::Ramp:
         for (int i = 0; i < lanes; ++i) result.push_back(literal(dtype, i));
         return;
@@ -137,8 +143,22 @@ class Printer {
         define(id, [&](int) { return fmt::to_string(fmt::join(x[0], " || ")); });
         return;
 
+      case Op::Convert:
+        // A cast to float16 and its store would round twice.
+        if (const Instruction& wide = operand(instruction, 0);
+            dtype == DType::F16 && wide.op == Op::Convert &&
+            operand(wide, 0).type == instruction.type) {
+          result = values_[wide.operands[0]];
+          return;
+        }
+        print_lanewise(id, x);
+        return;
+
       case Op::Load: print_load(id, x); return;
       case Op::Store: print_store(instruction, x); return;
+      case Op::Begin: line("if (!given.header.begin()) return;"); return;
+      case Op::Exit: line("return;"); return;
+      case Op::Warp: define(id, [](int) { return "warp_number()"; }); return;
       case Op::Barrier: line("__syncthreads();"); return;
       case Op::CopyStart: line("copy_start({}, {}, i32({}));", x[0][0], x[1][0], x[2][0]); return;
       case Op::CopyCommit: line("copy_commit();"); return;
@@ -155,9 +175,30 @@ class Printer {
         result = lanes_of_struct(id, lanes);
         return;
 
+      case Op::Wgmma:
+        line("{}(v{}, descriptor({}, {}), descriptor({}, {}), {});",
+             wgmma_name(function_, instruction), instruction.operands[0], x[1][0], x[2][0], x[3][0],
+             x[4][0], x[5][0]);
+        return;
+      case Op::WarpBarrier:
+      case Op::KeepRegisters:
+      case Op::AsyncFence:
+      case Op::MbarrierInit:
+      case Op::MbarrierArrive:
+      case Op::MbarrierExpect:
+      case Op::MbarrierWait:
+      case Op::TmaPrepare:
+      case Op::TmaPrefetch:
+      case Op::TmaLoad:
+      case Op::TmaStore:
+      case Op::TmaWait:
+      case Op::WgmmaFence:
+      case Op::WgmmaCommit:
+      case Op::WgmmaWait: print_call(instruction); return;
+
       case Op::Variable:
-        result = names(id, lanes);
-        line("{} {};", type_name(dtype), fmt::join(result, ", "));
+        result = names(id, lanes, "v{}[{}]");
+        line("{} v{}{};", type_name(dtype), id, lanes == 1 ? "" : fmt::format("[{}]", lanes));
         return;
       case Op::Set:
         for (size_t i = 0; i < x[0].size(); ++i) line("{} = {};", x[0][i], x[1][i]);
@@ -174,13 +215,16 @@ class Printer {
       case Op::Fail: line("return given.header.flag({}, {});", immediate, x[0][0]); return;
       case Op::Flag: line("given.header.flag({}, {});", immediate, x[0][0]); return;
 
-      default:
-        define(id, [&](int i) {
-          Lanes own;
-          for (const Lanes& each : x) own.push_back(each[each.size() == 1 ? 0 : i]);
-          return lanewise(instruction, own);
-        });
+      default: print_lanewise(id, x);
     }
+  }
+
+  void print_lanewise(Id id, const std::vector<Lanes>& x) {
+    define(id, [&](int i) {
+      Lanes own;
+      for (const Lanes& each : x) own.push_back(each[each.size() == 1 ? 0 : i]);
+      return lanewise(function_.instructions[id], own);
+    });
   }
 
   [[nodiscard]] std::string lanewise(const Instruction& instruction, const Lanes& x) const {
@@ -232,12 +276,14 @@ class Printer {
     }
   }
 
-  // Of a whole vector's access, whose address is at `position`. In a buffer, only the running
-  // kernel knows it.
-  [[nodiscard]] std::string_view alignment(const Instruction& access, size_t position) const {
-    const Instruction* base = &operand(access, position);
-    while (base->op == Op::Advance) base = &operand(*base, 0);
-    return base->op == Op::Scratch && active(access, position + 1).empty() ? "_aligned" : "";
+  // Of the function that has the instruction's name. A variable is passed as a whole.
+  void print_call(const Instruction& call) {
+    Lanes arguments;
+    for (const Id id : call.operands)
+      arguments.push_back(values_[id].size() == 1 ? values_[id][0] : fmt::format("v{}", id));
+    line("{}{}({});", name_of(call.op),
+         call.picks.empty() ? "" : fmt::format("<{}>", fmt::join(call.picks, ", ")),
+         fmt::join(arguments, ", "));
   }
 
   // The argument that a whole vector's access gets for the mask at `position`, if there is one.
@@ -250,7 +296,7 @@ class Printer {
     const Instruction& load = function_.instructions[id];
     const std::string_view type = type_name(load.type.dtype);
     if (std::ssize(x[0]) < load.type.lanes) {
-      line("auto v{} = load{}<{}, {}>({}{});", id, alignment(load, 0), type, load.type.lanes,
+      line("auto v{} = load<{}, {}, {}>({}{});", id, type, load.type.lanes, load.immediate != 0,
            x[0][0], active(load, 1));
       values_[id] = lanes_of_struct(id, load.type.lanes);
       return;
@@ -264,7 +310,7 @@ class Printer {
   void print_store(const Instruction& store, const std::vector<Lanes>& x) {
     const std::string_view type = type_name(operand(store, 0).type.dtype);
     if (x[1].size() < x[0].size()) {
-      line("store{}<{}, {}>({}, {{{}}}{});", alignment(store, 1), type, x[0].size(), x[1][0],
+      line("store<{}, {}, {}>({}, {{{}}}{});", type, x[0].size(), store.immediate != 0, x[1][0],
            fmt::join(x[0], ", "), active(store, 2));
       return;
     }

@@ -46,7 +46,7 @@ void schedule_map(Job& job) {
 
   std::vector<Expr> grid = extents_of(outer);
   grid.insert(grid.end(), {sym::ceil_div(vectors.extent, width), threads.extent});
-  job.add_launch([&](Emitter& kb) {
+  job.add_kernel([&](Emitter& kb) {
     for_each_thread(kb, grid, [&](const std::vector<Expr>& place) {
       const Point row = place_at(loops.origin, outer, place).with(threads.index, place.back());
       Point point = vector_at(row, vectors, place[outer.size()], width);

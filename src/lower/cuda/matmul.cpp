@@ -8,6 +8,7 @@
 // An operand with a prologue, such as FP8 with its scales, is computed as its tile is filled.
 #include <array>
 
+#include "lower/cuda/hopper_gemm.h"
 #include "lower/cuda/sums.h"
 
 namespace fw::lower::cuda {
@@ -20,9 +21,9 @@ struct Blocking {
 };
 
 // The largest first. Each needs at most 80 KiB of shared memory, so two blocks fit on an A100's
-// multiprocessor, and one on any other's. None has been tuned on a GPU.
+// multiprocessor, and one on any other's.
 constexpr auto kForTensorCores = std::to_array<Blocking>({{128, 32, 4}, {64, 64, 4}, {32, 64, 4}});
-constexpr auto kForThreads = std::to_array<Blocking>({{64, 16, 3}, {32, 32, 3}});
+constexpr auto kForThreads = std::to_array<Blocking>({{128, 16, 3}, {64, 16, 3}, {32, 32, 3}});
 
 class Matmul {
  public:
@@ -39,18 +40,19 @@ class Matmul {
 
   // Takes the largest square that is mostly filled, and gives each multiprocessor one.
   void schedule() {
-    const std::span<const Blocking> choices =
-        takes_tensor_cores(factors_) ? std::span<const Blocking>(kForTensorCores) : kForThreads;
-    sym::Condition is_open(true);
+    std::span<const Blocking> choices =
+        takes_tensor_cores(factors_) ? kForTensorCores : kForThreads;
+    if (size_of(factors_) == 8) choices = choices.subspan(1);  // for want of registers
+    sym::Condition is_open = !schedule_hopper_gemm(job_, left_, right_);
     for (const Blocking& blocking : choices) {
       const Expr squares = sym::product(extents_of(batch_)) * sym::product(grid(blocking));
       const sym::Condition suits = &blocking == &choices.back()
                                        ? sym::Condition(true)
-                                       : less_equal(job_.multiprocessors, squares) &
+                                       : less_equal(job_.gpu.multiprocessors, squares) &
                                              less(blocking.side / 2, rows_.extent) &
                                              less(blocking.side / 2, columns_.extent);
       job_.only_if(is_open & suits,
-                   [&] { job_.add_launch([&](Emitter& kb) { emit(kb, blocking); }); });
+                   [&] { job_.add_kernel([&](Emitter& kb) { emit(kb, blocking); }); });
       is_open = is_open & !suits;
     }
   }
@@ -78,7 +80,7 @@ class Matmul {
                        right.placed(kb, memory, offset + left.bytes()));
     };
 
-    const Sums sums(kb, thread, factors_, b.side, b.side);
+    const Sums sums(kb, thread, factors_, b.side, b.side, Sums::Split::Quarters);
     const Expr pieces = sym::ceil_div(depth_.extent, b.steps);
     const int lead = b.stages - 1;
     // Round i fetches piece i, into the stage that the round before has multiplied.

@@ -87,8 +87,8 @@ class Rows {
   // How many parts each row needs for the launch to fill the GPU.
   [[nodiscard]] int64_t wanted_parts(int team) const {
     const auto blocks = sym::ceil_div(units(), kBlockThreads / team).constant();
-    if (!blocks || *blocks >= job_.multiprocessors) return 1;
-    return kBlocksPerMultiprocessor * job_.multiprocessors / std::max<int64_t>(*blocks, 1);
+    if (!blocks || *blocks >= job_.gpu.multiprocessors) return 1;
+    return kBlocksPerMultiprocessor * job_.gpu.multiprocessors / std::max<int64_t>(*blocks, 1);
   }
 
   void schedule_teams(int team) {
@@ -100,12 +100,12 @@ class Rows {
     team_ = team;
     parts_ = parts;
     if (parts_ == 1) {
-      job_.add_launch([&](Emitter& kb) { emit(kb, 0, sweeps_.all.size()); });
+      job_.add_kernel([&](Emitter& kb) { emit(kb, 0, sweeps_.all.size()); });
       return;
     }
     sweeps_.add_partials(job_, units() * parts_ * row_lanes());
     for (size_t i = 0; i < sweeps_.all.size(); ++i)
-      job_.add_launch([&](Emitter& kb) { emit(kb, i, i + 1); });
+      job_.add_kernel([&](Emitter& kb) { emit(kb, i, i + 1); });
   }
 
   Member find_place(Emitter& kb, Expr parts) const {

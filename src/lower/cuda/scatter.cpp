@@ -23,7 +23,7 @@ void schedule_scatter(Job& job) {
   const auto add_launch = [&](int64_t owners) {
     std::vector<Expr> grid = extents_of(parallel);
     grid.insert(grid.begin(), owners);
-    job.add_launch([&](Emitter& kb) {
+    job.add_kernel([&](Emitter& kb) {
       for_each_thread(kb, grid, [&](const std::vector<Expr>& own) {
         const Point line = place_at({}, parallel, std::span(own).subspan(1));
         kb.loop(steps, [&](Expr step) {
@@ -39,7 +39,7 @@ void schedule_scatter(Job& job) {
   };
   const sym::Condition is_shared =
       less(kOwners, steps) &
-      less(sym::product(extents_of(parallel)), job.multiprocessors * kThreadsPerMultiprocessor);
+      less(sym::product(extents_of(parallel)), job.gpu.multiprocessors * kThreadsPerMultiprocessor);
   job.only_if(is_shared, [&] { add_launch(kOwners); });
   job.only_if(!is_shared, [&] { add_launch(1); });
 }

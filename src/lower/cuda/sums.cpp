@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lower/convert.h"
+
 namespace fw::lower::cuda {
 namespace {
 
@@ -57,7 +59,7 @@ DType factor_type(const Job& job, DType result, const std::vector<ScalarId>& fac
 
 bool takes_tensor_cores(DType factor_type) { return factor_type == F16 || factor_type == BF16; }
 
-Sums::Sums(Emitter& kb, Expr thread, DType factors, int rows, int columns)
+Sums::Sums(Emitter& kb, Expr thread, DType factors, int rows, int columns, Split split)
     : kb_(&kb), thread_(thread), factors_(factors) {
   const Value zero = kb.constant(compute_type(factors), 0);
   if (!takes_tensor_cores(factors)) {
@@ -71,24 +73,51 @@ Sums::Sums(Emitter& kb, Expr thread, DType factors, int rows, int columns)
     return;
   }
   const Expr warp = thread / kWarpThreads;
-  warp_row_ = warp / 2 * (rows / 2);
-  warp_column_ = warp % 2 * (columns / 2);
-  across_ = columns / 2 / kFragmentSide;
-  for (int i = 0; i < rows / 2; i += kFragmentSide) {
-    for (int j = 0; j < columns / 2; j += kFragmentSide) {
+  const int warps_across = split == Split::Quarters ? 2 : 1;
+  const int height = rows * warps_across / (kBlockThreads / kWarpThreads);
+  const int width = columns / warps_across;
+  warp_row_ = warp / warps_across * height;
+  warp_column_ = warp % warps_across * width;
+  across_ = width / kFragmentSide;
+  for (int i = 0; i < height; i += kFragmentSide) {
+    for (int j = 0; j < width; j += kFragmentSide) {
       cells_.push_back({warp_row_ + i + thread % kWarpThreads / 4,
                         warp_column_ + j + thread % 4 * 2, kb.variable(splat(zero, 2))});
     }
   }
 }
 
-void Sums::add_product(const Tile& left, const Tile& right) const {
-  takes_tensor_cores(factors_) ? add_by_warps(left, right) : add_by_threads(left, right);
+int Sums::threads_per_row() const { return takes_tensor_cores(factors_) ? 4 : kThreadsAcross; }
+
+void Sums::clear() const {
+  for (const Cell& each : cells_) kb_->set(each.sums, kb_->constant(compute_type(factors_), 0));
 }
 
-void Sums::add_by_warps(const Tile& left, const Tile& right) const {
+void Sums::add_product(const Tile& left, const Tile& right) const {
+  const auto load = [&](size_t i, int step) {
+    const Expr line = warp_row_ + static_cast<int64_t>(i) * kFragmentSide;
+    return load_square(*kb_, thread_, left, line, step, true);
+  };
+  takes_tensor_cores(factors_) ? add_by_warps(load, right) : add_by_threads(left, right);
+}
+
+// A cell is laid out as a fragment is.
+void Sums::add_product(const Sums& left, const Tile& right) const {
+  const auto round = [&](size_t i, int step) {
+    Values fragments;
+    for (size_t part = 0; part < 4; ++part) {
+      const Cell& from = left.cell(i + (part % 2), (step / kFragmentSide) + (part / 2));
+      const Value pair = convert(to_storage(kb_->get(from.sums), factors_), U32);
+      fragments.push_back(take_lanes(pair, 0, 1) | (take_lanes(pair, 1, 1) << 16));
+    }
+    return kb_->emit(kernel::Op::Join, {U32, 4}, fragments);
+  };
+  add_by_warps(round, right);
+}
+
+void Sums::add_by_warps(const Square& left, const Tile& right) const {
   Emitter& kb = *kb_;
-  for (int step = 0; step < left.steps; step += kSquareSide) {
+  for (int step = 0; step < right.steps; step += kSquareSide) {
     Values columns;
     for (size_t j = 0; j < across_; j += 2) {
       const Expr line = warp_column_ + static_cast<int64_t>(j) * kFragmentSide;
@@ -96,8 +125,7 @@ void Sums::add_by_warps(const Tile& left, const Tile& right) const {
       columns.insert(columns.end(), {take_lanes(square, 0, 2), take_lanes(square, 2, 2)});
     }
     for (size_t i = 0; i < down(); i += 2) {
-      const Expr line = warp_row_ + static_cast<int64_t>(i) * kFragmentSide;
-      const Value rows = load_square(kb, thread_, left, line, step, true);
+      const Value rows = left(i, step);
       for (size_t j = 0; j < across_; ++j) {
         const Value upper = kb.get(cell(i, j).sums);
         const Value before = shuffle(upper, kb.get(cell(i + 1, j).sums), {0, 1, 2, 3});
@@ -129,12 +157,8 @@ void Sums::add_by_threads(const Tile& left, const Tile& right) const {
   });
 }
 
-void Sums::scale_rows(const std::function<Value(Expr)>& factor) const {
-  for (size_t i = 0; i < down(); ++i) {
-    const Value of_row = factor(cell(i, 0).row);
-    for (size_t j = 0; j < across_; ++j)
-      kb_->set(cell(i, j).sums, kb_->get(cell(i, j).sums) * of_row);
-  }
+void Sums::scale_row(size_t i, Value factor) const {
+  for (const Cell& each : row(i)) kb_->set(each.sums, kb_->get(each.sums) * factor);
 }
 
 void Sums::store(const Tile& tile) const {

@@ -1,6 +1,8 @@
 #include "lower/cuda/tile.h"
 
+#include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "lower/convert.h"
 
@@ -143,21 +145,29 @@ void fill(Emitter& kb, Expr thread, const Tile& tile, const Factor& factor, cons
     return;
   }
 
-  // Only the running kernel knows whether a view's memory is aligned.
   const auto origin = [&](const Deal::Share& share) {
     return kb.locate(*source, share.point) + -share.point.lanes.index();
   };
-  Value addresses = kb.index(0);
-  for (int turn = 0; turn < deal.turns(); ++turn)
-    addresses = addresses | bitcast(kb.address(origin(deal.share(turn))), DType::I64);
-  const Value is_aligned = equal(addresses & (kCopyBytes - 1), 0);
-  kb.when(is_aligned, [&] {
+  const auto copy = [&] {
     for (int turn = 0; turn < deal.turns(); ++turn) {
       deal.on_turn(kb, turn, [&](const Deal::Share& share) {
         start_copy(kb, place(share), origin(share), share.count * size);
       });
     }
-  });
+  };
+  if (std::ranges::all_of(std::views::iota(0, deal.turns()), [&](int turn) {
+        return kb.is_aligned(origin(deal.share(turn)), kCopyBytes);
+      })) {
+    copy();
+    return;
+  }
+
+  // Only the running kernel knows whether the runs are aligned.
+  Value addresses = kb.index(0);
+  for (int turn = 0; turn < deal.turns(); ++turn)
+    addresses = addresses | bitcast(kb.address(origin(deal.share(turn))), DType::I64);
+  const Value is_aligned = equal(addresses & (kCopyBytes - 1), 0);
+  kb.when(is_aligned, copy);
   kb.when(~is_aligned, compute);
 }
 

@@ -1,4 +1,4 @@
 fw_layer(runtime_cuda
-  SOURCES constants.cpp driver.cpp gpu.cpp replay.cpp streams.cpp
+  SOURCES call.cpp constants.cpp driver.cpp gpu.cpp replay.cpp streams.cpp
   USES runtime
   LINKS ${CMAKE_DL_LIBS})

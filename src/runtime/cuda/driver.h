@@ -1,8 +1,9 @@
-// The part of CUDA's driver API that is used, as cuda.h of release 12 and later declares it. Its
+// The part of CUDA's driver API that is used, as cuda.h of release 12.3 and later declares it. Its
 // handles and its addresses are all plain pointers here.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 
@@ -25,7 +26,38 @@ struct KernelNode {
   Object context = nullptr;
 };
 
-inline constexpr int kMostSharedBytes = 8;   // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+// CUlaunchAttribute, with an int for its value
+struct LaunchAttribute {
+  int name = 0;
+  alignas(8) int value[16] = {};
+};
+
+// CUlaunchConfig
+struct LaunchConfiguration {
+  unsigned blocks[3] = {};
+  unsigned threads[3] = {};
+  unsigned shared_bytes = 0;
+  Object stream = nullptr;
+  const LaunchAttribute* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+
+// CUgraphEdgeData. A programmatic edge lets a kernel start when the one before it says so.
+struct Edge {
+  uint8_t from_port = 0;
+  uint8_t to_port = 0;
+  uint8_t type = 0;
+  uint8_t reserved[5] = {};
+};
+inline constexpr Edge kProgrammaticEdge{.from_port = 1, .type = 1};
+
+// CUtensorMap
+struct alignas(64) EncodedMap {
+  uint64_t words[16] = {};
+};
+
+inline constexpr int kStartsEarly = 6;      // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+inline constexpr int kMostSharedBytes = 8;  // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 inline constexpr unsigned kNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
 inline constexpr unsigned kUntimed = 2;      // CU_EVENT_DISABLE_TIMING
 inline constexpr int kRelaxedCapture = 2;    // CU_STREAM_CAPTURE_MODE_RELAXED
@@ -45,14 +77,18 @@ struct Driver {
   Result (*load_module)(Object*, const void* image)       = library["cuModuleLoadData"];
   Result (*get_function)(Object*, Object, const char*)    = library["cuModuleGetFunction"];
   Result (*set_attribute)(Object, int name, int value)    = library["cuFuncSetAttribute"];
-  Result (*launch)(Object function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                   unsigned shared_bytes, Object stream, void** parameters, void** extra)
-                                                          = library["cuLaunchKernel"];
+  Result (*launch)(const LaunchConfiguration*, Object function, void** parameters, void** extra)
+                                                          = library["cuLaunchKernelEx"];
+  Result (*encode_map)(EncodedMap*, int type, unsigned rank, void* start, const int64_t* extents,
+                       const int64_t* strides, const unsigned* box, const unsigned* steps,
+                       int interleave, int swizzle, int l2_promotion, int fill)
+                                                          = library["cuTensorMapEncodeTiled"];
 
   Result (*allocate)(void**, size_t, Object stream)       = library["cuMemAllocAsync"];
   Result (*free)(void*, Object stream)                    = library["cuMemFreeAsync"];
   Result (*upload)(void*, const void*, size_t, Object)    = library["cuMemcpyHtoDAsync_v2"];
   Result (*download)(void*, const void*, size_t, Object)  = library["cuMemcpyDtoHAsync_v2"];
+  Result (*copy)(void*, const void*, size_t, Object)      = library["cuMemcpyDtoDAsync_v2"];
   Result (*fill)(void*, unsigned char, size_t, Object)    = library["cuMemsetD8Async"];
 
   Result (*create_stream)(Object*, unsigned flags)        = library["cuStreamCreate"];
@@ -67,6 +103,8 @@ struct Driver {
   Result (*destroy_graph)(Object)                         = library["cuGraphDestroy"];
   Result (*add_node)(Object*, Object graph, const Object* after, size_t count, const KernelNode*)
                                                           = library["cuGraphAddKernelNode_v2"];
+  Result (*add_edges)(Object graph, const Object* from, const Object* to, const Edge*, size_t count)
+                                                          = library["cuGraphAddDependencies_v2"];
   Result (*instantiate)(Object*, Object graph, unsigned long long flags)
                                                           = library["cuGraphInstantiateWithFlags"];
   Result (*destroy_instance)(Object)                      = library["cuGraphExecDestroy"];

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <map>
 #include <mutex>
 #include <string>
@@ -37,6 +36,7 @@ struct Context {
   Object handle = nullptr;
   std::array<Object, kStreams> streams{};  // but for the first, which is the host's
   Object upkeep = nullptr;                 // the stream for constants
+  Object reader = nullptr;                 // the one for fault records
 
   // Programs share equal modules. None is unloaded: a user's CUDA graph may still launch it.
   std::mutex mutex;
@@ -69,6 +69,7 @@ Context& context_of(int ordinal) {
   for (Object& stream : std::span(context.streams).subspan(1))
     stream = create("create a stream", driver().create_stream, kNonBlocking);
   context.upkeep = create("create a stream", driver().create_stream, kNonBlocking);
+  context.reader = create("create a stream", driver().create_stream, kNonBlocking);
   context.handle = handle;
   return context;
 }
@@ -139,18 +140,23 @@ class Gpu final : public Device {
 
   [[nodiscard]] const std::vector<void*>& addresses() const override { return addresses_; }
 
-  // It waits only for the launches up to the last that can fail: often just an embedding.
   std::optional<Fault> run(std::span<const Round> rounds, Host& host) override {
     const auto can_fail = [](const Job& job) { return !job.source->checks.empty(); };
     size_t checked = rounds.size();
     while (checked > 0 && std::ranges::none_of(rounds[checked - 1].jobs, can_fail)) --checked;
-    const auto fault = checked > 0 ? run_checked(rounds.first(checked), host) : std::nullopt;
-    if (fault || checked == rounds.size()) return fault;
+    if (checked > 0) return run_checked(rounds.first(checked), rounds.subspan(checked), host);
 
     Object stream = host.stream();
     const InContext current(context_->handle);
-    enqueue(rounds.subspan(checked), nullptr, stream);
+    Header header;
+    enqueue(rounds, header, stream);
     return std::nullopt;
+  }
+
+  void copy(void* to, const void* from, int64_t bytes, Host& host) override {
+    Object stream = host.stream();
+    const InContext current(context_->handle);
+    check(driver().copy(to, from, bytes, stream), "copy memory");
   }
 
   int64_t read(const void* address, Host& host) override {
@@ -161,15 +167,24 @@ class Gpu final : public Device {
   }
 
  private:
-  std::optional<Fault> run_checked(std::span<const Round> rounds, Host& host) {
+  // It waits only for the launches up to the last that can fail: often just an embedding. The rest
+  // are queued by then, and keep the GPU busy while the host goes on.
+  std::optional<Fault> run_checked(std::span<const Round> rounds, std::span<const Round> rest,
+                                   Host& host) {
     const Memory record = host.allocate_bytes(sizeof(FaultRecord));
     Object stream = host.stream();
 
     const InContext current(context_->handle);
     require_uncaptured(stream);
     check(driver().fill(record.data, 0, sizeof(FaultRecord), stream), "clear memory");
-    enqueue(rounds, static_cast<FaultRecord*>(record.data), stream);
-    const FaultRecord found = download<FaultRecord>(record.data, stream);
+    Header header{static_cast<FaultRecord*>(record.data)};
+    enqueue(rounds, header, stream);
+    const Owned checked(create("create an event", driver().create_event, kUntimed),
+                        driver().destroy_event);
+    check(driver().record(checked.get(), stream), "record an event");
+    if (!rest.empty()) enqueue(rest, header, stream);
+    check(driver().wait(context_->reader, checked.get(), 0), "wait for an event");
+    const FaultRecord found = download<FaultRecord>(record.data, context_->reader);
     if (found.code == 0) return std::nullopt;
 
     std::vector<Fault> possible;  // by the numbers of their checks
@@ -190,35 +205,28 @@ class Gpu final : public Device {
           "give a kernel its shared memory");
   }
 
+  // Each kernel's checks are counted in the header, for those that follow.
   [[nodiscard]] std::vector<KernelCall> calls_for(std::span<const Round> rounds,
-                                                  FaultRecord* record) const {
+                                                  Header& header) const {
     std::vector<KernelCall> calls;
-    int64_t checks = 0;
     for_each_job(rounds, [&](const Job& job) {
       const program::Kernel& kernel = *job.source;
-      if (job.tasks > INT32_MAX) throw Unsupported("a tensor is too large for one CUDA kernel");
       // After a fault, values are wrong. They must not reach the caller's own tensors.
       const auto is_changed = [&](program::BufferId id) {
         return program_->buffers[id].is_written;
       };
-      const bool is_wary = checks > 0 && std::ranges::any_of(kernel.buffers, is_changed);
-      const auto header = std::bit_cast<std::array<uint64_t, sizeof(Header) / sizeof(uint64_t)>>(
-          Header{record, checks, is_wary ? 1 : 0});
-      checks += std::ssize(kernel.checks);
-
-      std::vector<uint64_t> words(header.begin(), header.end());
-      words.reserve(words.size() + kernel.buffers.size() + kernel.sizes.size());
-      for (void* buffer : std::span(job.buffers, kernel.buffers.size()))
-        words.push_back(std::bit_cast<uint64_t>(buffer));
-      words.insert(words.end(), job.sizes, job.sizes + kernel.sizes.size());
-      calls.push_back({functions_[kernel.code], static_cast<unsigned>(job.tasks),
-                       static_cast<unsigned>(shared_bytes(kernel)), std::move(words)});
+      const bool is_wary =
+          header.first_check > 0 && std::ranges::any_of(kernel.buffers, is_changed);
+      header.is_wary = is_wary ? 1 : 0;
+      calls.emplace_back(job, functions_[kernel.code], shared_bytes(kernel),
+                         is_wary || !kernel.checks.empty() ? header : Header());
+      header.first_check += std::ssize(kernel.checks);
     });
     return calls;
   }
 
-  void enqueue(std::span<const Round> rounds, FaultRecord* record, Object stream) {
-    std::vector<KernelCall> calls = calls_for(rounds, record);
+  void enqueue(std::span<const Round> rounds, Header& header, Object stream) {
+    std::vector<KernelCall> calls = calls_for(rounds, header);
     const bool is_captured = is_being_captured(stream);
     const std::scoped_lock lock(mutex_);
     // A side stream would join the capture, and stay in it for other threads too.

@@ -1,55 +1,32 @@
 #include "runtime/cuda/replay.h"
 
-#include <utility>
-
-#include "base/cuda.h"
-
 namespace fw::runtime::cuda {
-namespace {
 
-using fw::cuda::kBlockThreads;
-
-// The node lasts for this call only: the driver copies it.
-Result with_node(KernelCall& call, const auto& use) {
-  void* parameter = call.parameter.data();
-  const KernelNode node{
-      call.function, {call.blocks, 1, 1}, {kBlockThreads, 1, 1}, call.shared_bytes, &parameter};
-  return use(&node);
-}
-
-}  // namespace
-
-void KernelCall::launch(Object stream) {
-  void* only = parameter.data();
-  check(driver().launch(function, blocks, 1, 1, kBlockThreads, 1, 1, shared_bytes, stream, &only,
-                        nullptr),
-        "launch a kernel");
-}
-
-Replay::Replay(std::vector<KernelCall> calls, const Dependencies& dependencies)
-    : calls_(std::move(calls)),
+Replay::Replay(std::span<KernelCall> calls, const Dependencies& dependencies)
+    : addresses_(calls.size()),
       graph_(create("create a graph", driver().create_graph, 0U), driver().destroy_graph),
-      nodes_(calls_.size()),
       instance_(nullptr, driver().destroy_instance) {
-  for (size_t i = 0; i < calls_.size(); ++i) {
-    std::vector<Object> after;
-    for (const size_t other : dependencies[i]) after.push_back(nodes_[other]);
-    const auto add = [&](const KernelNode* node) {
-      return driver().add_node(&nodes_[i], graph_.get(), after.data(), after.size(), node);
-    };
-    check(with_node(calls_[i], add), "add a kernel to a graph");
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const KernelNode node = calls[i].node();
+    calls[i].note_addresses(addresses_[i]);
+    nodes_.push_back(
+        create("add a kernel to a graph", driver().add_node, graph_.get(), nullptr, 0, &node));
+    const Edge edge = calls[i].starts_early() ? kProgrammaticEdge : Edge();
+    for (const size_t other : dependencies[i]) {
+      check(driver().add_edges(graph_.get(), &nodes_[other], &nodes_[i], &edge, 1),
+            "order the kernels of a graph");
+    }
   }
   instance_.reset(create("instantiate a graph", driver().instantiate, graph_.get(), 0ULL));
 }
 
 void Replay::launch(std::span<KernelCall> calls, Object stream) {
   for (size_t i = 0; i < calls.size(); ++i) {
-    if (calls[i].parameter == calls_[i].parameter) continue;
-    const auto update = [&](const KernelNode* node) {
-      return driver().update_node(instance_.get(), nodes_[i], node);
-    };
-    check(with_node(calls[i], update), "update a graph");
-    calls_[i] = std::move(calls[i]);
+    if (!calls[i].note_addresses(addresses_[i])) continue;
+    std::vector<uint64_t> noted = std::move(addresses_[i]);  // a failure leaves none
+    const KernelNode node = calls[i].node();
+    check(driver().update_node(instance_.get(), nodes_[i], &node), "update a graph");
+    addresses_[i] = std::move(noted);
   }
   check(driver().launch_instance(instance_.get(), stream), "launch a graph");
 }

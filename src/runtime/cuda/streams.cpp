@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 #include <tuple>
+#include <utility>
 
 namespace fw::runtime::cuda {
 namespace {
@@ -13,6 +14,24 @@ using Clock = std::vector<size_t>;
 
 void merge(Clock& into, const Clock& other) {
   std::ranges::transform(into, other, into.begin(), std::ranges::max);
+}
+
+// The transitive reduction.
+void drop_implied(Dependencies& dependencies) {
+  std::vector<size_t> reached_from(dependencies.size(), SIZE_MAX);
+  for (size_t kernel = 0; kernel < dependencies.size(); ++kernel) {
+    std::vector<size_t>& needed = dependencies[kernel];
+    if (needed.size() < 2) continue;
+    for (std::vector<size_t> open = needed; !open.empty();) {
+      const size_t next = open.back();
+      open.pop_back();
+      for (const size_t earlier : dependencies[next]) {
+        if (earlier >= needed.front() && std::exchange(reached_from[earlier], kernel) != kernel)
+          open.push_back(earlier);
+      }
+    }
+    std::erase_if(needed, [&](size_t other) { return reached_from[other] == kernel; });
+  }
 }
 
 }  // namespace
@@ -37,6 +56,7 @@ Dependencies dependencies_of(std::span<const Round> rounds, const program::Progr
       result.push_back(needed);
     }
   }
+  drop_implied(result);
   return result;
 }
 

@@ -13,7 +13,7 @@ namespace fw::runtime::cuda {
 using Dependencies = std::vector<std::vector<size_t>>;
 
 // The kernels are the jobs of these consecutive launches. Launches that had no work lie between
-// them, and hand their own dependencies on.
+// them, and hand their own dependencies on. What follows from other dependencies is left out.
 Dependencies dependencies_of(std::span<const Round> rounds, const program::Program& program);
 
 struct Placement {

@@ -1,5 +1,5 @@
 # It stands in for both NVRTC and NVIDIA's driver. Once it is loaded, its name answers for the latter.
-add_library(cuda_emulator SHARED block.cpp driver.cpp nvrtc.cpp)
+add_library(cuda_emulator SHARED block.cpp driver.cpp hopper.cpp nvrtc.cpp warp.cpp)
 set_target_properties(cuda_emulator PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default)
 target_link_libraries(cuda_emulator PRIVATE fw_abi ${CMAKE_DL_LIBS})

@@ -1,5 +1,5 @@
-// What CUDA C++ gives a kernel, and the instructions of prelude.cuh, for a host compiler. It comes
-// ahead of the generated source, which is unchanged. block.cpp implements it.
+// What CUDA C++ gives a kernel, and the instructions of prelude.cuh and hopper.cuh, for a host
+// compiler. It comes ahead of the generated source, which is unchanged.
 #pragma once
 
 extern "C" {
@@ -14,6 +14,10 @@ unsigned long long emulated_shuffle(unsigned long long x, int distance);
 
 float from_f16(unsigned short x);
 unsigned short to_f16(float x);
+float from_bf16(unsigned short x);
+unsigned short to_bf16(float x);
+unsigned shared_address(const char* place);
+void warp_barrier();
 void copy_start(char* to, const char* from, int bytes);
 void copy_commit();
 void emulated_copy_wait(int pending);
@@ -23,12 +27,25 @@ void mma_f16(float* sums, unsigned a0, unsigned a1, unsigned a2, unsigned a3, un
              unsigned b1);
 void mma_bf16(float* sums, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0,
               unsigned b1);
+
+void mbarrier_init(char* mbarrier, int arrivals);
+void mbarrier_arrive(char* mbarrier);
+void mbarrier_expect(char* mbarrier, int bytes);
+void mbarrier_wait(char* mbarrier, int parity);
+void tma_load(char* to, char* mbarrier, const char* map, int x, int y, int z, int w);
+void tma_store(char* from, const char* map, int x, int y, int z, int w);
+void tma_wait();
+void emulated_wgmma(const char* form, void* sums, unsigned long long left, unsigned long long right,
+                    bool adds, int left_is_transposed, int right_is_transposed);
+void wgmma_commit();
+void emulated_wgmma_wait(int pending);
 }
 
 #ifdef FW_EMULATED_KERNEL
 #include <fusewright/kernel_abi.h>
 
 #define __global__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define memcpy __builtin_memcpy
@@ -69,4 +86,20 @@ template <int Pending>
 void copy_wait() {
   emulated_copy_wait(Pending);
 }
+
+template <int Pending>
+void wgmma_wait(auto&... /*complete*/) {
+  emulated_wgmma_wait(Pending);
+}
+
+inline long long warp_number() { return threadIdx.x / 32; }
+
+// These have no effect where kernels run one by one, and memory has one order.
+inline void await_earlier_kernels() {}
+inline void async_fence() {}
+inline void tma_prepare(...) {}
+inline void tma_prefetch(...) {}
+inline void wgmma_fence(...) {}
+template <int Count>
+void keep_registers() {}
 #endif

@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "block.h"
 #include "temporary.h"
 
 namespace {
@@ -26,6 +27,7 @@ using fw::emulator::require;
 
 constexpr unsigned kSharedBytesUnasked = 48 << 10;
 constexpr int kMostSharedBytes = 99 << 10;  // on the GPUs that have least
+constexpr int kMostSharedBytesOnHopper = 227 << 10;
 
 struct Function {
   void* library;
@@ -39,6 +41,13 @@ struct NodeParameters {
   unsigned shared_bytes;
   void** parameters;
   void** extra;
+};
+
+struct LaunchConfiguration {
+  unsigned blocks[3];
+  unsigned threads[3];
+  unsigned shared_bytes;
+  void* stream;
 };
 
 struct Work {
@@ -195,17 +204,20 @@ int cuModuleGetFunction(Function** function, Function* module, const char* name)
 }
 
 int cuFuncSetAttribute(Function* function, int attribute, int value) {
-  require(attribute == 8 && value <= kMostSharedBytes, "a kernel asks for too much shared memory");
+  const bool is_hopper = dlsym(function->library, "emulated_hopper") != nullptr;
+  require(attribute == 8 && value <= (is_hopper ? kMostSharedBytesOnHopper : kMostSharedBytes),
+          "a kernel asks for too much shared memory");
   function->most_shared_bytes = value;
   return 0;
 }
 
-int cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsigned width,
-                   unsigned height, unsigned depth, unsigned shared_bytes, void* stream,
-                   void** parameters, void** extra) {
-  enqueue(stream,
-          kernel_action(
-              {function, {x, y, z}, {width, height, depth}, shared_bytes, parameters, extra}));
+int cuLaunchKernelEx(const LaunchConfiguration* how, Function* function, void** parameters,
+                     void** extra) {
+  NodeParameters node{function, {}, {}, how->shared_bytes, parameters, extra};
+  std::ranges::copy(how->blocks, node.blocks);
+  std::ranges::copy(how->threads, node.threads);
+  void* stream = how->stream;
+  enqueue(stream, kernel_action(node));
   ++state().counts.launches;
   state().counts.side_launches += state().own_streams.contains(stream) ? 1 : 0;
   return 0;
@@ -233,6 +245,10 @@ int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream)
 }
 
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
+  return cuMemcpyHtoDAsync_v2(to, from, bytes, stream);
+}
+
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
   return cuMemcpyHtoDAsync_v2(to, from, bytes, stream);
 }
 
@@ -285,9 +301,18 @@ int cuGraphExecDestroy(Graph* instance) { return destroy(instance); }
 
 int cuGraphAddKernelNode_v2(size_t* node, Graph* graph, const size_t* after, size_t count,
                             const NodeParameters* parameters) {
-  require(std::set(after, after + count).size() == count, "a node has a dependency twice");
   graph->push_back({kernel_action(*parameters), {after, after + count}});
   *node = graph->size();
+  return 0;
+}
+
+int cuGraphAddDependencies_v2(Graph* graph, const size_t* from, const size_t* to,
+                              const void* /*kinds*/, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    std::vector<size_t>& after = graph->at(to[i] - 1).after;
+    require(std::ranges::count(after, from[i]) == 0, "a node has a dependency twice");
+    after.push_back(from[i]);
+  }
   return 0;
 }
 

@@ -24,7 +24,11 @@ struct Program {
 };
 
 constexpr const char* kEpilogue = R"(
-extern "C" void emulated_entry(const void* parameter) { kernel(*(const Arguments*)parameter); }
+extern "C" void emulated_entry(const void* parameter) {
+  Arguments given;
+  memcpy(&given, parameter, sizeof given);
+  kernel(given);
+}
 extern "C" const unsigned long emulated_parameter_bytes = sizeof(Arguments);
 )";
 
@@ -99,11 +103,15 @@ int nvrtcDestroyProgram(Program** program) {
 
 // As in NVRTC 12.9 and later, ptxas reports nothing of a kernel that was in the cache.
 int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
-  const std::string source = program->source + kEpilogue;
+  const std::span given(options, count);
+  const bool is_hopper =
+      std::ranges::count(given, std::string_view("--gpu-architecture=sm_90a")) > 0;
+  const std::string source =
+      program->source + kEpilogue + (is_hopper ? "extern \"C\" void emulated_hopper() {}" : "");
   const std::filesystem::path cached = cache_path(source);
   const bool is_hit = exists(cached);
   if (!is_hit && !compile(source, cached, program->log)) return 6;  // NVRTC_ERROR_COMPILATION
-  if (!is_hit || std::ranges::count(std::span(options, count), std::string_view("--no-cache")) > 0)
+  if (!is_hit || std::ranges::count(given, std::string_view("--no-cache")) > 0)
     program->log = "0 bytes spill stores\nUsed 1 registers";
   program->library = contents_of(cached);
   return 0;

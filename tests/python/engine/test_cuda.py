@@ -48,9 +48,8 @@ def sampled(case):
 
 
 def code_of(fn, *args, **options):
-    return "".join(
-        kernel.code for kernel in fw.explain(fn, *args, target="cuda", **options).kernels
-    )
+    report = fw.explain(fn, *args, **{"target": "cuda"} | options)
+    return "".join(kernel.code for kernel in report.kernels)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -112,8 +111,12 @@ def test_a_layer_is_one_kernel_on_tensor_cores(dtype):
 
     args = [torch.randint(-2, 3, shape).to(dtype) for shape in [(70, 40), (40, 72), (72,)]]
     assert_matches_eager(layer, args, tol=EXACT, target="cuda")
-    code = code_of(layer, *args)
-    assert (code.count("__global__"), "mma_" in code, "copy_start" in code) == (1, True, True)
+    for target, marks in zip(
+        ARCHITECTURES, [("mma_", "copy_start"), ("wgmma", "tma_store")], strict=True
+    ):
+        code = code_of(layer, *args, target=target)
+        assert code.count("__global__") == 1
+        assert all(mark in code for mark in marks)
     assert "mma_" not in code_of(layer, *args, disable=["matrix_unit"])
     assert "mma_" not in code_of(layer, *(x.float() for x in args))
 
@@ -237,6 +240,32 @@ def test_the_disk_cache_keeps_cubins(tmp_path, monkeypatch):
     for _ in range(2):
         assert_matches_eager(lambda x: x.softmax(0), (torch.randn(70, 3),), target="cuda")
         assert len(list(tmp_path.rglob("*.fw-cached"))) == 1
+
+
+@pytest.mark.skipif(not IS_REAL, reason="only a real GPU has tensors of its own")
+def test_cuda_tensors_need_no_target():
+    model, x = torch.nn.Linear(32, 48).requires_grad_(False), torch.randn(5, 32)
+    program = fw.compile(torch.export.export(model, (x,)), fallback=False)
+    backend = torch.compile(model, backend="fusewright", options={"fallback": False})
+    for run in (fw.compile(model, fallback=False, freeze=True), program, backend):
+        torch.testing.assert_close(run(x), model(x))
+    for refused in (
+        lambda: program.save("never-written.fw"),
+        lambda: fw.compile(model, verify=True)(x),
+        lambda: fw.explain(model, x, profile=True),
+    ):
+        with pytest.raises(Exception, match="is only for CPUs"):
+            refused()
+
+
+def test_a_branch_on_the_result_of_attention():
+    def attend(q):
+        y = F.scaled_dot_product_attention(q, q, q, is_causal=True)
+        return y + 1 if y.sum() > 0 else y
+
+    run, q = fw.compile(attend, target="cuda", fallback=False), torch.rand(1, 2, 9, 16)
+    for x in (q, -q):
+        torch.testing.assert_close(run(x), attend(x))
 
 
 @pytest.mark.skipif(not IS_REAL, reason="only a real GPU has streams of PyTorch's")

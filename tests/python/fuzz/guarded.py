@@ -39,5 +39,5 @@ def guarded_like(x: torch.Tensor, at_end: bool) -> torch.Tensor:
 
 def guarding(at_end: bool) -> AbstractContextManager[object]:
     """What is compiled meanwhile guards all that it allocates."""
-    host = _native.Torch(torch, _ON_THE_CPU, partial(guarded_empty, at_end=at_end), DTYPES, int)
+    host = _native.Torch(torch, _ON_THE_CPU, partial(guarded_empty, at_end=at_end), DTYPES)
     return patch.object(executable, "native_torch", lambda: host)

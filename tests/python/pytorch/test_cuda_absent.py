@@ -88,10 +88,14 @@ def reasons(graph):
     return [fallback.reason for fallback in graph.fallbacks]
 
 
-def test_cuda_tensors_need_the_target():
-    assert not imported(torch.relu, ("cuda", 3)).callees
-    (reason,) = reasons(imported(torch.relu, ("cuda", 3), target="host"))
-    assert 'only with target="cuda"' in reason
+@pytest.mark.parametrize(
+    ("target", "own", "compiles"), [("host", 90, True), ("host", 75, False), ("avx2", 90, False)]
+)
+def test_cuda_tensors_go_to_a_supported_gpu_unless_the_target_names_a_cpu(target, own, compiles):
+    with patch.object(cuda, "capability", lambda _: own):
+        graph = imported(torch.relu, ("cuda", 3), target=target)
+    assert graph.device.target(target) == ("cuda" if compiles else target)
+    assert ["are for a CPU" in reason for reason in reasons(graph)] == [True] * (not compiles)
 
 
 def test_tensors_elsewhere_are_left_to_pytorch():

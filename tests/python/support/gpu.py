@@ -31,9 +31,7 @@ def gpu():
             yield
         return
     ctypes.CDLL(str(EMULATOR))
-    with patch.multiple(
-        cuda, capability=lambda _: 80, current_stream=lambda _: 0, nvrtc=lambda: str(EMULATOR)
-    ):
+    with patch.multiple(cuda, capability=lambda _: 90, nvrtc=lambda: str(EMULATOR)):
         yield
 
 
