@@ -17,9 +17,9 @@ std::optional<ScalarId> before_widening(const Scalars& scalars, ScalarId id, DTy
   while (scalars.node(id).type.dtype != dtype) {
     const graph::Node& node = scalars.node(id);
     const bool is_cast = scalars[id].kind == Scalar::Kind::Apply && node.op == graph::Op::Cast;
-    if (!is_cast || size_of(node.type.dtype) <= size_of(dtype) ||
-        (!is_float(node.type.dtype) && !(is_signed(node.type.dtype) && dtype == DType::I8)))
-      return std::nullopt;
+    const DType wide = node.type.dtype;
+    const bool holds_its_kind = is_float(wide) || (is_signed(wide) && dtype == DType::I8);
+    if (!is_cast || !holds_its_kind || size_of(wide) <= size_of(dtype)) return std::nullopt;
     id = scalars[id].operands[0];
   }
   return id;

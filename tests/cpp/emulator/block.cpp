@@ -100,7 +100,8 @@ bool run_warp(unsigned first) {
     bool runs = false;
     for (unsigned i = 0; i < kWarp; ++i) {
       const Thread& thread = warp[in_order(i, kWarp)];
-      if (thread.state != Ready && !(thread.state == Waiting && (*thread.awaited)())) continue;
+      const bool can_go_on = thread.state == Waiting ? (*thread.awaited)() : thread.state == Ready;
+      if (!can_go_on) continue;
       resume(first + in_order(i, kWarp));
       runs = true;
     }
