@@ -37,12 +37,14 @@ TUNED, TUNED_AND_REPLAYED, REPLAYED = (
 def _compiled(engine: str, fn: Any) -> Any:
     if engine == "eager":
         return fn
+    is_hopper = torch.cuda.get_device_capability() == (9, 0)
+    options: dict[str, Any] = {"target": "cuda:sm_90a" if is_hopper else "cuda", "fallback": False}
     if engine == DIRECT:
         import fusewright  # a first call is timed with it
 
-        return fusewright.compile(fn, fallback=False)
+        return fusewright.compile(fn, **options)
     if engine == OURS:
-        return torch.compile(fn, backend=OURS, options={"fallback": False})
+        return torch.compile(fn, backend=OURS, options=options)
     return torch.compile(fn, mode=engine)
 
 

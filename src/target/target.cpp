@@ -80,10 +80,12 @@ std::optional<Target> find_gpu(std::string_view name) {
   if (!name.starts_with(prefix)) return std::nullopt;
   int capability = 0;
   std::from_chars(name.data() + prefix.size(), name.data() + name.size(), capability);
-  if (capability < 80 || name != prefix + std::to_string(capability)) return std::nullopt;
+  const bool is_sm_90a = name == prefix + "90a";
+  if (capability < 80 || (name != prefix + std::to_string(capability) && !is_sm_90a))
+    return std::nullopt;
   return Target{.name = std::string(name),
                 .has_matrix_unit = true,
-                .gpu = Gpu{capability, capability < 90 ? 108 : 132}};
+                .gpu = Gpu{capability, capability < 90 ? 108 : 132, {}, is_sm_90a}};
 }
 
 }  // namespace

@@ -53,9 +53,7 @@ struct Gpu {
   int capability = 0;  // 90 for sm_90
   int multiprocessors = 0;
   std::string nvrtc;  // the library that compiles its kernels. Without one, they stay source text.
-
-  // Only that generation has wgmma.
-  [[nodiscard]] bool is_hopper() const { return capability == 90; }
+  bool is_sm_90a = false;  // it may use kernel/hopper.h, and start kernels early
 };
 
 struct Target {

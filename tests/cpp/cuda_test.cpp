@@ -64,7 +64,7 @@ TEST_P(CudaKernels, MatchTheInterpreter) {
   std::vector gpus = {emulated()};
   if (has_any(graph, depends_on_the_gpu)) gpus.push_back(emulated(1));
   if (has_any(graph, is_matmul) && has_any(graph, is_narrow))
-    gpus.insert(gpus.end(), {emulated(132, "cuda:sm_90"), emulated(2, "cuda:sm_90")});
+    gpus.insert(gpus.end(), {emulated(132, "cuda:sm_90a"), emulated(2, "cuda:sm_90a")});
   for (const compiler::Options& gpu : gpus) {
     SCOPED_TRACE(gpu.target.name + " with " +
                  std::to_string(gpu.target.gpu.value().multiprocessors));

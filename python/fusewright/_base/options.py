@@ -11,7 +11,7 @@ from fusewright._base.targets import is_cuda, require_cpu
 # The modes tune Inductor. They are accepted and ignored.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 PRECISIONS = ("highest", "high", "medium")
-_GPUS = ("cuda", "cuda:sm_80", "cuda:sm_90")
+_GPUS = ("cuda", "cuda:sm_80", "cuda:sm_90", "cuda:sm_90a")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from fusewright._base.errors import OverlapError
 from fusewright._base.fallback import Fallback, Warner, forbid
 from fusewright._base.options import Options
 from fusewright._base.stats import count_compile
-from fusewright._base.targets import require_cpu
 from fusewright._engine.constants import narrowest_dtypes
 from fusewright._engine.executable import load
 from fusewright._engine.freezing import FrozenProgram
@@ -42,13 +41,10 @@ def compile_graph(
     """
     if not options.fallback:
         forbid(imported.fallbacks)
-    target = imported.device.target(options.target)
-    if for_file:
-        require_cpu(target, "saving")
     rules = _matchable(imported, options)
     compilation = _native.compile(
         imported.graph,
-        for_file or native_target(target, imported.device.torch_device),
+        for_file or native_target(options.target, imported.device.torch_device),
         options.disable,
         [rule.parts for rule in rules],
         options.streams,

@@ -32,8 +32,8 @@ def capability(device: torch.device) -> int | None:
     return 10 * major + minor
 
 
-def is_supported(device: torch.device) -> bool:
-    return (capability(device) or 0) >= OLDEST_GPU and nvrtc() is not None
+def own_target(device: torch.device) -> str:
+    return f"cuda:sm_{capability(device) or OLDEST_GPU}"
 
 
 @functools.cache
@@ -60,7 +60,7 @@ def native_target(target: str, device: torch.device) -> _native.Target:
     """Any target. "cuda" is that of the device."""
     if not is_cuda(target):
         return _native.Target(target)
-    name = f"cuda:sm_{capability(device) or OLDEST_GPU}" if target == "cuda" else target
+    name = own_target(device) if target == "cuda" else target
     return _native.Target(name).with_nvrtc(nvrtc() or "")
 
 
@@ -71,7 +71,7 @@ def check_runs_here(target: str) -> None:
             f"the target {target!r} needs an NVIDIA GPU, its driver and a CUDA build of PyTorch, "
             "but PyTorch finds no such GPU here. fusewright.explain works without one."
         )
-    wanted = int(target.partition("_")[2] or max(own, OLDEST_GPU))
+    wanted = int(target.partition("_")[2].removesuffix("a") or max(own, OLDEST_GPU))
     if wanted > own or wanted // 10 != own // 10:
         raise UnsupportedError(
             f"this GPU is sm_{own}, and cannot run code for sm_{wanted}. "

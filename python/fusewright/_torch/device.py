@@ -15,10 +15,6 @@ class Device:
     is_gpu: bool = False
     """True for a CUDA target, even on a machine with no GPU, where `torch_device` is the CPU."""
 
-    def target(self, given: str) -> str:
-        """The target that code for this device has, when the user has named that one."""
-        return "cuda" if self.is_gpu and not is_cuda(given) else given
-
     def is_host_scalar(self, x: object) -> bool:
         """Whether it is a CPU tensor of rank 0, which PyTorch lets a GPU op take as a number."""
         is_on_cpu = isinstance(x, torch.Tensor) and x.device.type == "cpu" and x.dim() == 0
@@ -29,12 +25,9 @@ CPU = Device(torch.device("cpu"))
 
 
 def device_of(module: GraphModule, target: str) -> Device:
-    """Under the default target, a graph goes to the first GPU that it uses, if that is supported."""
-    if not is_cuda(target) and target != "host":
+    """A graph that spans several GPUs is compiled for the first that it uses."""
+    if not is_cuda(target):
         return CPU
     values = (node.meta.get("val") for node in module.graph.nodes)
     gpus = (x.device for x in values if isinstance(x, torch.Tensor) and x.device.type == "cuda")
-    gpu = next(gpus, None)
-    if is_cuda(target):
-        return Device(gpu or cuda.current_device(), is_gpu=True)
-    return Device(gpu, is_gpu=True) if gpu and cuda.is_supported(gpu) else CPU
+    return Device(next(gpus, None) or cuda.current_device(), is_gpu=True)

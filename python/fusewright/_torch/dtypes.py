@@ -25,7 +25,7 @@ def why_opaque(
     if device.type != "cpu" and tensor.device != device:
         return f"it has a tensor on {tensor.device}, but the kernels run on {device}"
     if device.type == "cpu" and tensor.device.type == "cuda":
-        return "the kernels are for a CPU, as the target names one or the GPU is unsupported"
+        return 'CUDA tensors are compiled only with target="cuda"'
     if tensor.device.type != device.type:
         return f"there are no kernels for the device {tensor.device.type}"
     if tensor.layout != torch.strided or tensor.is_nested:

@@ -9,10 +9,8 @@ from torch.fx import GraphModule
 
 from fusewright._base.errors import MismatchError
 from fusewright._base.options import Options
-from fusewright._base.targets import require_cpu
 from fusewright._fx.collectives import communicates
 from fusewright._fx.importer import Role
-from fusewright._torch.device import device_of
 from fusewright._verify.comparison import Tolerance
 from fusewright._verify.diagnosis import diagnose
 from fusewright._verify.float64 import Methods
@@ -24,7 +22,6 @@ def recorder(
     module: GraphModule, role: Role, options: Options, tolerance: Tolerance
 ) -> Callable[[Sequence[Any]], GraphCall]:
     """Returns a function that snapshots a call's arguments and RNG state before it runs."""
-    require_cpu(device_of(module, options.target).target(options.target), "verifying")
     return lambda arguments: GraphCall(
         module, role, preserved(module, arguments), torch.get_rng_state(), options, tolerance
     )

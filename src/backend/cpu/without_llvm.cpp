@@ -8,7 +8,7 @@ program::Code generate_code(const kernel::Function& /*function*/,
                             const target::InstructionSet& /*instructions*/) {
   throw Unsupported(
       "this fusewright was built without LLVM, so it compiles nothing for CPUs: "
-      "put the tensors on a GPU, or install a build that has LLVM");
+      "give target=\"cuda\", or install a build that has LLVM");
 }
 
 }  // namespace fw::backend

@@ -61,7 +61,7 @@ program::Code generate_code(const kernel::Function& function, const target::Gpu&
   const std::unique_ptr<Nvrtc::Program, int (*)(Nvrtc::Program*)> owner(&program, nvrtc.destroy);
 
   const std::string architecture =
-      fmt::format("--gpu-architecture=sm_{}{}", gpu.capability, gpu.is_hopper() ? "a" : "");
+      fmt::format("--gpu-architecture=sm_{}{}", gpu.capability, gpu.is_sm_90a ? "a" : "");
   std::vector options = {architecture.c_str(),
                          "--std=c++17",
                          "--device-as-default-execution-space",

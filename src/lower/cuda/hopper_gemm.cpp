@@ -37,7 +37,7 @@ struct Blocking {
   [[nodiscard]] int stage_bytes() const { return (rows + columns) * kPieceBytes; }
 };
 
-// The largest first, as timed on an H100. The small ones take under half of a multiprocessor's
+// The largest first; none has been timed. The small ones take under half of a multiprocessor's
 // shared memory, so that the next kernel can start beside them.
 // clang-format off
 constexpr auto kBlockings = std::to_array<Blocking>({
@@ -384,7 +384,7 @@ void add_launches(Job& job, const Problem& problem) {
 }  // namespace
 
 sym::Condition schedule_hopper_gemm(Job& job, const Factor& left, const Factor& right) {
-  const bool may_try = job.gpu.is_hopper() && job.has_tensor_cores && Epilogue::suits(job);
+  const bool may_try = job.gpu.is_sm_90a && job.has_tensor_cores && Epilogue::suits(job);
   const auto dtypes = may_try ? dtypes_for(job, left.element, right.element) : std::nullopt;
   if (!dtypes) return sym::Condition(false);
 

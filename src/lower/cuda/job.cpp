@@ -55,8 +55,7 @@ void Job::add_kernel(const std::function<void(Emitter&)>& emit) {
 
 void Job::describe_launch(Emitter& kb, int threads, std::span<const TensorMap> maps) const {
   for (const TensorMap& map : maps) append_record(kb, map);
-  append_record(kb,
-                fw::cuda::Trailer<Expr>{std::ssize(maps), threads, gpu.capability >= 90 ? 1 : 0});
+  append_record(kb, fw::cuda::Trailer<Expr>{std::ssize(maps), threads, gpu.is_sm_90a ? 1 : 0});
 }
 
 int vector_width(int64_t element_bytes) {

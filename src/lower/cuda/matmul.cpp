@@ -21,7 +21,7 @@ struct Blocking {
 };
 
 // The largest first. Each needs at most 80 KiB of shared memory, so two blocks fit on an A100's
-// multiprocessor, and one on any other's.
+// multiprocessor, and one on any other's. None has been tuned on a GPU.
 constexpr auto kForTensorCores = std::to_array<Blocking>({{128, 32, 4}, {64, 64, 4}, {32, 64, 4}});
 constexpr auto kForThreads = std::to_array<Blocking>({{128, 16, 3}, {64, 16, 3}, {32, 32, 3}});
 

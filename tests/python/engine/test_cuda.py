@@ -242,22 +242,6 @@ def test_the_disk_cache_keeps_cubins(tmp_path, monkeypatch):
         assert len(list(tmp_path.rglob("*.fw-cached"))) == 1
 
 
-@pytest.mark.skipif(not IS_REAL, reason="only a real GPU has tensors of its own")
-def test_cuda_tensors_need_no_target():
-    model, x = torch.nn.Linear(32, 48).requires_grad_(False), torch.randn(5, 32)
-    program = fw.compile(torch.export.export(model, (x,)), fallback=False)
-    backend = torch.compile(model, backend="fusewright", options={"fallback": False})
-    for run in (fw.compile(model, fallback=False, freeze=True), program, backend):
-        torch.testing.assert_close(run(x), model(x))
-    for refused in (
-        lambda: program.save("never-written.fw"),
-        lambda: fw.compile(model, verify=True)(x),
-        lambda: fw.explain(model, x, profile=True),
-    ):
-        with pytest.raises(Exception, match="is only for CPUs"):
-            refused()
-
-
 def test_a_branch_on_the_result_of_attention():
     def attend(q):
         y = F.scaled_dot_product_attention(q, q, q, is_causal=True)

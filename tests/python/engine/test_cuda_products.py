@@ -43,7 +43,7 @@ def test_a_layer_is_exact(dtype, left, right):
         )
         args = x, w, integers(n, dtype=dtype), integers(m, n, dtype=dtype)
         module = type("Layer", (torch.nn.Module,), {"forward": staticmethod(layer)})()
-        run = fw.compile(torch.export.export(module, args), fallback=False)
+        run = fw.compile(torch.export.export(module, args), target="cuda", fallback=False)
         assert torch.equal(run(*args), layer(*(x.double() for x in args)).to(dtype)), (m, k, n)
 
 
@@ -51,7 +51,7 @@ def test_one_compilation_serves_all_rows_and_addresses():
     model = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024, bias=False) for _ in range(3))).half()
     for layer in model:
         layer.weight.copy_(torch.eye(1024)[torch.randperm(1024)])
-    run, before, kept = fw.compile(model, fallback=False), fw.stats().compiles, []
+    run, before, kept = fw.compile(model, target="cuda", fallback=False), fw.stats().compiles, []
     for rows in (5, 300, 1, 4100, 0, 1500) * 3:
         kept.append(x := torch.randn(rows, 1024).half())
         assert torch.equal(run(x), model(x))
@@ -69,13 +69,15 @@ def test_a_product_of_bytes_is_exact(dtype, transposed):
     for m, k, n in [(136, 208, 72), (2104, 400, 2056)]:
         a, b = integers(m, k, dtype=dtype), integers(k, n, dtype=dtype, transposed=transposed)
         module = type("Product", (torch.nn.Module,), {"forward": staticmethod(product)})()
-        run = fw.compile(torch.export.export(module, (a, b)), fallback=False)
+        run = fw.compile(torch.export.export(module, (a, b)), target="cuda", fallback=False)
         assert torch.equal(run(a, b).double(), a.double() @ b.double())
 
 
 def test_fp8_tensor_cores_lose_less_than_a_float16_result_does():
     a, b = torch.randn(2, 2048, 2048).to(torch.float8_e4m3fn)
-    actual = fw.compile(lambda a, b: (a.float() @ b.float().T).half(), fallback=False)(a, b)
+    actual = fw.compile(
+        lambda a, b: (a.float() @ b.float().T).half(), target="cuda", fallback=False
+    )(a, b)
     exact = a.double() @ b.double().T
     assert (actual - exact).norm() < 2**0.5 * (exact.half() - exact).norm()
 
@@ -89,7 +91,7 @@ def test_attention(dtype, error, width):
         causal = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         return causal, F.scaled_dot_product_attention(q, k, v, mask)
 
-    run = fw.compile(attend, fallback=False)
+    run = fw.compile(attend, target="cuda", fallback=False)
     for queries, keys in [(333, 333), (1, 700), (130, 64)]:
         q, k, v = (torch.randn(2, 3, n, width, dtype=dtype) for n in (queries, keys, keys))
         mask = torch.rand(queries, keys) < 0.7

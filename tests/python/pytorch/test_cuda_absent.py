@@ -33,7 +33,9 @@ def test_a_missing_gpu_is_named():
         fw.compile(torch.export.export(torch.nn.ReLU(), (torch.ones(3),)), target="cuda")
 
 
-@pytest.mark.parametrize(("own", "target"), [(75, "cuda"), (90, "cuda:sm_80"), (80, "cuda:sm_86")])
+@pytest.mark.parametrize(
+    ("own", "target"), [(75, "cuda"), (90, "cuda:sm_80"), (80, "cuda:sm_86"), (100, "cuda:sm_90a")]
+)
 def test_the_wrong_gpu_is_named(own, target):
     with (
         patch.object(cuda, "capability", lambda _: own),
@@ -63,7 +65,7 @@ fw.compile(torch.export.export(torch.nn.ReLU(), (torch.ones(3),)), target="cuda"
     assert "NVIDIA's driver cannot be loaded: libcuda.so.1" in result.stderr
 
 
-@pytest.mark.parametrize("target", ["cuda:", "cuda:0", "cuda:sm_75", "cuda:sm_080", "cuda:sm_90a"])
+@pytest.mark.parametrize("target", ["cuda:", "cuda:0", "cuda:sm_75", "cuda:sm_080", "cuda:sm_80a"])
 def test_an_unknown_target_lists_the_known_ones(target):
     with pytest.raises(fw.InvalidInputError, match="'cuda', 'cuda:sm_80', 'cuda:sm_90'"):
         fw.explain(torch.relu, torch.ones(3), target=target)
@@ -88,14 +90,10 @@ def reasons(graph):
     return [fallback.reason for fallback in graph.fallbacks]
 
 
-@pytest.mark.parametrize(
-    ("target", "own", "compiles"), [("host", 90, True), ("host", 75, False), ("avx2", 90, False)]
-)
-def test_cuda_tensors_go_to_a_supported_gpu_unless_the_target_names_a_cpu(target, own, compiles):
-    with patch.object(cuda, "capability", lambda _: own):
-        graph = imported(torch.relu, ("cuda", 3), target=target)
-    assert graph.device.target(target) == ("cuda" if compiles else target)
-    assert ["are for a CPU" in reason for reason in reasons(graph)] == [True] * (not compiles)
+def test_cuda_tensors_need_the_target():
+    assert not imported(torch.relu, ("cuda", 3)).callees
+    (reason,) = reasons(imported(torch.relu, ("cuda", 3), target="host"))
+    assert 'only with target="cuda"' in reason
 
 
 def test_tensors_elsewhere_are_left_to_pytorch():

@@ -15,17 +15,27 @@ from torch.fx.experimental import proxy_tensor
 
 from fusewright._torch import cuda
 
-ARCHITECTURES = ["cuda:sm_80", "cuda:sm_90"]
+ARCHITECTURES = ["cuda:sm_80", "cuda:sm_90a"]
 EMULATOR = Path(__file__).parents[3] / "build/dev/tests/cpp/emulator/libcuda.so.1"
 IS_REAL = torch.cuda.is_available()
 
-_NVRTC = cuda.nvrtc
+_NVRTC, _OWN_TARGET = cuda.nvrtc, cuda.own_target
 _CPU, _CUDA = 0, 1  # c10::DeviceType
 
 
 @contextlib.contextmanager
 def gpu():
-    """New tensors are on it."""
+    """New tensors are on it. On Hopper, "cuda" means sm_90a."""
+    with _device(), patch.object(cuda, "own_target", _fullest_target):
+        yield
+
+
+def _fullest_target(device):
+    return _OWN_TARGET(device).replace("sm_90", "sm_90a")
+
+
+@contextlib.contextmanager
+def _device():
     if IS_REAL:
         with torch.device("cuda"), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             yield
@@ -56,7 +66,7 @@ def with_real_nvrtc():
 
 def assert_no_spills(kernels):
     for kernel in kernels:
-        notes = re.findall(r"^// cuda:sm_\d+: (.*)", kernel.code, re.M)
+        notes = re.findall(r"^// cuda:sm_\w+: (.*)", kernel.code, re.M)
         assert notes
         for note in notes:
             assert re.fullmatch(r"\d+ registers, 0 bytes spilled", note), (kernel.ops, note)

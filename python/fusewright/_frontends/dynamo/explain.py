@@ -39,8 +39,6 @@ def explain_call(
             target=checked.target,
             may_fall_back=checked.fallback,
         )
-        if profile:
-            require_cpu(imported.device.target(checked.target), "profile=True")
         report._add_time("import", time.perf_counter() - start)
         is_new = True
 
