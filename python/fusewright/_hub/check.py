@@ -2,9 +2,9 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ from fusewright import LoadedProgram
 from fusewright._base.errors import UnsupportedError
 from fusewright._base.heap import trim_heap
 from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
+from fusewright._hub.routing import RunnersUp, has_experts
 from fusewright._quantize.tensors import Activations
 
 # Tolerances, relative to the largest output value. The check looks for a wrong graph, not for
@@ -23,6 +24,9 @@ _TOLERANCES = {"highest": 1e-3, "high": 1e-2, "medium": 1e-1}
 _TOLERANCE_OF_CODES = 1e-1
 # The elements from which converting a layer's input and weight for oneDNN pays.
 _LARGE_INPUT = 2**17
+
+Comparison: TypeAlias = tuple[str, str, Tensor, Tensor]
+"""The description of a call, the name of an output, a value of it, and the library's."""
 
 
 def rounds_inputs(module: nn.Module) -> bool:
@@ -55,30 +59,56 @@ def _answers(trial: Trial) -> Tensors:
         return trial.expected()
 
 
+def _allowed_error(recipe: Recipe, precision: str) -> float:
+    return max(tolerance(recipe.whole, precision), recipe.reference.rounding)
+
+
+def _answered(trials: Sequence[Trial]) -> list[Trial]:
+    return [replace(each, expected=_answers(each).copy) for each in trials]
+
+
+@torch.no_grad()
+def allowing_for_ties(recipe: Recipe, precision: str) -> Recipe:
+    """Also allow as much error as near ties between experts can cause in the library itself."""
+    if not has_experts(recipe.whole):
+        return recipe
+    rounding, trials = _allowed_error(recipe, precision), _answered(recipe.reference.trials)
+    with RunnersUp(rounding / 2):
+        others = _answered(recipe.reference.trials)
+    changes = _errors(
+        ("", name, other.expected()[name], answer)
+        for trial, other in zip(trials, others, strict=True)
+        for name, answer in trial.expected().items()
+    )
+    rounding += max((change for _, _, change in changes), default=0)
+    return replace(recipe, reference=replace(recipe.reference, trials=trials, rounding=rounding))
+
+
 @torch.no_grad()
 def without_weights(recipe: Recipe) -> Recipe:
     """Compute the answers now, and free the model, so that the file is not mapped beside it."""
-    trials = [replace(each, expected=_answers(each).copy) for each in recipe.reference.trials]
+    trials = _answered(recipe.reference.trials)
     recipe.whole.to("meta")
     gc.collect()
     trim_heap()
     return replace(recipe, reference=replace(recipe.reference, trials=trials))
 
 
+def _errors(comparisons: Iterable[Comparison]) -> list[tuple[str, str, float]]:
+    """The scale is taken over all trials, because a lone logit may be near zero by chance."""
+    scales: dict[str, float] = defaultdict(lambda: torch.finfo(torch.float32).tiny)
+    differences = []
+    for call, name, actual, expected in comparisons:
+        scales[name] = max(scales[name], float(expected.abs().max()))
+        differences.append((call, name, float((actual - expected).abs_().max())))
+    return [(call, name, difference / scales[name]) for call, name, difference in differences]
+
+
 @torch.no_grad()
 def compare(program: LoadedProgram, recipe: Recipe, precision: str) -> float:
     """The largest error, relative to the largest output value. Raises if it is too large."""
-    reference = recipe.reference
-    allowed = max(tolerance(recipe.whole, precision), reference.rounding)
-
-    # The scale is taken over all trials, because a lone logit may be near zero by chance.
-    scales: dict[str, float] = defaultdict(lambda: torch.finfo(torch.float32).tiny)
-    differences = []
-    for call, name, actual, expected in _results(program, reference):
-        scales[name] = max(scales[name], float(expected.abs().max()))
-        differences.append((call, name, float((actual - expected).abs_().max())))
-
-    errors = [(call, name, difference / scales[name]) for call, name, difference in differences]
+    reference, allowed = recipe.reference, _allowed_error(recipe, precision)
+    errors = _errors(_results(program, reference))
     for call, name, error in errors:
         if not error <= allowed:
             raise UnsupportedError(
@@ -88,10 +118,7 @@ def compare(program: LoadedProgram, recipe: Recipe, precision: str) -> float:
     return max(error for _, _, error in errors)
 
 
-def _results(
-    program: LoadedProgram, reference: Reference
-) -> Iterator[tuple[str, str, Tensor, Tensor]]:
-    """For each output of each trial: the call's description, the name, our value, the library's."""
+def _results(program: LoadedProgram, reference: Reference) -> Iterator[Comparison]:
     for trial in reference.trials:
         call = f"for inputs of shape {list(next(iter(trial.inputs.values())).shape)}"
         answers, results = _answers(trial), trial.call(program, trial.inputs)

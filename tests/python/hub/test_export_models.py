@@ -247,6 +247,29 @@ def test_other_encoders_match_eager(tmp_path, name):
         assert_matches(program, model, tiny_models.text(*shape))
 
 
+@pytest.mark.parametrize(("lead", "is_accepted"), [(1e-5, True), (1.0, False)])
+def test_only_a_near_tie_between_experts_may_go_the_other_way(
+    tmp_path, monkeypatch, lead, is_accepted
+):
+    sizes = {"num_hidden_layers": 1, "num_local_experts": 2, "num_experts_per_tok": 1}
+    config = AutoConfig.for_model("mixtral", **tiny_models.DECODER | sizes, initializer_range=0.3)
+    model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    router = model.model.layers[0].mlp.gate.weight
+    router[1] = router[0] * (1 + lead)
+    model.save_pretrained(tmp_path)
+
+    def trace_and_then_swap(self, trace=recipe.Recipe.trace):
+        traced, gate = trace(self), self.module.model.model.layers[0].mlp.gate
+        gate.weight = torch.nn.Parameter(gate.weight.flip(0))
+        return traced
+
+    monkeypatch.setattr(recipe.Recipe, "trace", trace_and_then_swap)
+    status, _, errors = command(
+        "export", tmp_path, "-o", tmp_path / "model.fw", "--target", TARGET, "--max-length", 8
+    )
+    assert (status == 0, "logits differs" not in errors) == (is_accepted, is_accepted)
+
+
 @slow
 @pytest.mark.parametrize("name", ["opt", "gpt_neox", "bloom", "mixtral", "gemma2"])
 def test_other_decoders_match_eager(tmp_path, name):
