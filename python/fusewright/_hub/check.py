@@ -15,7 +15,7 @@ from fusewright import LoadedProgram
 from fusewright._base.errors import UnsupportedError
 from fusewright._base.heap import trim_heap
 from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
-from fusewright._hub.routing import RunnersUp, has_experts
+from fusewright._hub.ties import has_experts, reversed_ties
 from fusewright._quantize.tensors import Activations
 
 # Tolerances, relative to the largest output value. The check looks for a wrong graph, not for
@@ -69,18 +69,19 @@ def _answered(trials: Sequence[Trial]) -> list[Trial]:
 
 @torch.no_grad()
 def allowing_for_ties(recipe: Recipe, precision: str) -> Recipe:
-    """Also allow as much error as near ties between experts can cause in the library itself."""
-    if not has_experts(recipe.whole):
+    """Allow twice what the library's own answers change, when its near ties go the other way."""
+    model = recipe.whole
+    if not has_experts(model) and not rounds_inputs(model):
         return recipe
     rounding, trials = _allowed_error(recipe, precision), _answered(recipe.reference.trials)
-    with RunnersUp(rounding / 2):
-        others = _answered(recipe.reference.trials)
-    changes = _errors(
-        ("", name, other.expected()[name], answer)
-        for trial, other in zip(trials, others, strict=True)
-        for name, answer in trial.expected().items()
-    )
-    rounding += max((change for _, _, change in changes), default=0)
+    answers = [trial.expected() for trial in trials]
+    others, places = answers.copy(), [i for i, answer in enumerate(answers) if answer]
+    with reversed_ties(model, rounding / 2):
+        # Any input has ties between codes, but only a few have one between experts.
+        for i in places if has_experts(model) else places[:1]:
+            others[i] = _answers(recipe.reference.trials[i])
+    changes = _errors(("", x, others[i][x], answers[i][x]) for i in places for x in answers[i])
+    rounding = max([rounding, *(2 * change for _, _, change in changes)])
     return replace(recipe, reference=replace(recipe.reference, trials=trials, rounding=rounding))
 
 

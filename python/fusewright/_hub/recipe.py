@@ -58,7 +58,7 @@ class Reference:
     per_token: bool = False
     """Whether the outputs have a row for each token. Padded rows are not compared."""
     rounding: float = 0.0
-    """The relative error that the file's narrow cache, or a near tie between experts, may add."""
+    """The relative error that the file's narrow cache, or a near tie in the model, may add."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import transformers
 from transformers import AutoConfig, AutoTokenizer, BertTokenizer
 
 import fusewright as fw
-from fusewright._hub import recipe
+from fusewright._hub import check, recipe
 from fusewright._hub.tasks import TASKS
 from support import tiny_models
 from support.command import TARGET, command, error_of, export, result_of, tokenize
@@ -268,6 +268,20 @@ def test_only_a_near_tie_between_experts_may_go_the_other_way(
         "export", tmp_path, "-o", tmp_path / "model.fw", "--target", TARGET, "--max-length", 8
     )
     assert (status == 0, "logits differs" not in errors) == (is_accepted, is_accepted)
+
+
+@pytest.mark.parametrize(("value", "is_tie"), [(0.5, True), (0.25, False)])
+def test_the_check_allows_more_only_where_a_tie_between_codes_matters(value, is_tie):
+    layer, x = torch.nn.Linear(256, 256, bias=False), torch.full((4, 256), value)
+    model = fw.quantize(torch.nn.Sequential(layer), "int8", activations=True)
+    x[:, 0] = 127
+
+    def codes():
+        return {"codes": model[0].activations(x)[0][:, 1:].float() + 1}
+
+    reference = recipe.Reference("the library", [recipe.Trial({}, codes)])
+    planned = recipe.Recipe(model, recipe.Inputs({}, {}), reference, {})
+    assert check.allowing_for_ties(planned, "highest").reference.rounding == (2 if is_tie else 0.1)
 
 
 @slow

@@ -1,18 +1,38 @@
-"""Near ties between experts, which rounding may decide either way."""
+"""Near ties between experts or between codes, which a last bit may decide either way."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from fusewright._quantize.tensors import Activations
+
 
 def has_experts(module: nn.Module) -> bool:
     return any(name.endswith("experts") for name, _ in module.named_modules())
 
 
-class RunnersUp(TorchFunctionMode):
+@contextmanager
+def reversed_ties(module: nn.Module, margin: float) -> Iterator[None]:
+    """The inputs of its quantizers move by a few last bits, and its routers take close losers."""
+    generator = torch.Generator().manual_seed(0)
+
+    def jitter(_: nn.Module, args: tuple[Tensor]) -> Tensor:
+        return args[0] * (1 + 2**-22 * torch.randn(args[0].shape, generator=generator))
+
+    with ExitStack() as stack:
+        for part in module.modules():
+            if isinstance(part, Activations):
+                stack.enter_context(part.register_forward_pre_hook(jitter))
+        if has_experts(module):
+            stack.enter_context(_RunnersUp(margin))
+        yield
+
+
+class _RunnersUp(TorchFunctionMode):
     """The best loser replaces the last winner, if it trails by under `margin` of the top score."""
 
     def __init__(self, margin: float) -> None:
