@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fusewright._quantize.tensors import Activations
+from fusewright._quantize.layers import QuantizedLayer
 
 
 def has_experts(module: nn.Module) -> bool:
@@ -17,16 +17,21 @@ def has_experts(module: nn.Module) -> bool:
 
 @contextmanager
 def reversed_ties(module: nn.Module, margin: float) -> Iterator[None]:
-    """The inputs of its quantizers move by a few last bits, and its routers take close losers."""
+    """The inputs of its quantized layers move by a few last bits, and routers take close losers."""
     generator = torch.Generator().manual_seed(0)
 
-    def jitter(_: nn.Module, args: tuple[Tensor]) -> Tensor:
-        return args[0] * (1 + 2**-22 * torch.randn(args[0].shape, generator=generator))
+    def jitter(x: Tensor) -> Tensor:
+        if not x.is_floating_point():
+            return x
+        return x * (1 + 2**-22 * torch.randn(x.shape, dtype=x.dtype, generator=generator))
+
+    def before(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(map(jitter, args))
 
     with ExitStack() as stack:
         for part in module.modules():
-            if isinstance(part, Activations):
-                stack.enter_context(part.register_forward_pre_hook(jitter))
+            if isinstance(part, QuantizedLayer):
+                stack.enter_context(part.register_forward_pre_hook(before))
         if has_experts(module):
             stack.enter_context(_RunnersUp(margin))
         yield

@@ -270,18 +270,15 @@ def test_only_a_near_tie_between_experts_may_go_the_other_way(
     assert (status == 0, "logits differs" not in errors) == (is_accepted, is_accepted)
 
 
-@pytest.mark.parametrize(("value", "is_tie"), [(0.5, True), (0.25, False)])
-def test_the_check_allows_more_only_where_a_tie_between_codes_matters(value, is_tie):
+@pytest.mark.parametrize(("value", "allowed"), [(0.5, 2), (0.25, 0.1)])
+def test_the_check_allows_more_only_where_a_tie_between_codes_matters(value, allowed):
     layer, x = torch.nn.Linear(256, 256, bias=False), torch.full((4, 256), value)
-    model = fw.quantize(torch.nn.Sequential(layer), "int8", activations=True)
+    torch.nn.init.eye_(layer.weight)
+    model = fw.quantize(layer, "int8", activations=True, granularity="channel")
     x[:, 0] = 127
-
-    def codes():
-        return {"codes": model[0].activations(x)[0][:, 1:].float() + 1}
-
-    reference = recipe.Reference("the library", [recipe.Trial({}, codes)])
-    planned = recipe.Recipe(model, recipe.Inputs({}, {}), reference, {})
-    assert check.allowing_for_ties(planned, "highest").reference.rounding == (2 if is_tie else 0.1)
+    trial = recipe.Trial({}, lambda: {"codes": model(x)[:, 1:] + 1})
+    planned = recipe.Recipe(model, recipe.Inputs({}, {}), recipe.Reference("PyTorch", [trial]), {})
+    assert check.allowing_for_ties(planned, "highest").reference.rounding == pytest.approx(allowed)
 
 
 @slow
