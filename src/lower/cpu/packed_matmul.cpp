@@ -12,6 +12,7 @@
 // result does not depend on how many rows there are.
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <limits>
 
 #include "base/format.h"
@@ -31,7 +32,7 @@ using graph::kQuadsPerChunk;
 
 constexpr int64_t kStripWidth = 64;
 constexpr int64_t kMostRowsPerTask = 128;
-constexpr int64_t kLowNibbles = 0x0f0f0f0f;
+constexpr int kLargestDigit = 8;  // of an input code that is written as 16 * high + low
 
 class PackedMatmul {
  public:
@@ -51,7 +52,7 @@ class PackedMatmul {
         anchor_(job.scalars.element(job.group.anchor.value(), {})),
         bits_(ratio(words_.extent * graph::kStepsPerCodeChunk, depth_.extent)),
         quads_(ratio(depth_.extent, groups_.extent) / 4),
-        planes_(bits_ == 8 && integer_dot() != target::IntegerDot::MixedBytes ? 2 : 1),
+        digits_(bits_ == 8 && sums_in_halves() ? 2 : 1),
         width_(job.target.lanes(F32)) {
     // On Zen 3, one row reads a single stream of 16 columns 4 to 8% faster than two.
     tile_.vectors = std::max(2, kPackedWidth / width_);
@@ -61,8 +62,8 @@ class PackedMatmul {
   void schedule() {
     const Expr tiles = sym::product(extents_of(batch_)) * sym::ceil_div(rows_.extent, tile_.rows);
     records_ = job_.pack_operand(
-        0, fmt::format("records {} {} {}", tile_.rows, quads_, node_.attributes.number), I32,
-        tiles * groups_.extent * tile_.rows * record_words(),
+        0, fmt::format("records {} {} {} {}", tile_.rows, quads_, digits_, node_.attributes.number),
+        I32, tiles * groups_.extent * tile_.rows * record_words(),
         [&](Emitter& kb, fusion::BufferId records) {
           records_ = records;
           emit_records(kb);
@@ -73,7 +74,7 @@ class PackedMatmul {
  private:
   // A panel's values for one *unit* of the depth, which is whole groups and whole chunks.
   struct Weights {
-    std::function<Value(int line, int vector)> quad;  // each quad has a line for each plane
+    std::function<Value(int quad, int vector)> quad;
     std::function<Value(int group, int vector)> scale;
     std::function<Value(int group, int vector)> offset;
   };
@@ -85,7 +86,12 @@ class PackedMatmul {
   [[nodiscard]] target::IntegerDot integer_dot() const {
     return job_.target.instructions.integer_dot;
   }
-  [[nodiscard]] int record_words() const { return quads_ + 2; }
+  [[nodiscard]] bool sums_in_halves() const {
+    using enum target::IntegerDot;
+    return integer_dot() != MixedBytes && integer_dot() != Bytes;
+  }
+  [[nodiscard]] int step_word() const { return digits_ * quads_; }
+  [[nodiscard]] int record_words() const { return step_word() + 2; }
   [[nodiscard]] int quads_per_unit() const { return std::max(quads_, kQuadsPerChunk); }
   [[nodiscard]] int groups_per_unit() const { return quads_per_unit() / quads_; }
   [[nodiscard]] int words_per_unit() const { return quads_per_unit() / kQuadsPerChunk * bits_; }
@@ -123,21 +129,31 @@ class PackedMatmul {
     const Value step = larger(peak / graph::kLargestInputCode, least) + (peak - peak);
     const Value codes = convert(rounded(x / step), I32);
     const Value total = fold_lanes(codes, [](Value a, Value b) { return a + b; });
-    kb.store_vector(record, kb.emit(kernel::Op::Bitcast, {I32, quads_}, {convert(codes, I8)}));
-    kb.store(record + quads_, bitcast(step, I32));
-    kb.store(record + (quads_ + 1), bitcast(-(step * convert(total, F32)), I32));
+    const auto store_digits = [&](int word, Value digits) {
+      kb.store_vector(record + word,
+                      kb.emit(kernel::Op::Bitcast, {I32, quads_}, {convert(digits, I8)}));
+    };
+    const Value high = (codes + kLargestDigit) >> 4;
+    store_digits(0, digits_ == 1 ? codes : codes - (high << 4));
+    if (digits_ == 2) store_digits(quads_, high);
+    kb.store(record + step_word(), bitcast(step, I32));
+    kb.store(record + (step_word() + 1), bitcast(-(step * convert(total, F32)), I32));
   }
 
   // To the nearest integer, for magnitudes below 2^22. Not every CPU has an instruction for it.
   static Value rounded(Value x) { return x + 0x1.8p23 - 0x1.8p23; }
 
-  // Consecutive tasks take neighbouring strips.
+  // Consecutive tasks take neighbouring strips. A batch goes through each strip in turn, since its
+  // tiles of rows often meet the same expert, whose strip is then still in the cache.
   void emit_product(Emitter& kb) const {
     const Span all_rows = Span::whole(rows_);
     const Span all_columns = Span::whole(columns_);
     const Expr rows_per_task = balanced_length(rows_.extent, kMostRowsPerTask, tile_.rows);
-    Task task =
-        batched_task(kb, batch_, {all_rows.pieces(rows_per_task), all_columns.pieces(kStripWidth)});
+    const std::vector<Expr> tiles = extents_of(batch_);
+    const std::vector<Expr> grid = {all_rows.pieces(rows_per_task), all_columns.pieces(kStripWidth),
+                                    sym::product(tiles)};
+    const std::vector<Expr> place = kb.task_grid(grid);
+    Task task{place_at({}, batch_, kb.unflatten(place[2], tiles)), place[2], place};
     kb.hoist({codes_, scale_, offset_}, task.point, {words_.index, groups_.index, columns_.index});
     const Span rows = all_rows.piece(task.place[0], rows_per_task);
     const Span strip = all_columns.piece(task.place[1], kStripWidth);
@@ -162,7 +178,7 @@ class PackedMatmul {
 
   void multiply_blocks(Emitter& kb, const Task& task, const Span& rows, const Span& columns,
                        const Block& sums) const {
-    const int code_lines = quads_per_unit() * planes_;
+    const int code_lines = quads_per_unit();
     const int lines = code_lines + (2 * groups_per_unit());
     const int64_t in_l1 = job_.target.l1_bytes / 2 / (lines * panel_width() * size_of(I32));
     const Expr length = balanced_length(units().count, in_l1, 1);
@@ -215,8 +231,7 @@ class PackedMatmul {
       Point place = at_vector(point, columns, vector).with(axis.index, i);
       return splat(kb.value(id, place), width_);
     };
-    const auto quad = [=, this](int line, int vector) {
-      const int number = line / planes_;
+    const auto quad = [=, this](int number, int vector) {
       const Expr chunk = unit * words_per_unit() + number / kQuadsPerChunk * bits_;
       std::optional<Value> bytes;
       for (const graph::BitField& field : graph::fields_of_quad(bits_, number % kQuadsPerChunk)) {
@@ -224,8 +239,7 @@ class PackedMatmul {
         const Value part = ((word >> field.shift) & field.mask()) << field.position;
         bytes = bytes ? *bytes | part : part;
       }
-      const Value whole = bytes.value();
-      return bitcast(planes_ == 1 ? whole : (whole >> (line % 2 * 4)) & kLowNibbles, I32);
+      return bitcast(bytes.value(), I32);
     };
     const auto of_group = [&](ScalarId id) {
       return [=, this](int group, int vector) {
@@ -261,18 +275,18 @@ class PackedMatmul {
       const auto input = [&](int row, int word) {
         return kb.load(records + ((row * record_words()) + word));
       };
-      const Values dots = dot_products(kb, input, [&](int line, int vector) {
-        return weights.quad((group * quads_ * planes_) + line, vector);
+      const Values dots = dot_products(kb, input, [&](int quad, int vector) {
+        return weights.quad((group * quads_) + quad, vector);
       });
       for (int j = 0; j < tile_.vectors; ++j) {
         const Value scale = weights.scale(group, j);
         const Value offset = weights.offset(group, j);
         for (int i = 0; i < tile_.rows; ++i) {
           const Pointer place = sums.at(i, j * width_);
-          const Value before =
-              mul_add(offset, bitcast(input(i, quads_ + 1), F32), kb.load_vector(place, width_));
+          const Value before = mul_add(offset, bitcast(input(i, step_word() + 1), F32),
+                                       kb.load_vector(place, width_));
           const Value dot = convert(dots[(i * tile_.vectors) + j], F32);
-          kb.store_vector(place, mul_add(dot * scale, bitcast(input(i, quads_), F32), before));
+          kb.store_vector(place, mul_add(dot * scale, bitcast(input(i, step_word()), F32), before));
         }
       }
     }
@@ -282,37 +296,55 @@ class PackedMatmul {
 
   // One group's exact sums, for each row and vector of the tile.
   Values dot_products(Emitter& kb, const Reader& input, const Reader& codes) const {
-    if (planes_ == 1) return dot_products(kb, input, codes, bits_);
-    const auto of_plane = [&](int plane) {
-      return dot_products(
-          kb, input, [&](int quad, int j) { return codes((2 * quad) + plane, j); }, 4);
+    if (digits_ == 2) return dot_products_by_digits(kb, input, codes);
+    const auto of = [&](const Reader& bytes) {
+      return dot_products(kb, input, tile_.rows, graph::kLargestInputCode, bytes);
     };
-    Values sums = of_plane(1);
-    const Values low = of_plane(0);
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] = (sums[i] << 4) + low[i];
+    if (bits_ < 8 || integer_dot() != target::IntegerDot::Bytes) return of(codes);
+    // The instruction takes signed bytes, and flipping their top bits subtracts 128.
+    const Value top_bits = splat(kb.bits(I32, 0x80808080), width_);
+    Values sums = of([&](int quad, int j) { return codes(quad, j) ^ top_bits; });
+    const Values excess = of([&](int, int) { return top_bits; });
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i] - excess[i];
+    return sums;
+  }
+
+  // Each digit is multiplied as a row is. A single row has the registers for both at once.
+  Values dot_products_by_digits(Emitter& kb, const Reader& input, const Reader& codes) const {
+    Values all;
+    const int together = tile_.rows == 1 ? 2 : tile_.rows;
+    for (int first = 0; first < 2 * tile_.rows; first += together) {
+      const auto digit = [&](int i, int quad) {
+        return input((first + i) % tile_.rows, ((first + i) / tile_.rows * quads_) + quad);
+      };
+      std::ranges::copy(dot_products(kb, digit, together, kLargestDigit, codes),
+                        std::back_inserter(all));
+    }
+    Values sums;
+    for (size_t i = 0; i < all.size() / 2; ++i)
+      sums.push_back(all[i] + (all[(all.size() / 2) + i] << 4));
     return sums;
   }
 
   // Without a dot product of bytes, sums stay in 16 bits for a *run* of as many quads as cannot
   // overflow those.
-  Values dot_products(Emitter& kb, const Reader& input, const Reader& codes, int bits) const {
-    using enum target::IntegerDot;
-    const target::IntegerDot has = integer_dot();
-    const bool in_halves = has != MixedBytes && has != Bytes;
-    const kernel::Op op = in_halves ? kernel::Op::DotHalves
-                                    : (has == Bytes ? kernel::Op::DotBytes : kernel::Op::DotMixed);
-    const int largest_pair = 2 * graph::kLargestInputCode * ((1 << bits) - 1);
+  Values dot_products(Emitter& kb, const Reader& input, int rows, int largest,
+                      const Reader& codes) const {
+    const bool in_halves = sums_in_halves();
+    const kernel::Op of_bytes =
+        integer_dot() == target::IntegerDot::Bytes ? kernel::Op::DotBytes : kernel::Op::DotMixed;
+    const kernel::Op op = in_halves ? kernel::Op::DotHalves : of_bytes;
+    const int largest_pair = 2 * largest * ((1 << bits_) - 1);
     const int run = in_halves ? std::min(INT16_MAX / largest_pair, quads_) : quads_;
 
-    const Values zeros(static_cast<size_t>(tile_.rows) * tile_.vectors,
-                       splat(kb.bits(I32, 0), width_));
+    const Values zeros(static_cast<size_t>(rows) * tile_.vectors, splat(kb.bits(I32, 0), width_));
     Values totals = zeros;
     for (int first = 0; first < quads_; first += run) {
       Values sums = zeros;
       for (int quad = first; quad < first + run; ++quad) {
         Values bytes;
         while (std::ssize(bytes) < tile_.vectors) bytes.push_back(codes(quad, std::ssize(bytes)));
-        for (int i = 0; i < tile_.rows; ++i) {
+        for (int i = 0; i < rows; ++i) {
           const Value x = splat(input(i, quad), width_);
           for (int j = 0; j < tile_.vectors; ++j) {
             Value& sum = sums[(i * tile_.vectors) + j];
@@ -341,7 +373,7 @@ class PackedMatmul {
   ScalarId anchor_;
   int bits_;
   int quads_;   // in a group
-  int planes_;  // only VNNI takes whole unsigned bytes; for the others, they are two nibbles
+  int digits_;  // of an input code: two products of whole bytes would overflow 16 bits
   int width_;
   target::Tile tile_;
   fusion::BufferId records_ = 0;

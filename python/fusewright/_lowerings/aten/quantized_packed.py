@@ -13,7 +13,7 @@ from fusewright._torch.declined import Declined
 from fusewright._torch.ops.packed_matmul import PACKED_MATMUL, PANEL
 from fusewright._torch.ops.rotation import BLOCKS, ROTATE, factors, sylvester
 
-_LONGEST_TILE = 64
+_SHORTEST_TILE, _LONGEST_TILE = 8, 64
 
 
 def _signed(x: Tensor, block: int) -> Tensor:
@@ -51,11 +51,13 @@ def _product(x: Tensor, weight: Sequence[Tensor], rotates: bool) -> Tensor:
 def _routed_product(x: Tensor, weight: Sequence[Tensor], experts: Tensor, rotates: bool) -> Tensor:
     """As in MegaBlocks: the rows are sorted into *tiles*, each of which meets one expert.
 
-    An expert's last tile is padded. Tiles are short enough for that to add at most half the work,
-    so with few rows each is a tile of its own.
+    An expert's last tile is padded, so it should have about four. While the experts have too few
+    rows to fill even the shortest, each row is a tile of its own.
     """
     emitter, rows, count = x.emitter, x.shape[0], weight[0].shape[0]
-    length = size_max(size_min(rows // (2 * count), _LONGEST_TILE), 1)
+    share = rows // (_SHORTEST_TILE * count)
+    units = size_min(share, size_max(share // 4, 1))
+    length = size_max(size_min(units * _SHORTEST_TILE, _LONGEST_TILE), 1)
     if length == 1:
         owners, tiles = experts, x.unsqueeze(1)
         return _product(tiles, [stack.take(0, owners) for stack in weight], rotates)
