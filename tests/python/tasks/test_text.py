@@ -115,8 +115,8 @@ def test_an_interrupted_step_takes_no_token_from_an_open_stream(llama):
     try:
         with ThreadPoolExecutor(1) as thread, pytest.raises(KeyboardInterrupt):  # noqa: PT012
             thread.submit(int).result()
-            thread.submit(interrupt_main)
-            while not llama.ours._batch.is_idle:
+            interruption = thread.submit(interrupt_main)
+            while not interruption.done():  # on a busy machine, that may be after the last token
                 llama.ours._batch.step()
     finally:
         sys.setswitchinterval(interval)
