@@ -199,7 +199,7 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
             if not any(map(_native.runs_on_host, settings.targets or ["host"])):
                 runnable = Path(folder, "for-this-cpu")
                 _save(traced, runnable, ["host"], settings.precision, metadata, recipe.assets)
-            recipe = check.allowing_for_ties(recipe, settings.precision)
+            recipe = check.with_own_spread(recipe)
             if task == GENERATION:  # these models are large, and their answers small
                 del traced
                 recipe = check.without_weights(recipe)

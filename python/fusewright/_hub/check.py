@@ -15,13 +15,17 @@ from fusewright import LoadedProgram
 from fusewright._base.errors import UnsupportedError
 from fusewright._base.heap import trim_heap
 from fusewright._hub.recipe import Recipe, Reference, Tensors, Trial
-from fusewright._hub.ties import has_experts, reversed_ties
+from fusewright._hub.ties import has_experts, jittered
 from fusewright._quantize.tensors import Activations
 
 # Tolerances, relative to the largest output value. The check looks for a wrong graph, not for
 # rounding. With quantized activations, a last-bit difference can move a value to the next code.
 _TOLERANCES = {"highest": 1e-3, "high": 1e-2, "medium": 1e-1}
 _TOLERANCE_OF_CODES = 1e-1
+# A deep model magnifies such moves, and may differ by twice its own spread, up to this.
+_MOST_SPREAD = 0.25
+# Rounding also sends a few tokens of a mixture to another expert. A wrong graph harms them all.
+_TOLERANCE_OF_ROUTES = 0.5
 # The elements from which converting a layer's input and weight for oneDNN pays.
 _LARGE_INPUT = 2**17
 
@@ -59,29 +63,23 @@ def _answers(trial: Trial) -> Tensors:
         return trial.expected()
 
 
-def _allowed_error(recipe: Recipe, precision: str) -> float:
-    return max(tolerance(recipe.whole, precision), recipe.reference.rounding)
-
-
 def _answered(trials: Sequence[Trial]) -> list[Trial]:
     return [replace(each, expected=_answers(each).copy) for each in trials]
 
 
 @torch.no_grad()
-def allowing_for_ties(recipe: Recipe, precision: str) -> Recipe:
-    """Allow twice what the library's own answers change, when its near ties go the other way."""
-    model = recipe.whole
-    if not has_experts(model) and not rounds_inputs(model):
+def with_own_spread(recipe: Recipe) -> Recipe:
+    """Measure on one trial how far a last bit moves the library's own answers."""
+    if not rounds_inputs(recipe.whole) or has_experts(recipe.whole):
         return recipe
-    rounding, trials = _allowed_error(recipe, precision), _answered(recipe.reference.trials)
+    trials = _answered(recipe.reference.trials)
     answers = [trial.expected() for trial in trials]
     others, places = answers.copy(), [i for i, answer in enumerate(answers) if answer]
-    with reversed_ties(model, rounding / 2):
-        # Any input has ties between codes, but only a few have one between experts.
-        for i in places if has_experts(model) else places[:1]:
-            others[i] = _answers(recipe.reference.trials[i])
+    with jittered(recipe.whole):
+        others[places[0]] = _answers(recipe.reference.trials[places[0]])
     changes = _errors(("", x, others[i][x], answers[i][x]) for i in places for x in answers[i])
-    rounding = max([rounding, *(2 * change for _, _, change in changes)])
+    spread = min(_MOST_SPREAD, 2 * max(change for _, _, change in changes))
+    rounding = max(recipe.reference.rounding, spread)
     return replace(recipe, reference=replace(recipe.reference, trials=trials, rounding=rounding))
 
 
@@ -108,8 +106,12 @@ def _errors(comparisons: Iterable[Comparison]) -> list[tuple[str, str, float]]:
 @torch.no_grad()
 def compare(program: LoadedProgram, recipe: Recipe, precision: str) -> float:
     """The largest error, relative to the largest output value. Raises if it is too large."""
-    reference, allowed = recipe.reference, _allowed_error(recipe, precision)
+    reference = recipe.reference
+    allowed = max(tolerance(recipe.whole, precision), reference.rounding)
     errors = _errors(_results(program, reference))
+    may_reroute = allowed > _TOLERANCES["highest"] and has_experts(recipe.whole)
+    if may_reroute and 2 * sum(error > allowed for _, _, error in errors) <= len(errors):
+        allowed = _TOLERANCE_OF_ROUTES
     for call, name, error in errors:
         if not error <= allowed:
             raise UnsupportedError(

@@ -247,30 +247,32 @@ def test_other_encoders_match_eager(tmp_path, name):
         assert_matches(program, model, tiny_models.text(*shape))
 
 
-@pytest.mark.parametrize(("lead", "is_accepted"), [(1e-5, True), (1.0, False)])
-def test_only_a_near_tie_between_experts_may_go_the_other_way(
-    tmp_path, monkeypatch, lead, is_accepted
+@pytest.mark.parametrize(
+    ("part", "rounding", "errors", "is_accepted"),
+    [
+        ("experts", 0.01, [0, 0.3, 0, 0.2], True),
+        ("experts", 0.01, [0.02, 0.3, 0, 0.2], False),
+        ("experts", 0.01, [0, 0.6, 0, 0], False),
+        ("experts", 0.01, [0, float("nan"), 0, 0], False),
+        ("experts", 0, [0, 0.3, 0, 0], False),
+        ("mlp", 0.01, [0, 0.3, 0, 0], False),
+    ],
+)
+def test_only_a_few_trials_of_a_rounded_mixture_may_take_another_route(
+    part, rounding, errors, is_accepted
 ):
-    sizes = {"num_hidden_layers": 1, "num_local_experts": 2, "num_experts_per_tok": 1}
-    config = AutoConfig.for_model("mixtral", **tiny_models.DECODER | sizes, initializer_range=0.3)
-    model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
-    router = model.model.layers[0].mlp.gate.weight
-    router[1] = router[0] * (1 + lead)
-    model.save_pretrained(tmp_path)
-
-    def trace_and_then_swap(self, trace=recipe.Recipe.trace):
-        traced, gate = trace(self), self.module.model.model.layers[0].mlp.gate
-        gate.weight = torch.nn.Parameter(gate.weight.flip(0))
-        return traced
-
-    monkeypatch.setattr(recipe.Recipe, "trace", trace_and_then_swap)
-    status, _, errors = command(
-        "export", tmp_path, "-o", tmp_path / "model.fw", "--target", TARGET, "--max-length", 8
-    )
-    assert (status == 0, "logits differs" not in errors) == (is_accepted, is_accepted)
+    one, model = torch.ones(1), torch.nn.ModuleDict({part: torch.nn.Identity()})
+    trials = [recipe.Trial({"logits": one + x}, lambda: {"logits": one}) for x in errors]
+    reference = recipe.Reference("PyTorch", trials, rounding=rounding)
+    planned = recipe.Recipe(model, recipe.Inputs({}, {}), reference, {})
+    if is_accepted:
+        assert check.compare(dict, planned, "highest") == pytest.approx(max(errors))
+    else:
+        with pytest.raises(fw.UnsupportedError, match="logits differs from PyTorch's"):
+            check.compare(dict, planned, "highest")
 
 
-@pytest.mark.parametrize(("value", "allowed"), [(0.5, 2), (0.25, 0.1)])
+@pytest.mark.parametrize(("value", "allowed"), [(0.5, 0.25), (0.25, 0)])
 def test_the_check_allows_more_only_where_a_tie_between_codes_matters(value, allowed):
     layer, x = torch.nn.Linear(256, 256, bias=False), torch.full((4, 256), value)
     torch.nn.init.eye_(layer.weight)
@@ -278,7 +280,7 @@ def test_the_check_allows_more_only_where_a_tie_between_codes_matters(value, all
     x[:, 0] = 127
     trial = recipe.Trial({}, lambda: {"codes": model(x)[:, 1:] + 1})
     planned = recipe.Recipe(model, recipe.Inputs({}, {}), recipe.Reference("PyTorch", [trial]), {})
-    assert check.allowing_for_ties(planned, "highest").reference.rounding == pytest.approx(allowed)
+    assert check.with_own_spread(planned).reference.rounding == pytest.approx(allowed, abs=1e-5)
 
 
 @slow
