@@ -60,7 +60,8 @@ class QuantizedExperts(nn.Module):
         # Each class has its own names for these two.
         chosen, shares = sorted((*routing, *named.values()), key=torch.is_floating_point)
         up, down = _projections(self)
-        experts, rows = chosen.flatten(), hidden_states.repeat_interleave(chosen.shape[-1], 0)
+        experts, width = chosen.flatten(), hidden_states.shape[-1]
+        rows = hidden_states[:, None].expand(*chosen.shape, width).reshape(experts.shape[0], width)
         hidden = activate(self, getattr(self, up)(rows, experts), experts)
         y = _with_bias(self, down, getattr(self, down)(hidden, experts), experts)
         if getattr(self, "has_post_expert_norm", False):

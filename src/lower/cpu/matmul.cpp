@@ -55,6 +55,13 @@ void schedule_plain(Job& job, const Contraction& matmul, Expr rows) {
     return;
   }
 
+  // A weight that is too narrow to pack, such as a router's, keeps one order of its sums at any
+  // number of rows, as a packed one does. A token's experts then do not depend on its batch.
+  if (!packed && left_is_larger && typical_columns < kPackedWidth && !rows.constant()) {
+    schedule_gemm(job, by_size, by_size.small.axis.extent);
+    return;
+  }
+
   const bool uses_amx = suits_amx(job, by_size, rows);
   const sym::Condition has_many =
       packed && !uses_amx ? sym::Condition(false) : less(kMostGemvRows, rows);
