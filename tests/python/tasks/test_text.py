@@ -1,6 +1,7 @@
 """The pipelines of text, and `fusewright run` through them."""
 
 import io
+import signal
 import subprocess
 import sys
 from _thread import interrupt_main
@@ -112,6 +113,7 @@ def test_an_interrupted_step_takes_no_token_from_an_open_stream(llama):
     stream = llama.ours.generate("a", 1000, min_new_tokens=1000, stream=True)
     first, interval = next(stream), sys.getswitchinterval()
     sys.setswitchinterval(100)  # so the other thread runs only during the native step
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     try:
         with ThreadPoolExecutor(1) as thread, pytest.raises(KeyboardInterrupt):  # noqa: PT012
             thread.submit(int).result()
@@ -120,6 +122,7 @@ def test_an_interrupted_step_takes_no_token_from_an_open_stream(llama):
                 llama.ours._batch.step()
     finally:
         sys.setswitchinterval(interval)
+        signal.signal(signal.SIGINT, handler)
     assert first + "".join(stream) == llama.ours.generate("a", 1000, min_new_tokens=1000)
 
 
