@@ -51,8 +51,8 @@ def _product(x: Tensor, weight: Sequence[Tensor], rotates: bool) -> Tensor:
 def _routed_product(x: Tensor, weight: Sequence[Tensor], experts: Tensor, rotates: bool) -> Tensor:
     """As in MegaBlocks: the rows are sorted into *tiles*, each of which meets one expert.
 
-    An expert's last tile is padded, so it should have about four. While the experts have too few
-    rows to fill even the shortest, each row is a tile of its own.
+    An expert's last tile is padded, so the length is chosen to give it about four tiles. While the
+    experts have too few rows to fill even the shortest, each row is a tile of its own.
     """
     emitter, rows, count = x.emitter, x.shape[0], weight[0].shape[0]
     share = rows // (_SHORTEST_TILE * count)
