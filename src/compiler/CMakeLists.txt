@@ -1,6 +1,7 @@
 fw_layer(compiler
-  SOURCES arena.cpp assemble.cpp cache_key.cpp code_cache.cpp compiler.cpp disk_cache.cpp
-          footprint.cpp formulas.cpp launches.cpp memory_plan.cpp report.cpp short_axes.cpp
+  SOURCES arena.cpp assemble.cpp batch_invariance.cpp cache_key.cpp code_cache.cpp compiler.cpp
+          disk_cache.cpp footprint.cpp formulas.cpp launches.cpp memory_plan.cpp report.cpp
+          short_axes.cpp
   USES passes lower_cpu lower_cuda backend_cpu backend_cuda file
   LINKS Threads::Threads)
 

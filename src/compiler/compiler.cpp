@@ -5,6 +5,7 @@
 
 #include "base/float_modes.h"
 #include "base/interruption.h"
+#include "compiler/batch_invariance.h"
 #include "compiler/cache_key.h"
 #include "compiler/code_cache.h"
 #include "compiler/footprint.h"
@@ -50,8 +51,9 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
     target::Target target = options.target;
     target.has_matrix_unit &= journal.allows(passes::kMatrixUnit);
     if (target.gpu) return lower::cuda::schedule(graph, plan, target);
-    return lower::cpu::schedule(graph, plan, target, journal.allows(passes::kShrinkSums),
-                                options.short_axes);
+    const lower::cpu::Numerics numerics{.may_shrink_sums = journal.allows(passes::kShrinkSums),
+                                        .is_batch_invariant = is_batch_invariant(graph, target)};
+    return lower::cpu::schedule(graph, plan, target, numerics, options.short_axes);
   });
   auto assembly = timed(report, "memory plan", [&] {
     return assemble(graph, plan, schedule, {options.streams, journal.allows(passes::kReuseMemory)});
@@ -84,13 +86,15 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
   return std::move(program);
 }
 
-passes::Settings settings_for_target(const Options& options, const passes::Journal& journal) {
+passes::Settings settings_for(const graph::Graph& graph, const Options& options,
+                              const passes::Journal& journal) {
   const target::Target& target = options.target;
   passes::Settings settings = options.passes;
   if (target.gpu) settings.arithmetic.precision = passes::Precision::Highest;
   settings.arithmetic.has_int16_dot = target.instructions.has_int16_dot();
-  settings.arithmetic.has_matrix_unit =
-      target.has_matrix_unit && journal.allows(passes::kMatrixUnit);
+  settings.arithmetic.has_matrix_unit = target.has_matrix_unit &&
+                                        journal.allows(passes::kMatrixUnit) &&
+                                        !is_batch_invariant(graph, target);
   return settings;
 }
 
@@ -137,7 +141,7 @@ Compilation compile(graph::Graph graph, const Options& options) {
     // It would wait for the GPU to count the live rows.
     if (options.target.gpu) disabled.emplace_back(passes::kSkipPadding);
     passes::Journal fresh(std::move(disabled));
-    passes::run_pipeline(graph, fresh, settings_for_target(options, fresh));
+    passes::run_pipeline(graph, fresh, settings_for(graph, options, fresh));
     return fresh;
   });
   if (options.describe) report.graph_after = graph::print(graph);

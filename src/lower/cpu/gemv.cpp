@@ -77,7 +77,8 @@ class Sums {
         registers_(job.target.vector_registers),
         width_(matmul.width) {
     if (matmul.dtype == DType::F32) cast_ = float8_factor(kb.scalars(), matmul.large.element);
-    shrinks_ = job.may_shrink_sums && cast_ && kb.scalars().node(codes()).type.dtype == DType::E4M3;
+    shrinks_ = job.numerics.may_shrink_sums && cast_ &&
+               kb.scalars().node(codes()).type.dtype == DType::E4M3;
   }
 
   // Vectors run along the depth, for several columns at a time. Each column is a *stream* from

@@ -1,6 +1,7 @@
 // One fused group on its way to CPU kernels, and the schedules that can lower it.
 #pragma once
 
+#include "lower/cpu/schedule.h"
 #include "lower/job.h"
 #include "target/target.h"
 
@@ -16,7 +17,7 @@ class Job : public lower::Job {
   void stream_large_writes(Emitter& kb);
 
   const target::Target& target;
-  bool may_shrink_sums = false;  // see gemv.cpp
+  Numerics numerics;
 };
 
 // Enough elements of this cost to keep a thread busy for a microsecond or two: a power of two.

@@ -40,6 +40,12 @@ std::optional<PackedWeight> usable_panels(const Job& job, const Contraction& mat
   return is_usable ? packed : std::nullopt;
 }
 
+// For a weight that is too narrow to pack, such as a router's, and so stays in the cache.
+void schedule_row_by_row(Job& job, Contraction matmul) {
+  matmul.batch.push_back(std::exchange(matmul.small.axis, {0, 1}));
+  schedule_gemv(job, std::move(matmul), 1);
+}
+
 // From the operands as they are.
 void schedule_plain(Job& job, const Contraction& matmul, Expr rows) {
   const int64_t typical_rows = rows.constant().value_or(kTypicalExtent);
@@ -55,14 +61,14 @@ void schedule_plain(Job& job, const Contraction& matmul, Expr rows) {
     return;
   }
 
-  // A weight that is too narrow to pack, such as a router's, keeps one order of its sums at any
-  // number of rows, as a packed one does. A token's experts then do not depend on its batch.
-  if (!packed && left_is_larger && typical_columns < kPackedWidth && !rows.constant()) {
-    schedule_gemm(job, by_size, by_size.small.axis.extent);
+  // Sums of integers are exact, and a packed weight's are in one order at any number of rows.
+  const bool keeps_order = job.numerics.is_batch_invariant && !is_integer(matmul.dtype);
+  if (keeps_order && !packed && typical_columns < kPackedWidth) {
+    schedule_row_by_row(job, matmul);
     return;
   }
 
-  const bool uses_amx = suits_amx(job, by_size, rows);
+  const bool uses_amx = !keeps_order && suits_amx(job, by_size, rows);
   const sym::Condition has_many =
       packed && !uses_amx ? sym::Condition(false) : less(kMostGemvRows, rows);
   if (packed) {

@@ -61,14 +61,14 @@ sym::Map<Expr> guesses_for(const fusion::Group& group, const sym::Map<Expr>& lik
 }
 
 Schedule schedule_each(const graph::Graph& graph, const fusion::Plan& plan,
-                       const target::Target& target, bool may_shrink_sums,
+                       const target::Target& target, Numerics numerics,
                        const sym::Map<Expr>& likely) {
   return schedule_groups(plan, [&](const fusion::Group& group, Workspaces& workspaces) {
     std::vector<Launch> launches;
     const auto add_version = [&](const fusion::Group& version, sym::Condition condition,
                                  const sym::Map<Expr>& known) {
       Job job(graph, version, target, workspaces);
-      job.may_shrink_sums = may_shrink_sums;
+      job.numerics = numerics;
       job.scalars.specialize(known);
       job.only_if(condition, [&] { schedule_group(job); });
       std::ranges::move(job.finish(), std::back_inserter(launches));
@@ -89,9 +89,9 @@ Schedule schedule_each(const graph::Graph& graph, const fusion::Plan& plan,
 }  // namespace
 
 Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
-                  bool may_shrink_sums, const sym::Map<Expr>& likely) {
+                  Numerics numerics, const sym::Map<Expr>& likely) {
   return schedule_without_repeats(graph, plan, likely, [&](const auto& nodes, const auto& groups) {
-    return schedule_each(nodes, groups, target, may_shrink_sums, likely);
+    return schedule_each(nodes, groups, target, numerics, likely);
   });
 }
 

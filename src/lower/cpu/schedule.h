@@ -10,9 +10,15 @@
 
 namespace fw::lower::cpu {
 
+// What a schedule may do to the last bits of a result.
+struct Numerics {
+  bool may_shrink_sums = false;     // see gemv.cpp
+  bool is_batch_invariant = false;  // a matmul's rows do not depend on how many there are
+};
+
 // A map or a reduction over one of the `likely` sizes gets a second version, for that value.
 Schedule schedule(const graph::Graph& graph, const fusion::Plan& plan, const target::Target& target,
-                  bool may_shrink_sums, const sym::Map<Expr>& likely);
+                  Numerics numerics, const sym::Map<Expr>& likely);
 
 // As many float32 multiply-adds as the target can issue, in tasks of `flop_per_task` each.
 struct PeakKernel {

@@ -1,6 +1,7 @@
 """The slots of a saved language model, its sampling and its guesses."""
 
 import copy
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import fusewright as fw
 from support import tiny_models
 from support.c_programs import build, run
 from support.command import error_of, export, result_of
+from support.harness import runnable
 from support.hub import relative_error
 
 WINDOW, CAPACITY = 70, 700
@@ -205,6 +207,32 @@ def test_quantized_logits_do_not_depend_on_the_batch(tmp_path, cache):
     decoder.advance({2: tokens[:-2]})
     assert np.array_equal(decoder.advance({2: tokens[-2:-1]})[2], whole[-2:-1])
     assert np.array_equal(decoder.advance({1: [3, 4], 2: tokens[-1:]})[2], whole[-1:])
+
+
+@pytest.mark.parametrize(
+    ("experts", "target", "precision"),
+    [
+        (6, "avx2", "highest"),
+        (64, "avx512-amx", "highest"),
+        pytest.param(160, "avx512-amx", "medium", marks=pytest.mark.models),
+    ],
+)
+def test_a_float_router_does_not_depend_on_the_batch(
+    tmp_path, monkeypatch, experts, target, precision
+):
+    target = runnable(target)
+    monkeypatch.setattr(fw._native, "target_names", lambda: [target])
+    sizes = {"hidden_size": 128, "intermediate_size": 64, "num_local_experts": experts}
+    config = transformers.MixtralConfig(**tiny_models.DECODER | sizes)
+    model = transformers.MixtralForCausalLM(config).eval()
+    fw.quantize(model, "int4", calibration=[]).save_pretrained(tmp_path)
+    flags = ["--target", target, "--precision", precision, "--max-length", 64]
+    result_of("export", tmp_path, "-o", tmp_path / "m.fw", *flags)
+    decoder, tokens = fw.load(tmp_path / "m.fw").decoder(), text(40)
+    whole = decoder.advance({0: tokens}, every=True)[0]
+    pieces = [tokens[start:end] for start, end in pairwise([0, 1, 2, 4, 7, 15, 40])]
+    in_pieces = [decoder.advance({1: piece}, every=True)[1] for piece in pieces]
+    assert np.array_equal(np.concatenate(in_pieces), whole)
 
 
 LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "num_key_value_heads": 4, "first_k_dense_replace": 1}

@@ -164,19 +164,6 @@ def test_experts_compile_alone():
         assert error(run(*inputs), experts(*inputs)) < 1e-3
 
 
-@pytest.mark.parametrize("experts", [4, 6, 8, 16])
-@torch.no_grad()
-def test_a_saved_router_does_not_depend_on_the_batch(tmp_path, experts):
-    router, x = nn.Linear(1024, experts, bias=False), torch.randn(40, 1024)
-    tokens = {0: torch.export.Dim("tokens", min=1)}
-    fw.compile(torch.export.export(router, (x,), dynamic_shapes=(tokens,))).save(tmp_path / "x.fw")
-    program = fw.load(tmp_path / "x.fw")
-    whole = torch.as_tensor(program(x))
-    torch.testing.assert_close(whole, router(x), rtol=1e-4, atol=1e-5)
-    for count in 1, 2, 4:
-        assert torch.equal(torch.as_tensor(program(x[:count])), whole[:count])
-
-
 @torch.no_grad()
 def test_a_token_reads_its_experts_in_place():
     config = transformers.MixtralConfig(hidden_size=64, intermediate_size=1024, num_local_experts=4)
