@@ -82,7 +82,7 @@ FW_OP(ReduceMin, "reduce_min", 1,      Reduction,   drop_axes,       Ordered)   
 FW_OP(Hadamard,  "hadamard",   1,      Rotation,    hadamard_type,   Floats)    // see Builder::hadamard
 
 FW_OP(Matmul,    "matmul",     kMany,  Matmul,      matmul_type,     Numbers)   // [..., m, k] by [..., k, n], with equal batch axes; see fixed_point.h
-FW_OP(PackedMatmul, "packed_matmul", 4, Matmul,      packed_matmul_type, Numbers) // see packed_codes.h
+FW_OP(PackedMatmul, "packed_matmul", kMany, Matmul,  packed_matmul_type, Numbers) // see packed_codes.h
 FW_OP(PagedAttention, "paged_attention", kMany, Attention, paged_attention_type, Numbers) // see paged_attention.h
 FW_OP(Attention, "attention",  kMany,  Attention,   attention_type,  Numbers)   // see Builder::attention
 FW_OP(Convolve,  "convolve",   2,      Convolution, convolve_type,   Numbers)   // see Builder::convolve

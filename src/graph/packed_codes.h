@@ -1,10 +1,14 @@
 // `packed_matmul`: float32 rows times a weight of 4 to 8 bits that has a scale and an offset for
 // each *group* of 16, 32 or 64 steps of the depth. Its operands are
 //
-//   x         f32[..., m, k]
-//   words     i32[..., k / 32 * bits, n]    the weight's unsigned codes
-//   scales    f32[..., groups, n]           an element is its code times the scale, less the offset
-//   offsets   f32[..., groups, n]
+//   x         f32[m, k]
+//   words     i32[k / 32 * bits, n]    the weight's unsigned codes
+//   scales    f32[groups, n]           an element is its code times the scale, less the offset
+//   offsets   f32[groups, n]
+//   experts   i64[m]                   optional
+//
+// With `experts`, the weight is a stack with one more axis in front, and each row meets the matrix
+// that it names there. An integer out of that range is clamped to it.
 //
 // Each group of a row of x is first rounded to int8 codes, of which the largest is 127. If the
 // attribute `number` is 1, the group is multiplied by Sylvester's Hadamard matrix before that. A
@@ -27,6 +31,7 @@ namespace fw::graph {
 inline constexpr size_t kCodeWords = 1;
 inline constexpr size_t kGroupScales = 2;
 inline constexpr size_t kGroupOffsets = 3;
+inline constexpr size_t kRowExperts = 4;
 
 inline constexpr int kStepsPerCodeChunk = 32;
 inline constexpr int kQuadsPerChunk = 8;

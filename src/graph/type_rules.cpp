@@ -330,8 +330,18 @@ Type matmul_type(const Site& site) {
 }
 
 Type packed_matmul_type(const Site& site) {
-  const Type& x = matrix(site, 0);
-  const Type& scales = matrix(site, kGroupScales);
+  site.expect_count(kRowExperts, kRowExperts + 1);
+  const bool is_stack = site.count() > kRowExperts;
+  site.expect_rank(0, 2, "rows and their steps");
+  for (const size_t i : {kCodeWords, kGroupScales})
+    site.expect_rank(i, is_stack ? 3 : 2, is_stack ? "stack of experts" : "rows");
+  const Type& x = site.type(0);
+  const Type& scales = site.type(kGroupScales);
+  if (scales.dtype != DType::F32) site.expected(kGroupScales, "f32");
+  if (is_stack) {
+    site.expect_type(kRowExperts, {DType::I64, {rows(x)}}, 0);
+    if (!sym::proves_lt(0, scales.shape[0])) site.expected(kGroupScales, "at least one expert");
+  }
   const auto is_one_of = [](sym::Expr a, sym::Expr b, std::initializer_list<int> ratios) {
     return std::ranges::any_of(ratios, [&](int ratio) { return a == b * ratio; });
   };
@@ -341,9 +351,9 @@ Type packed_matmul_type(const Site& site) {
   if (!is_one_of(columns(x), rows(scales), {16, 32, 64}) || columns(scales) % kPackedWidth != 0)
     site.expected(kGroupScales, "groups of 16, 32 or 64, and whole panels of {}", kPackedWidth);
   site.expect_type(kGroupOffsets, scales, kGroupScales);
-  site.expect_rank(kCodeWords, x.rank(), "rows");
   const sym::Expr words = rows(site.type(kCodeWords));
-  site.expect_type(kCodeWords, {DType::I32, like(x, words, columns(scales)).shape}, kGroupScales);
+  site.expect_type(kCodeWords, {DType::I32, like(scales, words, columns(scales)).shape},
+                   kGroupScales);
   if (!is_one_of(words, columns(x) / kStepsPerCodeChunk, {4, 5, 6, 8}))
     site.expected(kCodeWords, "codes of 4, 5, 6 or 8 bits");
   return like(x, rows(x), columns(scales));

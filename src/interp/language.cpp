@@ -68,7 +68,10 @@ void packed_matmul(Tensor& result, Operands operands, bool rotates) {
   const auto bits = static_cast<int>(lines * graph::kStepsPerCodeChunk / depth);
 
   for (int64_t row = 0; row < x.size() / depth; ++row) {
-    const int64_t batch = row / x.shape.end()[-2];
+    const int64_t expert = operands.size() > graph::kRowExperts
+                               ? std::clamp<int64_t>((*operands[graph::kRowExperts])[row].integer(),
+                                                     0, words.shape[0] - 1)
+                               : 0;
     std::vector<double> sums(columns);
     for (int64_t group = 0; group < groups; ++group) {
       std::vector<float> own(depth / groups);
@@ -78,11 +81,11 @@ void packed_matmul(Tensor& result, Operands operands, bool rotates) {
       if (rotates) rotate(own);
       const std::vector<double> values = quantized(own);
       for (int64_t j = 0; j < columns; ++j) {
-        const int64_t place = (((batch * groups) + group) * columns) + j;
+        const int64_t place = (((expert * groups) + group) * columns) + j;
         const double scale = (*operands[graph::kGroupScales])[place].real();
         const double offset = (*operands[graph::kGroupOffsets])[place].real();
         for (int64_t k = 0; k < std::ssize(values); ++k) {
-          const int64_t code = code_at(words, (batch * lines * columns) + j, bits, first + k);
+          const int64_t code = code_at(words, (expert * lines * columns) + j, bits, first + k);
           sums[j] += values[k] * ((static_cast<double>(code) * scale) - offset);
         }
       }

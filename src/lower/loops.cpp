@@ -63,6 +63,12 @@ void for_places(Emitter& kb, const Span& span, const std::vector<Expr>& grid,
   });
 }
 
+Expr clamped(Emitter& kb, ScalarId id, Point place, Expr least, Expr most) {
+  const Value given = kb.value(id, place);
+  const Value above = select(kb.index(least) < given, given, kb.index(least));
+  return kb.bind(select(kb.index(most) < above, kb.index(most), above), most + 1);
+}
+
 std::vector<Expr> extents_of(std::span<const Axis> axes) {
   std::vector<Expr> extents;
   for (const Axis& axis : axes) extents.push_back(axis.extent);

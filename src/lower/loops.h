@@ -48,6 +48,9 @@ void for_vectors(Emitter& kb, Expr count, int width,
 void for_places(Emitter& kb, const Span& span, const std::vector<Expr>& grid,
                 const std::function<void(const std::vector<Expr>&)>& body);
 
+// The value of an integer scalar as an index, which is brought into its range if it is not there.
+Expr clamped(Emitter& kb, ScalarId id, Point place, Expr least, Expr most);
+
 std::vector<Expr> extents_of(std::span<const Axis> axes);
 Point place_at(Point point, std::span<const Axis> axes, std::span<const Expr> coordinates);
 

@@ -5,6 +5,8 @@
 #include <span>
 #include <utility>
 
+#include "graph/packed_codes.h"
+
 namespace fw::passes {
 namespace {
 
@@ -267,7 +269,8 @@ std::optional<OperandGrids> operand_grids(const Graph& graph, const Node& node,
   if (node.op == Op::Hadamard)
     return has_digit(map, std::ssize(node.type.shape) - 1) ? std::nullopt : std::optional(alike);
   if (node.op == Op::Matmul) return matmul_grids(graph, node, map);
-  if (node.op == Op::PackedMatmul && node.type.rank() == 2 && !has_digit(map, 1))
+  if (node.op == Op::PackedMatmul && node.operands.size() == graph::kRowExperts &&
+      !has_digit(map, 1))
     return OperandGrids{map, std::nullopt, std::nullopt, std::nullopt};
   if (node.op == Op::Attention) return attention_grids(graph, node, selection, map);
   const bool is_view = kind(node.op) == OpKind::View && node.op != Op::Windows;

@@ -5,5 +5,5 @@ fw_layer(lower_cpu
           key_bounds.cpp map.cpp matmul.cpp microkernel.cpp operand.cpp packed_matmul.cpp
           packed_weight.cpp paged_attention.cpp paired_attention.cpp peak.cpp pieces.cpp
           plain_sums.cpp prefetch.cpp radix_sort.cpp repeat.cpp rows.cpp scan.cpp scatter.cpp
-          schedule.cpp scores.cpp sort.cpp subnormals.cpp winograd.cpp
+          schedule.cpp scores.cpp segments.cpp sort.cpp subnormals.cpp winograd.cpp
   USES lower target)

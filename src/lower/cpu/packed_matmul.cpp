@@ -2,15 +2,17 @@
 //
 // One launch quantizes the rows, for all the matmuls that read them. It writes a *record* for each
 // group of each row, in the order in which the tiles read them: the codes, their step, and the step
-// times their sum. In the next launch, a task takes a strip of the weight:
+// times their sum. In the next launch, a task takes a strip of the weight and a segment of the rows
+// (segments.h):
 //
 //   for each panel, and each block of the depth:    unpack the codes to bytes, which stay in L1
 //     for each tile of the rows, and each group:    dot products, scaled into float32 sums
 //   the epilogue
 //
-// A single row unpacks in registers instead. Both add the groups up in the same order, so a row's
-// result does not depend on how many rows there are.
+// Rows that are too few for a tile go alone, and unpack in registers instead. Both add the groups
+// up in the same order, so a row's result does not depend on how many rows there are.
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <iterator>
 #include <limits>
@@ -20,6 +22,7 @@
 #include "kernel/dots.h"
 #include "lower/cpu/block.h"
 #include "lower/cpu/job.h"
+#include "lower/cpu/segments.h"
 #include "lower/hadamard.h"
 #include "lower/traffic.h"
 
@@ -31,43 +34,49 @@ using graph::kPackedWidth;
 using graph::kQuadsPerChunk;
 
 constexpr int64_t kStripWidth = 64;
-constexpr int64_t kMostRowsPerTask = 128;
+constexpr int kMostRowsAlone = 2;
 constexpr int kLargestDigit = 8;  // of an input code that is written as 16 * high + low
+
+// On Zen 3, one row reads a single stream of 16 columns 4 to 8% faster than two.
+target::Tile tile_for(const target::Target& target, Expr rows) {
+  const int vectors = std::max(2, kPackedWidth / target.lanes(F32));
+  return {rows == 1 ? 1 : target.vector_registers / 2 / vectors, vectors};
+}
 
 class PackedMatmul {
  public:
-  PackedMatmul(Job& job, Expr rows, bool has_one_row)
+  PackedMatmul(Job& job, Expr rows)
       : job_(job),
         node_(job.graph[job.group.anchor.value()]),
-        batch_(job.group.axes.begin(), job.group.axes.end() - 2),
-        rows_{job.group.axes.end()[-2].index, rows},
-        columns_(job.group.axes.back()),
+        experts_(expert_axis()),
+        rows_{job.group.axes[0].index, rows},
+        columns_(job.group.axes[1]),
         depth_(fusion::make_axis("depth", shape_of(0).back())),
         words_(fusion::make_axis("word", shape_of(graph::kCodeWords).end()[-2])),
         groups_(fusion::make_axis("group", shape_of(graph::kGroupScales).end()[-2])),
         x_(job.matrix_operand(0, rows_, depth_)),
-        codes_(job.matrix_operand(graph::kCodeWords, words_, columns_)),
-        scale_(job.matrix_operand(graph::kGroupScales, groups_, columns_)),
-        offset_(job.matrix_operand(graph::kGroupOffsets, groups_, columns_)),
+        codes_(of_weight(graph::kCodeWords, words_)),
+        scale_(of_weight(graph::kGroupScales, groups_)),
+        offset_(of_weight(graph::kGroupOffsets, groups_)),
         anchor_(job.scalars.element(job.group.anchor.value(), {})),
         bits_(ratio(words_.extent * graph::kStepsPerCodeChunk, depth_.extent)),
         quads_(ratio(depth_.extent, groups_.extent) / 4),
         digits_(bits_ == 8 && sums_in_halves() ? 2 : 1),
-        width_(job.target.lanes(F32)) {
-    // On Zen 3, one row reads a single stream of 16 columns 4 to 8% faster than two.
-    tile_.vectors = std::max(2, kPackedWidth / width_);
-    tile_.rows = has_one_row ? 1 : job.target.vector_registers / 2 / tile_.vectors;
-  }
+        width_(job.target.lanes(F32)),
+        tile_(tile_for(job.target, rows)),
+        segments_(job, rows_, tile_.rows, experts_) {}
 
   void schedule() {
-    const Expr tiles = sym::product(extents_of(batch_)) * sym::ceil_div(rows_.extent, tile_.rows);
-    records_ = job_.pack_operand(
-        0, fmt::format("records {} {} {} {}", tile_.rows, quads_, digits_, node_.attributes.number),
-        I32, tiles * groups_.extent * tile_.rows * record_words(),
-        [&](Emitter& kb, fusion::BufferId records) {
-          records_ = records;
-          emit_records(kb);
-        });
+    std::string layout =
+        fmt::format("records {} {} {} {}", tile_.rows, quads_, digits_, node_.attributes.number);
+    if (experts_)
+      layout += fmt::format(" by {} of {}", node_.operands[graph::kRowExperts], experts_->extent);
+    records_ = job_.pack_operand(0, layout, I32,
+                                 segments_.tiles() * groups_.extent * tile_.rows * record_words(),
+                                 [&](Emitter& kb, fusion::BufferId records) {
+                                   records_ = records;
+                                   emit_records(kb);
+                                 });
     job_.add_launch([&](Emitter& kb) { emit_product(kb); }, fmt::format("{}-bit groups", bits_));
   }
 
@@ -79,9 +88,24 @@ class PackedMatmul {
     std::function<Value(int group, int vector)> offset;
   };
 
+  struct TileRows {
+    Expr tile;
+    Expr first;
+    int count = 0;
+  };
+
   static int ratio(Expr a, Expr b) { return static_cast<int>((a / b).constant().value()); }
   [[nodiscard]] const graph::Shape& shape_of(size_t operand) const {
     return job_.graph[node_.operands[operand]].type.shape;
+  }
+  [[nodiscard]] std::optional<Axis> expert_axis() const {
+    if (node_.operands.size() <= graph::kRowExperts) return std::nullopt;
+    return fusion::make_axis("expert", shape_of(graph::kCodeWords)[0]);
+  }
+  ScalarId of_weight(size_t operand, const Axis& lines) {
+    fusion::Index index = {lines.index, columns_.index};
+    if (experts_) index.insert(index.begin(), experts_->index);
+    return job_.scalars.element(node_.operands[operand], index);
   }
   [[nodiscard]] target::IntegerDot integer_dot() const {
     return job_.target.instructions.integer_dot;
@@ -98,25 +122,36 @@ class PackedMatmul {
   [[nodiscard]] Span units() const { return Span::whole({0, groups_.extent / groups_per_unit()}); }
   [[nodiscard]] int panel_width() const { return tile_.vectors * width_; }
 
-  Pointer record(Emitter& kb, Expr batch, Expr tile, Expr group, Expr row) const {
-    const Expr number = batch * sym::ceil_div(rows_.extent, tile_.rows) + tile;
+  // How many of a segment's rows are in tiles, those that pad the last tile included.
+  [[nodiscard]] Expr tiled_rows(const Segment& segment) const {
+    if (tile_.rows == 1) return 0;
+    return sym::round_up(segment.rows - std::min(kMostRowsAlone, tile_.rows - 1), tile_.rows);
+  }
+  [[nodiscard]] Expr padded_rows(const Segment& segment) const {
+    return sym::max(segment.rows, tiled_rows(segment));
+  }
+
+  Pointer record(Emitter& kb, Expr tile, Expr group, Expr row) const {
     return kb.buffer(records_, I32) +
-           ((number * groups_.extent + group) * tile_.rows + row) * record_words();
+           ((tile * groups_.extent + group) * tile_.rows + row) * record_words();
   }
 
   // The last row repeats to fill its tile.
   void emit_records(Emitter& kb) const {
-    const Task task = batched_task(kb, batch_, {sym::ceil_div(rows_.extent, tile_.rows)});
+    const std::vector<Expr> place =
+        kb.task_grid(std::array{segments_.count(), segments_.capacity() / tile_.rows});
+    const Segment segment = segments_.at(kb, place[0]);
+    const Expr first = place[1] * tile_.rows;
     const Lanes lanes{4 * quads_};
-    kb.loop(tile_.rows, [&](Expr i) {
-      Point row =
-          task.point.with(rows_.index, sym::min(task.place[0] * tile_.rows + i, rows_.extent - 1));
+    kb.loop(sym::min(padded_rows(segment) - first, tile_.rows), [&](Expr i) {
+      const Expr source = segments_.row(kb, segment, sym::min(first + i, segment.rows - 1));
+      Point row = Point().with(rows_.index, source);
       kb.hoist({x_}, row, {depth_.index});
       kb.loop(groups_.extent, [&](Expr group) {
-        Point place = row.along(depth_.index, group * lanes.width, lanes);
-        const Value x = splat(kb.value(x_, place), lanes.width);
+        Point steps = row.along(depth_.index, group * lanes.width, lanes);
+        const Value x = splat(kb.value(x_, steps), lanes.width);
         quantize(kb, node_.attributes.number == 1 ? walsh_hadamard(kb, x, lanes.width) : x,
-                 record(kb, task.batch, task.place[0], group, i));
+                 record(kb, segment.first_tile + place[1], group, i));
       });
     });
   }
@@ -143,41 +178,45 @@ class PackedMatmul {
   // To the nearest integer, for magnitudes below 2^22. Not every CPU has an instruction for it.
   static Value rounded(Value x) { return x + 0x1.8p23 - 0x1.8p23; }
 
-  // Consecutive tasks take neighbouring strips. A batch goes through each strip in turn, since its
-  // tiles of rows often meet the same expert, whose strip is then still in the cache.
+  // Consecutive tasks take neighbouring strips.
   void emit_product(Emitter& kb) const {
-    const Span all_rows = Span::whole(rows_);
     const Span all_columns = Span::whole(columns_);
-    const Expr rows_per_task = balanced_length(rows_.extent, kMostRowsPerTask, tile_.rows);
-    const std::vector<Expr> tiles = extents_of(batch_);
-    const std::vector<Expr> grid = {all_rows.pieces(rows_per_task), all_columns.pieces(kStripWidth),
-                                    sym::product(tiles)};
-    const std::vector<Expr> place = kb.task_grid(grid);
-    Task task{place_at({}, batch_, kb.unflatten(place[2], tiles)), place[2], place};
-    kb.hoist({codes_, scale_, offset_}, task.point, {words_.index, groups_.index, columns_.index});
-    const Span rows = all_rows.piece(task.place[0], rows_per_task);
-    const Span strip = all_columns.piece(task.place[1], kStripWidth);
+    const std::vector<Expr> place =
+        kb.task_grid(std::array{segments_.count(), all_columns.pieces(kStripWidth)});
+    Segment segment = segments_.at(kb, place[0]);
+    kb.hoist({codes_, scale_, offset_}, segment.point,
+             {words_.index, groups_.index, columns_.index});
+    const Span strip = all_columns.piece(place[1], kStripWidth);
 
     kb.loop(strip.pieces(panel_width()), [&](Expr panel) {
       const Span columns = strip.piece(panel, panel_width());
-      const Block sums = scratch_block(kb, F32, rows_per_task, panel_width(), width_);
-      clear(kb, sums, sym::round_up(rows.count, tile_.rows), width_);
-      if (tile_.rows == 1) {
-        kb.loop(units().count, [&](Expr unit) {
-          fetch_next_panel(kb, task.point, columns, unit);
-          add_unit(kb, packed(kb, task.point, columns, unit), task.batch, 0, unit, sums);
-        });
-      } else {
-        multiply_blocks(kb, task, rows, columns, sums);
-      }
+      const Block sums = scratch_block(kb, F32, segments_.capacity(), panel_width(), width_);
+      clear(kb, sums, padded_rows(segment), width_);
+      const Expr tiled = tiled_rows(segment);
+      kb.when_less(0, tiled, [&] { multiply_tiles(kb, segment, columns, sums); });
+      kb.when_less(tiled, segment.rows, [&] { multiply_rest(kb, segment, columns, sums); });
       const Expr count = columns_.extent % panel_width() == 0 ? panel_width() : columns.count;
-      run_epilogue(kb, anchor_, task.point, rows,
-                   {columns.axis, columns.first, count, columns.capacity}, sums, width_);
+      segments_.run_epilogue(kb, anchor_, segment,
+                             {columns.axis, columns.first, count, columns.capacity}, sums, width_);
     });
   }
 
-  void multiply_blocks(Emitter& kb, const Task& task, const Span& rows, const Span& columns,
-                       const Block& sums) const {
+  // The rows take turns at each unit, which spreads the prefetches over all their work.
+  void multiply_rest(Emitter& kb, const Segment& segment, const Span& columns,
+                     const Block& sums) const {
+    const Expr first = tiled_rows(segment);
+    kb.loop(units().count, [&](Expr unit) {
+      fetch_next_panel(kb, segment.point, columns, unit);
+      kb.loop(segment.rows - first, [&](Expr i) {
+        add_unit(kb, packed(kb, segment.point, columns, unit), unit,
+                 {segment.first_tile + first / tile_.rows, i, 1},
+                 {sums.at(first + i, 0), sums.pitch});
+      });
+    });
+  }
+
+  void multiply_tiles(Emitter& kb, const Segment& segment, const Span& columns,
+                      const Block& sums) const {
     const int code_lines = quads_per_unit();
     const int lines = code_lines + (2 * groups_per_unit());
     const int64_t in_l1 = job_.target.l1_bytes / 2 / (lines * panel_width() * size_of(I32));
@@ -191,7 +230,7 @@ class PackedMatmul {
     kb.loop(units().pieces(length), [&](Expr number) {
       const Span own = units().piece(number, length);
       kb.loop(own.count, [&](Expr u) {
-        const Weights source = packed(kb, task.point, columns, own.first + u);
+        const Weights source = packed(kb, segment.point, columns, own.first + u);
         for (int j = 0; j < tile_.vectors; ++j) {
           Values all;
           while (std::ssize(all) < code_lines) all.push_back(source.quad(std::ssize(all), j));
@@ -201,7 +240,7 @@ class PackedMatmul {
             kb.store_vector(place(u, line, j), bitcast(all[line], I32));
         }
       });
-      kb.loop(rows.pieces(tile_.rows), [&](Expr tile) {
+      kb.loop(tiled_rows(segment) / tile_.rows, [&](Expr tile) {
         kb.loop(own.count, [&](Expr u) {
           const auto load = [&](int line, int j) {
             return kb.load_vector(place(u, line, j), width_);
@@ -209,8 +248,9 @@ class PackedMatmul {
           const Weights unpacked{
               load, [&](int group, int j) { return bitcast(load(factor(group, 0), j), F32); },
               [&](int group, int j) { return bitcast(load(factor(group, 1), j), F32); }};
-          kb.when_less(tile, 1, [&] { fetch_next_panel(kb, task.point, columns, own.first + u); });
-          add_unit(kb, unpacked, task.batch, rows.first / tile_.rows + tile, own.first + u,
+          kb.when_less(tile, 1,
+                       [&] { fetch_next_panel(kb, segment.point, columns, own.first + u); });
+          add_unit(kb, unpacked, own.first + u, {segment.first_tile + tile, 0, tile_.rows},
                    {sums.at(tile * tile_.rows, 0), sums.pitch});
         });
       });
@@ -268,20 +308,20 @@ class PackedMatmul {
     fetch({scale_, offset_}, groups_, groups_per_unit());
   }
 
-  void add_unit(Emitter& kb, const Weights& weights, Expr batch, Expr tile, Expr unit,
+  void add_unit(Emitter& kb, const Weights& weights, Expr unit, const TileRows& rows,
                 const Block& sums) const {
     for (int group = 0; group < groups_per_unit(); ++group) {
-      const Pointer records = record(kb, batch, tile, unit * groups_per_unit() + group, 0);
+      const Pointer records = record(kb, rows.tile, unit * groups_per_unit() + group, rows.first);
       const auto input = [&](int row, int word) {
         return kb.load(records + ((row * record_words()) + word));
       };
-      const Values dots = dot_products(kb, input, [&](int quad, int vector) {
+      const Values dots = group_sums(kb, input, rows.count, [&](int quad, int vector) {
         return weights.quad((group * quads_) + quad, vector);
       });
       for (int j = 0; j < tile_.vectors; ++j) {
         const Value scale = weights.scale(group, j);
         const Value offset = weights.offset(group, j);
-        for (int i = 0; i < tile_.rows; ++i) {
+        for (int i = 0; i < rows.count; ++i) {
           const Pointer place = sums.at(i, j * width_);
           const Value before = mul_add(offset, bitcast(input(i, step_word() + 1), F32),
                                        kb.load_vector(place, width_));
@@ -294,11 +334,11 @@ class PackedMatmul {
 
   using Reader = std::function<Value(int, int)>;
 
-  // One group's exact sums, for each row and vector of the tile.
-  Values dot_products(Emitter& kb, const Reader& input, const Reader& codes) const {
-    if (digits_ == 2) return dot_products_by_digits(kb, input, codes);
+  // One group's exact sums, for each row and vector.
+  Values group_sums(Emitter& kb, const Reader& input, int rows, const Reader& codes) const {
+    if (digits_ == 2) return sums_by_digits(kb, input, rows, codes);
     const auto of = [&](const Reader& bytes) {
-      return dot_products(kb, input, tile_.rows, graph::kLargestInputCode, bytes);
+      return dot_products(kb, input, rows, graph::kLargestInputCode, bytes);
     };
     if (bits_ < 8 || integer_dot() != target::IntegerDot::Bytes) return of(codes);
     // The instruction takes signed bytes, and flipping their top bits subtracts 128.
@@ -310,12 +350,12 @@ class PackedMatmul {
   }
 
   // Each digit is multiplied as a row is. A single row has the registers for both at once.
-  Values dot_products_by_digits(Emitter& kb, const Reader& input, const Reader& codes) const {
+  Values sums_by_digits(Emitter& kb, const Reader& input, int rows, const Reader& codes) const {
     Values all;
-    const int together = tile_.rows == 1 ? 2 : tile_.rows;
-    for (int first = 0; first < 2 * tile_.rows; first += together) {
+    const int together = std::max(rows, 2);
+    for (int first = 0; first < 2 * rows; first += together) {
       const auto digit = [&](int i, int quad) {
-        return input((first + i) % tile_.rows, ((first + i) / tile_.rows * quads_) + quad);
+        return input((first + i) % rows, ((first + i) / rows * quads_) + quad);
       };
       std::ranges::copy(dot_products(kb, digit, together, kLargestDigit, codes),
                         std::back_inserter(all));
@@ -360,7 +400,7 @@ class PackedMatmul {
 
   Job& job_;
   const graph::Node& node_;
-  std::vector<Axis> batch_;
+  std::optional<Axis> experts_;
   Axis rows_;
   Axis columns_;
   Axis depth_;
@@ -376,15 +416,16 @@ class PackedMatmul {
   int digits_;  // of an input code: two products of whole bytes would overflow 16 bits
   int width_;
   target::Tile tile_;
+  Segments segments_;
   fusion::BufferId records_ = 0;
 };
 
 }  // namespace
 
 void schedule_packed_matmul(Job& job) {
-  const Expr rows = job.group.axes.end()[-2].extent;
-  job.only_if(equal(rows, 1), [&] { PackedMatmul(job, 1, true).schedule(); });
-  job.only_if(less(1, rows), [&] { PackedMatmul(job, job.argument(rows), false).schedule(); });
+  const Expr rows = job.group.axes[0].extent;
+  job.only_if(equal(rows, 1), [&] { PackedMatmul(job, 1).schedule(); });
+  job.only_if(less(1, rows), [&] { PackedMatmul(job, job.argument(rows)).schedule(); });
 }
 
 }  // namespace fw::lower::cpu

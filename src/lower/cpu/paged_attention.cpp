@@ -130,11 +130,6 @@ class PagedAttention {
     return {rows, std::clamp(static_cast<int>(std::bit_floor(fitting)), 1, kMostVectors)};
   }
 
-  static Expr clamped(Emitter& kb, ScalarId id, Point place, Expr least, Expr most) {
-    const Value above = higher(kb.index(least), kb.value(id, place));
-    return kb.bind(select(kb.index(most) < above, kb.index(most), above), most + 1);
-  }
-
   Queries sequence_at(Emitter& kb, const Point& point) const {
     const Expr capacity = entries_.extent * kPageLength;
     const Expr first = clamped(kb, start_, point, 0, tokens_.extent);

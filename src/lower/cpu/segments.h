@@ -1,0 +1,56 @@
+// Cuts the rows of a packed matmul into *segments*: the rows that one task multiplies together, by
+// one matrix.
+//
+// With a stack of experts this is a grouped GEMM, and a launch first sorts the rows by their
+// experts. So an expert is read once for all its rows, however few or many they are.
+//
+//   experts of the rows   2 0 2 2 0 2 2
+//   order, in tiles of 4  1 4 . .   0 2 3 5   6 . . .
+//   segments              expert 0: 2 rows from tile 0;  expert 2: 5 rows from tile 1
+#pragma once
+
+#include <optional>
+
+#include "lower/cpu/block.h"
+#include "lower/cpu/job.h"
+
+namespace fw::lower::cpu {
+
+struct Segment {
+  Point point;  // at its expert
+  Expr first_tile;
+  Expr rows;  // may be 0
+};
+
+class Segments {
+ public:
+  // `experts` is the axis along which the weights are stacked, if they are.
+  Segments(Job& job, Axis rows, int rows_per_tile, std::optional<Axis> experts);
+
+  // These three are bounds, which follow from the sizes alone.
+  [[nodiscard]] Expr count() const;
+  [[nodiscard]] Expr tiles() const;
+  [[nodiscard]] Expr capacity() const { return capacity_; }  // of a segment, in whole tiles' rows
+
+  Segment at(Emitter& kb, Expr number) const;
+  // Where row `i` of the segment is among the matmul's.
+  Expr row(Emitter& kb, const Segment& segment, Expr i) const;
+  void run_epilogue(Emitter& kb, ScalarId anchor, const Segment& segment, const Span& columns,
+                    const Block& sums, int width) const;
+
+ private:
+  enum Field : std::uint8_t { Expert, FirstTile, Rows, FieldCount };
+
+  [[nodiscard]] Expr pieces(Expr length) const;
+  Pointer entry(Emitter& kb, Expr segment, Field field) const;
+  Pointer order(Emitter& kb, Expr place) const;
+  void emit_sort(Emitter& kb, ScalarId expert_of_row) const;
+
+  Axis rows_;
+  int rows_per_tile_;
+  std::optional<Axis> experts_;
+  Expr capacity_;
+  fusion::BufferId table_ = 0;  // the segments' fields, and then the order
+};
+
+}  // namespace fw::lower::cpu
