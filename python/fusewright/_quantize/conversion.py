@@ -14,6 +14,7 @@ from fusewright._quantize.feedback import packed, round_matrix
 from fusewright._quantize.layers import QuantizedLayer, convert, float_matrix, is_linear
 from fusewright._quantize.observers import OBSERVERS, observe
 from fusewright._quantize.packed import PackedWeight
+from fusewright._quantize.probe import Probe, probe
 from fusewright._quantize.recording import record
 from fusewright._quantize.scheme import MX_BLOCK, Rounding, Scheme, scale_for
 from fusewright._quantize.selection import Choice, Group, Skip
@@ -98,16 +99,20 @@ def check_weight(weight: Tensor, name: str) -> None:
         raise InvalidInputError(f"the weight of {name} is not finite: it holds NaN or infinity")
 
 
-def rotated_weight(group: Group, input_sizes: Mapping[nn.Module, Tensor]) -> Weight | None:
+def rotated_weight(group: Group, probes: Mapping[nn.Module, Probe]) -> Weight | None:
     """None for a weight that is only looked up, or whose rows no block divides."""
     matrix = float_matrix(group[0])
     assert matrix is not None
     block = math.gcd(getattr(group[0], "in_channels", matrix.shape[1]), max(BLOCKS))
     if block not in BLOCKS or all(isinstance(layer, nn.Embedding) for layer in group):
         return None
-    sizes = [input_sizes[layer] for layer in group if layer in input_sizes]
-    columns = smoothing.column_scale(matrix, sizes[0]) if sizes else None
-    return Weight.quantize(matrix, Scheme(torch.int8, rotation=block), column_scale=columns)
+    scheme = Scheme(torch.int8, rotation=block)
+    if (seen := next((probes[layer] for layer in group if layer in probes), None)) is None:
+        return Weight.quantize(matrix, scheme)
+    # With column scales of its own, each reader of a shared input would round it for itself.
+    inputs = seen.rows()
+    columns = None if seen.is_shared else smoothing.column_scale(matrix, inputs.norm(dim=0))
+    return Weight.quantize(matrix, scheme, column_scale=columns, inputs=inputs)
 
 
 def rotated_stacks(experts: nn.Module) -> dict[str, PackedWeight]:
@@ -152,9 +157,9 @@ def quantize_to_8_bits(
     stacks = {group[0]: rotated_stacks(group[0]) for group in groups if float_stacks(group[0])}
     groups = [group for group in groups if group[0] not in stacks]
     linear = {layer: names[layer] for group in groups for layer in group if is_linear(layer)}
-    sizes = smoothing.input_sizes(model, linear) if rotates else {}
+    probes = probe(model, linear) if rotates else {}
     weights = [
-        (rotates and rotated_weight(group, sizes)) or plain_weight(group, scheme, by_default)
+        (rotates and rotated_weight(group, probes)) or plain_weight(group, scheme, by_default)
         for group in groups
     ]
     ranges = {} if calibration is None else observe(model, linear, calibration, observer)

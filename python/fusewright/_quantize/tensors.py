@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fusewright._quantize.noise_shaping import shape_noise
 from fusewright._quantize.scheme import Scheme, block_maxima, encode, scale_for, spread, widen
 from fusewright._torch.ops.rotation import rotate_input, rotate_weight, unrotate_weight
 from fusewright._torch.private import int_mm
@@ -21,6 +22,11 @@ def _sums_better_in_float64(x: Tensor) -> bool:
         return False
     is_slow = x[..., 0].numel() > 8 and torch.backends.cpu.get_cpu_capability() != "AVX512"
     return is_slow if x.is_cpu else x.is_cuda
+
+
+def _prepared(x: Tensor, scheme: Scheme, column_scale: Tensor | None) -> Tensor:
+    x = x if column_scale is None else x * column_scale
+    return rotate_input(x, scheme.rotation) if scheme.rotation else x
 
 
 class Operand(nn.Module):
@@ -156,7 +162,9 @@ class Weight(Matrix):
         *,
         powers_of_two: bool = False,
         column_scale: Tensor | None = None,
+        inputs: Tensor | None = None,
     ) -> Self:
+        """`inputs` are typical rows for a rotated matrix, whose errors then avoid them."""
         values = matrix.detach().float().contiguous()
         if column_scale is not None:
             values = values / column_scale
@@ -167,7 +175,10 @@ class Weight(Matrix):
             scale = widen(scale_for(maxima, replace(scheme, mx="round_up")))
         else:
             scale = scale_for(maxima, scheme)
-        codes = encode(values / spread(scale, values, scheme.rows, scheme.columns), scheme.dtype)
+        levels = values / spread(scale, values, scheme.rows, scheme.columns)
+        if inputs is not None:
+            shape_noise(levels, _prepared(inputs, scheme, column_scale))
+        codes = encode(levels, scheme.dtype)
         scale = scale.reshape(scheme.scale_shape(*values.shape))
         return cls(scheme, codes, scale, matrix.dtype, column_scale)
 
@@ -222,8 +233,7 @@ class Weight(Matrix):
 
     def prepared(self, x: Tensor) -> Tensor:
         """Inputs scaled and rotated to meet the stored columns."""
-        x = x if self.column_scale is None else x * self.column_scale
-        return rotate_input(x, self.scheme.rotation) if self.scheme.rotation else x
+        return _prepared(x, self.scheme, self.column_scale)
 
     def _restored(self, rows: Tensor) -> Tensor:
         rows = unrotate_weight(rows, self.scheme.rotation) if self.scheme.rotation else rows

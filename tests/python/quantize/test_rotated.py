@@ -86,6 +86,22 @@ def test_a_language_model_is_smoothed_where_a_layer_has_its_input_to_itself():
     assert error(model(IDS).logits, expected) < 0.02
 
 
+@torch.no_grad()
+def test_a_weights_errors_cancel_along_what_all_its_inputs_share():
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=256, intermediate_size=64, num_hidden_layers=1
+    )
+    model, common = transformers.LlamaForCausalLM(config).eval(), torch.randn(256)
+    model.model.embed_tokens.weight += common / 10
+    layer = model.model.layers[0].self_attn.q_proj
+    exact = layer.weight.clone()
+    plain_errors = rotated(copy.deepcopy(layer)).weight - exact
+    rotated(model)
+    errors = layer.weight - exact
+    assert (errors @ common).norm() < 0.5 * (plain_errors @ common).norm()
+    assert errors.norm() < 1.05 * plain_errors.norm()
+
+
 def test_a_model_that_cannot_read_tokens_is_rotated_with_a_warning():
     config = transformers.LlamaConfig(
         vocab_size=50, hidden_size=64, intermediate_size=64, num_hidden_layers=1
