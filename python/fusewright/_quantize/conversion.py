@@ -20,6 +20,7 @@ from fusewright._quantize.scheme import MX_BLOCK, Rounding, Scheme, scale_for
 from fusewright._quantize.selection import Choice, Group, Skip
 from fusewright._quantize.tensors import Activations, Weight
 from fusewright._torch.ops.rotation import BLOCKS
+from fusewright._torch.private import without_autocast
 
 FORMATS = {"fp8": torch.float8_e4m3fn, "mxfp8": torch.float8_e4m3fn, "int8": torch.int8}
 GRANULARITIES = {"tensor": (None, None), "channel": (1, None), "block": (128, 128)}
@@ -158,10 +159,11 @@ def quantize_to_8_bits(
     groups = [group for group in groups if group[0] not in stacks]
     linear = {layer: names[layer] for group in groups for layer in group if is_linear(layer)}
     probes = probe(model, linear) if rotates else {}
-    weights = [
-        (rotates and rotated_weight(group, probes)) or plain_weight(group, scheme, by_default)
-        for group in groups
-    ]
+    with without_autocast():
+        weights = [
+            (rotates and rotated_weight(group, probes)) or plain_weight(group, scheme, by_default)
+            for group in groups
+        ]
     ranges = {} if calibration is None else observe(model, linear, calibration, observer)
 
     for experts, own in stacks.items():

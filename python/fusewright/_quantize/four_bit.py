@@ -15,6 +15,7 @@ from fusewright._quantize.layers import float_matrix, is_linear
 from fusewright._quantize.observers import Arguments, check_batches, input_rows, watch
 from fusewright._quantize.packed import PackedWeight
 from fusewright._quantize.selection import Group, heads_of, is_tied_head
+from fusewright._torch.private import without_autocast
 
 BITS = 4
 HEAD_BITS = 6  # a head's errors go straight into the logits
@@ -64,8 +65,9 @@ def round_weights(
     with torch.no_grad(), progress_bar("rounding weights", len(groups)) as advance:
         watch(runner, watched, batches[:-1], record)
         watch(runner, watched, batches[-1:], record_and_finish)
-        for number in range(len(groups)):
-            finish(number)
+        with without_autocast():
+            for number in range(len(groups)):
+                finish(number)
     return [rounded[number] for number in range(len(groups))]
 
 
@@ -87,7 +89,7 @@ def _moments(layer: nn.Module, arguments: Arguments) -> list[Moments]:
     chosen = next(x for x in arguments if not x.is_floating_point())
     up, _ = float_stacks(layer).values()
     hidden = (
-        activate(layer, rows[(chosen == expert).any(-1)] @ matrix.t(), expert)
+        activate(layer, rows[(chosen == expert).any(-1)].to(up.dtype) @ matrix.t(), expert)
         for expert, matrix in enumerate(up)
     )
     return [Moments.of(x) for x in (rows, *hidden)]

@@ -7,7 +7,7 @@ hundred the other way takes the errors out of it, at a small part of what GPTQ c
 import torch
 from torch import Tensor
 
-# On three texts, four lower the divergence of SmolLM2-135M by 10 to 30%. Sixteen gain less.
+# On three texts, four directions lower SmolLM2-135M's divergence by 10 to 30%. More gain less.
 _DIRECTIONS = 4
 _POWER_STEPS = 4
 _GAINS = 0.8, 0.6  # below 1, since each correction brings rounding errors of its own
@@ -24,7 +24,7 @@ def shape_noise(levels: Tensor, inputs: Tensor) -> None:
 
 
 def _principal_directions(inputs: Tensor) -> Tensor:
-    """Orthonormal columns, by subspace iteration."""
+    """Orthonormal columns, by subspace iteration from the last rows."""
     basis = inputs[-_DIRECTIONS:].t()
     for _ in range(_POWER_STEPS):
         basis = torch.linalg.qr(inputs.t() @ (inputs @ basis)).Q

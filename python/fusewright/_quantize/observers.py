@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fusewright._base.errors import InvalidInputError
+from fusewright._torch.private import without_autocast
 
 # Each observer maps the range so far and a new input's largest magnitude to the new range.
 OBSERVERS: dict[str, Callable[[float, float], float]] = {
@@ -48,7 +49,8 @@ def watch(
     """Run the model on the batches, and call `record` ahead of each call of these layers."""
 
     def hook(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        record(layer, (*args, *kwargs.values()))
+        with without_autocast():  # which is for the model alone
+            record(layer, (*args, *kwargs.values()))
 
     with evaluating(model), ExitStack() as hooks:
         for layer in layers:

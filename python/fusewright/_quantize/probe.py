@@ -42,7 +42,7 @@ def probe(model: nn.Module, layers: Iterable[nn.Module]) -> dict[nn.Module, Prob
     try:
         watch(writer, layers, [own_text.as_batch(ids)], record)
     except Exception as error:  # such as a model whose embedding was taken out
-        message = f"quantize does not smooth a model that cannot read tokens: {cause_of(error)}"
+        message = f"quantize is less accurate on a model that cannot read tokens: {cause_of(error)}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
         return {}
     readers = Counter(map(id, inputs.values()))

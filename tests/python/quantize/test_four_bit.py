@@ -132,6 +132,27 @@ def test_experts_are_close(make):
     assert error(*(torch.autograd.grad(y.sum(), x)[0] for y in (actual, expected))) < 0.25
 
 
+@pytest.mark.parametrize(("format", "options"), [("int8", {"activations": True}), ("int4", {})])
+@torch.no_grad()
+def test_a_language_model_is_quantized_under_autocast(format, options):
+    exact = mixtral()
+    plain, under = copy.deepcopy(exact), copy.deepcopy(exact)
+    fw.quantize(plain, format, **options)
+    with torch.autocast("cpu"):
+        fw.quantize(under, format, **options)
+    errors = [error(model.lm_head.weight, exact.lm_head.weight) for model in (plain, under)]
+    assert errors[1] == pytest.approx(errors[0], rel=0.1)
+
+
+@torch.no_grad()
+def test_autocast_does_not_change_the_codes():
+    layer, x = nn.Linear(128, 32), torch.randn(200, 128)
+    expected = fw.quantize(copy.deepcopy(layer), "int4", calibration=[x])
+    with torch.autocast("cpu"):
+        fw.quantize(layer, "int4", calibration=[x])
+    assert torch.equal(layer.weight, expected.weight)
+
+
 @torch.no_grad()
 def test_rotated_int8_covers_experts(tmp_path):
     model, inputs = mixtral(), routed(9)
