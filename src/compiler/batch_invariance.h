@@ -1,14 +1,15 @@
-// Decides where a row's result must not depend on the number of rows.
+// Decides how much a graph's matmuls give up so that a row's result does not depend on the others.
 //
-// That is so in a decoder, whose sequences share a pass with whichever others are running. Its
-// matmuls then keep one order of their sums, even where another is faster at some number of rows.
+// Only a decoder gives up anything, since its sequences share a pass with whichever others are
+// running. Another order of the sums changes last bits. That is harmless until activations are
+// rounded to 8 bits, where a last bit changes a code and then, at times, a token.
 #pragma once
 
 #include "graph/graph.h"
-#include "target/target.h"
+#include "lower/cpu/schedule.h"
 
 namespace fw::compiler {
 
-bool is_batch_invariant(const graph::Graph& graph, const target::Target& target);
+lower::cpu::BatchInvariance batch_invariance(const graph::Graph& graph);
 
 }  // namespace fw::compiler

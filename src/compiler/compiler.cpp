@@ -52,7 +52,7 @@ program::Program build(const graph::Graph& graph, const Options& options, passes
     target.has_matrix_unit &= journal.allows(passes::kMatrixUnit);
     if (target.gpu) return lower::cuda::schedule(graph, plan, target);
     const lower::cpu::Numerics numerics{.may_shrink_sums = journal.allows(passes::kShrinkSums),
-                                        .is_batch_invariant = is_batch_invariant(graph, target)};
+                                        .batch_invariance = batch_invariance(graph)};
     return lower::cpu::schedule(graph, plan, target, numerics, options.short_axes);
   });
   auto assembly = timed(report, "memory plan", [&] {
@@ -92,9 +92,9 @@ passes::Settings settings_for(const graph::Graph& graph, const Options& options,
   passes::Settings settings = options.passes;
   if (target.gpu) settings.arithmetic.precision = passes::Precision::Highest;
   settings.arithmetic.has_int16_dot = target.instructions.has_int16_dot();
-  settings.arithmetic.has_matrix_unit = target.has_matrix_unit &&
-                                        journal.allows(passes::kMatrixUnit) &&
-                                        !is_batch_invariant(graph, target);
+  settings.arithmetic.has_matrix_unit =
+      target.has_matrix_unit && journal.allows(passes::kMatrixUnit) &&
+      batch_invariance(graph) != lower::cpu::BatchInvariance::Strict;
   return settings;
 }
 

@@ -33,6 +33,8 @@ inline constexpr size_t kGroupScales = 2;
 inline constexpr size_t kGroupOffsets = 3;
 inline constexpr size_t kRowExperts = 4;
 
+constexpr bool has_experts(size_t operands) { return operands > kRowExperts; }
+
 inline constexpr int kStepsPerCodeChunk = 32;
 inline constexpr int kQuadsPerChunk = 8;
 inline constexpr int kLargestInputCode = 127;

@@ -331,7 +331,7 @@ Type matmul_type(const Site& site) {
 
 Type packed_matmul_type(const Site& site) {
   site.expect_count(kRowExperts, kRowExperts + 1);
-  const bool is_stack = site.count() > kRowExperts;
+  const bool is_stack = has_experts(site.count());
   site.expect_rank(0, 2, "rows and their steps");
   for (const size_t i : {kCodeWords, kGroupScales})
     site.expect_rank(i, is_stack ? 3 : 2, is_stack ? "stack of experts" : "rows");

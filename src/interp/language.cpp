@@ -68,7 +68,7 @@ void packed_matmul(Tensor& result, Operands operands, bool rotates) {
   const auto bits = static_cast<int>(lines * graph::kStepsPerCodeChunk / depth);
 
   for (int64_t row = 0; row < x.size() / depth; ++row) {
-    const int64_t expert = operands.size() > graph::kRowExperts
+    const int64_t expert = graph::has_experts(operands.size())
                                ? std::clamp<int64_t>((*operands[graph::kRowExperts])[row].integer(),
                                                      0, words.shape[0] - 1)
                                : 0;

@@ -269,7 +269,7 @@ std::optional<OperandGrids> operand_grids(const Graph& graph, const Node& node,
   if (node.op == Op::Hadamard)
     return has_digit(map, std::ssize(node.type.shape) - 1) ? std::nullopt : std::optional(alike);
   if (node.op == Op::Matmul) return matmul_grids(graph, node, map);
-  if (node.op == Op::PackedMatmul && node.operands.size() == graph::kRowExperts &&
+  if (node.op == Op::PackedMatmul && !graph::has_experts(node.operands.size()) &&
       !has_digit(map, 1))
     return OperandGrids{map, std::nullopt, std::nullopt, std::nullopt};
   if (node.op == Op::Attention) return attention_grids(graph, node, selection, map);

@@ -36,6 +36,10 @@ void schedule_gemv(Job& job, Contraction matmul, int most_rows);
 
 // `lines` is the small operand's extent, not hidden behind a kernel argument.
 void schedule_gemm(Job& job, const Contraction& matmul, Expr lines);
+// Gives a few rows the bits that `schedule_gemm(usual)` gives to many. On Zen 3, one row times FP8
+// weights takes twice as long as by GEMV.
+void schedule_few_rows_gemm(Job& job, const Contraction& matmul, const Contraction& usual,
+                            Expr rows);
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
                           Expr rows);
 

@@ -260,6 +260,16 @@ void schedule_gemm(Job& job, const Contraction& matmul, Expr lines) {
   job.only_if(!is_broad, [&] { schedule_with(job, matmul, narrow); });
 }
 
+void schedule_few_rows_gemm(Job& job, const Contraction& matmul, const Contraction& usual,
+                            Expr rows) {
+  const Blocking of_many = choose_blocking(job, usual, job.target.tile());
+  const auto schedule = [&](target::Tile tile) {
+    schedule_with(job, matmul, few_rows_blocking(job, matmul, of_many, tile));
+  };
+  job.only_if(equal(rows, 1), [&] { schedule({1, kStreams}); });
+  job.only_if(less(1, rows), [&] { schedule({kRowsOfSmallTile, job.target.tile().vectors}); });
+}
+
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
                           Expr rows) {
   for_tiles_of_packed(job, matmul, weight, rows, [&](target::Tile tile) {

@@ -213,6 +213,13 @@ Blocking packed_weight_blocking(const Job& job, const Contraction& matmul,
   return b;
 }
 
+Blocking few_rows_blocking(const Job& job, const Contraction& matmul, const Blocking& usual,
+                           target::Tile tile) {
+  Blocking b = stream_panels(job, matmul, std::nullopt, tile);
+  b.steps_per_block = usual.steps_per_block;
+  return b;
+}
+
 Blocking fixed_point_blocking(const Job& job, const Contraction& codes, int64_t length,
                               const std::optional<PackedWeight>& weight, target::Tile tile) {
   Blocking b = stream_panels(job, codes, weight, tile);

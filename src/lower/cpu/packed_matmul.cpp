@@ -34,6 +34,7 @@ using graph::kPackedWidth;
 using graph::kQuadsPerChunk;
 
 constexpr int64_t kStripWidth = 64;
+// Half of the tile of AVX2. On Zen 3, a row alone costs about as much as two in a tile.
 constexpr int kMostRowsAlone = 2;
 constexpr int kLargestDigit = 8;  // of an input code that is written as 16 * high + low
 
@@ -99,7 +100,7 @@ class PackedMatmul {
     return job_.graph[node_.operands[operand]].type.shape;
   }
   [[nodiscard]] std::optional<Axis> expert_axis() const {
-    if (node_.operands.size() <= graph::kRowExperts) return std::nullopt;
+    if (!graph::has_experts(node_.operands.size())) return std::nullopt;
     return fusion::make_axis("expert", shape_of(graph::kCodeWords)[0]);
   }
   ScalarId of_weight(size_t operand, const Axis& lines) {

@@ -4,16 +4,21 @@
 // computed by one task. That is why every run gives the same bits.
 #pragma once
 
+#include <cstdint>
+
 #include "fusion/plan.h"
 #include "lower/schedule.h"
 #include "target/target.h"
 
 namespace fw::lower::cpu {
 
+// Where a matmul's row gets the same bits at any number of rows.
+enum class BatchInvariance : std::uint8_t { None, WhereFree, Strict };
+
 // What a schedule may do to the last bits of a result.
 struct Numerics {
-  bool may_shrink_sums = false;     // see gemv.cpp
-  bool is_batch_invariant = false;  // a matmul's rows do not depend on how many there are
+  bool may_shrink_sums = false;  // see gemv.cpp
+  BatchInvariance batch_invariance = BatchInvariance::None;
 };
 
 // A map or a reduction over one of the `likely` sizes gets a second version, for that value.

@@ -10,7 +10,8 @@ namespace {
 
 using enum DType;
 
-constexpr int64_t kMostRows = 128;  // of a segment
+// Of a segment. Each panel meets all their records again, so those should stay in L2.
+constexpr int64_t kMostRows = 128;
 
 }  // namespace
 
@@ -31,7 +32,8 @@ Segments::Segments(Job& job, Axis rows, int rows_per_tile, std::optional<Axis> e
       });
 }
 
-// Each expert's last piece may be short, but none is empty.
+// The most pieces of this length that the rows can make. Each expert's last one may be short, but
+// none is empty.
 Expr Segments::pieces(Expr length) const {
   const Expr shortfall = (experts_ ? experts_->extent : 1) * (length - 1);
   const Expr most = (rows_.extent + shortfall) / length;

@@ -209,6 +209,18 @@ def test_quantized_logits_do_not_depend_on_the_batch(tmp_path, cache):
     assert np.array_equal(decoder.advance({1: [3, 4], 2: tokens[-1:]})[2], whole[-1:])
 
 
+def assert_batch_invariant(model, folder, monkeypatch, target, *flags):
+    target = runnable(target)
+    monkeypatch.setattr(fw._native, "target_names", lambda: [target])
+    model.save_pretrained(folder)
+    result_of("export", folder, "-o", folder / "m.fw", "--target", target, *flags)
+    decoder, tokens = fw.load(folder / "m.fw").decoder(), text(40)
+    whole = decoder.advance({0: tokens}, every=True)[0]
+    pieces = [tokens[start:end] for start, end in pairwise([0, 1, 2, 4, 7, 15, 40])]
+    in_pieces = [decoder.advance({1: piece}, every=True)[1] for piece in pieces]
+    assert np.array_equal(np.concatenate(in_pieces), whole)
+
+
 @pytest.mark.parametrize(
     ("experts", "target", "precision"),
     [
@@ -217,22 +229,28 @@ def test_quantized_logits_do_not_depend_on_the_batch(tmp_path, cache):
         pytest.param(160, "avx512-amx", "medium", marks=pytest.mark.models),
     ],
 )
-def test_a_float_router_does_not_depend_on_the_batch(
-    tmp_path, monkeypatch, experts, target, precision
-):
-    target = runnable(target)
-    monkeypatch.setattr(fw._native, "target_names", lambda: [target])
+def test_a_router_does_not_depend_on_the_batch(tmp_path, monkeypatch, experts, target, precision):
     sizes = {"hidden_size": 128, "intermediate_size": 64, "num_local_experts": experts}
-    config = transformers.MixtralConfig(**tiny_models.DECODER | sizes)
-    model = transformers.MixtralForCausalLM(config).eval()
-    fw.quantize(model, "int4", calibration=[]).save_pretrained(tmp_path)
-    flags = ["--target", target, "--precision", precision, "--max-length", 64]
-    result_of("export", tmp_path, "-o", tmp_path / "m.fw", *flags)
-    decoder, tokens = fw.load(tmp_path / "m.fw").decoder(), text(40)
-    whole = decoder.advance({0: tokens}, every=True)[0]
-    pieces = [tokens[start:end] for start, end in pairwise([0, 1, 2, 4, 7, 15, 40])]
-    in_pieces = [decoder.advance({1: piece}, every=True)[1] for piece in pieces]
-    assert np.array_equal(np.concatenate(in_pieces), whole)
+    model = transformers.MixtralForCausalLM(
+        transformers.MixtralConfig(**tiny_models.DECODER | sizes)
+    )
+    fw.quantize(model.eval(), "int4", calibration=[])
+    assert_batch_invariant(model, tmp_path, monkeypatch, target, "--precision", precision)
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["avx2", *(pytest.param(x, marks=pytest.mark.models) for x in ("avx512-bf16", "avx512-amx"))],
+)
+@pytest.mark.parametrize(
+    ("format", "granularity"), [("fp8", None), ("mxfp8", None), ("int8", "block")]
+)
+def test_float_sums_of_codes_do_not_depend_on_the_batch(
+    tmp_path, monkeypatch, format, granularity, target
+):
+    model, _ = tiny_models.build("llama", hidden_size=128, intermediate_size=640)
+    fw.quantize(model, format, granularity=granularity, activations=True)
+    assert_batch_invariant(model, tmp_path, monkeypatch, target)
 
 
 LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "num_key_value_heads": 4, "first_k_dense_replace": 1}
