@@ -12,10 +12,10 @@
 // Rows that are too few for a tile go alone, and unpack in registers instead. Both add the groups
 // up in the same order, so a row's result does not depend on how many rows there are.
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <iterator>
 #include <limits>
+#include <utility>
 
 #include "base/format.h"
 #include "graph/packed_codes.h"
@@ -68,17 +68,14 @@ class PackedMatmul {
         segments_(job, rows_, tile_.rows, experts_) {}
 
   void schedule() {
-    std::string layout =
-        fmt::format("records {} {} {} {}", tile_.rows, quads_, digits_, node_.attributes.number);
-    if (experts_)
-      layout += fmt::format(" by {} of {}", node_.operands[graph::kRowExperts], experts_->extent);
-    records_ = job_.pack_operand(0, layout, I32,
-                                 segments_.tiles() * groups_.extent * tile_.rows * record_words(),
-                                 [&](Emitter& kb, fusion::BufferId records) {
-                                   records_ = records;
-                                   emit_records(kb);
-                                 });
-    job_.add_launch([&](Emitter& kb) { emit_product(kb); }, fmt::format("{}-bit groups", bits_));
+    add_records_launch();
+    const Span all_columns = Span::whole(columns_);
+    const auto emit = [&](Emitter& kb) {
+      segments_.for_tasks(kb, all_columns.pieces(kStripWidth), [&](Segment segment, Expr strip) {
+        emit_product(kb, std::move(segment), all_columns.piece(strip, kStripWidth));
+      });
+    };
+    job_.add_launch(emit, fmt::format("{}-bit groups", bits_));
   }
 
  private:
@@ -137,12 +134,24 @@ class PackedMatmul {
            ((tile * groups_.extent + group) * tile_.rows + row) * record_words();
   }
 
+  void add_records_launch() {
+    std::string layout =
+        fmt::format("records {} {} {} {}", tile_.rows, quads_, digits_, node_.attributes.number);
+    if (experts_)
+      layout += fmt::format(" by {} of {}", node_.operands[graph::kRowExperts], experts_->extent);
+    const auto emit = [&](Emitter& kb, fusion::BufferId records) {
+      records_ = records;
+      segments_.for_tasks(
+          kb, segments_.capacity() / tile_.rows,
+          [&](const Segment& segment, Expr tile) { emit_records(kb, segment, tile); });
+    };
+    const Expr words = segments_.tiles() * groups_.extent * tile_.rows * record_words();
+    records_ = job_.pack_operand(0, layout, I32, words, emit);
+  }
+
   // The last row repeats to fill its tile.
-  void emit_records(Emitter& kb) const {
-    const std::vector<Expr> place =
-        kb.task_grid(std::array{segments_.count(), segments_.capacity() / tile_.rows});
-    const Segment segment = segments_.at(kb, place[0]);
-    const Expr first = place[1] * tile_.rows;
+  void emit_records(Emitter& kb, const Segment& segment, Expr tile) const {
+    const Expr first = tile * tile_.rows;
     const Lanes lanes{4 * quads_};
     kb.loop(sym::min(padded_rows(segment) - first, tile_.rows), [&](Expr i) {
       const Expr source = segments_.row(kb, segment, sym::min(first + i, segment.rows - 1));
@@ -152,7 +161,7 @@ class PackedMatmul {
         Point steps = row.along(depth_.index, group * lanes.width, lanes);
         const Value x = splat(kb.value(x_, steps), lanes.width);
         quantize(kb, node_.attributes.number == 1 ? walsh_hadamard(kb, x, lanes.width) : x,
-                 record(kb, segment.first_tile + place[1], group, i));
+                 record(kb, segment.first_tile + tile, group, i));
       });
     });
   }
@@ -179,16 +188,9 @@ class PackedMatmul {
   // To the nearest integer, for magnitudes below 2^22. Not every CPU has an instruction for it.
   static Value rounded(Value x) { return x + 0x1.8p23 - 0x1.8p23; }
 
-  // Consecutive tasks take neighbouring strips.
-  void emit_product(Emitter& kb) const {
-    const Span all_columns = Span::whole(columns_);
-    const std::vector<Expr> place =
-        kb.task_grid(std::array{segments_.count(), all_columns.pieces(kStripWidth)});
-    Segment segment = segments_.at(kb, place[0]);
+  void emit_product(Emitter& kb, Segment segment, const Span& strip) const {
     kb.hoist({codes_, scale_, offset_}, segment.point,
              {words_.index, groups_.index, columns_.index});
-    const Span strip = all_columns.piece(place[1], kStripWidth);
-
     kb.loop(strip.pieces(panel_width()), [&](Expr panel) {
       const Span columns = strip.piece(panel, panel_width());
       const Block sums = scratch_block(kb, F32, segments_.capacity(), panel_width(), width_);

@@ -1,5 +1,6 @@
 #include "lower/cpu/segments.h"
 
+#include <array>
 #include <utility>
 
 #include "base/format.h"
@@ -24,12 +25,13 @@ Segments::Segments(Job& job, Axis rows, int rows_per_tile, std::optional<Axis> e
   if (!experts_) return;
   const graph::Value chosen = job.graph[job.group.anchor.value()].operands[graph::kRowExperts];
   const ScalarId expert_of_row = job.scalars.element(chosen, {rows_.index});
-  table_ = job.pack_operand(
-      graph::kRowExperts, fmt::format("segments {} {}", rows_per_tile, experts_->extent), I64,
-      count() * FieldCount + tiles() * rows_per_tile, [&](Emitter& kb, fusion::BufferId table) {
-        table_ = table;
-        emit_sort(kb, expert_of_row);
-      });
+  table_ = job.pack_operand(graph::kRowExperts,
+                            fmt::format("segments {} {}", rows_per_tile, experts_->extent), I64,
+                            1 + most_segments() * FieldCount + tiles() * rows_per_tile,
+                            [&](Emitter& kb, fusion::BufferId table) {
+                              table_ = table;
+                              emit_sort(kb, expert_of_row);
+                            });
 }
 
 // The most pieces of this length that the rows can make. Each expert's last one may be short, but
@@ -40,15 +42,16 @@ Expr Segments::pieces(Expr length) const {
   return experts_ ? sym::min(rows_.extent, most) : most;
 }
 
-Expr Segments::count() const { return pieces(capacity_); }
 Expr Segments::tiles() const { return pieces(rows_per_tile_); }
 
+Pointer Segments::count(Emitter& kb) const { return kb.buffer(table_, I64); }
+
 Pointer Segments::entry(Emitter& kb, Expr segment, Field field) const {
-  return kb.buffer(table_, I64) + (segment * FieldCount + field);
+  return count(kb) + (1 + segment * FieldCount + field);
 }
 
 Pointer Segments::order(Emitter& kb, Expr place) const {
-  return kb.buffer(table_, I64) + (count() * FieldCount + place);
+  return entry(kb, most_segments(), Expert) + place;
 }
 
 // A counting sort, in one task.
@@ -70,14 +73,13 @@ void Segments::emit_sort(Emitter& kb, ScalarId expert_of_row) const {
     take(expert);
   });
 
-  kb.loop(count() * FieldCount, [&](Expr i) { kb.store(entry(kb, 0, Expert) + i, kb.index(0)); });
   const kernel::Variable next_segment = kb.variable(kb.index(0));
   const kernel::Variable next_tile = kb.variable(kb.index(0));
   kb.loop(experts, [&](Expr expert) {
     const Span own{rows_.index, 0, kb.bind(kb.load(counters + expert), rows_.extent + 1)};
     kb.store(counters + expert, kb.get(next_tile) * rows_per_tile_);
     kb.loop(own.pieces(capacity_), [&](Expr piece) {
-      const Expr segment = kb.bind(kb.get(next_segment), count());
+      const Expr segment = kb.bind(kb.get(next_segment), most_segments());
       const Span rows = own.piece(piece, capacity_);
       kb.store(entry(kb, segment, Expert), kb.index(expert));
       kb.store(entry(kb, segment, FirstTile), kb.get(next_tile));
@@ -86,6 +88,7 @@ void Segments::emit_sort(Emitter& kb, ScalarId expert_of_row) const {
       kb.set(next_tile, kb.get(next_tile) + kb.index(rows.pieces(rows_per_tile_)));
     });
   });
+  kb.store(count(kb), kb.get(next_segment));
 
   kb.loop(rows_.extent, [&](Expr i) {
     const Value place = take(kb.bind(kb.load(chosen + i), experts));
@@ -93,16 +96,30 @@ void Segments::emit_sort(Emitter& kb, ScalarId expert_of_row) const {
   });
 }
 
-Segment Segments::at(Emitter& kb, Expr number) const {
+void Segments::for_tasks(Emitter& kb, Expr parts,
+                         const std::function<void(Segment, Expr)>& body) const {
+  const Expr most = most_segments();
   if (!experts_) {
-    return {Point(), number * (capacity_ / rows_per_tile_),
-            Span::whole(rows_).piece(number, capacity_).count};
+    const std::vector<Expr> place = kb.task_grid(std::array{most, parts});
+    const Span own = Span::whole(rows_).piece(place[0], capacity_);
+    body({Point(), place[0] * (capacity_ / rows_per_tile_), own.count}, place[1]);
+    return;
   }
-  const auto read = [&](Field field, Expr extent) {
-    return kb.bind(kb.load(entry(kb, number, field)), extent);
-  };
-  return {Point().with(experts_->index, read(Expert, experts_->extent)), read(FirstTile, tiles()),
-          read(Rows, capacity_ + 1)};
+  // There are tasks for the most segments. Those with no work are spread evenly among the rest, so
+  // that the threads' shares are alike.
+  const Expr task = kb.task_grid(std::array{most * parts}).front();
+  const Expr segments = kb.bind(kb.load(count(kb)), most + 1);
+  const Expr number = task * segments / most;
+  kb.when_less(number, (task + 1) * segments / most, [&] {
+    const std::vector<Expr> place =
+        kb.unflatten(kb.bind(kb.index(number), most * parts), std::array{most, parts});
+    const auto read = [&](Field field, Expr extent) {
+      return kb.bind(kb.load(entry(kb, place[0], field)), extent);
+    };
+    body({Point().with(experts_->index, read(Expert, experts_->extent)), read(FirstTile, tiles()),
+          read(Rows, capacity_ + 1)},
+         place[1]);
+  });
 }
 
 Expr Segments::row(Emitter& kb, const Segment& segment, Expr i) const {

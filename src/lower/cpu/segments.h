@@ -9,6 +9,8 @@
 //   segments              expert 0: 2 rows from tile 0;  expert 2: 5 rows from tile 1
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "lower/cpu/block.h"
@@ -19,7 +21,7 @@ namespace fw::lower::cpu {
 struct Segment {
   Point point;  // at its expert
   Expr first_tile;
-  Expr rows;  // may be 0
+  Expr rows;
 };
 
 class Segments {
@@ -27,12 +29,13 @@ class Segments {
   // `experts` is the axis along which the weights are stacked, if they are.
   Segments(Job& job, Axis rows, int rows_per_tile, std::optional<Axis> experts);
 
-  // These three are bounds, which follow from the sizes alone.
-  [[nodiscard]] Expr count() const;
+  // These two are bounds, which follow from the sizes alone.
   [[nodiscard]] Expr tiles() const;
   [[nodiscard]] Expr capacity() const { return capacity_; }  // of a segment, in whole tiles' rows
 
-  Segment at(Emitter& kb, Expr number) const;
+  // Makes a task of each part of each segment. Consecutive tasks take neighbouring parts.
+  void for_tasks(Emitter& kb, Expr parts,
+                 const std::function<void(Segment, Expr part)>& body) const;
   // Where row `i` of the segment is among the matmul's.
   Expr row(Emitter& kb, const Segment& segment, Expr i) const;
   void run_epilogue(Emitter& kb, ScalarId anchor, const Segment& segment, const Span& columns,
@@ -42,6 +45,8 @@ class Segments {
   enum Field : std::uint8_t { Expert, FirstTile, Rows, FieldCount };
 
   [[nodiscard]] Expr pieces(Expr length) const;
+  [[nodiscard]] Expr most_segments() const { return pieces(capacity_); }
+  Pointer count(Emitter& kb) const;
   Pointer entry(Emitter& kb, Expr segment, Field field) const;
   Pointer order(Emitter& kb, Expr place) const;
   void emit_sort(Emitter& kb, ScalarId expert_of_row) const;
@@ -50,7 +55,7 @@ class Segments {
   int rows_per_tile_;
   std::optional<Axis> experts_;
   Expr capacity_;
-  fusion::BufferId table_ = 0;  // the segments' fields, and then the order
+  fusion::BufferId table_ = 0;  // the segments' count, their fields, and the order
 };
 
 }  // namespace fw::lower::cpu
