@@ -1,7 +1,6 @@
 #include "lower/cpu/segments.h"
 
 #include <array>
-#include <utility>
 
 #include "base/format.h"
 #include "graph/packed_codes.h"
@@ -17,9 +16,9 @@ constexpr int64_t kMostRows = 128;
 }  // namespace
 
 Segments::Segments(Job& job, Axis rows, int rows_per_tile, std::optional<Axis> experts)
-    : rows_(std::move(rows)),
+    : rows_(rows),
       rows_per_tile_(rows_per_tile),
-      experts_(std::move(experts)),
+      experts_(experts),
       capacity_(balanced_length(experts_ ? sym::min(rows_.extent, kMostRows) : rows_.extent,
                                 kMostRows, rows_per_tile)) {
   if (!experts_) return;
