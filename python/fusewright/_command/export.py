@@ -162,6 +162,7 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     with _step("loading", settings), tidying_afterwards():
         with importing_libraries():
             from fusewright._hub import check
+            from fusewright._hub.code_layout import make_column_major
             from fusewright._hub.gguf_repository import GgufRepository
             from fusewright._hub.repository import Repository
 
@@ -188,6 +189,8 @@ def _export_pretrained(settings: Namespace) -> dict[str, Any]:
     if not Path(settings.source).exists():  # a local path is useless to the file's users
         metadata["model"] = settings.source
     with _step("tracing", settings):
+        if "fusewright.kv_windows" in metadata:
+            make_column_major(recipe.whole)
         traced = recipe.trace()
 
     # An existing export is replaced only after the new one has passed the check.

@@ -4,6 +4,7 @@
 // The *depth* is the contracted axis, K. An operand's *lines* are its rows or columns along M or N.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "lower/cpu/job.h"
@@ -32,14 +33,16 @@ struct Contraction {
 // For a small operand of `most_rows` lines or fewer, where the time goes into reading the large
 // one.
 inline constexpr int64_t kMostGemvRows = 4;
-void schedule_gemv(Job& job, Contraction matmul, int most_rows);
+// If it runs as AXPYs, `steps_per_block` gives it the bits of a GEMM with such blocks.
+void schedule_gemv(Job& job, Contraction matmul, int most_rows,
+                   std::optional<Expr> steps_per_block = {});
+bool runs_as_axpys(const Job& job, const Contraction& matmul);
 
 // `lines` is the small operand's extent, not hidden behind a kernel argument.
 void schedule_gemm(Job& job, const Contraction& matmul, Expr lines);
-// Gives a few rows the bits that `schedule_gemm(usual)` gives to many. On Zen 3, one row times FP8
-// weights takes twice as long as by GEMV.
-void schedule_few_rows_gemm(Job& job, const Contraction& matmul, const Contraction& usual,
-                            Expr rows);
+// For an operand that is not packed, if a row must get the same bits at any number of rows. It
+// is fastest for a [K, N] weight.
+void schedule_invariant_gemm(Job& job, const Contraction& matmul, Expr rows);
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,
                           Expr rows);
 

@@ -260,14 +260,15 @@ void schedule_gemm(Job& job, const Contraction& matmul, Expr lines) {
   job.only_if(!is_broad, [&] { schedule_with(job, matmul, narrow); });
 }
 
-void schedule_few_rows_gemm(Job& job, const Contraction& matmul, const Contraction& usual,
-                            Expr rows) {
-  const Blocking of_many = choose_blocking(job, usual, job.target.tile());
-  const auto schedule = [&](target::Tile tile) {
-    schedule_with(job, matmul, few_rows_blocking(job, matmul, of_many, tile));
-  };
-  job.only_if(equal(rows, 1), [&] { schedule({1, kStreams}); });
-  job.only_if(less(1, rows), [&] { schedule({kRowsOfSmallTile, job.target.tile().vectors}); });
+void schedule_invariant_gemm(Job& job, const Contraction& matmul, Expr rows) {
+  const auto blocking = [&](target::Tile tile) { return invariant_blocking(job, matmul, tile); };
+  const Blocking of_many = blocking(tile_for_panels(job, matmul));
+  job.only_if(equal(rows, 1), [&] {
+    !of_many.vnni&& runs_as_axpys(job, matmul)
+        ? schedule_gemv(job, matmul, 1, of_many.steps_per_block)
+        : schedule_with(job, matmul, blocking({1, kStreams}));
+  });
+  job.only_if(less(1, rows), [&] { schedule_with(job, matmul, of_many); });
 }
 
 void schedule_packed_gemm(Job& job, const Contraction& matmul, const PackedWeight& weight,

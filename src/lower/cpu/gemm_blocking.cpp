@@ -213,10 +213,12 @@ Blocking packed_weight_blocking(const Job& job, const Contraction& matmul,
   return b;
 }
 
-Blocking few_rows_blocking(const Job& job, const Contraction& matmul, const Blocking& usual,
-                           target::Tile tile) {
+Blocking invariant_blocking(const Job& job, const Contraction& matmul, target::Tile tile) {
   Blocking b = stream_panels(job, matmul, std::nullopt, tile);
-  b.steps_per_block = usual.steps_per_block;
+  b.packs_rows_ahead = !b.broadcasts_in_place;
+  // A strip of a [K, N] weight of bytes should be whole cache lines.
+  b.columns_per_task = std::lcm<int64_t>(b.panel_width, job.target.cache_line_bytes);
+  b.steps_per_block = depth_block(b, steps_in_l2(job));
   return b;
 }
 

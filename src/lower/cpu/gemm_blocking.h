@@ -42,10 +42,8 @@ Blocking choose_blocking(const Job& job, const Contraction& matmul, target::Tile
 Blocking packed_weight_blocking(const Job& job, const Contraction& matmul,
                                 const PackedWeight& weight, target::Tile tile);
 
-// For a few rows that must get the bits which `usual` gives to many. Each panel of the large
-// operand is copied, and the sums are cut at the same steps.
-Blocking few_rows_blocking(const Job& job, const Contraction& matmul, const Blocking& usual,
-                           target::Tile tile);
+// Each panel of the large operand is copied. The depth is cut at the same steps for any tile.
+Blocking invariant_blocking(const Job& job, const Contraction& matmul, target::Tile tile);
 
 // For codes whose groups of `length` steps each make one block of the depth.
 Blocking fixed_point_blocking(const Job& job, const Contraction& codes, int64_t length,

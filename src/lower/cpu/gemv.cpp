@@ -125,12 +125,22 @@ class Sums {
 
   // Vectors run along the columns: each step of the depth adds a multiple of one weight row to each
   // row of sums.
-  void axpys() {
-    clear(kb_, block_, rows_, width_);
-    const Expr passes = matmul_.depth.extent / kStepsPerPass;
-    kb_.loop(passes, [&](Expr pass) { add_lines(pass * kStepsPerPass, kStepsPerPass); });
-    kb_.loop(matmul_.depth.extent % kStepsPerPass,
-             [&](Expr k) { add_lines(passes * kStepsPerPass + k, 1); });
+  void axpys(std::optional<Expr> steps_per_block) {
+    const Span depth = Span::whole(matmul_.depth);
+    if (!steps_per_block) {
+      sum_lines(depth, block_);
+    } else {
+      const Block part = scratch_block(kb_, matmul_.dtype, rows_, block_.pitch, width_);
+      clear(kb_, block_, rows_, width_);
+      kb_.loop(depth.pieces(*steps_per_block), [&](Expr number) {
+        sum_lines(depth.piece(number, *steps_per_block), part);
+        kb_.loop(rows_ * block_.pitch / width_, [&](Expr i) {
+          const Pointer total = block_.data + i * width_;
+          kb_.store_vector(total, kb_.load_vector(part.data + i * width_, width_) +
+                                      kb_.load_vector(total, width_));
+        });
+      });
+    }
     if (!shrinks_) return;
     kb_.loop(rows_ * block_.pitch / width_, [&](Expr i) {
       const Pointer place = block_.data + i * width_;
@@ -217,19 +227,29 @@ class Sums {
     }
   }
 
-  void add_lines(Expr first, int steps) const {
+  void sum_lines(const Span& steps, const Block& block) const {
+    clear(kb_, block, rows_, width_);
+    const Expr passes = steps.count / kStepsPerPass;
+    kb_.loop(passes, [&](Expr pass) {
+      add_lines(steps.first + pass * kStepsPerPass, kStepsPerPass, block);
+    });
+    kb_.loop(steps.count % kStepsPerPass,
+             [&](Expr k) { add_lines(steps.first + passes * kStepsPerPass + k, 1, block); });
+  }
+
+  void add_lines(Expr first, int steps, const Block& block) const {
     const int width = width_ * (rows_ == 1 ? 2 : 1);
     for_vectors(kb_, columns_.count, width, [&](Expr j, const Lanes& lanes) {
       fetch(first + kStepsPerPass, steps, columns_.first + j, width);
       Values sums;
       while (std::ssize(sums) < rows_)
-        sums.push_back(kb_.load_vector(block_.at(std::ssize(sums), j), width));
+        sums.push_back(kb_.load_vector(block.at(std::ssize(sums), j), width));
       for (int step = 0; step < steps; ++step) {
         const Point at = point_.with(matmul_.depth.index, first + step);
         const Value large = read_large(at.along(columns_.axis, columns_.first + j, lanes));
         for (int i = 0; i < rows_; ++i) sums[i] = mul_add(read_small(at, i), large, sums[i]);
       }
-      for (int i = 0; i < rows_; ++i) kb_.store_vector(block_.at(i, j), sums[i]);
+      for (int i = 0; i < rows_; ++i) kb_.store_vector(block.at(i, j), sums[i]);
     });
   }
 
@@ -250,11 +270,16 @@ class Sums {
 
 }  // namespace
 
-void schedule_gemv(Job& job, Contraction matmul, int most_rows) {
+bool runs_as_axpys(const Job& job, const Contraction& matmul) {
   const Traffic large(job.scalars, {matmul.large.element});
-  const bool dots = large.gather_cost(matmul.depth.index, matmul.width) <=
-                        large.gather_cost(matmul.large.axis.index, matmul.width) ||
-                    matmul.large.axis.extent == 1;
+  return large.gather_cost(matmul.large.axis.index, matmul.width) <
+             large.gather_cost(matmul.depth.index, matmul.width) &&
+         matmul.large.axis.extent != 1;
+}
+
+void schedule_gemv(Job& job, Contraction matmul, int most_rows,
+                   std::optional<Expr> steps_per_block) {
+  const bool dots = !runs_as_axpys(job, matmul);
   const Expr share = sym::round_up(sym::max(matmul.large.axis.extent / kLeastTasks, 1),
                                    job.target.cache_line_bytes);
   const Expr length = dots ? kDotsPerTask : sym::min(share, kMostColumnsPerTask);
@@ -271,7 +296,7 @@ void schedule_gemv(Job& job, Contraction matmul, int most_rows) {
         const Point point = task.point.with(row_index, 0);
         const Block block = scratch_block(kb, matmul.dtype, most_rows, length, matmul.width);
         Sums sums(kb, matmul, point, most_rows, columns, block, job);
-        dots ? sums.dot_products() : sums.axpys();
+        dots ? sums.dot_products() : sums.axpys(steps_per_block);
         run_epilogue(kb, matmul.anchor, point, rows, columns, block, matmul.width);
       },
       arithmetic_name({}, matmul.dtype));

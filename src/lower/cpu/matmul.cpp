@@ -69,23 +69,23 @@ void schedule_plain(Job& job, const Contraction& matmul, Expr rows) {
     return;
   }
 
-  // A packed GEMM and AMX each sum in one order at any number of rows, but not in the same one.
-  const bool is_strict = invariance == BatchInvariance::Strict;
-  const bool uses_amx = suits_amx(job, by_size, rows) && !(is_strict && packed);
-  sym::Condition has_many = less(kMostGemvRows, rows);
-  if (packed && !uses_amx) has_many = sym::Condition(false);
-  if (is_strict && uses_amx) has_many = sym::Condition(true);
+  const bool suits_matrix_unit = suits_amx(job, by_size, rows);
+  if (invariance == BatchInvariance::Strict && !packed) {
+    suits_matrix_unit ? schedule_amx(job, by_size) : schedule_invariant_gemm(job, matmul, rows);
+    return;
+  }
 
-  job.only_if(!has_many, [&] {
-    if (packed) {
-      schedule_packed_gemm(job, matmul, *packed, rows);
-    } else if (is_strict) {
-      schedule_few_rows_gemm(job, matmul, by_size, rows);
-    } else {
-      job.only_if(equal(rows, 1), [&] { schedule_gemv(job, matmul, 1); });
-      job.only_if(less(1, rows), [&] { schedule_gemv(job, matmul, kMostGemvRows); });
-    }
-  });
+  // A packed weight's sums are in one order at any number of rows, unless AMX takes some.
+  const bool uses_amx = suits_matrix_unit && invariance != BatchInvariance::Strict;
+  const sym::Condition has_many =
+      packed && !uses_amx ? sym::Condition(false) : less(kMostGemvRows, rows);
+  if (packed) {
+    job.only_if(!has_many, [&] { schedule_packed_gemm(job, matmul, *packed, rows); });
+  } else {
+    job.only_if(equal(rows, 1), [&] { schedule_gemv(job, matmul, 1); });
+    job.only_if(within(rows, {2, kMostGemvRows}),
+                [&] { schedule_gemv(job, matmul, kMostGemvRows); });
+  }
   job.only_if(has_many, [&] {
     uses_amx ? schedule_amx(job, by_size)
              : schedule_gemm(job, by_size, left_is_larger ? by_size.small.axis.extent : rows);

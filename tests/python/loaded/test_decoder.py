@@ -243,12 +243,14 @@ def test_a_router_does_not_depend_on_the_batch(tmp_path, monkeypatch, experts, t
     ["avx2", *(pytest.param(x, marks=pytest.mark.models) for x in ("avx512-bf16", "avx512-amx"))],
 )
 @pytest.mark.parametrize(
-    ("format", "granularity"), [("fp8", None), ("mxfp8", None), ("int8", "block")]
+    ("format", "granularity"), [("fp8", None), ("mxfp8", "block"), ("int8", "block")]
 )
 def test_float_sums_of_codes_do_not_depend_on_the_batch(
     tmp_path, monkeypatch, format, granularity, target
 ):
-    model, _ = tiny_models.build("llama", hidden_size=128, intermediate_size=640)
+    model, _ = tiny_models.build(
+        "llama", hidden_size=128, intermediate_size=640, tie_word_embeddings=True
+    )
     fw.quantize(model, format, granularity=granularity, activations=True)
     assert_batch_invariant(model, tmp_path, monkeypatch, target)
 
