@@ -30,13 +30,15 @@ struct Contraction {
   int width = 1;             // lanes of that dtype
 };
 
+// Whether the large operand's memory suits vectors across its lines, rather than along the depth.
+bool large_is_k_by_n(const Job& job, const Contraction& matmul);
+
 // For a small operand of `most_rows` lines or fewer, where the time goes into reading the large
 // one.
 inline constexpr int64_t kMostGemvRows = 4;
-// If it runs as AXPYs, `steps_per_block` gives it the bits of a GEMM with such blocks.
+// If that one is [K, N], `steps_per_block` gives it the bits of a GEMM with such blocks.
 void schedule_gemv(Job& job, Contraction matmul, int most_rows,
                    std::optional<Expr> steps_per_block = {});
-bool runs_as_axpys(const Job& job, const Contraction& matmul);
 
 // `lines` is the small operand's extent, not hidden behind a kernel argument.
 void schedule_gemm(Job& job, const Contraction& matmul, Expr lines);

@@ -264,9 +264,11 @@ void schedule_invariant_gemm(Job& job, const Contraction& matmul, Expr rows) {
   const auto blocking = [&](target::Tile tile) { return invariant_blocking(job, matmul, tile); };
   const Blocking of_many = blocking(tile_for_panels(job, matmul));
   job.only_if(equal(rows, 1), [&] {
-    !of_many.vnni&& runs_as_axpys(job, matmul)
-        ? schedule_gemv(job, matmul, 1, of_many.steps_per_block)
-        : schedule_with(job, matmul, blocking({1, kStreams}));
+    if (large_is_k_by_n(job, matmul) && !of_many.vnni) {
+      schedule_gemv(job, matmul, 1, of_many.steps_per_block);
+    } else {
+      schedule_with(job, matmul, blocking({1, kStreams}));
+    }
   });
   job.only_if(less(1, rows), [&] { schedule_with(job, matmul, of_many); });
 }

@@ -182,14 +182,12 @@ Blocking stream_panels(const Job& job, const Contraction& matmul,
 }  // namespace
 
 Blocking choose_blocking(const Job& job, const Contraction& matmul, target::Tile tile) {
-  const Traffic large(job.scalars, {matmul.large.element});
-  const bool large_is_k_by_n = large.gather_cost(matmul.large.axis.index, matmul.width) <
-                               large.gather_cost(matmul.depth.index, matmul.width);
+  const bool is_k_by_n = large_is_k_by_n(job, matmul);
   if (sym::proves_le(kPlentyOfTasks, sym::product(extents_of(matmul.batch))) &&
       sym::proves_le(matmul.large.axis.extent, kMostLinesPerTask)) {
-    return matrix_per_task(job, matmul, large_is_k_by_n, tile);
+    return matrix_per_task(job, matmul, is_k_by_n, tile);
   }
-  if (large_is_k_by_n) {
+  if (is_k_by_n) {
     // In a weight's gradient, both operands are like that.
     Blocking b = copy_large_operand(job, matmul);
     b.packs_rows_ahead =

@@ -270,16 +270,9 @@ class Sums {
 
 }  // namespace
 
-bool runs_as_axpys(const Job& job, const Contraction& matmul) {
-  const Traffic large(job.scalars, {matmul.large.element});
-  return large.gather_cost(matmul.large.axis.index, matmul.width) <
-             large.gather_cost(matmul.depth.index, matmul.width) &&
-         matmul.large.axis.extent != 1;
-}
-
 void schedule_gemv(Job& job, Contraction matmul, int most_rows,
                    std::optional<Expr> steps_per_block) {
-  const bool dots = !runs_as_axpys(job, matmul);
+  const bool dots = !large_is_k_by_n(job, matmul) || matmul.large.axis.extent == 1;
   const Expr share = sym::round_up(sym::max(matmul.large.axis.extent / kLeastTasks, 1),
                                    job.target.cache_line_bytes);
   const Expr length = dots ? kDotsPerTask : sym::min(share, kMostColumnsPerTask);

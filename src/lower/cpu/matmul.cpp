@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lower/cpu/contraction.h"
+#include "lower/traffic.h"
 
 namespace fw::lower::cpu {
 namespace {
@@ -93,6 +94,12 @@ void schedule_plain(Job& job, const Contraction& matmul, Expr rows) {
 }
 
 }  // namespace
+
+bool large_is_k_by_n(const Job& job, const Contraction& matmul) {
+  const Traffic large(job.scalars, {matmul.large.element});
+  return large.gather_cost(matmul.large.axis.index, matmul.width) <
+         large.gather_cost(matmul.depth.index, matmul.width);
+}
 
 // The left operand's rows are usually tokens or samples. Their number is a kernel argument, and if
 // it is dynamic, it picks the schedule at run time.

@@ -224,7 +224,7 @@ def assert_batch_invariant(model, folder, monkeypatch, target, *flags):
 @pytest.mark.parametrize(
     ("experts", "target", "precision"),
     [
-        (6, "avx2", "highest"),
+        *((experts, "avx2", "highest") for experts in (4, 6, 8, 16)),
         (64, "avx512-amx", "highest"),
         pytest.param(160, "avx512-amx", "medium", marks=pytest.mark.models),
     ],
